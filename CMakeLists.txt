@@ -1,0 +1,71 @@
+# setup.py drives this file, and tells it where PyTorch and CUDA's headers are.
+cmake_minimum_required(VERSION 3.22)
+project(jitfuse LANGUAGES CXX)
+
+set(TORCH_ROOT "" CACHE PATH "The folder with PyTorch's include and lib folders")
+set(TORCH_CXX11_ABI 1 CACHE STRING "The value of _GLIBCXX_USE_CXX11_ABI that PyTorch was built with")
+set(CUDA_HEADER_HINTS "" CACHE STRING "Folders to look for cuda.h and nvrtc.h in")
+option(JITFUSE_TESTS "Build the tests of the core" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+add_compile_definitions(_GLIBCXX_USE_CXX11_ABI=${TORCH_CXX11_ABI})
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
+
+find_program(CCACHE ccache)
+if(CCACHE)
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE})
+endif()
+
+# PyTorch's own CMake package would ask for a whole CUDA toolkit. Only its device-independent half
+# is linked; the driver and NVRTC are loaded at run time, so of those the headers are enough.
+find_library(TORCH_CPU torch_cpu PATHS ${TORCH_ROOT}/lib NO_DEFAULT_PATH NO_CACHE REQUIRED)
+find_library(C10 c10 PATHS ${TORCH_ROOT}/lib NO_DEFAULT_PATH NO_CACHE REQUIRED)
+add_library(torch INTERFACE)
+target_include_directories(torch SYSTEM INTERFACE ${TORCH_ROOT}/include)
+target_link_libraries(torch INTERFACE ${TORCH_CPU} ${C10})
+
+set(cuda_folders ${CUDA_HEADER_HINTS} $ENV{CUDA_HOME}/include /usr/local/cuda/include)
+find_path(CUDA_HEADERS cuda.h HINTS ${cuda_folders} NO_CACHE REQUIRED)
+find_path(NVRTC_HEADERS nvrtc.h HINTS ${cuda_folders} NO_CACHE REQUIRED)
+
+file(GLOB embedded CONFIGURE_DEPENDS csrc/codegen/device/*.cuh csrc/runtime/*.cuh)
+list(JOIN embedded "|" embedded_list)
+add_custom_command(
+  OUTPUT embedded.cpp
+  COMMAND ${CMAKE_COMMAND} -DOUTPUT=embedded.cpp -DFILES=${embedded_list}
+          -P ${PROJECT_SOURCE_DIR}/cmake/embed.cmake
+  DEPENDS ${embedded} cmake/embed.cmake
+  VERBATIM)
+
+# Everything but the bindings. It links no Python.
+file(GLOB sources CONFIGURE_DEPENDS csrc/*/*.cpp)
+list(FILTER sources EXCLUDE REGEX "/csrc/bindings/")
+add_library(jitfuse_core SHARED ${sources} embedded.cpp)
+target_include_directories(jitfuse_core PUBLIC csrc)
+target_include_directories(jitfuse_core SYSTEM PRIVATE ${CUDA_HEADERS} ${NVRTC_HEADERS})
+target_compile_options(jitfuse_core PRIVATE -fno-semantic-interposition)
+target_link_options(jitfuse_core PRIVATE LINKER:-Bsymbolic-functions LINKER:--no-undefined)
+target_link_libraries(jitfuse_core PRIVATE torch ${CMAKE_DL_LIBS})
+set_target_properties(jitfuse_core PROPERTIES INSTALL_RPATH "$ORIGIN/../torch/lib")
+
+# pybind11 is the copy in PyTorch's headers.
+find_package(Python COMPONENTS Interpreter Development.Module REQUIRED)
+Python_add_library(_C MODULE WITH_SOABI csrc/bindings/module.cpp)
+target_include_directories(_C SYSTEM PRIVATE ${TORCH_ROOT}/include)
+target_link_libraries(_C PRIVATE jitfuse_core)
+set_target_properties(_C PROPERTIES CXX_VISIBILITY_PRESET hidden INSTALL_RPATH "$ORIGIN")
+
+install(TARGETS jitfuse_core _C LIBRARY DESTINATION .)
+
+if(JITFUSE_TESTS)
+  find_package(GTest REQUIRED)
+  file(GLOB test_sources CONFIGURE_DEPENDS tests/core/*.cpp)
+  add_executable(core_tests ${test_sources})
+  target_compile_options(core_tests PRIVATE -O0)
+  target_link_libraries(core_tests PRIVATE jitfuse_core GTest::gtest_main)
+endif()

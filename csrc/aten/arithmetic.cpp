@@ -1,0 +1,220 @@
+// Sums, products, quotients, powers, rounding, and the smaller or larger of two.
+
+#include <cmath>
+#include <numbers>
+
+#include "aten/table.h"
+
+namespace jitfuse::aten {
+namespace {
+
+using ir::DType;
+using ir::Op;
+using ir::Value;
+
+/// On the CPU, a sum rounds its scalars to the tensor's dtype first.
+Value addend(Call& call, size_t at) { return call.on_gpu() ? call.precise(at) : call.in(at); }
+
+/// `a + alpha * b`, or with a minus.
+Traced sum(Call& call, size_t a, size_t b, bool subtracts) {
+  const Value x = addend(call, a);
+  const Value y = addend(call, b);
+  if (call.equals(2, 1)) {
+    return call.out(subtracts ? x - y : x + y);
+  }
+  const Value alpha = call.on_gpu() ? call.parameter(2) : call.checked(2);
+  return call.out(multiply_add(subtracts ? -alpha : alpha, y, x));
+}
+
+/// On the GPU, ATen divides by a scalar by multiplying with its reciprocal.
+Value true_quotient(Call& call) {
+  const Value a = call.precise(0);
+  if (call.on_gpu() && call.is_scalar(1)) {
+    return a * (1 / call.precise(1));
+  }
+  return a / call.precise(1);
+}
+
+/// Whether `mod`, which has the dividend's sign, is on the other side of zero from the divisor.
+Value overshoots(Value mod, Value b) { return ne(mod, 0) & ((b < 0) ^ (mod < 0)); }
+
+Value remainder(Value a, Value b) {
+  const Value mod = fmod(a, b);
+  return where(overshoots(mod, b), mod + b, mod);
+}
+
+/// Python's `//`, which for floats is not `floor(a / b)`.
+Value floor_quotient(Value a, Value b) {
+  const Value mod = fmod(a, b);
+  if (is_integer(a.dtype())) {
+    return a / b - cast(overshoots(mod, b), a.dtype());
+  }
+  const Value near = (a - mod) / b - cast(overshoots(mod, b), a.dtype());
+  const Value whole = floor(near);
+  const Value rounded = where(near - whole > 0.5, whole + 1, whole);
+  return where(eq(b, 0), a / b, where(eq(near, 0), copysign(0, a / b), rounded));
+}
+
+Traced floor_divide(Call& call) { return call.out(floor_quotient(call.in(0), call.precise(1))); }
+
+Traced divide(Call& call) {
+  if (!call.has(2)) {
+    return call.out(true_quotient(call));
+  }
+  if (call.text(2) == "floor") {
+    return floor_divide(call);
+  }
+  if (is_integer(call.dtype())) {
+    return call.out(call.in(0) / call.in(1));
+  }
+  const Value quotient = true_quotient(call);
+  return call.out(trunc(call.is_scalar(1) ? quotient : widen(narrow(quotient, call.dtype()))));
+}
+
+Value power(Value base, Value exponent) {
+  return base.dtype() == DType::Bool ? base | ~exponent : pow(base, exponent);
+}
+
+/// ATen has formulas of its own for some exponents, which differ from `pow` at -0 and -infinity.
+Traced power_of_scalar(Call& call) {
+  const Value x = call.in(0);
+  if (call.equals(1, 2)) {
+    return call.out(x * x);
+  }
+  if (call.equals(1, 3)) {
+    return call.out(x * x * x);
+  }
+  if (call.equals(1, 1)) {
+    return call.out(x);
+  }
+  if (!is_floating(call.dtype())) {
+    if (std::holds_alternative<ir::Size>(call[1])) {
+      call.guards().less(call.size(1), 0);  // ATen refuses a negative one
+    }
+  } else if (call.equals(1, 0.5)) {
+    return call.out(sqrt(x));
+  } else if (call.equals(1, -0.5)) {
+    return call.out(rsqrt(x));
+  } else if (call.equals(1, -1)) {
+    return call.out(1 / x);
+  } else if (call.equals(1, -2)) {
+    return call.out(1 / (x * x));
+  }
+  return call.out(power(x, call.checked(1)));
+}
+
+Traced clamp(Call& call, std::optional<size_t> low, std::optional<size_t> high) {
+  Value x = call.in(0);
+  if (low && call.has(*low)) {
+    x = max(x, call.checked(*low));
+  }
+  if (high && call.has(*high)) {
+    x = min(x, call.checked(*high));
+  }
+  return call.out(x);
+}
+
+Traced lerp(Call& call) {
+  const Value start = call.in(0);
+  const Value end = call.in(1);
+  const Value weight = call.precise(2);
+  const Value gap = end - start;
+  return call.out(where(abs(weight) < 0.5, multiply_add(weight, gap, start),
+                        multiply_add(weight - 1, gap, end)));
+}
+
+Traced round_to_decimals(Call& call) {
+  supported_if(call.dtype() == DType::F32 || call.dtype() == DType::F64);
+  const int64_t decimals = call.integer(1);
+  const double scale = std::pow(10.0, std::abs(decimals));
+  const Value x = call.in(0);
+  return call.out(decimals < 0 ? round(x / scale) * scale : round(x * scale) / scale);
+}
+
+Traced nan_to_num(Call& call) {
+  const Value x = call.in(0);
+  if (!is_floating(call.dtype())) {
+    return call.out(x);
+  }
+  const auto or_else = [&](size_t at, double fallback) {
+    return call.has(at) ? call.in(at) : x.like(fallback);
+  };
+  const double largest = info(call.dtype()).largest;
+  const Value finite = where(eq(x, INFINITY), or_else(2, largest),
+                             where(eq(x, -INFINITY), or_else(3, -largest), x));
+  return call.out(where(is_nan(x), or_else(1, 0), finite));
+}
+
+Value sign(Value x) {
+  return x.dtype() == DType::Bool ? x : cast(x > 0, x.dtype()) - cast(x < 0, x.dtype());
+}
+
+}  // namespace
+
+void define_arithmetic(Table& table) {
+  table.define("add.Tensor add.Scalar", [](Call& call) { return sum(call, 0, 1, false); });
+  table.define("sub.Tensor sub.Scalar", [](Call& call) { return sum(call, 0, 1, true); });
+  table.define("rsub.Tensor rsub.Scalar", [](Call& call) { return sum(call, 1, 0, true); });
+  table.define("mul.Tensor mul.Scalar", [](Call& call) {
+    const Value a = call.precise(0);
+    return call.out(a * call.precise(1));
+  });
+  table.define("div.Tensor div.Scalar div.Tensor_mode div.Scalar_mode", divide);
+  table.define("floor_divide floor_divide.Scalar", floor_divide);
+  table.binary("remainder.Tensor remainder.Scalar remainder.Scalar_Tensor", remainder);
+  table.primitive("fmod.Tensor fmod.Scalar", Op::Fmod);
+  table.primitive("gcd", Op::Gcd);
+  table.binary("lcm", [](Value a, Value b) {
+    const Value common = apply(Op::Gcd, {a, b});
+    return where(eq(common, 0), 0, abs(a / common * b));
+  });
+  table.define("addcmul", [](Call& call) {
+    const Value a = call.in(0);
+    const Value b = call.in(1);
+    const Value c = call.in(2);
+    return call.out(call.equals(3, 1) ? multiply_add(b, c, a)
+                                      : multiply_add(call.parameter(3), b * c, a));
+  });
+  table.define("addcdiv", [](Call& call) {
+    return call.out(multiply_add(call.parameter(3), call.in(1) / call.in(2), call.in(0)));
+  });
+  table.define("lerp.Scalar lerp.Tensor", lerp);
+
+  table.binary("pow.Tensor_Tensor pow.Scalar float_power.Tensor_Tensor float_power.Scalar", power);
+  table.define("pow.Tensor_Scalar float_power.Tensor_Scalar", power_of_scalar);
+  table.unary("square", [](Value x) { return x * x; });
+  table.unary("reciprocal", [](Value x) { return 1 / x; });
+  table.primitive("sqrt", Op::Sqrt);
+  table.primitive("rsqrt", Op::Rsqrt);
+  table.unary("deg2rad", [](Value x) { return x * (std::numbers::pi / 180); });
+  table.unary("rad2deg", [](Value x) { return x * (180 / std::numbers::pi); });
+
+  table.primitive("neg", Op::Neg);
+  table.unary("abs prim::abs", [](Value x) { return x.dtype() == DType::Bool ? x : abs(x); });
+  table.unary("sign sgn", sign);
+  table.primitive("copysign.Tensor copysign.Scalar", Op::CopySign);
+  table.define("nextafter", [](Call& call) {
+    supported_if(!is_reduced(call.dtype()));
+    return call.out(apply(Op::NextAfter, {call.in(0), call.in(1)}));
+  });
+  table.binary("heaviside", [](Value x, Value at_zero) {
+    return where(eq(x, 0), at_zero, cast(x > 0, x.dtype()));
+  });
+
+  for (const Op op : {Op::Floor, Op::Ceil, Op::Round, Op::Trunc}) {
+    table.unary(info(op).name, [op](Value x) { return is_floating(x.dtype()) ? apply(op, {x}) : x; });
+  }
+  table.define("round.decimals", round_to_decimals);
+  table.unary("frac", [](Value x) { return x - trunc(x); });
+  table.define("nan_to_num", nan_to_num);
+
+  table.primitive("maximum max.other", Op::Max);
+  table.primitive("minimum min.other", Op::Min);
+  table.binary("fmax", [](Value a, Value b) { return where(is_nan(b) | (a > b), a, b); });
+  table.binary("fmin", [](Value a, Value b) { return where(is_nan(b) | (a < b), a, b); });
+  table.define("clamp clamp.Tensor hardtanh", [](Call& call) { return clamp(call, 1, 2); });
+  table.define("clamp_min clamp_min.Tensor", [](Call& call) { return clamp(call, 1, {}); });
+  table.define("clamp_max clamp_max.Tensor", [](Call& call) { return clamp(call, {}, 1); });
+}
+
+}  // namespace jitfuse::aten

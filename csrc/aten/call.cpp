@@ -1,0 +1,270 @@
+#include "aten/call.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "aten/layout.h"
+#include "support/error.h"
+#include "support/match.h"
+
+namespace jitfuse::aten {
+
+using ir::DType;
+using ir::Size;
+using ir::Value;
+
+namespace {
+
+template <class Item>
+std::vector<Item> items_of(const Traced& list) {
+  std::vector<Item> items;
+  for (const Traced& item : std::get<ListRef>(list)->items) {
+    items.push_back(std::get<Item>(item));
+  }
+  return items;
+}
+
+bool fits(const Size& number, DType dtype, ir::Guards& guards) {
+  if (dtype == DType::Bool || info(dtype).largest >= 0x1p63) {
+    return dtype != DType::U64 || !guards.less(number, 0);
+  }
+  const auto largest = static_cast<int64_t>(info(dtype).largest);
+  const int64_t least = info(dtype).category == ir::Category::Unsigned ? 0 : -largest;
+  return !guards.less(largest, number) && !guards.less(number, least);
+}
+
+bool fits(const Real& number, DType dtype, ir::Guards& guards) {
+  if (dtype == DType::F64 || dtype == DType::Bool) {
+    return true;
+  }
+  return guards.less(number.magnitude, std::bit_cast<int64_t>(info(dtype).largest)) &&
+         (info(dtype).category != ir::Category::Unsigned || !guards.less(number.bits, 0));
+}
+
+}  // namespace
+
+Call::Call(std::vector<Traced> arguments, Rehearsal rehearsal, ir::Graph& graph, ir::Guards& guards)
+    : arguments_(std::move(arguments)),
+      rehearsal_(std::move(rehearsal)),
+      graph_(graph),
+      guards_(guards) {
+  for (const Traced& argument : arguments_) {
+    const auto* list = std::get_if<ListRef>(&argument);
+    for (const Traced& item : list != nullptr ? std::span<const Traced>((*list)->items)
+                                              : std::span(&argument, 1)) {
+      if (const auto* tensor = std::get_if<TensorRef>(&item)) {
+        operands_.push_back(*tensor);
+      }
+    }
+  }
+}
+
+bool Call::has(size_t at) const {
+  return at < arguments_.size() && !std::holds_alternative<None>(arguments_[at]);
+}
+
+bool Call::is_scalar(size_t at) const {
+  const auto* tensor = std::get_if<TensorRef>(&(*this)[at]);
+  return tensor == nullptr || (*tensor)->kind == Tensor::Kind::Scalar;
+}
+
+std::vector<TensorRef> Call::tensors(size_t at) const { return items_of<TensorRef>((*this)[at]); }
+
+Value Call::elements(const Tensor& tensor) const {
+  supported_if(tensor.value.graph != nullptr);
+  return broadcast(tensor.value, guards_.resolve(tensor.sizes));
+}
+
+Size Call::size(size_t at) const { return guards_.resolve(std::get<Size>((*this)[at])); }
+
+ir::Shape Call::sizes(size_t at) const { return guards_.resolve(items_of<Size>((*this)[at])); }
+
+double Call::real(size_t at) const {
+  if (const auto* number = std::get_if<Real>(&(*this)[at])) {
+    guards_.pin(number->bits);
+    return number->value;
+  }
+  const auto* truth = std::get_if<bool>(&(*this)[at]);
+  return static_cast<double>(truth != nullptr ? int64_t{*truth} : integer(at));
+}
+
+int Call::axis(const Size& axis, int rank) const {
+  const int64_t given = guards_.pin(axis);
+  return static_cast<int>(given < 0 ? given + std::max(rank, 1) : given);
+}
+
+bool Call::equals(size_t at, double number) const {
+  return match(
+      (*this)[at], [&](bool value) { return static_cast<double>(value) == number; },
+      [&](const Size& value) {
+        return std::trunc(number) == number && guards_.equal(value, static_cast<int64_t>(number));
+      },
+      [&](const Real& value) {
+        return guards_.equal(number == 0 ? value.magnitude : value.bits, std::bit_cast<int64_t>(number));
+      },
+      [](const auto& /*tensor*/) { return false; });
+}
+
+const ir::Shape& Call::shape() {
+  if (!shape_) {
+    shape_ = broadcast_shape(operands_, guards_);
+  }
+  return *shape_;
+}
+
+Value Call::scalar(const Traced& number, DType dtype) const {
+  return match(
+      number, [&](bool value) { return constant(graph_, int64_t{value}, dtype); },
+      [&](const Size& value) {
+        return cast(argument(graph_, guards_.resolve(value), DType::I64), dtype);
+      },
+      [&](const Real& value) {
+        const DType passed = is_floating(dtype) ? compute_type(dtype) : DType::F64;
+        return cast(argument(graph_, guards_.resolve(value.bits), passed), dtype);
+      },
+      [](const auto& /*complex*/) -> Value { throw Unsupported(); });
+}
+
+Value Call::in(size_t at, DType dtype) {
+  const auto* tensor = std::get_if<TensorRef>(&(*this)[at]);
+  if (tensor == nullptr) {
+    return widen(scalar((*this)[at], dtype));
+  }
+  supported_if((*tensor)->value.graph != nullptr);
+  const Value value = (*tensor)->value;
+  return widen(cast((*tensor)->rank() == 0 ? value : broadcast(value, shape()), dtype));
+}
+
+Value Call::checked(size_t at, DType dtype) {
+  // What does not plainly fit, such as an infinity, was accepted for this one value.
+  const bool plainly_fits = match(
+      (*this)[at], [&](const Size& number) { return fits(number, dtype, guards_); },
+      [&](const Real& number) { return fits(number, dtype, guards_); },
+      [](const auto& /*other*/) { return true; });
+  if (!plainly_fits) {
+    real(at);
+  }
+  return in(at, dtype);
+}
+
+DType Call::dtype() const {
+  const auto& dtype = observed().dtype;
+  supported_if(dtype.has_value());
+  return *dtype;
+}
+
+DType Call::promoted() const {
+  const auto dtype = rehearsal_.promoted();
+  supported_if(dtype.has_value());
+  return *dtype;
+}
+
+bool Call::returns_self(const TensorRef& tensor) const {
+  return observed().identity == tensor->observed.identity;
+}
+
+bool Call::returns_view(const TensorRef& tensor) const {
+  return observed().storage == tensor->observed.storage;
+}
+
+Tensor Call::begin_result(const ir::Shape& sizes) {
+  Tensor result{.observed = observed()};
+  ensure(guards_.hints(sizes) == result.observed.sizes, "its sizes are (",
+         join(result.observed.sizes), "), not (", join(guards_.hints(sizes)), ")");
+  for (const Size& size : sizes) {
+    result.sizes.push_back(guards_.extent(size));
+  }
+  return result;
+}
+
+TensorRef Call::fresh(Value value, const ir::Shape& sizes, Tensor::Kind kind) {
+  ensure(value.dtype() == dtype(), "its dtype is ", dtype(), ", not ", value.dtype());
+  for (const TensorRef& operand : operands_) {
+    ensure(!returns_view(operand), "it returns a view, not a new tensor");
+    guard_layout(*operand, guards_);
+  }
+  Tensor result = begin_result(sizes);
+  const Observed& seen = result.observed;
+  const std::vector<Size> dense = dense_strides(result.sizes, seen.order());
+  for (int axis = 0; axis < result.rank() && !seen.empty(); ++axis) {
+    supported_if(seen.sizes[axis] == 1 || guards_.hint(dense[axis]) == seen.strides[axis]);
+  }
+  result.kind = seen.empty() ? Tensor::Kind::Unfilled : kind;
+  result.strides = explain_strides(seen, result.sizes, dense, operands_, guards_);
+  result.value = broadcast(seen.empty() ? value.like(int64_t{0}) : value, result.sizes);
+  ++made_;
+  return std::make_shared<const Tensor>(std::move(result));
+}
+
+TensorRef Call::view(const TensorRef& source, const ir::Shape& sizes,
+                     const std::vector<Size>& strides, const Size& skip, const Locate& locate) {
+  if (returns_self(source)) {
+    begin_result(sizes);
+    ++made_;
+    return source;
+  }
+  supported_if(source->value.graph != nullptr);
+  ensure(returns_view(source), "it returns a new tensor, not a view");
+  Tensor result = begin_result(sizes);
+  const Observed& seen = result.observed;
+  ensure(source->observed.storage_offset + guards_.hint(skip) == seen.storage_offset,
+         "its storage offset is ", seen.storage_offset, ", not what the lowering says");
+  for (int axis = 0; axis < result.rank() && !seen.empty(); ++axis) {
+    ensure(seen.sizes[axis] == 1 || guards_.hint(strides[axis]) == seen.strides[axis],
+           "its strides are (", join(seen.strides), "), not (", join(guards_.hints(strides)), ")");
+  }
+  result.kind = Tensor::Kind::View;
+  result.base = source->kind == Tensor::Kind::View ? source->base : source;
+  result.buffer = source->buffer;
+  result.offset = source->offset + skip;
+  result.strides = explain_strides(seen, result.sizes, strides, {&source, 1}, guards_);
+  const std::vector<Size> axes = axes_of(result.sizes);
+  if (seen.empty()) {
+    result.value = broadcast(source->value.like(int64_t{0}), result.sizes);
+  } else if (result.buffer >= 0) {
+    result.value = load(graph_, result.buffer, source->value.dtype(), result.sizes,
+                        result.offset + dot(axes, result.strides));
+  } else {
+    result.value = reindex(source->value, result.sizes, locate(axes));
+  }
+  ++made_;
+  return std::make_shared<const Tensor>(std::move(result));
+}
+
+TensorRef Call::detached(const TensorRef& source) {
+  Tensor result = *source;
+  result.kind = Tensor::Kind::Detached;
+  result.base = source;
+  result.observed = observed();
+  ++made_;
+  return std::make_shared<const Tensor>(std::move(result));
+}
+
+TensorRef Call::same(const TensorRef& source) {
+  ensure(returns_self(source), "it returns another tensor, not its argument");
+  guard_layout(*source, guards_);
+  ++made_;
+  return source;
+}
+
+ir::Shape broadcast_shape(std::span<const TensorRef> tensors, ir::Guards& guards) {
+  ir::Shape shape;
+  for (const TensorRef& tensor : tensors) {
+    const ir::Shape& sizes = tensor->sizes;
+    if (sizes.size() > shape.size()) {
+      shape.insert(shape.begin(), sizes.size() - shape.size(), 1);
+    }
+    for (size_t axis = 0; axis < sizes.size(); ++axis) {
+      Size& common = shape[shape.size() - sizes.size() + axis];
+      if (common == 1) {
+        common = sizes[axis];
+      } else if (sizes[axis] != 1) {
+        guards.require_equal(common, sizes[axis]);
+      }
+    }
+  }
+  return guards.resolve(shape);
+}
+
+}  // namespace jitfuse::aten

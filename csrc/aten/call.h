@@ -1,0 +1,108 @@
+#pragma once
+
+#include "aten/traced.h"
+#include "ir/guards.h"
+
+namespace jitfuse::aten {
+
+/// What ATen did with one call.
+struct Rehearsal {
+  std::vector<Observed> results;
+  /// `torch.result_type` of the first two arguments.
+  std::function<std::optional<ir::DType>()> promoted;
+  /// Otherwise the emulator runs the plan, and the answers to give are those of ATen on the CPU.
+  bool on_gpu = true;
+};
+
+/// One call of an operator, as its lowering sees it. Arguments are numbered as in the schema.
+///
+/// The call has succeeded in the rehearsal, so a lowering checks nothing. But later calls are not
+/// rehearsed, so it must guard whatever ATen checked or chose. Each result is compared with ATen's.
+class Call {
+ public:
+  Call(std::vector<Traced> arguments, Rehearsal rehearsal, ir::Graph& graph, ir::Guards& guards);
+
+  ir::Graph& graph() const { return graph_; }
+  ir::Guards& guards() const { return guards_; }
+  bool on_gpu() const { return rehearsal_.on_gpu; }
+
+  // Arguments
+
+  const Traced& operator[](size_t at) const { return arguments_.at(at); }
+  bool has(size_t at) const;
+  /// Whether it is a number, or a 0-dim CPU tensor beside device tensors.
+  bool is_scalar(size_t at) const;
+  const TensorRef& tensor(size_t at) const { return std::get<TensorRef>((*this)[at]); }
+  std::vector<TensorRef> tensors(size_t at) const;
+  /// The elements of a tensor, in its own shape and dtype.
+  ir::Value elements(const Tensor& tensor) const;
+  ir::Size size(size_t at) const;
+  ir::Shape sizes(size_t at) const;
+  bool flag(size_t at) const { return std::get<bool>((*this)[at]); }
+  const std::string& text(size_t at) const { return std::get<std::string>((*this)[at]); }
+  /// These fix the argument: a call with another value needs another plan.
+  int64_t integer(size_t at) const { return guards_.pin(size(at)); }
+  double real(size_t at) const;
+  int axis(const ir::Size& axis, int rank) const;
+  int axis(size_t at, int rank) const { return axis(size(at), rank); }
+  /// Guards only the answer.
+  bool equals(size_t at, double number) const;
+
+  // Pointwise operands. Each is broadcast, converted to `dtype` and given in its compute type.
+
+  /// The shape that all tensor arguments broadcast to.
+  const ir::Shape& shape();
+  ir::Value in(size_t at, ir::DType dtype);
+  ir::Value in(size_t at) { return in(at, dtype()); }
+  /// As `in`, but a scalar keeps the compute type's precision.
+  ir::Value precise(size_t at) { return in(at, is_scalar(at) ? compute_type(dtype()) : dtype()); }
+  /// As `in`, for a number that ATen refuses if `dtype` cannot hold it.
+  ir::Value checked(size_t at, ir::DType dtype);
+  ir::Value checked(size_t at) { return checked(at, dtype()); }
+  /// As `checked`, in the compute type.
+  ir::Value parameter(size_t at) { return checked(at, compute_type(dtype())); }
+
+  // Results, to be made in the order in which the operator returns them.
+
+  const Observed& observed() const { return rehearsal_.results.at(made_); }
+  size_t results() const { return rehearsal_.results.size(); }
+  ir::DType dtype() const;
+  ir::DType promoted() const;
+  bool returns_self(const TensorRef& tensor) const;
+  bool returns_view(const TensorRef& tensor) const;
+
+  /// The result of a pointwise operator.
+  TensorRef out(ir::Value value) { return fresh(narrow(value, dtype()), shape()); }
+  /// A new tensor, laid out as ATen did. `value` is broadcast to `sizes`.
+  TensorRef fresh(ir::Value value, const ir::Shape& sizes, Tensor::Kind kind = Tensor::Kind::Fresh);
+  /// A view that begins `skip` elements into `source`. `locate` maps the view's axes to
+  /// coordinates of `source`; it is not called for a view without elements.
+  using Locate = std::function<std::vector<ir::Size>(const std::vector<ir::Size>&)>;
+  TensorRef view(const TensorRef& source, const ir::Shape& sizes,
+                 const std::vector<ir::Size>& strides, const ir::Size& skip, const Locate& locate);
+  TensorRef detached(const TensorRef& source);
+  /// `source` itself, where its layout lets ATen do without a copy.
+  TensorRef same(const TensorRef& source);
+
+ private:
+  ir::Value scalar(const Traced& number, ir::DType dtype) const;
+  Tensor begin_result(const ir::Shape& sizes);
+
+  std::vector<Traced> arguments_;
+  std::vector<TensorRef> operands_;
+  Rehearsal rehearsal_;
+  ir::Graph& graph_;
+  ir::Guards& guards_;
+  std::optional<ir::Shape> shape_;
+  size_t made_ = 0;
+};
+
+/// The shape that `tensors` broadcast to, with the equalities guarded.
+ir::Shape broadcast_shape(std::span<const TensorRef> tensors, ir::Guards& guards);
+
+template <class Item>
+Traced list_of(const std::vector<Item>& items) {
+  return std::make_shared<List>(List{{items.begin(), items.end()}});
+}
+
+}  // namespace jitfuse::aten

@@ -1,0 +1,84 @@
+// Operators that move elements into a new tensor: casts, clones and concatenation.
+
+#include <algorithm>
+
+#include "aten/table.h"
+
+namespace jitfuse::aten {
+namespace {
+
+using ir::Size;
+using ir::Value;
+
+/// The dtype and the layout that were asked for show in ATen's result.
+Traced convert(Call& call) {
+  const TensorRef& source = call.tensor(0);
+  if (call.returns_self(source)) {
+    return call.same(source);
+  }
+  return call.fresh(cast(call.elements(*source), call.dtype()), source->sizes);
+}
+
+Traced join(Call& call, bool on_new_axis) {
+  ir::Guards& guards = call.guards();
+  std::vector<TensorRef> tensors = call.tensors(0);
+  const int rank = static_cast<int>(call.observed().sizes.size());
+  const int axis = call.axis(1, rank);
+  if (!on_new_axis && rank > 1) {
+    // For old code's sake, cat passes over a tensor of shape (0,) whatever the others' shape.
+    std::erase_if(tensors, [](const TensorRef& tensor) { return tensor->sizes == ir::Shape{0}; });
+  }
+  const auto shape_of = [&](const Tensor& tensor) {
+    ir::Shape shape = tensor.sizes;
+    if (on_new_axis) {
+      shape.insert(shape.begin() + axis, 1);
+    }
+    return shape;
+  };
+
+  ir::Shape shape = shape_of(*tensors.at(0));
+  Size total;
+  for (const TensorRef& tensor : tensors) {
+    const ir::Shape own = shape_of(*tensor);
+    for (int other = 0; other < rank; ++other) {
+      if (other != axis) {
+        guards.require_equal(shape[other], own[other]);
+      }
+    }
+    total = total + own[axis];
+  }
+  shape[axis] = guards.extent(total);
+  shape = guards.resolve(shape);
+  if (call.observed().empty()) {
+    return call.fresh(constant(call.graph(), int64_t{0}, call.dtype()), shape);
+  }
+
+  std::vector<Value> pieces;
+  for (const TensorRef& tensor : tensors) {
+    if (tensor->observed.empty()) {
+      continue;
+    }
+    ir::Shape own = shape;
+    own[axis] = guards.resolve(shape_of(*tensor)[axis]);
+    std::vector<Size> coordinates = axes_of(own);
+    if (on_new_axis) {
+      coordinates.erase(coordinates.begin() + axis);
+    }
+    pieces.push_back(cast(reindex(call.elements(*tensor), own, coordinates), call.dtype()));
+  }
+  return call.fresh(concat(pieces, axis, [&](const Size& sum) { return guards.extent(sum); }), shape);
+}
+
+}  // namespace
+
+void define_copies(Table& table) {
+  table.define(
+      "to.dtype to.device to.other to.dtype_layout to.prim_Device to.prim_dtype to.prim_other "
+      "_to_copy type_as contiguous clone positive _autocast_to_reduced_precision "
+      "_autocast_to_full_precision",
+      convert);
+  table.define("cat", [](Call& call) { return join(call, false); });
+  table.define("stack", [](Call& call) { return join(call, true); });
+}
+
+}  // namespace jitfuse::aten

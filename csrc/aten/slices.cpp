@@ -1,0 +1,151 @@
+// Views that show a part of a tensor.
+
+#include "aten/table.h"
+#include "ir/simplify.h"
+
+namespace jitfuse::aten {
+namespace {
+
+using ir::Shape;
+using ir::Size;
+
+/// `length` elements along `axis` from `start` on, or without a length just one, and no such axis.
+TensorRef part(Call& call, int axis, const Size& start, const std::optional<Size>& length,
+               int64_t step = 1) {
+  const TensorRef& source = call.tensor(0);
+  Shape sizes = source->sizes;
+  std::vector<Size> strides = source->strides;
+  if (length) {
+    sizes[axis] = *length;
+    strides[axis] = strides[axis] * step;
+  } else {
+    sizes.erase(sizes.begin() + axis);
+    strides.erase(strides.begin() + axis);
+  }
+  const Size first = call.guards().resolve(start);
+  return call.view(source, sizes, strides, first * source->strides[axis], [&](std::vector<Size> at) {
+    if (!length) {
+      at.insert(at.begin() + axis, 0);
+    }
+    at[axis] = first + step * at[axis];
+    return at;
+  });
+}
+
+Size from_start(const Size& index, const Size& extent, ir::Guards& guards) {
+  return guards.less(index, 0) ? index + extent : index;
+}
+
+/// A bound of a slice, by Python's rules.
+Size clamp_bound(const Size& given, const Size& least, const Size& extent, ir::Guards& guards) {
+  const Size bound = from_start(given, extent, guards);
+  if (guards.less(bound, least)) {
+    return least;
+  }
+  return guards.less(extent, bound) ? extent : bound;
+}
+
+TensorRef slice(Call& call, int axis, const Size& from, const Size& to, int64_t step) {
+  const Size& extent = call.tensor(0)->sizes[axis];
+  const Size start = clamp_bound(from, 0, extent, call.guards());
+  const Size end = clamp_bound(to, start, extent, call.guards());
+  return part(call, axis, start, ceil_quotient(call.guards().resolve(end - start), step), step);
+}
+
+Traced narrow(Call& call) {
+  const int axis = call.axis(1, call.tensor(0)->rank());
+  const Size& extent = call.tensor(0)->sizes[axis];
+  const Size start = from_start(call.size(2), extent, call.guards());
+  call.guards().less(start, 0);
+  call.guards().less(extent, start + call.size(3));
+  return part(call, axis, start, call.size(3));
+}
+
+Traced select(Call& call) {
+  const int axis = call.axis(1, call.tensor(0)->rank());
+  const Size& extent = call.tensor(0)->sizes[axis];
+  const Size index = from_start(call.size(2), extent, call.guards());
+  call.guards().less(index, 0);
+  call.guards().less(index, extent);
+  return part(call, axis, index, std::nullopt);
+}
+
+Traced unbind(Call& call) {
+  const int axis = call.axis(1, call.tensor(0)->rank());
+  std::vector<TensorRef> parts(call.guards().pin(call.tensor(0)->sizes[axis]));
+  for (size_t at = 0; at < parts.size(); ++at) {
+    parts[at] = part(call, axis, static_cast<int64_t>(at), std::nullopt);
+  }
+  return list_of(parts);
+}
+
+Traced pieces(Call& call, int axis, const Shape& lengths) {
+  std::vector<TensorRef> parts;
+  Size start;
+  for (const Size& length : lengths) {
+    parts.push_back(part(call, axis, start, length));
+    start = start + length;
+  }
+  call.guards().require_equal(start, call.tensor(0)->sizes[axis]);
+  return list_of(parts);
+}
+
+/// As many pieces as ATen made, all of `length` but the last.
+Traced equal_pieces(Call& call, int axis, const Size& length) {
+  ir::Guards& guards = call.guards();
+  Shape lengths(call.results(), guards.extent(length));
+  const Size last = call.tensor(0)->sizes[axis] - length * std::ssize(lengths) + length;
+  if (guards.less(last, length)) {
+    lengths.back() = last;
+  }
+  return pieces(call, axis, lengths);
+}
+
+Traced chunk(Call& call) {
+  const int axis = call.axis(2, call.tensor(0)->rank());
+  const Size extent = call.guards().resolve(call.tensor(0)->sizes[axis]);
+  const int64_t count = call.integer(1);
+  const bool even = call.guards().divisible(extent, count);
+  return equal_pieces(call, axis, even ? quotient(extent, count) : ceil_quotient(extent, count));
+}
+
+Traced tensor_split(Call& call) {
+  const int axis = call.axis(2, call.tensor(0)->rank());
+  const Size extent = call.guards().resolve(call.tensor(0)->sizes[axis]);
+  if (std::holds_alternative<Size>(call[1])) {
+    const int64_t count = call.integer(1);
+    Shape lengths(count, quotient(extent, count));
+    std::fill_n(lengths.begin(), call.guards().pin(remainder(extent, count)), lengths[0] + 1);
+    return pieces(call, axis, lengths);
+  }
+  Shape ends = call.sizes(1);
+  ends.push_back(extent);
+  std::vector<TensorRef> parts;
+  for (size_t at = 0; at < ends.size(); ++at) {
+    parts.push_back(slice(call, axis, at > 0 ? ends[at - 1] : 0, ends[at], 1));
+  }
+  return list_of(parts);
+}
+
+}  // namespace
+
+void define_slices(Table& table) {
+  table.view("slice.Tensor", [](Call& call) {
+    const int axis = call.axis(1, call.tensor(0)->rank());
+    return slice(call, axis, call.has(2) ? call.size(2) : 0,
+                 call.has(3) ? call.size(3) : call.tensor(0)->sizes[axis], call.integer(4));
+  });
+  table.view("narrow", narrow);
+  table.view("select.int", select);
+  table.view("unbind.int", unbind);
+  table.view("chunk", chunk);
+  table.view("split.Tensor", [](Call& call) {
+    return equal_pieces(call, call.axis(2, call.tensor(0)->rank()), call.size(1));
+  });
+  table.view("split split.sizes split_with_sizes", [](Call& call) {
+    return pieces(call, call.axis(2, call.tensor(0)->rank()), call.sizes(1));
+  });
+  table.view("tensor_split.sections tensor_split.indices", tensor_split);
+}
+
+}  // namespace jitfuse::aten

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <map>
+
+#include "aten/call.h"
+
+namespace jitfuse::aten {
+
+using Lowering = std::function<Traced(Call&)>;
+
+struct Entry {
+  enum class Role : uint8_t {
+    Compute,  ///< it may need a kernel
+    View,     ///< it never does
+    Query,    ///< it reads only metadata, and returns no tensor
+  };
+  Role role = Role::Compute;
+  /// Empty for a query whose answer the guards on dtype, device and rank already fix.
+  Lowering lower;
+};
+
+/// What each operator means, by its name and overload, such as "add.Tensor". The namespace is
+/// `aten` unless one is written. Each method takes several names, separated by spaces.
+class Table {
+ public:
+  void define(std::string_view names, const Lowering& lower, Entry::Role role = Entry::Role::Compute);
+  void view(std::string_view names, const Lowering& lower) { define(names, lower, Entry::Role::View); }
+  void query(std::string_view names, const Lowering& lower = {}) { define(names, lower, Entry::Role::Query); }
+
+  /// Pointwise operators whose operands are converted to the result's dtype.
+  void unary(std::string_view names, const std::function<ir::Value(ir::Value)>& math);
+  void binary(std::string_view names, const std::function<ir::Value(ir::Value, ir::Value)>& math);
+  /// The same, where the operator is a primitive.
+  void primitive(std::string_view names, ir::Op op);
+
+  const std::map<std::string, Entry, std::less<>>& entries() const { return entries_; }
+
+ private:
+  std::map<std::string, Entry, std::less<>> entries_;
+};
+
+const Table& operators();
+
+// One for each file of operators.
+void define_arithmetic(Table& table);
+void define_logic(Table& table);
+void define_transcendental(Table& table);
+void define_activations(Table& table);
+void define_copies(Table& table);
+void define_factories(Table& table);
+void define_views(Table& table);
+void define_slices(Table& table);
+void define_queries(Table& table);
+
+}  // namespace jitfuse::aten

@@ -1,0 +1,94 @@
+#pragma once
+
+// What the tracer knows of a TorchScript value: enough to compute it in any later call.
+
+#include <exception>
+
+#include "ir/builder.h"
+
+namespace jitfuse::aten {
+
+/// A tensor as ATen gave it in the rehearsal. The two addresses are only ever compared.
+struct Observed {
+  std::optional<ir::DType> dtype;  ///< nothing for those that kernels do not have
+  std::vector<int64_t> sizes;
+  std::vector<int64_t> strides;
+  int64_t storage_offset = 0;
+  const void* storage = nullptr;
+  const void* identity = nullptr;
+
+  bool empty() const;
+  /// Its axes by stride, outermost first.
+  std::vector<int> order() const;
+};
+
+struct Tensor;
+using TensorRef = std::shared_ptr<const Tensor>;
+
+struct Tensor {
+  enum class Kind : uint8_t {
+    Given,     ///< from outside the plan, in `slot`
+    Scalar,    ///< given too, but 0-dim and on the CPU, so that it is passed as a parameter
+    Fresh,     ///< dense, and owner of its memory
+    Unfilled,  ///< fresh, with contents that nobody may rely on
+    View,      ///< of `base`, which is no view
+    Detached,  ///< `base.detach()`
+  };
+  Kind kind = Kind::Fresh;
+  ir::Value value;  ///< its elements, by logical position; no graph if kernels cannot read them
+  ir::Shape sizes;
+  std::vector<ir::Size> strides;
+  ir::Size offset;  ///< from the first element of the given or fresh tensor whose memory it shares
+  TensorRef base;
+  int buffer = -1;  ///< that memory, if it is given
+  int slot = -1;
+  Observed observed;
+
+  int rank() const { return static_cast<int>(sizes.size()); }
+};
+
+struct None {};
+
+/// A float. If it can change between calls, two symbols hold its bits with and without the sign:
+/// those order as the numbers do, so guards on sizes can guard floats too.
+struct Real {
+  double value = 0;
+  ir::Size bits;
+  ir::Size magnitude;
+
+  static Real constant(double value);
+};
+
+/// A value from outside the plan that has not been looked at, and so is not guarded.
+struct Outside {
+  int slot = 0;
+};
+
+/// A constant that is none of the simple kinds, by its number in the tracer's table.
+struct Constant {
+  int number = 0;
+};
+
+struct List;
+using ListRef = std::shared_ptr<List>;
+
+/// A bool is always known: whatever decided it is guarded.
+using Traced =
+    std::variant<None, bool, ir::Size, Real, std::string, TensorRef, ListRef, Outside, Constant>;
+
+/// A list or a tuple.
+struct List {
+  std::vector<Traced> items;
+  int type = -1;  ///< its number in the tracer's table of types
+};
+
+/// Thrown where an operator has no lowering for these arguments. The plan ends before it.
+struct Unsupported : std::exception {};
+
+inline void supported_if(bool condition) {
+  if (!condition) {
+    throw Unsupported();
+  }
+}
+
+}  // namespace jitfuse::aten

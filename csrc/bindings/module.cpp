@@ -1,0 +1,27 @@
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#include "runtime/compiler.h"
+#include "script/backend.h"
+#include "support/counters.h"
+#include "support/settings.h"
+
+namespace py = pybind11;
+
+PYBIND11_MODULE(_C, module) {
+  using jitfuse::script::State;
+  py::enum_<State>(module, "State")
+      .value("OFF", State::Off)
+      .value("ON", State::On)
+      .value("EMULATING", State::Emulating);
+  module.def("state", jitfuse::script::state);
+  module.def("set_state", jitfuse::script::set_state);
+  module.def("counters", jitfuse::counters);
+  module.def("reset_counters", jitfuse::reset_counters);
+  module.def("flag_setting", jitfuse::flag_setting);
+  module.def("lowered_operators", jitfuse::script::lowered_operators);
+  module.def("nvrtc_version", jitfuse::runtime::nvrtc_version);
+  module.def("compile_with_nvrtc", [](const std::string& source, int architecture) {
+    return py::bytes(jitfuse::runtime::compile_with_nvrtc(source, architecture));
+  });
+}

@@ -1,0 +1,208 @@
+// PYTORCH_JIT_LOG_LEVEL selects by file name, so this file must keep its own.
+
+#include "codegen/cuda_codegen.h"
+
+#include <c10/util/StringUtil.h>
+#include <torch/csrc/jit/jit_log.h>
+
+#include <cmath>
+#include <cstdlib>
+
+#include "codegen/preamble.h"
+#include "kernel/printer.h"
+#include "support/match.h"
+#include "support/text.h"
+
+namespace jitfuse::codegen {
+namespace {
+
+using ir::DType;
+using Kind = kernel::Declaration::Kind;
+
+std::string_view type(DType dtype) { return info(dtype).cuda_name; }
+
+std::string floating_literal(double value, DType dtype) {
+  std::string text = ir::to_string(std::abs(value), dtype);
+  if (!std::isfinite(value)) {
+    text = str(std::isnan(value) ? "not_a_number<" : "infinity<", type(dtype), ">()");
+  } else {
+    text += str(text.find_first_of(".e") == std::string::npos ? ".0" : "",
+                dtype == DType::F32 ? "f" : "");
+  }
+  return std::signbit(value) ? str("(-", text, ")") : text;
+}
+
+std::string literal(const kernel::Literal& literal) {
+  if (const double* real = std::get_if<double>(&literal.number)) {
+    return floating_literal(*real, literal.dtype);
+  }
+  const int64_t value = std::get<int64_t>(literal.number);
+  if (literal.dtype == DType::Bool) {
+    return value != 0 ? "true" : "false";
+  }
+  // The lowest int64 has no literal: its digits alone are out of range.
+  return str("(", type(literal.dtype), ")",
+             value == INT64_MIN ? "(-9223372036854775807 - 1)" : str(value));
+}
+
+class Printer {
+ public:
+  explicit Printer(const kernel::Kernel& kernel) : kernel_(kernel) {}
+
+  std::string function() {
+    for (const std::string& comment : kernel_.comments) {
+      line("// ", comment);
+    }
+    line("extern \"C\" __global__ void __launch_bounds__(", kernel_.threads, ") ", kernel_.name,
+         "(\n    ",
+         join(kernel_.parameters, ",\n    ", [&](const auto& p) { return parameter(p.name); }), ") {");
+    print(kernel_.body);
+    line("}");
+    return std::move(text_);
+  }
+
+ private:
+  template <class... Parts>
+  void line(const Parts&... parts) {
+    text_ += str(std::string(2 * depth_, ' '), parts..., '\n');
+  }
+
+  const std::string& name(kernel::Name name) const { return kernel_[name].spelling; }
+  std::string index(const ir::Size& index) const { return to_string(kernel_, index); }
+
+  std::string operand(const kernel::Operand& operand) const {
+    return match(
+        operand, [&](kernel::Name n) { return name(n); },
+        [](const kernel::Literal& l) { return literal(l); });
+  }
+
+  std::string parameter(kernel::Name parameter) const {
+    const auto& [spelling, kind, dtype] = kernel_[parameter];
+    switch (kind) {
+      case Kind::Input:
+        return str("Input<", type(dtype), "> ", spelling);
+      case Kind::Output:
+        return str("Output<", type(dtype), "> ", spelling);
+      case Kind::Divisor:
+        return str("Divisor<", type(dtype), "> ", spelling);
+      default:
+        return str(type(dtype), " ", spelling);
+    }
+  }
+
+  std::string address(kernel::Name memory, const ir::Size& at) const {
+    return at == 0 ? name(memory)
+                   : str(name(memory), at.terms().size() > 1 ? str(" + (", index(at), ")")
+                                                             : str(" + ", index(at)));
+  }
+
+  void define(kernel::Name result, const std::string& value) {
+    line("const ", type(kernel_[result].dtype), " ", name(result), " = ", value, ";");
+  }
+
+  std::string cast(const std::string& value, DType dtype) const {
+    if (is_reduced(dtype)) {
+      return str("widen(narrow<", type(dtype), ">(", value, "))");
+    }
+    return dtype == DType::Bool ? value + " != 0" : str("(", type(dtype), ")", value);
+  }
+
+  /// Fills in a spelling from primitives.def.
+  std::string apply(const kernel::Compute& s) const {
+    const ir::Primitive& primitive = info(s.op);
+    const DType dtype = kernel_.dtype(s.operands.back());
+    const std::string_view spelling =
+        is_floating(dtype) || primitive.integer.empty() ? primitive.floating : primitive.integer;
+    std::string text;
+    for (size_t at = 0; at < spelling.size(); ++at) {
+      if (spelling[at] == '$') {
+        text += operand(s.operands[spelling[++at] - '0']);
+      } else if (spelling[at] != '#') {
+        text += spelling[at];
+      } else if (dtype == DType::F32) {
+        text += 'f';
+      }
+    }
+    if (spelling.find('$') == std::string_view::npos) {
+      text += str("(", join(s.operands, ", ", [&](const auto& o) { return operand(o); }), ")");
+    }
+    return text;
+  }
+
+  void print(const kernel::Block& block) {
+    ++depth_;
+    for (const kernel::Statement& statement : block) {
+      std::visit([&](const auto& s) { print(s); }, statement.get());
+    }
+    --depth_;
+  }
+
+  void print(const kernel::Compute& s) {
+    define(s.result, s.op == ir::Op::Cast ? cast(operand(s.operands[0]), s.dtype) : apply(s));
+  }
+
+  void print(const kernel::Define& s) { define(s.result, index(s.index)); }
+
+  void print(const kernel::Allocate& s) {
+    line(type(kernel_[s.result].dtype), " ", name(s.result),
+         s.count > 0 ? str("[", s.count, "];") : ";");
+  }
+
+  void print(const kernel::Assign& s) { line(name(s.target), " = ", operand(s.value), ";"); }
+
+  void print(const kernel::Load& s) {
+    const std::string element = str(name(s.memory), "[", index(s.index), "]");
+    define(s.result, is_reduced(kernel_[s.memory].dtype) ? str("widen(", element, ")") : element);
+  }
+
+  void print(const kernel::Store& s) {
+    const DType dtype = kernel_[s.memory].dtype;
+    line(name(s.memory), "[", index(s.index), "] = ",
+         is_reduced(dtype) ? str("narrow<", type(dtype), ">(", operand(s.value), ")")
+                           : operand(s.value),
+         ";");
+  }
+
+  void print(const kernel::Transfer& s) {
+    const std::string array = address(s.array, s.array_index);
+    const std::string memory = address(s.memory, s.index);
+    const bool loads = kernel_[s.memory].kind == Kind::Input;
+    line(loads ? "load<" : "store<", type(kernel_[s.memory].dtype), ", ", s.count, ">(",
+         loads ? array : memory, ", ", loads ? memory : array, ");");
+  }
+
+  void print(const kernel::For& s) {
+    const std::string& i = name(s.index);
+    line("#pragma unroll");
+    line("for (", type(kernel_[s.index].dtype), " ", i, " = 0; ", i, " < ", s.count, "; ++", i, ") {");
+    print(s.body);
+    line("}");
+  }
+
+  void print(const kernel::If& s) {
+    line("if (", index(s.left), " < ", index(s.right), ") {");
+    print(s.then);
+    if (!s.otherwise.empty()) {
+      line("} else {");
+      print(s.otherwise);
+    }
+    line("}");
+  }
+
+  const kernel::Kernel& kernel_;
+  std::string text_;
+  size_t depth_ = 0;
+};
+
+}  // namespace
+
+std::string generate_cuda(const kernel::Kernel& kernel, int64_t blocks) {
+  const std::string function = Printer(kernel).function();
+  std::string source = preamble_for(function) + function;
+  if (const char* e = std::getenv("X_DEFINE")) source = e + std::string("\n") + source;
+  GRAPH_DEBUG("Fused TE CUDA kernel:\n", source, "gpu_block_extents: (", std::to_string(blocks),
+              ", 1, 1)\n", "gpu_thread_extents: (", kernel.threads, ", 1, 1)");
+  return source;
+}
+
+}  // namespace jitfuse::codegen

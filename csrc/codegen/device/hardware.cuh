@@ -1,0 +1,136 @@
+// What only a GPU can do. runtime/emulator_shim.cuh has a twin of each of these.
+
+/// Input, Output: a kernel's buffers never overlap what it writes.
+template <class T>
+using Input = const T* __restrict__;
+template <class T>
+using Output = T* __restrict__;
+
+/// read_words: one aligned load from global memory.
+template <int Bytes>
+__device__ inline void read_words(unsigned* to, const void* from) {
+  if constexpr (Bytes == 16) {
+#ifdef XLD
+    asm(XLD ".v4.u32 {%0,%1,%2,%3}, [%4];" : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "l"(from));
+#else
+    const uint4 words = __ldg((const uint4*)from);
+    to[0] = words.x, to[1] = words.y, to[2] = words.z, to[3] = words.w;
+#endif
+  } else if constexpr (Bytes == 8) {
+    const uint2 words = __ldg((const uint2*)from);
+    to[0] = words.x, to[1] = words.y;
+  } else if constexpr (Bytes == 4) {
+    to[0] = __ldg((const unsigned*)from);
+  } else if constexpr (Bytes == 2) {
+    to[0] = __ldg((const unsigned short*)from);
+  } else {
+    to[0] = __ldg((const unsigned char*)from);
+  }
+}
+
+/// write_words: one aligned store to global memory.
+template <int Bytes>
+__device__ inline void write_words(void* to, const unsigned* from) {
+  if constexpr (Bytes == 16) {
+#ifdef XST
+    asm volatile(XST ".v4.u32 [%4], {%0,%1,%2,%3};" :: "r"(from[0]), "r"(from[1]), "r"(from[2]), "r"(from[3]), "l"(to));
+#else
+    *(uint4*)to = uint4{from[0], from[1], from[2], from[3]};
+#endif
+  } else if constexpr (Bytes == 8) {
+    *(uint2*)to = uint2{from[0], from[1]};
+  } else if constexpr (Bytes == 4) {
+    *(unsigned*)to = from[0];
+  } else if constexpr (Bytes == 2) {
+    *(unsigned short*)to = from[0];
+  } else {
+    *(unsigned char*)to = from[0];
+  }
+}
+
+/// from_half_bits: exact.
+__device__ inline float from_half_bits(unsigned short bits) {
+  float x;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits));
+  return x;
+}
+
+/// pack_halves: rounds two floats to the nearest even halves.
+__device__ inline unsigned pack_halves(float low, float high) {
+  unsigned word;
+#if __CUDA_ARCH__ >= 800
+  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
+#else
+  asm("{ .reg .f16 l, h; cvt.rn.f16.f32 l, %1; cvt.rn.f16.f32 h, %2; mov.b32 %0, {l, h}; }"
+      : "=r"(word)
+      : "f"(low), "f"(high));
+#endif
+  return word;
+}
+
+/// pack_bfloat16s: rounds two floats to the nearest even bfloat16s.
+__device__ inline unsigned pack_bfloat16s(float low, float high) {
+#if __CUDA_ARCH__ >= 800
+  unsigned word;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
+  return word;
+#else
+  const auto round = [](float x) {
+    const unsigned bits = __float_as_uint(x);
+    return x != x ? 0x7fffu : (bits + 0x7fffu + (bits >> 16 & 1)) >> 16;
+  };
+  return round(low) | round(high) << 16;
+#endif
+}
+
+/// minimum: NaN on either side wins.
+template <class T>
+__device__ inline T minimum(T a, T b) {
+#if __CUDA_ARCH__ >= 800
+  if constexpr (sizeof(T) == 4) {
+    asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+  } else
+#endif
+    return a != a ? a : b != b ? b : fmin(a, b);
+}
+
+/// maximum: NaN on either side wins.
+template <class T>
+__device__ inline T maximum(T a, T b) {
+#if __CUDA_ARCH__ >= 800
+  if constexpr (sizeof(T) == 4) {
+    asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+  } else
+#endif
+    return a != a ? a : b != b ? b : fmax(a, b);
+}
+
+/// fast_exp: off by less than 2^-16 of the result.
+__device__ inline float fast_exp(float x) {
+  asm("ex2.approx.f32 %0, %1;" : "=f"(x) : "f"(x * 1.442695f));
+  return x;
+}
+
+/// fast_tanh: off by at most 2^-11 of the result.
+__device__ inline float fast_tanh(float x) {
+  asm("tanh.approx.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+/// fast_div: off by at most two units in the last place, over the whole range.
+__device__ inline float fast_div(float a, float b) {
+  asm("div.full.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+
+/// truncating_div, truncating_mod: a divisor of zero gives no trap, and some value.
+template <class T>
+__device__ inline T truncating_div(T a, T b) {
+  return a / b;
+}
+template <class T>
+__device__ inline T truncating_mod(T a, T b) {
+  return a % b;
+}

@@ -1,0 +1,28 @@
+#pragma once
+
+#include "ir/graph.h"
+#include "support/device.h"
+
+namespace jitfuse::fusion {
+
+/// Modelled time, in microseconds.
+class CostModel {
+ public:
+  explicit CostModel(const DeviceProperties& device) : device_(device) {}
+
+  /// What one more kernel costs, on the host and on the device.
+  static constexpr double kLaunch = 4.0;
+
+  double moving(double bytes) const { return bytes / device_.bytes_per_us; }
+
+  /// Evaluating `instructions` at `points` points, beyond what hides behind memory accesses.
+  double computing(double points, double instructions) const;
+
+ private:
+  DeviceProperties device_;
+};
+
+/// The instructions that one element of `node` costs, in float32 instructions.
+double instructions(const ir::Node& node);
+
+}  // namespace jitfuse::fusion

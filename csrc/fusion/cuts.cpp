@@ -1,0 +1,213 @@
+#include "fusion/cuts.h"
+
+#include <algorithm>
+
+#include "ir/simplify.h"
+#include "schedule/pointwise.h"
+#include "schedule/reach.h"
+
+namespace jitfuse::fusion {
+namespace {
+
+using ir::Id;
+using ir::Op;
+using ir::Size;
+
+/// More copies of one value in a kernel's code than this, and it is stored whatever it costs.
+/// Without a limit, a chain of stencils or concatenations would grow exponentially.
+constexpr size_t kMostCopies = 64;
+/// Lowering recurses once for each node of a chain.
+constexpr int kDeepest = 1200;
+
+/// A node and all that is computed in the same kernel for it.
+struct Cone {
+  double instructions = 0;  ///< an upper bound
+  Id oldest = 0;            ///< the first node that does arithmetic
+  int depth = 0;
+  std::set<int> sources;  ///< buffers, and cut nodes as negative numbers
+};
+
+/// Walks forward, and cuts the largest operands of a node until its cone fits a kernel.
+std::vector<Cone> cut_to_size(const ir::Program& program, const std::vector<bool>& live,
+                              std::vector<bool>& cut) {
+  const ir::Graph& graph = program.graph;
+  std::vector<Cone> cones(graph.size());
+  std::vector<double> before(graph.size() + 1);  // instructions of all earlier nodes
+  const auto grow = [&](Id id) {
+    const ir::Node& node = graph[id];
+    Cone cone{instructions(node), node.operands.empty() ? graph.size() : id, 1, {}};
+    if (node.op == Op::Load) {
+      cone.sources.insert(node.tag);
+    }
+    double leaves = 0;
+    for (const Id operand : std::set(node.operands.begin(), node.operands.end())) {
+      const Cone loaded{2, graph.size(), 1, {-1 - operand}};
+      const Cone& part = cut[operand] ? loaded : cones[operand];
+      cone.instructions += part.instructions;
+      leaves += part.oldest == graph.size() ? part.instructions : 0;
+      cone.oldest = std::min(cone.oldest, part.oldest);
+      cone.depth = std::max(cone.depth, part.depth + 1);
+      cone.sources.insert(part.sources.begin(), part.sources.end());
+    }
+    // The sum counts a shared value once for each path to it. All nodes between the oldest and
+    // this one are a second bound, which counts it once.
+    if (cone.oldest <= id) {
+      cone.instructions = std::min(cone.instructions, before[id + 1] - before[cone.oldest] + leaves);
+    }
+    return cone;
+  };
+  for (Id id = 0; id < graph.size(); ++id) {
+    before[id + 1] = before[id] + (live[id] ? instructions(graph[id]) : 0);
+    if (!live[id]) {
+      continue;
+    }
+    const auto load = [](const Cone& cone) {
+      return std::max({cone.instructions / kMostInstructions, cone.depth / double{kDeepest},
+                       static_cast<double>(cone.sources.size()) / kMostBuffers});
+    };
+    std::vector<Id> operands = graph[id].operands;
+    std::erase_if(operands, [&](Id operand) { return graph[operand].operands.empty(); });
+    std::sort(operands.begin(), operands.end(),
+              [&](Id a, Id b) { return load(cones[a]) < load(cones[b]); });
+    for (cones[id] = grow(id); load(cones[id]) > 1 && !operands.empty(); cones[id] = grow(id)) {
+      cut[operands.back()] = true;
+      operands.pop_back();
+    }
+  }
+  return cones;
+}
+
+/// One place in some kernel's code where a node is evaluated.
+struct Site {
+  std::vector<Size> coordinates;  ///< in terms of the kernel's flat index
+  Size points;                    ///< of the kernel; stores of equal size are expected to share one
+  int branch = 0;                 ///< code in different pieces of a concatenation is not shared
+  int work = 0;                   ///< nor is its work, unless the pieces are unrolled
+
+  friend std::strong_ordering operator<=>(const Site& a, const Site& b) = default;
+};
+
+/// How many times each site runs.
+using Sites = std::map<Site, double>;
+
+double evaluations(const Sites& sites) {
+  std::map<Site, double> distinct;
+  for (auto [site, runs] : sites) {
+    distinct[{site.coordinates, site.points, 0, site.work}] = runs;
+  }
+  double total = 0;
+  for (const auto& [site, runs] : distinct) {
+    total += runs;
+  }
+  return total;
+}
+
+/// Walks backward, handing each node's sites to its operands, and cuts where repeating costs more.
+class Repetition {
+ public:
+  Repetition(const ir::Program& program, const CostModel& model, const ir::Guards& guards)
+      : graph_(program.graph), model_(model), guards_(guards), sites_(graph_.size()) {
+    for (const ir::Store& store : program.stores) {
+      stored_.emplace(store.value, store.order);
+    }
+  }
+
+  void cut(const std::vector<bool>& live, const std::vector<Cone>& cones, std::vector<bool>& cut) {
+    for (Id id = graph_.size() - 1; id >= 0; --id) {
+      if (!live[id] || graph_[id].operands.empty()) {
+        continue;
+      }
+      Sites sites = std::move(sites_[id]);
+      const auto [first, last] = stored_.equal_range(id);
+      for (auto store = first; store != last; ++store) {
+        sites.insert(own_site(id, store->second));
+      }
+      cut[id] = cut[id] || outgrows(id, sites) || is_cheaper_stored(id, sites, cones[id]);
+      if (cut[id]) {
+        sites = {own_site(id, first != last ? first->second : preferred_order(graph_[id]))};
+      }
+      for (const auto& [site, runs] : sites) {
+        hand_down(id, site, runs);
+      }
+    }
+  }
+
+ private:
+  double elements(Id id) const { return static_cast<double>(guards_.hint(product(graph_[id].shape))); }
+
+  Sites::value_type own_site(Id id, const std::vector<int>& order) const {
+    const ir::Shape& shape = graph_[id].shape;
+    const Size points = product(shape);
+    return {Site{unravel(Size::variable(0, points), shape, order), points}, elements(id)};
+  }
+
+  bool outgrows(Id id, const Sites& sites) const {
+    return !is_alias(id) &&
+           (sites.size() > kMostCopies || std::any_of(sites.begin(), sites.end(), [](const auto& s) {
+              return ir::weight(s.first.coordinates) > ir::kHeaviestIndex;
+            }));
+  }
+
+  /// Such a node does no work, and its operand is the smaller thing to store.
+  bool is_alias(Id id) const {
+    const ir::Node& node = graph_[id];
+    return node.op == Op::Widen || (node.op == Op::Reindex && graph_[node.operands[0]].op != Op::Reindex &&
+                                    graph_[node.operands[0]].op != Op::Load);
+  }
+
+  bool is_cheaper_stored(Id id, const Sites& sites, const Cone& cone) const {
+    if (is_alias(id)) {
+      return false;
+    }
+    const double trips = stored_.contains(id) ? 1 : 2;
+    return model_.computing(evaluations(sites) - elements(id), cone.instructions) >
+           CostModel::kLaunch + model_.moving(trips * elements(id) * bytes(graph_[id].dtype));
+  }
+
+  void hand_down(Id id, const Site& site, double runs) {
+    const ir::Node& node = graph_[id];
+    std::vector<schedule::Visit> visits = schedule::operands_of(graph_, {id, site.coordinates}, guards_);
+    const bool branches = node.op == Op::Concat && visits.size() > 1;
+    for (schedule::Visit& visit : visits) {
+      if (graph_[visit.node].operands.empty()) {
+        continue;
+      }
+      Site inner{std::move(visit.coordinates), site.points, site.branch, site.work};
+      double share = 1;
+      if (branches) {
+        inner.branch = ++branches_;
+        if (guards_.hint(node.shape[node.tag]) > schedule::kLongestUnrolledConcat) {
+          inner.work = inner.branch;
+        }
+        share = elements(visit.node) / elements(id);
+      }
+      sites_[visit.node].emplace(std::move(inner), runs * share);
+    }
+  }
+
+  const ir::Graph& graph_;
+  const CostModel& model_;
+  const ir::Guards& guards_;
+  std::vector<Sites> sites_;
+  std::multimap<Id, std::vector<int>> stored_;
+  int branches_ = 0;
+};
+
+}  // namespace
+
+std::vector<int> preferred_order(const ir::Node& node) {
+  return node.origin && node.origin->order.size() == node.shape.size()
+             ? node.origin->order
+             : ir::natural_order(node.shape.size());
+}
+
+std::vector<bool> choose_cuts(const ir::Program& program, const CostModel& model,
+                              const ir::Guards& guards) {
+  const std::vector<bool> live = live_nodes(program);
+  std::vector<bool> cut(live.size());
+  const std::vector<Cone> cones = cut_to_size(program, live, cut);
+  Repetition(program, model, guards).cut(live, cones, cut);
+  return cut;
+}
+
+}  // namespace jitfuse::fusion

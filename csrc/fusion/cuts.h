@@ -1,0 +1,24 @@
+#pragma once
+
+#include "fusion/cost_model.h"
+#include "ir/program.h"
+
+namespace jitfuse::fusion {
+
+/// What one kernel may hold.
+constexpr double kMostInstructions = 6000;  ///< beyond it, compiling takes seconds
+constexpr size_t kMostBuffers = 48;         ///< their pointers and strides stay below 4 KB
+
+/// Chooses the values that are read from memory instead of being computed where they are used.
+///
+/// A value is cut when computing it again for each of its uses is modelled to take longer than a
+/// launch and a trip through memory, or when a kernel would outgrow its limits:
+///
+///   x[n, m] * lgamma(w[m])   =>   t = lgamma(w);  x * t        if n * m is large
+std::vector<bool> choose_cuts(const ir::Program& program, const CostModel& model,
+                              const ir::Guards& guards);
+
+/// How a value that is cut lies in memory: as eager would have laid it out.
+std::vector<int> preferred_order(const ir::Node& node);
+
+}  // namespace jitfuse::fusion

@@ -1,0 +1,25 @@
+#pragma once
+
+#include "ir/program.h"
+#include "support/device.h"
+
+namespace jitfuse::fusion {
+
+/// One kernel's share of a program.
+struct Segment {
+  ir::Program program;
+  std::vector<int> buffers;  ///< for each of its buffers, the number in the whole
+};
+
+struct Segmentation {
+  std::vector<ir::Buffer> buffers;  ///< the program's, then the intermediates
+  std::vector<Segment> segments;    ///< in an order in which they can run
+};
+
+/// Cuts a program into kernels. Each store, and each value that `choose_cuts` picks, joins the
+/// kernel with which it saves the most modelled time, among those that a schedule accepts and that
+/// run after what it reads. A producer that is not cut is copied into every kernel that needs it.
+Segmentation segment(const ir::Program& program, const DeviceProperties& device,
+                     const ir::Guards& guards);
+
+}  // namespace jitfuse::fusion

@@ -1,0 +1,131 @@
+#include "ir/builder.h"
+
+#include "support/error.h"
+
+namespace jitfuse::ir {
+namespace {
+
+Value add(Graph& graph, Node node) { return {&graph, graph.add(std::move(node))}; }
+
+Value conversion(Op op, Value x, DType dtype) {
+  return add(*x.graph, {.op = op, .dtype = dtype, .shape = x.shape(), .operands = {x.id}});
+}
+
+Op logical(Op op) {
+  if (op == Op::Add || op == Op::Max) {
+    return Op::Or;
+  }
+  return op == Op::Mul || op == Op::Min ? Op::And : op;
+}
+
+}  // namespace
+
+Value Value::like(Number number) const { return constant(*graph, number, dtype()); }
+
+Value constant(Graph& graph, Number number, DType dtype) {
+  const DType computed = compute_type(dtype);
+  return cast(add(graph, {.dtype = computed, .constant = convert(number, computed)}), dtype);
+}
+
+Value argument(Graph& graph, const Size& value, DType dtype) {
+  return add(graph, {.op = Op::Argument, .dtype = dtype, .indices = {value}});
+}
+
+Value index_value(Graph& graph, const Shape& shape, const Size& index) {
+  return add(graph, {.op = Op::Index, .dtype = DType::I64, .shape = shape, .indices = {index}});
+}
+
+Value load(Graph& graph, int buffer, DType dtype, const Shape& shape, const Size& offset) {
+  return add(graph,
+             {.op = Op::Load, .dtype = dtype, .shape = shape, .indices = {offset}, .tag = buffer});
+}
+
+Value reindex(Value x, const Shape& shape, std::vector<Size> coordinates) {
+  return add(*x.graph, {.op = Op::Reindex,
+                        .dtype = x.dtype(),
+                        .shape = shape,
+                        .operands = {x.id},
+                        .indices = std::move(coordinates)});
+}
+
+Value broadcast(Value x, const Shape& shape) {
+  const Shape from = x.shape();
+  if (from == shape) {
+    return x;
+  }
+  ensure(from.size() <= shape.size(), "cannot broadcast to fewer axes");
+  const std::vector<Size> axes = axes_of(shape);
+  std::vector<Size> coordinates(axes.end() - std::ssize(from), axes.end());
+  for (size_t axis = 0; axis < from.size(); ++axis) {
+    if (from[axis] == 1) {
+      coordinates[axis] = 0;
+    }
+  }
+  return reindex(x, shape, std::move(coordinates));
+}
+
+Value concat(std::span<const Value> pieces, int axis, const std::function<Size(Size)>& extent_of) {
+  // Many pieces make a tree, so that fusion has places to cut before the parameters overflow.
+  constexpr size_t kMostPieces = 32;
+  if (pieces.size() > kMostPieces) {
+    std::vector<Value> groups;
+    for (size_t first = 0; first < pieces.size(); first += kMostPieces) {
+      const size_t count = std::min(kMostPieces, pieces.size() - first);
+      groups.push_back(concat(pieces.subspan(first, count), axis, extent_of));
+    }
+    return concat(groups, axis, extent_of);
+  }
+  Node node{.op = Op::Concat, .dtype = pieces[0].dtype(), .shape = pieces[0].shape(), .tag = axis};
+  Size total;
+  for (const Value piece : pieces) {
+    node.operands.push_back(piece.id);
+    total = total + piece.shape()[axis];
+  }
+  node.shape[axis] = extent_of(total);
+  return add(*pieces[0].graph, std::move(node));
+}
+
+Value cast(Value x, DType dtype) {
+  if (x.dtype() == dtype) {
+    return x;
+  }
+  // PyTorch takes anything to a 16-bit float by way of float32, and a float to uint8 by way of int64.
+  if (is_reduced(dtype)) {
+    x = conversion(Op::Cast, x, DType::F32);
+  } else if (dtype == DType::U8 && is_floating(x.dtype())) {
+    x = conversion(Op::Cast, x, DType::I64);
+  }
+  return conversion(Op::Cast, x, dtype);
+}
+
+Value widen(Value x) { return is_reduced(x.dtype()) ? conversion(Op::Widen, x, DType::F32) : x; }
+
+Value narrow(Value x, DType dtype) {
+  return is_reduced(dtype) && x.dtype() == DType::F32 ? conversion(Op::Narrow, x, dtype)
+                                                      : cast(x, dtype);
+}
+
+Value apply(Op op, std::initializer_list<Operand> operands) {
+  Value model;
+  for (const Operand& operand : operands) {
+    model = operand.value.graph != nullptr ? operand.value : model;
+  }
+  ensure(model.graph != nullptr, op, " needs a value among its operands");
+  const bool test = (info(op).traits & Primitive::Test) != 0;
+  Node node{.op = model.dtype() == DType::Bool ? logical(op) : op,
+            .dtype = test ? DType::Bool : model.dtype()};
+  for (const Operand& operand : operands) {
+    const Value value = operand.value.graph != nullptr ? operand.value : model.like(operand.number);
+    node.operands.push_back(value.id);
+    if (node.shape.empty()) {
+      node.shape = value.shape();
+    }
+  }
+  return add(*model.graph, std::move(node));
+}
+
+Value multiply_add(Operand a, Value b, Operand c) {
+  return is_floating(b.dtype()) ? apply(Op::Fma, {a, b, c}) : a * b + c;
+}
+
+}  // namespace jitfuse::ir

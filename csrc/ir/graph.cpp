@@ -1,0 +1,123 @@
+#include "ir/graph.h"
+
+#include <bit>
+
+#include "ir/simplify.h"
+#include "ir/verifier.h"
+#include "support/hash.h"
+
+namespace jitfuse::ir {
+namespace {
+
+/// Constants are told apart by their bits: -0 is not 0, and NaN is itself.
+uint64_t bits(const Number& number) {
+  return std::visit([](auto value) { return std::bit_cast<uint64_t>(value); }, number);
+}
+
+uint64_t hash(const Node& node) {
+  uint64_t hash = mix(mix(static_cast<uint64_t>(node.op), static_cast<uint64_t>(node.dtype)),
+                      mix(node.tag, bits(node.constant)));
+  for (const Id operand : node.operands) {
+    hash = mix(hash, operand);
+  }
+  for (const auto* sizes : {&node.shape, &node.indices}) {
+    for (const Size& size : *sizes) {
+      hash = mix(hash, size.hash());
+    }
+  }
+  return hash;
+}
+
+bool same(const Node& a, const Node& b) {
+  return std::tie(a.op, a.dtype, a.tag, a.operands, a.shape, a.indices) ==
+             std::tie(b.op, b.dtype, b.tag, b.operands, b.shape, b.indices) &&
+         bits(a.constant) == bits(b.constant);
+}
+
+}  // namespace
+
+int64_t weight(std::span<const Size> indices) {
+  int64_t total = 0;
+  for (const Size& index : indices) {
+    total += index.weight();
+  }
+  return total;
+}
+
+Id Graph::add(Node node) {
+  verify(*this, node);
+  if (const auto simpler = simplify(node)) {
+    return *simpler;
+  }
+  const uint64_t key = hash(node);
+  for (auto [at, end] = numbering_.equal_range(key); at != end; ++at) {
+    if (same(nodes_[at->second], node)) {
+      return at->second;
+    }
+  }
+  if (!node.origin) {
+    node.origin = origin_;
+  }
+  numbering_.emplace(key, size());
+  nodes_.push_back(std::move(node));
+  return size() - 1;
+}
+
+// No rule here is a floating-point identity: each of those fails for NaN, infinity or -0.
+std::optional<Id> Graph::simplify(const Node& node) {
+  switch (node.op) {
+    case Op::Reindex:
+      return simplify_reindex(node);
+    case Op::Cast:
+    case Op::Narrow:
+      return simplify_conversion(node);
+    case Op::Concat:
+      return node.operands.size() == 1 ? std::optional(node.operands[0]) : std::nullopt;
+    case Op::Argument:
+      if (const auto value = node.indices[0].constant()) {
+        const Number number =
+            is_floating(node.dtype) ? Number(std::bit_cast<double>(*value)) : Number(*value);
+        return add({.dtype = node.dtype, .constant = convert(number, node.dtype)});
+      }
+      return std::nullopt;
+    default:
+      return std::nullopt;
+  }
+}
+
+std::optional<Id> Graph::simplify_reindex(const Node& node) {
+  const Node& source = nodes_[node.operands[0]];
+  if (source.shape == node.shape && node.indices == axes_of(node.shape)) {
+    return node.operands[0];
+  }
+  if (source.op != Op::Reindex && source.op != Op::Load && source.op != Op::Index) {
+    return std::nullopt;
+  }
+  Node composed = source;
+  composed.shape = node.shape;
+  for (Size& index : composed.indices) {
+    index = substitute(index, node.indices);
+  }
+  if (weight(composed.indices) > kHeaviestIndex) {
+    return std::nullopt;
+  }
+  return add(std::move(composed));
+}
+
+std::optional<Id> Graph::simplify_conversion(const Node& node) {
+  const Node& source = nodes_[node.operands[0]];
+  if (source.dtype == node.dtype) {
+    return node.operands[0];
+  }
+  if (source.op == Op::Widen && nodes_[source.operands[0]].dtype == node.dtype &&
+      node.op == Op::Narrow) {
+    return source.operands[0];
+  }
+  if (source.op == Op::Constant && !is_reduced(node.dtype) && source.dtype != DType::U64 &&
+      (is_floating(node.dtype) || !is_floating(source.dtype))) {
+    return add({.dtype = node.dtype, .constant = convert(source.constant, node.dtype)});
+  }
+  return std::nullopt;
+}
+
+}  // namespace jitfuse::ir

@@ -1,0 +1,71 @@
+#pragma once
+
+// The math IR: what is computed, with no word on where or in which order.
+
+#include <memory>
+#include <unordered_map>
+
+#include "ir/primitive.h"
+#include "ir/size.h"
+
+namespace jitfuse::ir {
+
+using Id = int;
+
+/// The user's operator that a node came from. It is no part of the node's identity.
+struct Origin {
+  std::string name;
+  std::vector<int> order;  ///< how eager lays out the axes of its result, outermost first
+};
+
+/// A tensor-valued expression. The operands of a pointwise primitive have its shape or no axes.
+///
+///   Constant  `constant`
+///   Argument  the host's value of `indices[0]`; for a floating dtype, the bits of a double
+///   Index     `indices[0]`, in terms of the node's axes
+///   Load      element `indices[0]` of buffer `tag`
+///   Reindex   the operand at the coordinates `indices`, in terms of the node's axes
+///   Concat    the operands one after the other along axis `tag`
+///   Cast      converts, and rounds as the dtype demands
+///   Widen     takes a 16-bit float to float32 to compute with it
+///   Narrow    takes that result back; it rounds only if it is stored
+struct Node {
+  Op op = Op::Constant;
+  DType dtype = DType::F32;
+  Shape shape;
+  std::vector<Id> operands;
+  std::vector<Size> indices;
+  int tag = 0;
+  Number constant;
+  std::shared_ptr<const Origin> origin;
+};
+
+/// Immutable nodes in an order in which operands come first. Equal nodes are one node.
+class Graph {
+ public:
+  /// Checks and simplifies `node`, and gives the id of what computes it.
+  Id add(Node node);
+
+  const Node& operator[](Id id) const { return nodes_[id]; }
+  Id size() const { return static_cast<Id>(nodes_.size()); }
+
+  /// Names the origin of the nodes that are added from now on and have none.
+  void set_origin(Origin origin) { origin_ = std::make_shared<const Origin>(std::move(origin)); }
+
+ private:
+  std::optional<Id> simplify(const Node& node);
+  std::optional<Id> simplify_reindex(const Node& node);
+  std::optional<Id> simplify_conversion(const Node& node);
+
+  std::vector<Node> nodes_;
+  std::unordered_multimap<uint64_t, Id> numbering_;
+  std::shared_ptr<const Origin> origin_;
+};
+
+/// Index expressions grow with each reshape of a permutation. Past this weight they are not
+/// composed any further: the value is stored instead.
+constexpr int64_t kHeaviestIndex = 400;
+
+int64_t weight(std::span<const Size> indices);
+
+}  // namespace jitfuse::ir

@@ -1,0 +1,221 @@
+#include "ir/guards.h"
+
+#include <algorithm>
+#include <array>
+#include <numeric>
+#include <ostream>
+
+#include "ir/simplify.h"
+#include "support/error.h"
+
+namespace jitfuse::ir {
+namespace {
+
+using Relation = Condition::Relation;
+
+/// Whether `a <= b` in every call. Huge constants, such as a slice's open end, could wrap.
+bool is_at_most(const Size& a, const Size& b) {
+  constexpr int64_t kSafe = int64_t{1} << 61;
+  const auto modest = [](const Size& size) {
+    return -kSafe < size.constant_term() && size.constant_term() < kSafe;
+  };
+  if (!modest(a) || !modest(b)) {
+    return b == INT64_MAX;
+  }
+  return is_nonnegative(b - a) || is_nonnegative(expand(b - a));
+}
+
+bool is_product(const Size& size) {
+  if (size.terms().size() != 1) {
+    return false;
+  }
+  const Term& term = size.terms()[0];
+  return term.coefficient > 0 &&
+         std::all_of(term.factors.begin(), term.factors.end(),
+                     [](const Atom& atom) { return atom->minimum.value_or(0) >= 2; });
+}
+
+/// Of two equal atoms, the one that ranks higher is replaced by the other.
+std::tuple<bool, bool, int> rank(const Atom& atom) {
+  return {!atom->minimum, atom->kind != Atom::Kind::Symbol, atom->id};
+}
+
+}  // namespace
+
+std::ostream& operator<<(std::ostream& out, const Condition& condition) {
+  constexpr std::array kSigns = {" == ", " != ", " < ", " <= "};
+  return out << condition.left << kSigns[static_cast<size_t>(condition.relation)]
+             << condition.right;
+}
+
+Size Guards::symbol(int64_t value) {
+  symbols_.push_back(value);
+  return Size::symbol(static_cast<int>(symbols_.size() - 1), std::nullopt);
+}
+
+std::vector<int64_t> Guards::hints(std::span<const Size> sizes) const {
+  std::vector<int64_t> values;
+  for (const Size& size : sizes) {
+    values.push_back(hint(size));
+  }
+  return values;
+}
+
+Size Guards::resolve(const Size& size) const {
+  if (replacements_.empty()) {
+    return size;
+  }
+  const auto replaced = [&](const Atom& atom) {
+    const auto found = replacements_.find(atom);
+    return found != replacements_.end() ? std::optional(found->second) : std::nullopt;
+  };
+  // A replacement may mention what was replaced later, and an atom may be one only once its own
+  // operands are.
+  constexpr int kMostRounds = 64;
+  Size current = size;
+  for (int round = 0; round < kMostRounds && !current.constant(); ++round) {
+    Size next = rewrite(current, replaced);
+    if (next == current) {
+      break;
+    }
+    current = std::move(next);
+  }
+  return current;
+}
+
+Shape Guards::resolve(const Shape& shape) const {
+  Shape resolved;
+  for (const Size& size : shape) {
+    resolved.push_back(resolve(size));
+  }
+  return resolved;
+}
+
+bool Guards::equal(const Size& a, const Size& b) {
+  const bool same = hint(a) == hint(b);
+  if (a == b) {
+    return same;
+  }
+  const Size x = resolve(a);
+  const Size y = resolve(b);
+  if (same) {
+    if (expand(x) != expand(y)) {
+      record({x, Relation::Equal, y});
+    }
+    learn(x, y);
+  } else if (!is_at_most(x + 1, y) && !is_at_most(y + 1, x)) {
+    record({x, Relation::Unequal, y});
+  }
+  return same;
+}
+
+bool Guards::less(const Size& a, const Size& b) {
+  const bool is_less = hint(a) < hint(b);
+  const Size x = resolve(a);
+  const Size y = resolve(b);
+  if (is_less && !is_at_most(x + 1, y)) {
+    record({x, Relation::Less, y});
+  } else if (!is_less && !is_at_most(y, x)) {
+    record({y, Relation::LessEqual, x});
+  }
+  return is_less;
+}
+
+void Guards::require_equal(const Size& a, const Size& b) {
+  ensure(equal(a, b), "expected ", a, " and ", b, " to be equal");
+}
+
+int64_t Guards::pin(const Size& size) {
+  const int64_t value = hint(size);
+  equal(size, value);
+  return value;
+}
+
+bool Guards::divisible(const Size& index, int64_t divisor) {
+  // Alignment asks this of sums and addresses, which are never worth replacing: no `equal` here.
+  const auto host_divisible = [&](const Size& size, int64_t by) {
+    const Size left = remainder(size, by);
+    const bool exact = hint(left) == 0;
+    record({left, exact ? Relation::Equal : Relation::Unequal, 0});
+    return exact;
+  };
+  std::vector<Term> on_host;
+  for (const Term& term : index.terms()) {
+    if (!term.on_device()) {
+      on_host.push_back(term);
+      continue;
+    }
+    const int64_t missing = divisor / std::gcd(term.coefficient, divisor);
+    Size scale = 1;
+    bool found = missing == 1;
+    for (const Atom& factor : term.factors) {
+      if (!factor->on_device) {
+        scale = scale * Size(factor);
+      } else if (!found && factor->kind == Atom::Kind::Remainder) {
+        found = divisible(factor->operand, missing) && divisible(factor->bound, missing);
+      }
+    }
+    if (!found && !host_divisible(scale, missing)) {
+      return false;
+    }
+  }
+  return host_divisible(Size(std::move(on_host)), divisor);
+}
+
+Size Guards::extent(const Size& size) {
+  if (hint(size) < 2) {
+    return pin(size);
+  }
+  Size resolved = resolve(size);
+  if (is_product(resolved)) {
+    return resolved;
+  }
+  const Size expanded = resolve(expand(resolved));
+  if (is_product(expanded)) {
+    return expanded;
+  }
+  record({2, Relation::LessEqual, expanded});
+  if (const Atom* atom = expanded.atom(); atom != nullptr && (*atom)->kind == Atom::Kind::Symbol) {
+    Size bounded = Size::symbol((*atom)->id, 2);
+    replacements_.emplace(*atom, bounded);
+    return bounded;
+  }
+  return resolve(Size::opaque(expanded, 2));
+}
+
+void Guards::record(Condition condition) {
+  const bool trivial = condition.left.constant() && condition.right.constant();
+  if (!trivial && recorded_.insert(condition).second) {
+    conditions_.push_back(std::move(condition));
+  }
+}
+
+void Guards::learn(const Size& a, const Size& b) {
+  if (a == b) {
+    return;
+  }
+  // One unknown, linearly: 2 * s - 1 == 5 gives s = 3.
+  const Size difference = expand(a - b);
+  const Size unknown = difference - difference.constant_term();
+  if (unknown.terms().size() == 1 && unknown.terms()[0].factors.size() == 1) {
+    const Size atom(unknown.terms()[0].factors[0]);
+    replace(atom, hint(atom));
+    return;
+  }
+  const bool b_first = a.atom() == nullptr || (b.atom() != nullptr && rank(*a.atom()) < rank(*b.atom()));
+  if (!replace(b_first ? b : a, b_first ? a : b)) {
+    replace(b_first ? a : b, b_first ? b : a);
+  }
+}
+
+bool Guards::replace(const Size& from, const Size& to) {
+  const Atom* atom = from.atom();
+  const bool keeps_form = to.constant() || is_product(to);
+  if (atom == nullptr || to.mentions(*atom) || (!keeps_form && (*atom)->minimum)) {
+    return false;
+  }
+  replacements_.emplace(*atom, to);
+  return true;
+}
+
+}  // namespace jitfuse::ir

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <map>
+#include <set>
+
+#include "ir/size.h"
+
+namespace jitfuse::ir {
+
+/// A relation between two host expressions.
+struct Condition {
+  enum class Relation : uint8_t { Equal, Unequal, Less, LessEqual };
+  Size left;
+  Relation relation = Relation::Equal;
+  Size right;
+
+  friend std::strong_ordering operator<=>(const Condition& a, const Condition& b) = default;
+};
+
+std::ostream& operator<<(std::ostream& out, const Condition& condition);
+
+/// Answers questions about symbolic sizes from the call at hand, and keeps each answer as a
+/// condition that a later call must meet to reuse what was built on it. What is true of every
+/// call leaves no condition.
+class Guards {
+ public:
+  Guards() = default;
+  explicit Guards(std::vector<int64_t> symbols) : symbols_(std::move(symbols)) {}
+
+  /// A new symbol, about which nothing is known, and which is `value` in this call.
+  Size symbol(int64_t value);
+  const std::vector<int64_t>& symbols() const { return symbols_; }
+  const std::vector<Condition>& conditions() const { return conditions_; }
+
+  /// The value in this call, with no guard: good for choosing, never for correctness.
+  int64_t hint(const Size& size) const { return evaluate(size, symbols_); }
+  std::vector<int64_t> hints(std::span<const Size> sizes) const;
+
+  /// `size` simplified by the equalities that are guarded so far.
+  Size resolve(const Size& size) const;
+  Shape resolve(const Shape& shape) const;
+
+  bool equal(const Size& a, const Size& b);
+  bool less(const Size& a, const Size& b);
+  /// Guards an equality that is known to hold in this call.
+  void require_equal(const Size& a, const Size& b);
+  /// The value in this call, which later calls must have too.
+  int64_t pin(const Size& size);
+  /// Whether `index` is a multiple of `divisor` at every value of its variables.
+  bool divisible(const Size& index, int64_t divisor);
+
+  /// `size` in the form that all extents and strides of tensors have: a constant, or a product
+  /// that is at least 2. Sizes of 0 and 1 change how operators behave, so they are guarded.
+  Size extent(const Size& size);
+
+ private:
+  void record(Condition condition);
+  void learn(const Size& a, const Size& b);
+  bool replace(const Size& from, const Size& to);
+
+  std::vector<int64_t> symbols_;
+  std::vector<Condition> conditions_;
+  std::set<Condition> recorded_;
+  std::map<Atom, Size> replacements_;
+};
+
+}  // namespace jitfuse::ir

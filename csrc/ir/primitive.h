@@ -1,0 +1,39 @@
+#pragma once
+
+#include <iosfwd>
+#include <string>
+#include <string_view>
+
+#include "ir/dtype.h"
+
+namespace jitfuse::ir {
+
+enum class Op : uint8_t {
+#define PRIMITIVE(name, ...) name,
+#include "ir/primitives.def"
+#undef PRIMITIVE
+};
+
+/// Sets of dtypes. Only Any and Reduced hold the 16-bit floats.
+enum class Types : uint8_t { Any, Reduced, Computed, Numeric, Floating, Integer, Logical };
+
+/// A row of primitives.def.
+struct Primitive {
+  enum Traits : uint8_t { Plain = 0, Test = 1, Step = 2 };
+
+  std::string name;
+  int operands;
+  Types types;
+  int traits;
+  int cost;
+  std::string_view floating;
+  std::string_view integer;
+};
+
+const Primitive& info(Op op);
+
+bool contains(Types types, DType dtype);
+
+std::ostream& operator<<(std::ostream& out, Op op);
+
+}  // namespace jitfuse::ir

@@ -1,0 +1,141 @@
+#include "ir/verifier.h"
+
+#include <algorithm>
+
+#include "ir/printer.h"
+#include "support/error.h"
+
+namespace jitfuse::ir {
+namespace {
+
+/// What is wrong, or null.
+using Fault = const char*;
+
+Fault check_indices(const Node& node, size_t count) {
+  if (node.indices.size() != count) {
+    return "the wrong number of indices";
+  }
+  const auto foreign = [&](const Atom& atom) {
+    return atom->kind == Atom::Kind::Variable && atom->id >= std::ssize(node.shape);
+  };
+  const bool stray = std::any_of(node.indices.begin(), node.indices.end(),
+                                 [&](const Size& index) { return index.mentions(foreign); });
+  return stray ? "an index over an axis that it does not have" : nullptr;
+}
+
+Fault check_concat(const Graph& graph, const Node& node) {
+  if (node.operands.empty() || node.tag < 0 || node.tag >= std::ssize(node.shape)) {
+    return "no pieces, or no such axis";
+  }
+  for (const Id id : node.operands) {
+    Shape shape = graph[id].shape;
+    if (graph[id].dtype != node.dtype || shape.size() != node.shape.size()) {
+      return "a piece of another dtype or rank";
+    }
+    shape[node.tag] = node.shape[node.tag];
+    if (shape != node.shape) {
+      return "a piece of another shape";
+    }
+  }
+  return nullptr;
+}
+
+Fault check_pointwise(const Graph& graph, const Node& node) {
+  const Primitive& primitive = info(node.op);
+  const DType dtype = graph[node.operands.back()].dtype;
+  bool shaped = node.shape.empty();
+  for (size_t i = 0; i < node.operands.size(); ++i) {
+    const Node& operand = graph[node.operands[i]];
+    if (operand.dtype != (node.op == Op::Where && i == 0 ? DType::Bool : dtype)) {
+      return "operands of different dtypes";
+    }
+    if (!operand.shape.empty() && operand.shape != node.shape) {
+      return "an operand of another shape";
+    }
+    shaped = shaped || !operand.shape.empty();
+  }
+  if (!shaped) {
+    return "a shape that no operand has";
+  }
+  if (!contains(primitive.types, dtype)) {
+    return "operands of a dtype that it does not take";
+  }
+  switch (node.op) {
+    case Op::Cast:
+      return nullptr;
+    case Op::Widen:
+      return node.dtype == DType::F32 ? nullptr : "a result that is not f32";
+    case Op::Narrow:
+      return dtype == compute_type(node.dtype) ? nullptr : "a result that is not a 16-bit float";
+    default:
+      const DType result = (primitive.traits & Primitive::Test) != 0 ? DType::Bool : dtype;
+      return node.dtype == result ? nullptr : "the wrong result dtype";
+  }
+}
+
+Fault check(const Graph& graph, const Node& node) {
+  const Primitive& primitive = info(node.op);
+  if (primitive.operands >= 0 && primitive.operands != std::ssize(node.operands)) {
+    return "the wrong number of operands";
+  }
+  if (std::any_of(node.operands.begin(), node.operands.end(),
+                  [&](Id id) { return id < 0 || id >= graph.size(); })) {
+    return "an operand that does not precede it";
+  }
+  if (primitive.operands == 0 && !contains(primitive.types, node.dtype)) {
+    return "a dtype that it does not take";
+  }
+  switch (node.op) {
+    case Op::Constant:
+      return node.shape.empty() &&
+                     is_floating(node.dtype) == std::holds_alternative<double>(node.constant)
+                 ? nullptr
+                 : "a shape, or a number of another kind than its dtype";
+    case Op::Argument:
+      return node.shape.empty() ? check_indices(node, 1) : "a shape";
+    case Op::Index:
+    case Op::Load:
+      return check_indices(node, 1);
+    case Op::Reindex:
+      return graph[node.operands[0]].dtype == node.dtype
+                 ? check_indices(node, graph[node.operands[0]].shape.size())
+                 : "an operand of another dtype";
+    case Op::Concat:
+      return check_concat(graph, node);
+    default:
+      return check_pointwise(graph, node);
+  }
+}
+
+}  // namespace
+
+void verify(const Graph& graph, const Node& node) {
+  if (const Fault fault = check(graph, node)) {
+    fail("invalid math IR: `", node, "` has ", fault);
+  }
+}
+
+void verify(const Program& program) {
+  const Graph& graph = program.graph;
+  const auto fits = [&](int buffer, DType dtype) {
+    return buffer >= 0 && buffer < std::ssize(program.buffers) &&
+           program.buffers[buffer].dtype == dtype;
+  };
+  std::set<int> stored;
+  for (const Store& store : program.stores) {
+    ensure(store.value >= 0 && store.value < graph.size() &&
+               fits(store.buffer, graph[store.value].dtype) && stored.insert(store.buffer).second,
+           "invalid math IR: `", store, "` has no value, or no buffer of its own and of its dtype");
+    const std::vector<int> axes = natural_order(graph[store.value].shape.size());
+    ensure(std::is_permutation(axes.begin(), axes.end(), store.order.begin(), store.order.end()),
+           "invalid math IR: `", store, "` does not name each axis once");
+  }
+  for (Id id = 0; id < graph.size(); ++id) {
+    const Node& node = graph[id];
+    verify(graph, node);
+    ensure(node.op != Op::Load || (fits(node.tag, node.dtype) && !stored.contains(node.tag)),
+           "invalid math IR: `", node, "` has no input buffer of its dtype");
+  }
+}
+
+}  // namespace jitfuse::ir

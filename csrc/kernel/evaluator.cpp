@@ -1,0 +1,177 @@
+#include "kernel/evaluator.h"
+
+#include <algorithm>
+
+#include "ir/simplify.h"
+#include "kernel/lanes.h"
+
+namespace jitfuse::kernel {
+
+using ir::Op;
+using ir::Size;
+using schedule::Visit;
+using Kind = Declaration::Kind;
+
+void Evaluator::store(const ir::Store& store, const std::vector<Size>& coordinates, Scope& scope) {
+  const ir::Node& node = program_.graph[store.value];
+  // Storing rounds, so a cast just before it has nothing to do.
+  const bool rounds = node.op == Op::Cast && is_reduced(node.dtype);
+  const Operand value = evaluate({rounds ? node.operands[0] : store.value, coordinates}, scope);
+  const Size offset = recombine(dot(coordinates, dense_strides(node.shape, store.order)));
+  scope.block->emplace_back(
+      Store{pointer(store.buffer, Kind::Output), scope.placement->address(offset), value});
+}
+
+Operand Evaluator::evaluate(const Visit& visit, Scope& scope) {
+  for (const Scope* outer = &scope; outer != nullptr; outer = outer->parent) {
+    if (const auto found = outer->values.find(visit); found != outer->values.end()) {
+      return found->second;
+    }
+  }
+  const Operand value = emit(visit, scope);
+  scope.values.emplace(visit, value);
+  const ir::Node& node = program_.graph[visit.node];
+  const bool computes = info(node.op).cost > 0 && node.op != Op::Load;
+  if (computes && node.origin &&
+      std::find(operators_.begin(), operators_.end(), node.origin->name) == operators_.end()) {
+    operators_.push_back(node.origin->name);
+  }
+  return value;
+}
+
+Operand Evaluator::emit(const Visit& visit, Scope& scope) {
+  const ir::Node& node = program_.graph[visit.node];
+  switch (node.op) {
+    case Op::Constant:
+      return Literal{node.constant, node.dtype};
+    case Op::Argument:
+      return argument(visit.node);
+    case Op::Index: {
+      const Name index = local("index", kernel_.index_type);
+      const Name value = local("cast", node.dtype);
+      scope.block->emplace_back(
+          Define{index, scope.placement->position(substitute(node.indices[0], visit.coordinates))});
+      scope.block->emplace_back(Compute{value, Op::Cast, node.dtype, {index}});
+      return value;
+    }
+    case Op::Load: {
+      const Name value = local("x", node.dtype);
+      const Size offset = substitute(node.indices[0], visit.coordinates);
+      scope.block->emplace_back(
+          Load{value, pointer(node.tag, Kind::Input), scope.placement->address(offset)});
+      return value;
+    }
+    case Op::Reindex:
+    case Op::Widen:
+    case Op::Narrow:
+      return evaluate(operands_of(program_.graph, visit, guards_)[0], scope);
+    case Op::Concat:
+      return emit_concat(visit, scope);
+    default:
+      return emit_pointwise(visit, scope);
+  }
+}
+
+Operand Evaluator::emit_pointwise(const Visit& visit, Scope& scope) {
+  const ir::Node& node = program_.graph[visit.node];
+  std::vector<Operand> operands;
+  for (const Visit& operand : operands_of(program_.graph, visit, guards_)) {
+    operands.push_back(evaluate(operand, scope));
+  }
+  if (node.op == Op::Cast && kernel_.dtype(operands[0]) == node.dtype) {
+    return operands[0];
+  }
+  const Name result = local(info(node.op).name, node.dtype);
+  scope.block->emplace_back(Compute{result, node.op, node.dtype, std::move(operands)});
+  return result;
+}
+
+Operand Evaluator::emit_concat(const Visit& visit, Scope& scope) {
+  const ir::Node& node = program_.graph[visit.node];
+  const std::vector<Size> bounds = schedule::piece_bounds(program_.graph, node);
+  const auto piece = [&](size_t at) { return visit_piece(program_.graph, visit, at, bounds[at]); };
+
+  const Size& coordinate = visit.coordinates[node.tag];
+  const auto below = upper_bound(coordinate * -1);
+  const auto above = upper_bound(coordinate);
+  size_t first = 0;
+  size_t last = node.operands.size() - 1;
+  while (below && first < last && !guards_.less(*below * -1, bounds[first + 1])) {
+    ++first;
+  }
+  while (above && first < last && guards_.less(*above, bounds[last])) {
+    --last;
+  }
+  if (first == last) {
+    return evaluate(piece(first), scope);
+  }
+
+  // If all lanes fall into one piece, the branch goes in front of their loop, and each piece gets
+  // a loop of its own, whose accesses can be wide.
+  const Size position = scope.placement->position(coordinate);
+  if (scope.lanes != nullptr && scope.lanes->count > 1) {
+    const Size lane = scope.lanes->variable();
+    const LaneSplit split = split_lanes(position, lane, guards_);
+    if (std::all_of(&bounds[first + 1], &bounds[last + 1],
+                    [&](const Size& bound) { return stays_together(split, bound, guards_); })) {
+      const Name pieces = kernel_.declare("piece", Kind::Array, compute_type(node.dtype));
+      scope.preheader->emplace_back(Allocate{pieces, scope.lanes->count});
+      branch(split.base, bounds, first, last, *scope.preheader, [&](size_t at, Block& block) {
+        For loop{For::Over::Lanes, scope.lanes->index, scope.lanes->count, {}};
+        Scope inner{scope.placement, &loop.body, nullptr, &loop, &block};
+        const Operand value = evaluate(piece(at), inner);
+        loop.body.emplace_back(Store{pieces, lane, value});
+        block.emplace_back(std::move(loop));
+      });
+      const Name result = local("cat", node.dtype);
+      scope.block->emplace_back(Load{result, pieces, lane});
+      return result;
+    }
+  }
+  const Name result = local("cat", node.dtype);
+  scope.block->emplace_back(Allocate{result, 0});
+  branch(position, bounds, first, last, *scope.block, [&](size_t at, Block& block) {
+    Scope inner{scope.placement, &block, &scope};
+    const Operand value = evaluate(piece(at), inner);
+    block.emplace_back(Assign{result, value});
+  });
+  return result;
+}
+
+void Evaluator::branch(const Size& position, std::span<const Size> bounds, size_t first,
+                       size_t last, Block& block, const Piece& piece) {
+  if (first == last) {
+    piece(first, block);
+    return;
+  }
+  const size_t middle = (first + last) / 2;
+  If test{position, bounds[middle + 1], {}, {}};
+  branch(position, bounds, first, middle, test.then, piece);
+  branch(position, bounds, middle + 1, last, test.otherwise, piece);
+  block.emplace_back(std::move(test));
+}
+
+Name Evaluator::pointer(int buffer, Kind kind) {
+  const auto [place, fresh] = pointers_.try_emplace(buffer);
+  if (fresh) {
+    place->second =
+        kernel_.declare(kind == Kind::Input ? "in" : "out", kind, program_.buffers[buffer].dtype);
+    kernel_.parameters.push_back({place->second, buffer, {}});
+  }
+  return place->second;
+}
+
+Name Evaluator::argument(ir::Id id) {
+  const auto [place, fresh] = arguments_.try_emplace(id);
+  if (fresh) {
+    place->second = local("scalar", program_.graph[id].dtype);
+    kernel_.parameters.push_back({place->second, -1, program_.graph[id].indices[0]});
+  }
+  return place->second;
+}
+
+Name Evaluator::local(const std::string& stem, ir::DType dtype) {
+  return kernel_.declare(stem, Kind::Value, compute_type(dtype));
+}
+
+}  // namespace jitfuse::kernel

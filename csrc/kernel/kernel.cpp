@@ -1,0 +1,37 @@
+#include "kernel/kernel.h"
+
+#include "support/match.h"
+#include "support/text.h"
+
+namespace jitfuse::kernel {
+
+Name Kernel::declare(const std::string& stem, Declaration::Kind kind, ir::DType dtype) {
+  const bool exact = kind == Declaration::Kind::Builtin;
+  declarations.push_back({exact ? stem : str(stem, "_", numbers_[stem]++), kind, dtype});
+  return static_cast<Name>(declarations.size() - 1);
+}
+
+ir::DType Kernel::dtype(const Operand& operand) const {
+  return match(
+      operand, [&](Name name) { return declarations[name].dtype; },
+      [](const Literal& literal) { return literal.dtype; });
+}
+
+std::vector<ir::Size*> indices_of(Statement& statement) {
+  using Indices = std::vector<ir::Size*>;
+  return match(
+      statement.get(), [](Define& s) { return Indices{&s.index}; },
+      [](Load& s) { return Indices{&s.index}; }, [](Store& s) { return Indices{&s.index}; },
+      [](Transfer& s) { return Indices{&s.array_index, &s.index}; },
+      [](If& s) { return Indices{&s.left, &s.right}; }, [](auto& /*other*/) { return Indices{}; });
+}
+
+std::vector<Block*> blocks_of(Statement& statement) {
+  using Blocks = std::vector<Block*>;
+  return match(
+      statement.get(), [](For& s) { return Blocks{&s.body}; },
+      [](If& s) { return Blocks{&s.then, &s.otherwise}; },
+      [](auto& /*other*/) { return Blocks{}; });
+}
+
+}  // namespace jitfuse::kernel

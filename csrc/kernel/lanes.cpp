@@ -1,0 +1,67 @@
+#include "kernel/lanes.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "ir/simplify.h"
+
+namespace jitfuse::kernel {
+
+using ir::Atom;
+using ir::Size;
+
+namespace {
+
+std::vector<int64_t> offsets_of(const Size& step, const Atom& lane) {
+  std::vector<int64_t> offsets;
+  for (int64_t at = 0; at < *lane->bound.constant(); ++at) {
+    const auto offset = rewrite(step, [&](const Atom& atom) {
+                          return atom == lane ? std::optional<Size>(at) : std::nullopt;
+                        }).constant();
+    if (!offset) {
+      return {};
+    }
+    offsets.push_back(*offset);
+  }
+  return offsets;
+}
+
+}  // namespace
+
+LaneSplit split_lanes(const Size& index, const Size& lane, ir::Guards& guards) {
+  const Atom* variable = lane.atom();
+  if (variable == nullptr) {
+    return {index, 0, {0}};
+  }
+  const Size linear = rewrite(index, [&](const Atom& atom) -> std::optional<Size> {
+    if (atom->kind == Atom::Kind::Variable || !atom->operand.mentions(*variable)) {
+      return Size(atom);
+    }
+    const bool is_quotient = atom->kind == Atom::Kind::Quotient;
+    const LaneSplit inner = split_lanes(atom->operand, lane, guards);
+    if (inner.base != 0 && stays_together(inner, atom->bound, guards)) {
+      return is_quotient ? quotient(inner.base, atom->bound)
+                         : remainder(inner.base, atom->bound) + inner.step;
+    }
+    const Size whole = inner.base + inner.step;
+    return is_quotient ? quotient(whole, atom->bound) : remainder(whole, atom->bound);
+  });
+  std::vector<ir::Term> terms = linear.terms();
+  std::erase_if(terms, [&](const ir::Term& term) { return !Size({term}).mentions(*variable); });
+  const Size step(std::move(terms));
+  return {linear - step, step, offsets_of(step, *variable)};
+}
+
+bool stays_together(const LaneSplit& split, const Size& boundary, ir::Guards& guards) {
+  if (split.offsets.empty()) {
+    return false;
+  }
+  const auto [least, most] = std::minmax_element(split.offsets.begin(), split.offsets.end());
+  if (*least < 0) {
+    return false;
+  }
+  const auto run = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(*most) + 1));
+  return guards.divisible(boundary, run) && guards.divisible(split.base, run);
+}
+
+}  // namespace jitfuse::kernel

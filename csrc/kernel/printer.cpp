@@ -1,0 +1,82 @@
+#include "kernel/printer.h"
+
+#include <ostream>
+
+#include "support/match.h"
+#include "support/text.h"
+
+namespace jitfuse::kernel {
+namespace {
+
+std::string to_string(const Kernel& kernel, const Operand& operand) {
+  return match(
+      operand, [&](Name name) { return kernel::to_string(kernel, name); },
+      [](const Literal& literal) { return ir::to_string(literal.number, literal.dtype); });
+}
+
+void print(std::ostream& out, const Kernel& kernel, const Block& block, int depth) {
+  const std::string indent(static_cast<size_t>(2 * depth), ' ');
+  for (const Statement& statement : block) {
+    out << indent << to_string(kernel, statement) << '\n';
+    if (const auto* loop = std::get_if<For>(&statement)) {
+      print(out, kernel, loop->body, depth + 1);
+    } else if (const auto* test = std::get_if<If>(&statement)) {
+      print(out, kernel, test->then, depth + 1);
+      if (!test->otherwise.empty()) {
+        out << indent << "else:\n";
+        print(out, kernel, test->otherwise, depth + 1);
+      }
+    }
+  }
+}
+
+}  // namespace
+
+std::string to_string(const Kernel& kernel, Name name) {
+  return name >= 0 && name < std::ssize(kernel.declarations) ? kernel[name].spelling
+                                                             : str("<undeclared ", name, ">");
+}
+
+std::string to_string(const Kernel& kernel, const ir::Size& index) {
+  return ir::to_string(index, [&](const ir::Atom& atom) {
+    return atom->kind == ir::Atom::Kind::Symbol ? str("s", atom->id) : to_string(kernel, atom->id);
+  });
+}
+
+std::string to_string(const Kernel& kernel, const Statement& statement) {
+  const auto show = [&](const auto& part) { return to_string(kernel, part); };
+  const auto element = [&](Name memory, const ir::Size& index) {
+    return str(show(memory), "[", show(index), "]");
+  };
+  return match(
+      statement.get(),
+      [&](const Compute& s) {
+        return str(show(s.result), " = ", s.op, ".", s.dtype, " ", join(s.operands, ", ", show));
+      },
+      [&](const Define& s) { return str(show(s.result), " = ", show(s.index)); },
+      [&](const Allocate& s) {
+        return str("allocate ", s.count > 0 ? element(s.result, s.count) : show(s.result));
+      },
+      [&](const Assign& s) { return str(show(s.target), " = ", show(s.value)); },
+      [&](const Load& s) { return str(show(s.result), " = ", element(s.memory, s.index)); },
+      [&](const Store& s) { return str(element(s.memory, s.index), " = ", show(s.value)); },
+      [&](const Transfer& s) {
+        return str("transfer ", s.count, ": ", element(s.array, s.array_index), " <-> ",
+                   element(s.memory, s.index));
+      },
+      [&](const For& s) { return str("for ", show(s.index), " < ", s.count, ":"); },
+      [&](const If& s) { return str("if ", show(s.left), " < ", show(s.right), ":"); });
+}
+
+std::ostream& operator<<(std::ostream& out, const Kernel& kernel) {
+  out << "kernel " << kernel.name << " on " << kernel.blocks << " blocks of " << kernel.threads
+      << " threads\n";
+  for (const Parameter& parameter : kernel.parameters) {
+    out << "  parameter " << to_string(kernel, parameter.name) << " = "
+        << (parameter.buffer >= 0 ? str("b", parameter.buffer) : str(parameter.value)) << '\n';
+  }
+  print(out, kernel, kernel.body, 1);
+  return out;
+}
+
+}  // namespace jitfuse::kernel

@@ -1,0 +1,199 @@
+#include "kernel/vectorize.h"
+
+#include <algorithm>
+
+#include "kernel/lanes.h"
+
+namespace jitfuse::kernel {
+namespace {
+
+using ir::Size;
+using Kind = Declaration::Kind;
+
+constexpr int kWidestAccess = 16;
+/// Elements further apart than this share no array.
+constexpr int64_t kWidestGap = 64;
+
+/// A load or a store in a loop over lanes, at `base + shift + step`.
+struct Access {
+  Name* memory;
+  Size* index;
+  int64_t shift;
+  LaneSplit split;
+
+  int64_t least() const { return shift + *std::min_element(split.offsets.begin(), split.offsets.end()); }
+};
+
+/// Accesses to nearby elements of one buffer, which go through one array.
+struct Window {
+  Name memory = 0;
+  Size base;
+  std::set<int64_t> elements;
+  std::vector<Access> accesses;
+
+  int64_t first() const { return *elements.begin(); }
+  int64_t span() const { return *elements.rbegin() - first() + 1; }
+};
+
+void append(Block& block, Block more) {
+  block.insert(block.end(), std::make_move_iterator(more.begin()),
+               std::make_move_iterator(more.end()));
+}
+
+/// A loop of one step is just its body.
+void append(Block& block, For loop) {
+  if (loop.count == 1) {
+    append(block, std::move(loop.body));
+  } else if (!loop.body.empty()) {
+    block.emplace_back(std::move(loop));
+  }
+}
+
+class Vectorizer {
+ public:
+  Vectorizer(Kernel& kernel, const std::vector<ir::Buffer>& buffers, ir::Guards& guards)
+      : kernel_(kernel), guards_(guards) {
+    for (const Parameter& parameter : kernel.parameters) {
+      if (parameter.buffer >= 0) {
+        addresses_[parameter.name] = buffers[parameter.buffer].address;
+      }
+    }
+  }
+
+  /// Inside a loop over `tiles`, loads go to `tiles->body` and their arrays to `arrays`.
+  Block run(Block block, For* tiles = nullptr, Block* arrays = nullptr) {
+    Block result;
+    for (Statement& statement : block) {
+      For* loop = std::get_if<For>(&statement);
+      if (loop == nullptr) {
+        for (Block* inner : blocks_of(statement)) {
+          *inner = run(std::move(*inner));
+        }
+        result.push_back(std::move(statement));
+      } else if (loop->over == For::Over::Tiles) {
+        For loads{loop->over, loop->index, loop->count, {}};
+        loop->body = run(std::move(loop->body), &loads, &result);
+        append(result, std::move(loads));
+        append(result, std::move(*loop));
+      } else {
+        vectorize(std::move(*loop), result, tiles, arrays);
+      }
+    }
+    return result;
+  }
+
+ private:
+  void vectorize(For loop, Block& block, For* tiles, Block* arrays) {
+    Block stores;
+    for (const Window& window : find_windows(loop)) {
+      const Declaration memory = kernel_[window.memory];
+      const bool loads = memory.kind == Kind::Input;
+      const bool early = loads && tiles != nullptr;
+      const Name array =
+          kernel_.declare(loads ? "loaded" : "result", Kind::Array, compute_type(memory.dtype));
+      const Size origin = (early ? tiles->variable() * window.span() : 0) - window.first();
+      (early ? *arrays : block).emplace_back(Allocate{array, window.span() * (early ? tiles->count : 1)});
+      Block& loads_block = early ? tiles->body : block;
+      transfer(window, array, origin, loads ? loads_block : stores);
+      for (const Access& access : window.accesses) {
+        *access.memory = array;
+        *access.index = origin + access.shift + access.split.step;
+      }
+    }
+    append(block, std::move(loop));
+    append(block, std::move(stores));
+  }
+
+  /// Simplifies every index in `block` by what the lanes have in common.
+  void linearize(Block& block, const Size& lane) {
+    for (Statement& statement : block) {
+      for (Size* index : indices_of(statement)) {
+        const LaneSplit split = split_lanes(*index, lane, guards_);
+        *index = split.base + split.step;
+      }
+      for (Block* inner : blocks_of(statement)) {
+        linearize(*inner, lane);
+      }
+    }
+  }
+
+  std::vector<Window> find_windows(For& loop) {
+    linearize(loop.body, loop.variable());
+    std::map<std::pair<Name, Size>, std::vector<Access>> families;
+    for (Statement& statement : loop.body) {
+      Access access{};
+      if (auto* load = std::get_if<Load>(&statement)) {
+        access = {&load->memory, &load->index};
+      } else if (auto* store = std::get_if<Store>(&statement)) {
+        access = {&store->memory, &store->index};
+      }
+      if (access.memory == nullptr || kernel_[*access.memory].kind == Kind::Array) {
+        continue;
+      }
+      access.split = split_lanes(*access.index, loop.variable(), guards_);
+      access.shift = access.split.base.constant_term();
+      const auto& offsets = access.split.offsets;
+      if (!offsets.empty() && std::abs(offsets.back() - offsets.front()) <= kWidestGap * loop.count) {
+        families[{*access.memory, access.split.base - access.shift}].push_back(access);
+      }
+    }
+    std::vector<Window> windows;
+    for (auto& [key, accesses] : families) {
+      std::stable_sort(accesses.begin(), accesses.end(),
+                       [](const Access& a, const Access& b) { return a.least() < b.least(); });
+      const size_t older = windows.size();
+      for (const Access& access : accesses) {
+        if (windows.size() == older || access.least() > *windows.back().elements.rbegin() + kWidestGap) {
+          windows.push_back({key.first, key.second, {}, {}});
+        }
+        windows.back().accesses.push_back(access);
+        for (const int64_t offset : access.split.offsets) {
+          windows.back().elements.insert(access.shift + offset);
+        }
+      }
+    }
+    return windows;
+  }
+
+  /// Covers the window's elements from the left, each time with the widest access that will do.
+  void transfer(const Window& window, Name array, const Size& origin, Block& block) {
+    const Declaration memory = kernel_[window.memory];
+    const int size = bytes(memory.dtype);
+    int64_t covered = window.first();
+    for (const int64_t element : window.elements) {
+      if (element < covered) {
+        continue;
+      }
+      const auto start = [&](int count) { return element - ir::floor_remainder(element, count); };
+      const auto will_do = [&](int count) {
+        // A load may take along what lies between the elements, which is inside the buffer too.
+        const auto wanted = std::distance(window.elements.find(element),
+                                          window.elements.lower_bound(start(count) + count));
+        return start(count) >= covered && start(count) + count <= window.first() + window.span() &&
+               wanted >= (memory.kind == Kind::Input ? 2 : count) &&
+               guards_.divisible(addresses_.at(window.memory) + size * window.base,
+                                 int64_t{size} * count);
+      };
+      int count = kWidestAccess / size;
+      while (count > 1 && !will_do(count)) {
+        count /= 2;
+      }
+      block.emplace_back(
+          Transfer{array, origin + start(count), window.memory, window.base + start(count), count});
+      covered = start(count) + count;
+    }
+  }
+
+  Kernel& kernel_;
+  ir::Guards& guards_;
+  std::map<Name, Size> addresses_;
+};
+
+}  // namespace
+
+Kernel vectorize(Kernel kernel, const std::vector<ir::Buffer>& buffers, ir::Guards& guards) {
+  kernel.body = Vectorizer(kernel, buffers, guards).run(std::move(kernel.body));
+  return kernel;
+}
+
+}  // namespace jitfuse::kernel

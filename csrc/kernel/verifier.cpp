@@ -1,0 +1,166 @@
+#include "kernel/verifier.h"
+
+#include <bit>
+
+#include "ir/simplify.h"
+#include "kernel/printer.h"
+#include "support/error.h"
+#include "support/match.h"
+
+namespace jitfuse::kernel {
+namespace {
+
+using ir::Size;
+using Kind = Declaration::Kind;
+
+class Verifier {
+ public:
+  explicit Verifier(const Kernel& kernel) : kernel_(kernel), defined_(kernel.declarations.size()) {
+    for (size_t name = 0; name < defined_.size(); ++name) {
+      defined_[name] = kernel.declarations[name].kind == Kind::Builtin;
+    }
+    for (const Parameter& parameter : kernel.parameters) {
+      ensure(is_declared(parameter.name), "invalid kernel IR: a parameter is not declared");
+      defined_[parameter.name] = true;
+    }
+  }
+
+  void check(const Block& block) {
+    const size_t outer = in_scope_.size();
+    for (const Statement& statement : block) {
+      statement_ = &statement;
+      std::visit([&](const auto& s) { check(s); }, statement.get());
+    }
+    leave(outer);
+  }
+
+ private:
+  void require(bool holds, const char* fault) const {
+    if (!holds) {
+      fail("invalid kernel IR: `", to_string(kernel_, *statement_), "` ", fault);
+    }
+  }
+
+  bool is_declared(Name name) const { return name >= 0 && name < std::ssize(defined_); }
+
+  const Declaration& define(Name name) {
+    require(is_declared(name) && !defined_[name], "defines a name that is taken or not declared");
+    defined_[name] = true;
+    in_scope_.push_back(name);
+    return kernel_[name];
+  }
+
+  void leave(size_t outer) {
+    for (; in_scope_.size() > outer; in_scope_.pop_back()) {
+      defined_[in_scope_.back()] = false;
+    }
+  }
+
+  const Declaration& use(Name name) const {
+    require(is_declared(name) && defined_[name], "uses a name that is not defined there");
+    return kernel_[name];
+  }
+
+  ir::DType use(const Operand& operand) const {
+    if (const Name* name = std::get_if<Name>(&operand)) {
+      require(use(*name).kind == Kind::Value, "computes with something that is no value");
+    }
+    return kernel_.dtype(operand);
+  }
+
+  void use(const Size& index) const {
+    index.mentions([&](const ir::Atom& atom) {
+      if (atom->kind == ir::Atom::Kind::Variable) {
+        require(is_integer(use(atom->id).dtype), "has an index that is no integer");
+      }
+      return false;
+    });
+  }
+
+  /// The dtype in which a thread holds `count` elements from `memory[index]` on.
+  ir::DType access(Name memory, const Size& index, int count, Kind global) const {
+    const Declaration& declaration = use(memory);
+    require(declaration.kind == global || declaration.kind == Kind::Array,
+            "accesses memory in a way that it must not");
+    use(index);
+    if (declaration.kind == Kind::Array) {
+      const auto top = upper_bound(index);
+      require(!top || top->constant().value_or(0) + count <= lengths_.at(memory),
+              "reaches past the end of an array");
+    }
+    return compute_type(declaration.dtype);
+  }
+
+  void check(const Compute& s) {
+    require(std::ssize(s.operands) == info(s.op).operands && !s.operands.empty(),
+            "has the wrong number of operands");
+    const ir::DType dtype = use(s.operands.back());
+    for (size_t i = 0; i < s.operands.size(); ++i) {
+      require(use(s.operands[i]) == (s.op == ir::Op::Where && i == 0 ? ir::DType::Bool : dtype),
+              "has operands of different dtypes");
+    }
+    require(contains(info(s.op).types, dtype), "has operands of a dtype that it does not take");
+    require(define(s.result).dtype == compute_type(s.dtype), "has a result of another dtype");
+  }
+
+  void check(const Define& s) {
+    use(s.index);
+    require(define(s.result).dtype == kernel_.index_type, "is not of the index type");
+  }
+
+  void check(const Allocate& s) {
+    require((define(s.result).kind == Kind::Array) == (s.count > 0), "has the wrong count");
+    lengths_[s.result] = s.count;
+  }
+
+  void check(const Assign& s) {
+    require(use(s.target).dtype == use(s.value) && lengths_.contains(s.target),
+            "assigns to a constant, or a value of another dtype");
+  }
+
+  void check(const Load& s) {
+    const ir::DType dtype = access(s.memory, s.index, 1, Kind::Input);
+    require(define(s.result).dtype == dtype, "has a result of another dtype");
+  }
+
+  void check(const Store& s) {
+    require(access(s.memory, s.index, 1, Kind::Output) == use(s.value), "stores another dtype");
+  }
+
+  void check(const Transfer& s) {
+    const Declaration& memory = use(s.memory);
+    require(memory.kind == Kind::Input || memory.kind == Kind::Output, "is not with global memory");
+    require(std::has_single_bit(static_cast<unsigned>(s.count)) &&
+                s.count * bytes(memory.dtype) <= 16,
+            "has a width that no instruction has");
+    require(access(s.array, s.array_index, s.count, Kind::Array) ==
+                access(s.memory, s.index, s.count, memory.kind),
+            "is between different dtypes");
+  }
+
+  void check(const For& s) {
+    const size_t outer = in_scope_.size();
+    define(s.index);
+    check(s.body);
+    leave(outer);
+  }
+
+  void check(const If& s) {
+    use(s.left);
+    use(s.right);
+    check(s.then);
+    check(s.otherwise);
+  }
+
+  const Kernel& kernel_;
+  const Statement* statement_ = nullptr;
+  std::vector<bool> defined_;
+  std::vector<Name> in_scope_;
+  std::map<Name, int64_t> lengths_;
+};
+
+}  // namespace
+
+void verify(const Kernel& kernel) { Verifier(kernel).check(kernel.body); }
+
+}  // namespace jitfuse::kernel

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "kernel/kernel.h"
+
+namespace jitfuse::kernel {
+
+/// Fails, printing the statement, unless each name is defined in an enclosing block before it is
+/// used, dtypes agree, only outputs and arrays are written, arrays are indexed within their
+/// bounds, and a transfer is a power of two of at most 16 bytes.
+void verify(const Kernel& kernel);
+
+}  // namespace jitfuse::kernel

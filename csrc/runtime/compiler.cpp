@@ -1,0 +1,120 @@
+#include "runtime/compiler.h"
+
+#include <cuda.h>
+#include <nvrtc.h>
+
+#include <algorithm>
+#include <memory>
+
+#include "runtime/library.h"
+#include "support/error.h"
+#include "support/settings.h"
+
+namespace jitfuse::runtime {
+namespace {
+
+/// PyTorch's copy comes first, since that one is known to suit the driver.
+std::vector<std::string> candidates() {
+  const int major = CUDA_VERSION / 1000;
+  const std::string file = str("libnvrtc.so.", major);
+  std::vector<std::string> paths;
+  if (const auto torch = Library::folder_of("libc10.so")) {
+    paths.push_back(str(*torch, "/../../nvidia/cu", major, "/lib/", file));
+    paths.push_back(str(*torch, "/../../nvidia/cuda_nvrtc/lib/", file));
+  }
+  paths.push_back(file);
+  paths.push_back(str(text_setting("CUDA_HOME").value_or("/usr/local/cuda"), "/lib64/", file));
+  return paths;
+}
+
+struct Nvrtc {
+  Library library{"NVRTC", candidates()};
+  JITFUSE_IMPORT(nvrtcVersion);
+  JITFUSE_IMPORT(nvrtcGetErrorString);
+  JITFUSE_IMPORT(nvrtcGetNumSupportedArchs);
+  JITFUSE_IMPORT(nvrtcGetSupportedArchs);
+  JITFUSE_IMPORT(nvrtcCreateProgram);
+  JITFUSE_IMPORT(nvrtcDestroyProgram);
+  JITFUSE_IMPORT(nvrtcCompileProgram);
+  JITFUSE_IMPORT(nvrtcGetProgramLogSize);
+  JITFUSE_IMPORT(nvrtcGetProgramLog);
+  JITFUSE_IMPORT(nvrtcGetCUBINSize);
+  JITFUSE_IMPORT(nvrtcGetCUBIN);
+  JITFUSE_IMPORT(nvrtcGetPTXSize);
+  JITFUSE_IMPORT(nvrtcGetPTX);
+};
+
+const Nvrtc& nvrtc() {
+  static const Nvrtc loaded;
+  return loaded;
+}
+
+void check(nvrtcResult result, const char* call) {
+  ensure(result == NVRTC_SUCCESS, call, " failed with ", nvrtc().nvrtcGetErrorString(result));
+}
+
+std::pair<int, int> version() {
+  std::pair<int, int> version;
+  check(nvrtc().nvrtcVersion(&version.first, &version.second), "nvrtcVersion");
+  return version;
+}
+
+int newest_known(int architecture) {
+  int count = 0;
+  check(nvrtc().nvrtcGetNumSupportedArchs(&count), "nvrtcGetNumSupportedArchs");
+  std::vector<int> known(count);
+  check(nvrtc().nvrtcGetSupportedArchs(known.data()), "nvrtcGetSupportedArchs");
+  std::erase_if(known, [&](int each) { return each > architecture; });
+  ensure(!known.empty(), "NVRTC ", nvrtc_version(), " cannot compile for a GPU as old as sm_",
+         architecture);
+  return *std::max_element(known.begin(), known.end());
+}
+
+using GetSize = nvrtcResult (*)(nvrtcProgram, size_t*);
+using GetText = nvrtcResult (*)(nvrtcProgram, char*);
+
+std::string fetch(nvrtcProgram program, GetSize get_size, GetText get_text) {
+  size_t size = 0;
+  check(get_size(program, &size), "reading NVRTC's output");
+  std::string text(size, '\0');
+  check(get_text(program, text.data()), "reading NVRTC's output");
+  return text;
+}
+
+}  // namespace
+
+std::string nvrtc_version() {
+  try {
+    const auto [major, minor] = version();
+    return str(major, ".", minor);
+  } catch (const Failure&) {
+    return "";
+  }
+}
+
+std::string compile_with_nvrtc(const std::string& source, int architecture) {
+  const Nvrtc& api = nvrtc();
+  const int known = newest_known(architecture);
+  const std::string target = str("--gpu-architecture=", known == architecture ? "sm_" : "compute_", known);
+  // Every multiply-add is written out, so that the compiler cannot round one value in two ways.
+  std::vector<const char*> options{target.c_str(), "--std=c++17", "--fmad=false"};
+  if (version() >= std::pair(12, 4)) {
+    options.push_back("--minimal");
+  }
+
+  nvrtcProgram program = nullptr;
+  check(api.nvrtcCreateProgram(&program, source.c_str(), "kernel.cu", 0, nullptr, nullptr),
+        "nvrtcCreateProgram");
+  const std::unique_ptr<nvrtcProgram, decltype(api.nvrtcDestroyProgram)> owner(
+      &program, api.nvrtcDestroyProgram);
+  const nvrtcResult result =
+      api.nvrtcCompileProgram(program, static_cast<int>(options.size()), options.data());
+  if (result != NVRTC_SUCCESS) {
+    fail("nvrtcCompileProgram failed with ", api.nvrtcGetErrorString(result), ":\n",
+         fetch(program, api.nvrtcGetProgramLogSize, api.nvrtcGetProgramLog).c_str());
+  }
+  return known == architecture ? fetch(program, api.nvrtcGetCUBINSize, api.nvrtcGetCUBIN)
+                               : fetch(program, api.nvrtcGetPTXSize, api.nvrtcGetPTX);
+}
+
+}  // namespace jitfuse::runtime

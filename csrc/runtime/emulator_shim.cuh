@@ -1,0 +1,201 @@
+// What a generated kernel finds around it when the host compiler builds it for the emulator.
+// It includes nothing, which keeps a compilation to a few hundredths of a second.
+
+#define JITFUSE_EMULATOR
+#define __device__
+#define __global__
+#define __launch_bounds__(threads)
+#define memcpy __builtin_memcpy
+
+/// The twin of `EmulatedLaunch` in emulator.cpp.
+struct EmulatedLaunch {
+  long long blocks;
+  long long threads;
+  void** arguments;
+  const long long* lengths;
+  void (*fault)(const char* what, long long parameter, long long index);
+};
+
+struct Coordinate {
+  unsigned x;
+};
+static Coordinate blockIdx, threadIdx;
+static const EmulatedLaunch* running;
+
+// Memory
+
+/// A pointer that knows its buffer.
+template <class T>
+struct Checked {
+  T* first;
+  long long parameter;
+  unsigned long long offset;
+
+  T* span(unsigned long long count) const {
+    const unsigned long long length = running->lengths[parameter];
+    if (offset >= length || offset + count > length) {
+      running->fault("a stray access", parameter, offset);
+    }
+    if ((unsigned long long)(first + offset) % (count * sizeof(T)) != 0) {
+      running->fault("a misaligned access", parameter, offset);
+    }
+    return first + offset;
+  }
+  Checked operator+(unsigned long long index) const { return {first, parameter, offset + index}; }
+  T& operator[](unsigned long long index) const { return *(*this + index).span(1); }
+};
+template <class T>
+using Input = Checked<const T>;
+template <class T>
+using Output = Checked<T>;
+
+template <int Bytes, class T>
+void read_words(unsigned* to, Checked<T> from) {
+  to[0] = 0;
+  memcpy(to, from.span(Bytes / sizeof(T)), Bytes);
+}
+template <int Bytes, class T>
+void write_words(Checked<T> to, const unsigned* from) {
+  memcpy(to.span(Bytes / sizeof(T)), from, Bytes);
+}
+
+// Arithmetic
+
+#define UNARY(name)                \
+  extern "C" float name##f(float); \
+  extern "C" double name(double);
+#define BINARY(name)                      \
+  extern "C" float name##f(float, float); \
+  extern "C" double name(double, double);
+// clang-format off
+UNARY(fabs) UNARY(floor) UNARY(ceil) UNARY(rint) UNARY(trunc) UNARY(sqrt) UNARY(exp) UNARY(exp2)
+UNARY(expm1) UNARY(log) UNARY(log2) UNARY(log10) UNARY(log1p) UNARY(sin) UNARY(cos) UNARY(tan)
+UNARY(asin) UNARY(acos) UNARY(atan) UNARY(sinh) UNARY(cosh) UNARY(tanh) UNARY(asinh) UNARY(acosh)
+UNARY(atanh) UNARY(erf) UNARY(erfc) UNARY(lgamma)
+BINARY(fmod) BINARY(pow) BINARY(atan2) BINARY(hypot) BINARY(copysign) BINARY(nextafter)
+extern "C" float fmaf(float, float, float);
+// clang-format on
+extern "C" double fma(double, double, double);
+
+inline float rsqrtf(float x) { return 1 / sqrtf(x); }
+inline double rsqrt(double x) { return 1 / sqrt(x); }
+
+inline double erfinv(double y) {
+  const double size = fabs(y);
+  if (!(size < 1)) {
+    return size == 1 ? y / 0.0 : __builtin_nan("");
+  }
+  // Newton's method, on erfc where erf is too flat to resolve the root.
+  double x = sqrt(-log1p(-size * size)) * 0.9;
+  for (int step = 0; step < 40; ++step) {
+    x -= (size < 0.5 ? erf(x) - size : 1 - size - erfc(x)) * 0.886226925452758 * exp(x * x);
+  }
+  return copysign(x, y);
+}
+inline float erfinvf(float y) { return erfinv(y); }
+
+inline float fast_exp(float x) { return exp2f(x * 1.442695f); }
+inline float fast_tanh(float x) { return tanhf(x); }
+inline float fast_div(float a, float b) { return a / b; }
+
+template <class T>
+T minimum(T a, T b) {
+  return a != a || a < b ? a : b;
+}
+template <class T>
+T maximum(T a, T b) {
+  return a != a || a > b ? a : b;
+}
+
+/// Where the host's division would trap.
+template <class T>
+bool traps(T b) {
+  return b == 0 || (T(-1) < 0 && b == T(-1));
+}
+template <class T>
+T truncating_div(T a, T b) {
+  return traps(b) ? T(0 - (unsigned long long)a) : T(a / b);
+}
+template <class T>
+T truncating_mod(T a, T b) {
+  return traps(b) ? T(0) : T(a % b);
+}
+
+inline unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long long)a * b >> 32; }
+inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b) {
+  return (unsigned __int128)a * b >> 64;
+}
+
+// 16-bit floats
+
+inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
+inline unsigned __float_as_uint(float x) { return __builtin_bit_cast(unsigned, x); }
+
+// Shifted by 13 bits, a half is a float that is 2^112 times too small, subnormals included.
+inline float from_half_bits(unsigned short bits) {
+  const unsigned shifted = (bits & 0x7fffu) << 13;
+  const float size = shifted >= 0x0f800000u ? __uint_as_float(shifted | 0x7f800000u)
+                                            : __uint_as_float(shifted) * 0x1p112f;
+  return bits & 0x8000u ? -size : size;
+}
+
+inline unsigned drop_bits(unsigned bits, int count) {
+  return (bits + (1u << (count - 1)) - 1 + (bits >> count & 1)) >> count;
+}
+
+inline unsigned to_half_bits(float x) {
+  const float size = fabsf(x);
+  const unsigned bits = x != x             ? 0x7fffu
+                        : size >= 65520.0f ? 0x7c00u
+                        : size < 0x1p-14f  ? (unsigned)rintf(size * 0x1p24f)
+                                           : drop_bits(__float_as_uint(size * 0x1p-112f), 13);
+  return bits | (__float_as_uint(x) >> 16 & 0x8000u);
+}
+inline unsigned to_bfloat16_bits(float x) {
+  return x != x ? 0x7fffu : drop_bits(__float_as_uint(x), 16);
+}
+
+inline unsigned pack_halves(float low, float high) {
+  return to_half_bits(low) | to_half_bits(high) << 16;
+}
+inline unsigned pack_bfloat16s(float low, float high) {
+  return to_bfloat16_bits(low) | to_bfloat16_bits(high) << 16;
+}
+
+// Launching
+
+template <class T>
+struct Argument {
+  static T read(int at) { return *(T*)running->arguments[at]; }
+};
+template <class T>
+struct Argument<Checked<const T>> {
+  static Input<T> read(int at) { return {*(const T**)running->arguments[at], at, 0}; }
+};
+template <class T>
+struct Argument<Checked<T>> {
+  /// Poisons the output, so that an element that no thread writes is NaN, or far from plausible.
+  static Output<T> read(int at) {
+    T* first = *(T**)running->arguments[at];
+    __builtin_memset((void*)first, sizeof(T) == 1 ? 0xa5 : 0xff, running->lengths[at] * sizeof(T));
+    return {first, at, 0};
+  }
+};
+
+template <class... Parameters>
+struct Grid {
+  Grid(void (*kernel)(Parameters...), Parameters... arguments) {
+    for (blockIdx.x = 0; blockIdx.x < running->blocks; ++blockIdx.x) {
+      for (threadIdx.x = 0; threadIdx.x < running->threads; ++threadIdx.x) {
+        kernel(arguments...);
+      }
+    }
+  }
+};
+
+template <class... Parameters>
+void emulate(void (*kernel)(Parameters...), const EmulatedLaunch* launch) {
+  running = launch;
+  int at = 0;
+  Grid<Parameters...>{kernel, Argument<Parameters>::read(at++)...};  // braces go left to right
+}

@@ -1,0 +1,68 @@
+#include "schedule/reach.h"
+
+#include "ir/simplify.h"
+
+namespace jitfuse::schedule {
+
+using ir::Op;
+using ir::Size;
+
+std::vector<Size> piece_bounds(const ir::Graph& graph, const ir::Node& concat) {
+  std::vector<Size> bounds(1);
+  for (const ir::Id piece : concat.operands) {
+    bounds.push_back(bounds.back() + graph[piece].shape[concat.tag]);
+  }
+  return bounds;
+}
+
+Visit visit_piece(const ir::Graph& graph, const Visit& visit, size_t piece, const Size& start) {
+  const ir::Node& concat = graph[visit.node];
+  Visit inner{concat.operands[piece], visit.coordinates};
+  Size& position = inner.coordinates[concat.tag];
+  position = graph[inner.node].shape[concat.tag] == 1 ? Size(0) : position - start;
+  return inner;
+}
+
+std::vector<Visit> operands_of(const ir::Graph& graph, const Visit& visit,
+                               const ir::Guards& guards) {
+  const ir::Node& node = graph[visit.node];
+  std::vector<Visit> visits;
+  if (node.op == Op::Reindex) {
+    Visit& source = visits.emplace_back(Visit{node.operands[0], {}});
+    for (const Size& index : node.indices) {
+      source.coordinates.push_back(substitute(index, visit.coordinates));
+    }
+  } else if (node.op == Op::Concat) {
+    const Size& position = visit.coordinates[node.tag];
+    const auto below = upper_bound(position * -1);
+    const auto above = upper_bound(position);
+    const std::vector<Size> bounds = piece_bounds(graph, node);
+    for (size_t piece = 0; piece < node.operands.size(); ++piece) {
+      if ((!above || guards.hint(*above) >= guards.hint(bounds[piece])) &&
+          (!below || -guards.hint(*below) < guards.hint(bounds[piece + 1]))) {
+        visits.push_back(visit_piece(graph, visit, piece, bounds[piece]));
+      }
+    }
+  } else {
+    for (const ir::Id operand : node.operands) {
+      visits.push_back(graph[operand].shape.empty() ? Visit{operand, {}}
+                                                    : Visit{operand, visit.coordinates});
+    }
+  }
+  return visits;
+}
+
+std::vector<Visit> reach(const ir::Graph& graph, ir::Id value, const ir::Guards& guards) {
+  std::vector<Visit> found{{value, axes_of(graph[value].shape)}};
+  std::set<Visit> seen;
+  for (size_t next = 0; next < found.size(); ++next) {
+    for (Visit& inner : operands_of(graph, found[next], guards)) {
+      if (seen.insert(inner).second) {
+        found.push_back(std::move(inner));
+      }
+    }
+  }
+  return found;
+}
+
+}  // namespace jitfuse::schedule

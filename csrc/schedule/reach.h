@@ -1,0 +1,29 @@
+#pragma once
+
+#include "ir/program.h"
+
+namespace jitfuse::schedule {
+
+/// A node, and the coordinates at which it is evaluated.
+struct Visit {
+  ir::Id node = 0;
+  std::vector<ir::Size> coordinates;
+
+  friend std::strong_ordering operator<=>(const Visit& a, const Visit& b) = default;
+};
+
+/// The visits that `visit` makes to its operands. For a concatenation these are the pieces that
+/// the coordinate can fall into, of which each point evaluates one.
+std::vector<Visit> operands_of(const ir::Graph& graph, const Visit& visit,
+                               const ir::Guards& guards);
+
+/// Every distinct visit that one point of a store leads to, in terms of the store's axes.
+std::vector<Visit> reach(const ir::Graph& graph, ir::Id value, const ir::Guards& guards);
+
+/// The visit to piece number `piece` of a concatenation, which begins at `start`.
+Visit visit_piece(const ir::Graph& graph, const Visit& visit, size_t piece, const ir::Size& start);
+
+/// Where each piece of a concatenation begins, and then where the last one ends.
+std::vector<ir::Size> piece_bounds(const ir::Graph& graph, const ir::Node& concat);
+
+}  // namespace jitfuse::schedule

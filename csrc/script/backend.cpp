@@ -1,0 +1,66 @@
+#include "script/backend.h"
+
+#include <torch/csrc/jit/codegen/fuser/interface.h>
+#include <torch/csrc/jit/passes/pass_manager.h>
+#include <torch/csrc/jit/passes/tensorexpr_fuser.h>
+#include <torch/csrc/jit/runtime/graph_executor.h>
+
+#include "aten/table.h"
+#include "script/capture.h"
+
+namespace jitfuse::script {
+namespace {
+
+namespace jit = torch::jit;
+
+struct ExecutorSettings {
+  size_t profiled_runs = 0;
+  bool nnc = false;
+  /// With NNC off, the executor hands what is left to its oldest fuser.
+  bool legacy_fuser_on_gpu = false;
+  bool legacy_fuser_on_cpu = false;
+
+  static ExecutorSettings current() {
+    return {jit::getNumProfiledRuns(), jit::tensorExprFuserEnabled(), jit::canFuseOnGPU(),
+            jit::canFuseOnCPU()};
+  }
+
+  void apply() const {
+    jit::getNumProfiledRuns() = profiled_runs;
+    jit::setTensorExprFuserEnabled(nnc);
+    jit::overrideCanFuseOnGPU(legacy_fuser_on_gpu);
+    jit::overrideCanFuseOnCPU(legacy_fuser_on_cpu);
+  }
+};
+
+std::atomic<State> current_state = State::Off;
+
+}  // namespace
+
+void set_state(State state) {
+  static std::mutex mutex;
+  static ExecutorSettings saved;
+  static jit::GraphPassNameType pass = 0;
+  const std::lock_guard lock(mutex);
+  const State before = current_state.exchange(state);
+  if (before == State::Off && state != State::Off) {
+    saved = ExecutorSettings::current();
+    ExecutorSettings().apply();
+    pass = jit::registerPrePass(capture_regions);
+  } else if (before != State::Off && state == State::Off) {
+    jit::clearPrePass(pass);
+    saved.apply();
+  }
+}
+
+State state() { return current_state.load(std::memory_order_relaxed); }
+
+std::vector<std::string> lowered_operators() {
+  std::vector<std::string> names;
+  for (const auto& [name, entry] : aten::operators().entries()) {
+    names.push_back(name);
+  }
+  return names;
+}
+
+}  // namespace jitfuse::script

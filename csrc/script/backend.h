@@ -1,0 +1,25 @@
+#pragma once
+
+// The switch. This header needs nothing of PyTorch's.
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace jitfuse::script {
+
+enum class State : uint8_t {
+  Off,
+  On,         ///< CUDA tensors fuse
+  Emulating,  ///< CPU tensors fuse too, in the emulator
+};
+
+/// Turning on registers the pass and changes the executor's settings, so that the pass sees whole
+/// graphs on their first call. Turning off puts them back.
+void set_state(State state);
+State state();
+
+/// The operators that have a lowering, such as "aten::add.Tensor".
+std::vector<std::string> lowered_operators();
+
+}  // namespace jitfuse::script

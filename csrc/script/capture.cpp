@@ -1,0 +1,161 @@
+#include "script/capture.h"
+
+#include <torch/csrc/jit/ir/constants.h>
+#include <torch/csrc/jit/ir/ir.h>
+#include <torch/csrc/jit/jit_log.h>
+#include <torch/csrc/jit/runtime/custom_operator.h>
+#include <torch/csrc/jit/runtime/profiling_record.h>
+
+#include "aten/table.h"
+#include "script/region.h"
+#include "support/counters.h"
+
+namespace jitfuse::script {
+namespace {
+
+namespace jit = torch::jit;
+namespace prim = c10::prim;
+
+c10::Symbol region_symbol() {
+  static const c10::Symbol symbol = [] {
+    const auto name = c10::Symbol::fromQualString("jitfuse::Region");
+    // Anything less than CONSERVATIVE lets dead-code elimination remove a region's assertions.
+    jit::registerOperator(jit::Operator(
+        name,
+        [](const jit::Node* node) -> jit::Operation {
+          return make_region(node->g(c10::attr::Subgraph)->copy(), node->inputs().size());
+        },
+        c10::AliasAnalysisKind::CONSERVATIVE));
+    return name;
+  }();
+  return symbol;
+}
+
+/// Whether `test` is true of `node` or of any node inside it.
+template <class Test>
+bool any_within(const jit::Node* node, const Test& test) {
+  for (const jit::Block* block : node->blocks()) {
+    for (const jit::Node* inner : block->nodes()) {
+      if (any_within(inner, test)) {
+        return true;
+      }
+    }
+  }
+  return test(node);
+}
+
+bool is_constant(const jit::Node* node) {
+  return node->kind() == prim::Constant && jit::toIValue(node->output()).has_value();
+}
+
+bool is_foreign(const jit::Node* node) {
+  const c10::Symbol kind = node->kind();
+  return kind != prim::If && kind != prim::Loop && kind != prim::ConstantChunk &&
+         !is_constant(node) && !role_of(node);
+}
+
+bool computes(const jit::Node* node) {
+  const aten::Entry* entry = entry_of(node);
+  return entry != nullptr && entry->role == aten::Entry::Role::Compute;
+}
+
+/// TorchScript has made one node of `chunk` and its unpacking. This makes two again.
+void undo_constant_chunks(jit::Block* block) {
+  for (auto at = block->nodes().begin(); at != block->nodes().end(); ++at) {
+    for (jit::Block* inner : at->blocks()) {
+      undo_constant_chunks(inner);
+    }
+    if (at->kind() != prim::ConstantChunk) {
+      continue;
+    }
+    jit::Graph& graph = *block->owningGraph();
+    const jit::WithInsertPoint here(*at);
+    jit::Value* list = graph.insert(
+        c10::aten::chunk, {at->input(), at->i(c10::attr::chunks), at->i(c10::attr::dim)});
+    jit::Node* unpack = graph.insertNode(graph.createListUnpack(list, at->outputs().size()));
+    list->node()->copyMetadata(*at);
+    at->replaceAllUsesWith(unpack->copyMetadata(*at));
+    at.destroyCurrent();
+  }
+}
+
+void wrap(const std::vector<jit::Node*>& run) {
+  jit::Graph& outer = *run[0]->owningGraph();
+  const jit::Block* block = run[0]->owningBlock();
+  const auto inner = std::make_shared<jit::Graph>();
+  jit::Node* region = outer.create(region_symbol(), 0)->insertAfter(run.back());
+
+  std::unordered_map<jit::Value*, jit::Value*> copies;
+  const std::function<jit::Value*(jit::Value*)> copy_of = [&](jit::Value* value) {
+    jit::Value*& copy = copies[value];
+    if (copy == nullptr && is_constant(value->node())) {
+      copy = inner->prependNode(inner->createClone(value->node(), copy_of))->output();
+    } else if (copy == nullptr) {
+      copy = inner->addInput()->copyMetadata(value);
+      region->addInput(value);
+    }
+    return copy;
+  };
+  for (jit::Node* node : run) {
+    jit::Node* clone = inner->appendNode(inner->createClone(node, copy_of));
+    for (size_t at = 0; at < node->outputs().size(); ++at) {
+      copies[node->output(at)] = clone->output(at);
+    }
+  }
+
+  const std::unordered_set<const jit::Node*> members(run.begin(), run.end());
+  const auto is_outside = [&](const jit::Use& use) {
+    const jit::Node* user = use.user;
+    while (user->owningBlock() != block) {
+      user = user->owningBlock()->owningNode();
+    }
+    return !members.contains(user);
+  };
+  for (jit::Node* node : run) {
+    for (jit::Value* output : node->outputs()) {
+      if (std::any_of(output->uses().begin(), output->uses().end(), is_outside)) {
+        inner->registerOutput(copies.at(output));
+        output->replaceAllUsesWith(region->addOutput()->setType(output->type()));
+      }
+    }
+  }
+  for (auto node = run.rbegin(); node != run.rend(); ++node) {
+    (*node)->destroy();
+  }
+  undo_constant_chunks(inner->block());
+  region->g_(c10::attr::Subgraph, inner);
+  count(Counter::regions);
+}
+
+void capture(jit::Block* block) {
+  std::vector<std::vector<jit::Node*>> runs(1);
+  for (jit::Node* node : block->nodes()) {
+    if (node->kind() == prim::Constant) {
+      continue;
+    }
+    if (!any_within(node, is_foreign)) {
+      runs.back().push_back(node);
+      continue;
+    }
+    runs.emplace_back();
+    for (jit::Block* inner : node->blocks()) {
+      capture(inner);
+    }
+  }
+  for (const std::vector<jit::Node*>& run : runs) {
+    if (std::any_of(run.begin(), run.end(), [](auto* node) { return any_within(node, computes); })) {
+      wrap(run);
+    }
+  }
+}
+
+}  // namespace
+
+void capture_regions(std::shared_ptr<jit::Graph>& graph) {
+  jit::ProfilingRecord::removeProfilingNodes(graph->block());
+  GRAPH_DUMP("Before capturing regions:", graph);
+  capture(graph->block());
+  GRAPH_DUMP("After capturing regions:", graph);
+}
+
+}  // namespace jitfuse::script

@@ -1,0 +1,276 @@
+#include "script/plan.h"
+
+#include <ATen/EmptyTensor.h>
+#include <ATen/core/Tensor.h>
+#include <ATen/core/grad_mode.h>
+#include <ATen/core/jit_type.h>
+#include <c10/core/DefaultDtype.h>
+#include <c10/core/DeviceGuard.h>
+#include <c10/core/impl/LocalDispatchKeySet.h>
+
+#include <bit>
+
+#include "support/match.h"
+
+// Its header would bring in every operator's declaration.
+namespace at::autocast {
+TORCH_API at::ScalarType get_autocast_dtype(at::DeviceType device_type);
+}
+
+namespace jitfuse::script {
+namespace {
+
+using c10::DispatchKey;
+using Numbers = c10::SmallVector<int64_t, 8>;
+
+Numbers gather(const std::vector<Register>& wanted, const Registers& registers) {
+  Numbers numbers;
+  for (const Register each : wanted) {
+    numbers.push_back(registers[each]);
+  }
+  return numbers;
+}
+
+/// Runs steps. Each says whether its expectation was met.
+class Host {
+ public:
+  Host(Frame& frame, Registers& registers, c10::Device device)
+      : frame_(frame), registers_(registers), device_(device) {}
+
+  bool operator()(const step::ExpectTensor& s) const {
+    return frame_[s.slot].isTensor() && TensorKind::of(frame_[s.slot].toTensor()) == s.kind;
+  }
+
+  bool operator()(const step::ReadLayout& s) const {
+    const at::Tensor& tensor = frame_[s.slot].toTensor();
+    int64_t* next = &registers_[s.first_symbol];
+    *next++ = reinterpret_cast<intptr_t>(tensor.const_data_ptr());
+    next = std::copy(tensor.sizes().begin(), tensor.sizes().end(), next);
+    std::copy(tensor.strides().begin(), tensor.strides().end(), next);
+    return true;
+  }
+
+  bool operator()(const step::ReadNumber& s) const {
+    const IValue number = s.from_tensor ? IValue(frame_[s.slot].toTensor().item()) : frame_[s.slot];
+    if (s.real && number.isDouble()) {
+      registers_[s.first_symbol] = std::bit_cast<int64_t>(number.toDouble());
+      registers_[s.first_symbol + 1] = registers_[s.first_symbol] & INT64_MAX;
+      return true;
+    }
+    if (!s.real && (number.isInt() || (s.from_tensor && number.isBool()))) {
+      registers_[s.first_symbol] = number.isInt() ? number.toInt() : int64_t{number.toBool()};
+      return true;
+    }
+    return false;
+  }
+
+  bool operator()(const step::ExpectValue& s) const {
+    const IValue& value = frame_[s.slot];
+    if (s.value.isBool()) {
+      return value.isBool() && value.toBool() == s.value.toBool();
+    }
+    return s.value.isNone() ? value.isNone() : !value.isTensor() && value == s.value;
+  }
+
+  bool operator()(const step::ExpectCurrentDevice& s) const {
+    return c10::impl::getDeviceGuardImpl(s.device.type())->getDevice() == s.device;
+  }
+
+  bool operator()(const step::Unpack& s) const {
+    const IValue& whole = frame_[s.slot];
+    if (!whole.isList() && !whole.isTuple()) {
+      return false;
+    }
+    const c10::ArrayRef<IValue> items =
+        whole.isList() ? whole.toListRef() : whole.toTupleRef().elements().asArrayRef();
+    if (items.size() != s.count) {
+      return false;
+    }
+    std::copy(items.begin(), items.end(), frame_.begin() + s.first_result);
+    return true;
+  }
+
+  bool operator()(const step::ReadAttribute& s) const {
+    frame_[s.result] = frame_[s.slot].toObjectRef().getSlot(s.attribute);
+    return true;
+  }
+
+  bool operator()(const step::Replay& s) const {
+    Stack stack = values(s.arguments);
+    s.instruction->run(stack);
+    std::move(stack.begin(), stack.end(), frame_.begin() + s.first_result);
+    return true;
+  }
+
+  bool operator()(const step::MakeConstant& s) const {
+    frame_[s.result] = s.value;
+    return true;
+  }
+
+  bool operator()(const step::MakeInt& s) const {
+    frame_[s.result] = registers_[s.value];
+    return true;
+  }
+
+  bool operator()(const step::MakeList& s) const {
+    if (const auto* tuple = s.type->castRaw<c10::TupleType>()) {
+      frame_[s.result] = tuple->name() ? c10::ivalue::Tuple::createNamed(values(s.items), s.type)
+                                       : c10::ivalue::Tuple::create(values(s.items));
+      return true;
+    }
+    c10::impl::GenericList list(s.type->containedType(0));
+    list.reserve(s.items.size());
+    for (const int item : s.items) {
+      list.push_back(frame_[item]);
+    }
+    frame_[s.result] = std::move(list);
+    return true;
+  }
+
+  bool operator()(const step::Allocate& s) const {
+    frame_[s.result] = at::Tensor(at::detail::empty_strided_generic(
+        gather(s.sizes, registers_), gather(s.strides, registers_),
+        c10::GetAllocator(device_.type()),
+        c10::DispatchKeySet(device_.is_cuda() ? DispatchKey::CUDA : DispatchKey::CPU), s.dtype));
+    return true;
+  }
+
+  bool operator()(const step::MakeView& s) const {
+    const at::Tensor& base = frame_[s.base].toTensor();
+    frame_[s.result] = base.as_strided(gather(s.sizes, registers_), gather(s.strides, registers_),
+                                       base.storage_offset() + registers_[s.skip]);
+    return true;
+  }
+
+  bool operator()(const step::Detach& s) const {
+    frame_[s.result] = frame_[s.base].toTensor().detach();
+    return true;
+  }
+
+ private:
+  Stack values(const std::vector<int>& slots) const {
+    Stack stack;
+    stack.reserve(slots.size());
+    for (const int slot : slots) {
+      stack.push_back(frame_[slot]);
+    }
+    return stack;
+  }
+
+  Frame& frame_;
+  Registers& registers_;
+  c10::Device device_;
+};
+
+class AllocatorWorkspace : public runtime::Workspace {
+ public:
+  explicit AllocatorWorkspace(c10::DeviceType type) : type_(type) {}
+
+  void* allocate(int intermediate, size_t bytes) override {
+    held_.resize(std::max(held_.size(), static_cast<size_t>(intermediate) + 1));
+    held_[intermediate] = c10::GetAllocator(type_)->allocate(bytes);
+    return held_[intermediate].get();
+  }
+  void release(int intermediate) override { held_[intermediate].clear(); }
+
+ private:
+  c10::DeviceType type_;
+  std::vector<c10::DataPtr> held_;
+};
+
+}  // namespace
+
+std::optional<Mode> Mode::current(bool emulating) {
+  const c10::impl::LocalDispatchKeySet local = c10::impl::tls_local_dispatch_key_set();
+  if (!c10::default_included_set.isSupersetOf(local.included_)) {
+    return std::nullopt;
+  }
+  return Mode{local.excluded_,
+              c10::get_default_dtype_as_scalartype(),
+              at::autocast::get_autocast_dtype(at::kCPU),
+              at::autocast::get_autocast_dtype(at::kCUDA),
+              at::GradMode::is_enabled(),
+              emulating};
+}
+
+TensorKind TensorKind::of(const at::Tensor& tensor) {
+  if (!tensor.defined()) {
+    return {{}, c10::ScalarType::Undefined, c10::kCPU, 0, false, false};
+  }
+  const bool tracked = tensor.unsafeGetTensorImpl()->autograd_meta() != nullptr;
+  return {tensor.key_set(), tensor.scalar_type(),
+          tensor.device(),  tensor.dim(),
+          tracked && tensor.requires_grad(), tracked && tensor._fw_grad(0).defined()};
+}
+
+bool TensorKind::is_plain() const {
+  constexpr c10::DispatchKeySet kPlain{DispatchKey::CPU,          DispatchKey::CUDA,
+                                       DispatchKey::AutogradCPU,  DispatchKey::AutogradCUDA,
+                                       DispatchKey::AutocastCPU,  DispatchKey::AutocastCUDA,
+                                       DispatchKey::ADInplaceOrView};
+  return !keys.empty() && kPlain.isSupersetOf(keys) && !has_tangent;
+}
+
+void* current_stream(c10::Device device) {
+  return device.is_cpu() ? nullptr
+                         : c10::impl::getDeviceGuardImpl(device.type())->getStream(device).native_handle();
+}
+
+bool Plan::accepts(const Mode& current, Frame& frame, Registers& registers) const {
+  if (current != mode) {
+    return false;
+  }
+  frame.resize(std::max(frame.size(), slots));
+  registers.resize(std::max(registers.size(), sizes.registers()));
+  const Host host(frame, registers, device);
+  size_t done = 0;
+  try {
+    for (const Check& check : checks) {
+      if (!sizes.run(registers.data(), done, check.after) || !std::visit(host, check.step)) {
+        return false;
+      }
+      done = check.after;
+    }
+  } catch (const std::exception&) {
+    return false;  // the rehearsal of this call will meet the same error, in its proper place
+  }
+  return sizes.run(registers.data(), done, sizes.length());
+}
+
+void Plan::run(Frame& frame, Registers& registers) {
+  const Host host(frame, registers, device);
+  if (!allocations.empty()) {
+    const c10::DeviceGuard on_device(device);
+    std::vector<void*> buffers;
+    buffers.reserve(addresses.size());
+    for (const Register address : addresses) {
+      buffers.push_back(std::bit_cast<void*>(registers[address]));
+    }
+    for (const step::Allocate& allocation : allocations) {
+      host(allocation);
+      if (allocation.buffer >= 0) {
+        buffers[allocation.buffer] = frame[allocation.result].toTensor().mutable_data_ptr();
+      }
+    }
+    if (kernels) {
+      AllocatorWorkspace workspace(device.type());
+      kernels->run(registers, sizes.registers(), buffers, workspace, current_stream(device));
+    }
+  }
+  for (const Step& step : epilogue) {
+    std::visit(host, step);
+  }
+  // A result may come from a slot that another result goes to.
+  c10::SmallVector<IValue, 8> values;
+  for (const auto& [slot, source] : results) {
+    values.push_back(frame[source]);
+  }
+  for (const int slot : dropped) {
+    frame[slot] = IValue();
+  }
+  for (size_t at = 0; at < results.size(); ++at) {
+    frame[results[at].first] = std::move(values[at]);
+  }
+}
+
+}  // namespace jitfuse::script

@@ -1,0 +1,168 @@
+#pragma once
+
+#include <c10/core/Device.h>
+#include <c10/core/DispatchKeySet.h>
+
+#include <atomic>
+
+#include "runtime/executable.h"
+#include "script/bytecode.h"
+
+namespace jitfuse::script {
+
+using Register = ir::SizeProgram::Register;
+using Registers = std::vector<int64_t>;
+
+/// The state outside its arguments that an operator's result depends on.
+struct Mode {
+  c10::DispatchKeySet excluded;  ///< which shows autocast and inference mode
+  c10::ScalarType default_dtype;
+  c10::ScalarType autocast_dtype_cpu;
+  c10::ScalarType autocast_dtype_cuda;
+  bool grad;
+  bool emulating;
+
+  /// Nothing under a dispatch mode, a functorch transform or the tracer, which must see each operator.
+  static std::optional<Mode> current(bool emulating);
+  bool operator==(const Mode&) const = default;
+};
+
+/// All of a tensor's metadata but its sizes, strides and address.
+struct TensorKind {
+  c10::DispatchKeySet keys;
+  c10::ScalarType dtype;
+  c10::Device device;
+  int64_t rank;
+  bool requires_grad;
+  bool has_tangent;
+
+  static TensorKind of(const at::Tensor& tensor);
+  /// Whether it is ordinary strided memory, and no subclass, wrapper or dual number.
+  bool is_plain() const;
+  bool operator==(const TensorKind&) const = default;
+};
+
+/// What a plan does on the host. Steps read and write slots: the frame's, then the plan's own.
+namespace step {
+
+struct ExpectTensor {
+  int slot;
+  TensorKind kind;
+};
+/// Its address, then its sizes, then its strides.
+struct ReadLayout {
+  int slot;
+  int first_symbol;
+};
+/// An int, or the two symbols of an `aten::Real`. With `from_tensor`, of a 0-dim CPU tensor.
+struct ReadNumber {
+  int slot;
+  int first_symbol;
+  bool real;
+  bool from_tensor;
+};
+/// None, a bool, a string or a device.
+struct ExpectValue {
+  int slot;
+  IValue value;
+};
+struct ExpectCurrentDevice {
+  c10::Device device;
+};
+struct Unpack {
+  int slot;
+  int first_result;
+  size_t count;
+};
+struct ReadAttribute {
+  int slot;
+  int result;
+  size_t attribute;
+};
+/// Runs a pure operator on values from outside.
+struct Replay {
+  const Instruction* instruction;
+  std::vector<int> arguments;
+  int first_result;
+};
+struct MakeConstant {
+  int result;
+  IValue value;
+};
+struct MakeInt {
+  int result;
+  Register value;
+};
+struct MakeList {
+  int result;
+  std::vector<int> items;
+  c10::TypePtr type;  ///< of a list or a tuple
+};
+struct Allocate {
+  int result;
+  int buffer;  ///< -1 if no kernel writes it
+  c10::ScalarType dtype;
+  std::vector<Register> sizes;
+  std::vector<Register> strides;
+};
+struct MakeView {
+  int result;
+  int base;
+  std::vector<Register> sizes;
+  std::vector<Register> strides;
+  Register skip;
+};
+struct Detach {
+  int result;
+  int base;
+};
+
+}  // namespace step
+
+using Step = std::variant<step::ExpectTensor, step::ReadLayout, step::ReadNumber, step::ExpectValue,
+                          step::ExpectCurrentDevice, step::Unpack, step::ReadAttribute, step::Replay,
+                          step::MakeConstant, step::MakeInt, step::MakeList, step::Allocate,
+                          step::MakeView, step::Detach>;
+
+/// How to get from one instruction to a later one, for every call that passes the checks.
+struct Plan {
+  enum class End : uint8_t {
+    Continue,   ///< at `exit`, which is the region's end or the test of a loop
+    Cut,        ///< ATen runs instruction `exit`
+    Interpret,  ///< such calls cannot be fused at all
+  };
+
+  /// A step that runs after `sizes` has run up to instruction `after`.
+  struct Check {
+    size_t after;
+    Step step;
+  };
+
+  /// Runs the checks, which leave what they read in the plan's own slots and in `registers`.
+  bool accepts(const Mode& current, Frame& frame, Registers& registers) const;
+  /// If this throws, the frame's own slots are as they were.
+  void run(Frame& frame, Registers& registers);
+
+  Mode mode;
+  size_t slots = 0;
+  std::vector<Check> checks;
+  ir::SizeProgram sizes;
+
+  c10::Device device = c10::kCPU;
+  std::vector<Register> addresses;  ///< of each buffer; those that the plan allocates have 0
+  std::vector<step::Allocate> allocations;
+  std::optional<runtime::Executable> kernels;
+
+  std::vector<Step> epilogue;
+  std::vector<int> dropped;                  ///< slots of the frame that are dead at the exit
+  std::vector<std::pair<int, int>> results;  ///< a slot of the frame, and where its new value is
+  int exit = 0;
+  End end = End::Continue;
+  /// Set when its kernels turn out not to compile or launch, so that this is tried only once.
+  std::atomic<bool> failed = false;
+};
+
+/// The stream that PyTorch's work on `device` goes to, or null for the CPU.
+void* current_stream(c10::Device device);
+
+}  // namespace jitfuse::script

@@ -1,0 +1,454 @@
+#include "script/recorder.h"
+
+#include <ATen/core/Tensor.h>
+#include <ATen/core/jit_type.h>
+
+#include <bit>
+
+#include "aten/layout.h"
+#include "support/error.h"
+#include "support/hash.h"
+#include "support/match.h"
+
+namespace jitfuse::script {
+
+using aten::Tensor;
+using aten::TensorRef;
+using aten::Traced;
+using ir::DType;
+using ir::Size;
+
+namespace {
+
+constexpr std::array<std::pair<c10::ScalarType, DType>, 13> kDTypes{{
+    {at::kBool, DType::Bool},
+    {at::kByte, DType::U8},
+    {at::kChar, DType::I8},
+    {at::kUInt16, DType::U16},
+    {at::kShort, DType::I16},
+    {at::kUInt32, DType::U32},
+    {at::kInt, DType::I32},
+    {at::kUInt64, DType::U64},
+    {at::kLong, DType::I64},
+    {at::kHalf, DType::F16},
+    {at::kBFloat16, DType::BF16},
+    {at::kFloat, DType::F32},
+    {at::kDouble, DType::F64},
+}};
+
+c10::ScalarType scalar_type_of(DType dtype) { return kDTypes[static_cast<size_t>(dtype)].first; }
+
+bool is_sequence(const IValue& value) { return value.isList() || value.isTuple(); }
+
+c10::ArrayRef<IValue> items_of(const IValue& value) {
+  return value.isList() ? value.toListRef() : value.toTupleRef().elements().asArrayRef();
+}
+
+/// Whether nothing in it can change: a tensor's contents can, and so can an object's attributes.
+bool is_frozen(const IValue& value) {
+  if (is_sequence(value)) {
+    const auto items = items_of(value);
+    return std::all_of(items.begin(), items.end(), is_frozen);
+  }
+  return !value.isTensor() && !value.isObject() && !value.isGenericDict();
+}
+
+std::vector<Register> compute_all(ir::SizeProgram& program, const std::vector<Size>& sizes) {
+  std::vector<Register> registers;
+  registers.reserve(sizes.size());
+  for (const Size& size : sizes) {
+    registers.push_back(program.compute(size));
+  }
+  return registers;
+}
+
+}  // namespace
+
+std::optional<DType> dtype_of(c10::ScalarType type) {
+  for (const auto& [theirs, ours] : kDTypes) {
+    if (theirs == type) {
+      return ours;
+    }
+  }
+  return std::nullopt;
+}
+
+aten::Observed observe(const at::Tensor& tensor) {
+  return {dtype_of(tensor.scalar_type()), tensor.sizes().vec(),
+          tensor.strides().vec(),         tensor.storage_offset(),
+          tensor.storage().unsafeGetStorageImpl(), tensor.unsafeGetTensorImpl()};
+}
+
+Recorder::Recorder(const Frame& frame, size_t frame_slots, const Mode& mode, Experience& experience)
+    : mode_(mode), experience_(experience) {
+  for (size_t slot = 0; slot < frame_slots; ++slot) {
+    add_slot(frame[slot], slot);
+  }
+}
+
+int Recorder::add_slot(IValue value, uint64_t source) {
+  slots_.push_back({std::move(value), source});
+  return static_cast<int>(slots_.size() - 1);
+}
+
+void Recorder::check(Step step) {
+  add([step = std::move(step)](ir::SizeProgram& /*sizes*/) { return step; });
+}
+
+void Recorder::add(Pending step) {
+  if (finishing_) {
+    epilogue_.push_back(std::move(step));
+  } else {
+    checks_.emplace_back(guards_.conditions().size(), std::move(step));
+  }
+}
+
+/// A `source` of 0 marks a number whose changes say nothing about sizes.
+Size Recorder::symbol(int64_t value, uint64_t source) {
+  bool varied = false;
+  if (source != 0) {
+    Experience::Number& seen = experience_.numbers.try_emplace(source, value).first->second;
+    varied = seen.varied = seen.varied || seen.first != value;
+  }
+  history_.varied.push_back(varied);
+  return guards_.symbol(value);
+}
+
+Traced Recorder::constant(const IValue& value) {
+  if (value.isNone()) {
+    return aten::None{};
+  }
+  if (value.isBool()) {
+    return value.toBool();
+  }
+  if (value.isInt()) {
+    return Size(value.toInt());
+  }
+  if (value.isDouble()) {
+    return aten::Real::constant(value.toDouble());
+  }
+  if (value.isString()) {
+    return value.toStringRef();
+  }
+  if (!is_frozen(value)) {
+    return aten::Outside{place_constant(value)};
+  }
+  constants_.push_back(value);
+  return aten::Constant{static_cast<int>(constants_.size() - 1)};
+}
+
+bool Recorder::is_constant(const Traced& value) const {
+  return match(
+      value, [&](const Size& size) { return guards_.resolve(size).constant().has_value(); },
+      [](const aten::Real& real) { return real.bits.constant().has_value(); },
+      [&](const aten::ListRef& list) {
+        return std::all_of(list->items.begin(), list->items.end(),
+                           [&](const Traced& item) { return is_constant(item); });
+      },
+      [](const TensorRef& /*tensor*/) { return false; }, [](aten::Outside /*slot*/) { return false; },
+      [](const auto& /*known*/) { return true; });
+}
+
+Traced Recorder::look(const Traced& value) {
+  if (const auto* outside = std::get_if<aten::Outside>(&value)) {
+    std::optional<Traced>& seen = slots_[outside->slot].seen;
+    if (!seen) {
+      seen = open(outside->slot);
+    }
+    return *seen;
+  }
+  const auto* known = std::get_if<aten::Constant>(&value);
+  if (known == nullptr || !is_sequence(constants_[known->number])) {
+    return value;
+  }
+  const IValue whole = constants_[known->number];
+  auto list = std::make_shared<aten::List>();
+  for (const IValue& item : items_of(whole)) {
+    list->items.push_back(constant(item));
+  }
+  return list;
+}
+
+Traced Recorder::look_deep(const Traced& value) {
+  Traced seen = look(value);
+  if (const auto* list = std::get_if<aten::ListRef>(&seen)) {
+    auto copy = std::make_shared<aten::List>(**list);
+    for (Traced& item : copy->items) {
+      item = look_deep(item);
+    }
+    return copy;
+  }
+  return seen;
+}
+
+std::vector<TensorKind> Recorder::kinds_in(const Traced& value) {
+  const auto* outside = std::get_if<aten::Outside>(&value);
+  if (outside != nullptr && slots_[outside->slot].value.isTensor()) {
+    return {guard_kind(outside->slot)};
+  }
+  std::vector<TensorKind> kinds;
+  const Traced seen = look(value);
+  if (const auto* list = std::get_if<aten::ListRef>(&seen)) {
+    for (const Traced& item : (*list)->items) {
+      for (const TensorKind& kind : kinds_in(item)) {
+        kinds.push_back(kind);
+      }
+    }
+  }
+  return kinds;
+}
+
+TensorKind Recorder::guard_kind(int slot) {
+  const TensorKind kind = TensorKind::of(slots_[slot].value.toTensor());
+  if (!std::exchange(slots_[slot].kind_guarded, true)) {
+    check(step::ExpectTensor{slot, kind});
+  }
+  return kind;
+}
+
+Traced Recorder::open(int slot) {
+  const IValue& value = slots_[slot].value;
+  if (value.isTensor()) {
+    return open_tensor(slot);
+  }
+  if (value.isInt() || value.isDouble()) {
+    return open_number(slot, value, /*from_tensor=*/false);
+  }
+  if (is_sequence(value)) {
+    return open_list(slot);
+  }
+  aten::supported_if(value.isNone() || value.isBool() || value.isString() || value.isDevice());
+  check(step::ExpectValue{slot, value});
+  return constant(value);
+}
+
+Traced Recorder::open_number(int slot, const IValue& number, bool from_tensor) {
+  check(step::ReadNumber{slot, static_cast<int>(guards_.symbols().size()), number.isDouble(),
+                         from_tensor});
+  if (!number.isDouble()) {
+    return symbol(number.isInt() ? number.toInt() : int64_t{number.toBool()},
+                  mix(slots_[slot].source, 1));
+  }
+  const auto bits = std::bit_cast<int64_t>(number.toDouble());
+  const aten::Real real{number.toDouble(), symbol(bits, 0), symbol(bits & INT64_MAX, 0)};
+  real_slots_.emplace(real.bits, slot);
+  return real;
+}
+
+Traced Recorder::open_list(int slot) {
+  const auto items = items_of(slots_[slot].value);
+  check(step::Unpack{slot, static_cast<int>(slots_.size()), items.size()});
+  auto list = std::make_shared<aten::List>();
+  for (const IValue& item : items) {
+    list->items.emplace_back(
+        aten::Outside{add_slot(item, mix(slots_[slot].source, list->items.size()))});
+  }
+  return list;
+}
+
+TensorRef Recorder::open_tensor(int slot) {
+  aten::supported_if(guard_kind(slot).is_plain());
+  const at::Tensor& real = slots_[slot].value.toTensor();
+  Tensor tensor{.kind = Tensor::Kind::Given, .slot = slot, .observed = observe(real)};
+  check(step::ReadLayout{slot, static_cast<int>(guards_.symbols().size())});
+  const Size address = symbol(reinterpret_cast<intptr_t>(real.const_data_ptr()), 0);
+  std::vector<Size> sizes;
+  std::vector<Size> strides;
+  for (const int64_t size : real.sizes()) {
+    sizes.push_back(symbol(size, mix(mix(slots_[slot].source, real.dim()), sizes.size())));
+    history_.unsettled = history_.unsettled || history_.varied.back();
+  }
+  for (const int64_t stride : real.strides()) {
+    strides.push_back(symbol(stride, 0));
+  }
+  describe_given(tensor, sizes, strides, guards_);
+  if (const auto dtype = tensor.observed.dtype) {
+    Size length = 1;
+    for (int axis = 0; axis < tensor.rank(); ++axis) {
+      length = length + (tensor.sizes[axis] - 1) * tensor.strides[axis];
+    }
+    tensor.buffer = static_cast<int>(program_.buffers.size());
+    program_.buffers.push_back({*dtype, length, address});
+    tensor.value = load(graph(), tensor.buffer, *dtype, tensor.sizes,
+                        dot(axes_of(tensor.sizes), tensor.strides));
+  }
+  return std::make_shared<const Tensor>(std::move(tensor));
+}
+
+Traced Recorder::read_scalar(const Traced& tensor) {
+  const auto* outside = std::get_if<aten::Outside>(&tensor);
+  aten::supported_if(outside != nullptr);
+  Slot& slot = slots_[outside->slot];
+  if (!slot.scalar) {
+    const at::Tensor& real = slot.value.toTensor();
+    Tensor scalar{.kind = Tensor::Kind::Scalar, .slot = outside->slot, .observed = observe(real)};
+    const auto dtype = scalar.observed.dtype;
+    aten::supported_if(dtype && *dtype != DType::U64);
+    const Traced number = open_number(outside->slot, real.item(), /*from_tensor=*/true);
+    scalar.value = is_floating(*dtype)
+                       ? argument(graph(), std::get<aten::Real>(number).bits, compute_type(*dtype))
+                       : argument(graph(), std::get<Size>(number), DType::I64);
+    scalar.value = narrow(scalar.value, *dtype);
+    slot.scalar = std::make_shared<const Tensor>(std::move(scalar));
+  }
+  return *slot.scalar;
+}
+
+Traced Recorder::attribute(const Traced& owner, size_t attribute, const IValue& result) {
+  const int slot = place(owner, nullptr);
+  const uint64_t source = mix(mix(slots_[slot].source, attribute), 2);
+  const auto [place, fresh] = attributes_.try_emplace({slot, attribute});
+  if (fresh) {
+    place->second = add_slot(result, source);
+    check(step::ReadAttribute{slot, place->second, attribute});
+  }
+  return aten::Outside{place->second};
+}
+
+std::vector<Traced> Recorder::replay(const Instruction& instruction,
+                                     const std::vector<Traced>& arguments, const Stack& results) {
+  std::vector<int> slots;
+  uint64_t source = std::hash<std::string>()(instruction.name);
+  for (const Traced& argument : arguments) {
+    slots.push_back(place(argument, nullptr));
+    source = mix(source, slots_[slots.back()].source);
+  }
+  check(step::Replay{&instruction, std::move(slots), static_cast<int>(slots_.size())});
+  std::vector<Traced> traced;
+  for (const IValue& result : results) {
+    traced.emplace_back(aten::Outside{add_slot(result, mix(source, traced.size()))});
+  }
+  return traced;
+}
+
+void Recorder::expect_current_device(c10::Device device) { check(step::ExpectCurrentDevice{device}); }
+
+int Recorder::type_number(const c10::TypePtr& type) {
+  types_.push_back(type);
+  return static_cast<int>(types_.size() - 1);
+}
+
+int Recorder::place_constant(const IValue& value) {
+  const int slot = add_slot(value, slots_.size());
+  check(step::MakeConstant{slot, value});
+  return slot;
+}
+
+int Recorder::place(const Traced& value, Memo* memo) {
+  return match(
+      value, [&](aten::None /*none*/) { return place_constant({}); },
+      [&](bool truth) { return place_constant(truth); },
+      [&](const std::string& text) { return place_constant(text); },
+      [&](const aten::Real& real) {
+        return real.bits.constant() ? place_constant(real.value) : real_slots_.at(real.bits);
+      },
+      [&](aten::Constant known) { return place_constant(constants_[known.number]); },
+      [](aten::Outside outside) { return outside.slot; },
+      [&](const Size& size) {
+        const int slot = add_slot({}, size.hash());
+        add([slot, size = guards_.resolve(size)](ir::SizeProgram& sizes) {
+          return step::MakeInt{slot, sizes.compute(size)};
+        });
+        return slot;
+      },
+      [&](const TensorRef& tensor) { return place(tensor, memo); },
+      [&](const aten::ListRef& list) {
+        if (memo != nullptr && memo->contains(list.get())) {
+          return memo->at(list.get());
+        }
+        std::vector<int> items;
+        for (const Traced& item : list->items) {
+          items.push_back(place(item, memo));
+        }
+        const int slot = add_slot({}, slots_.size());
+        check(step::MakeList{slot, std::move(items), types_.at(list->type)});
+        return memo != nullptr ? (*memo)[list.get()] = slot : slot;
+      });
+}
+
+int Recorder::place(const TensorRef& tensor, Memo* memo) {
+  if (tensor->kind == Tensor::Kind::Given || tensor->kind == Tensor::Kind::Scalar) {
+    return tensor->slot;
+  }
+  aten::supported_if(memo != nullptr);
+  if (const auto found = memo->find(tensor.get()); found != memo->end()) {
+    return found->second;
+  }
+  if (!tensor->base) {
+    return (*memo)[tensor.get()] = allocate(*tensor);
+  }
+  const int base = place(tensor->base, memo);
+  const int slot = add_slot({}, 0);
+  if (tensor->kind == Tensor::Kind::Detached) {
+    check(step::Detach{slot, base});
+  } else {
+    add([=](ir::SizeProgram& sizes) {
+      return step::MakeView{slot, base, compute_all(sizes, tensor->sizes),
+                            compute_all(sizes, tensor->strides),
+                            sizes.compute(tensor->offset - tensor->base->offset)};
+    });
+  }
+  return (*memo)[tensor.get()] = slot;
+}
+
+int Recorder::allocate(const Tensor& tensor) {
+  const DType dtype = tensor.value.dtype();
+  int buffer = -1;
+  if (tensor.kind == Tensor::Kind::Fresh) {
+    buffer = static_cast<int>(program_.buffers.size());
+    program_.buffers.push_back({dtype, product(tensor.sizes), 0});
+    program_.stores.push_back({tensor.value.id, buffer, tensor.observed.order()});
+  }
+  const int slot = add_slot({}, 0);
+  add([=](ir::SizeProgram& sizes) {
+    return step::Allocate{slot, buffer, scalar_type_of(dtype), compute_all(sizes, tensor.sizes),
+                          compute_all(sizes, tensor.strides)};
+  });
+  return slot;
+}
+
+std::unique_ptr<Plan> Recorder::finish(const std::vector<std::pair<int, Traced>>& results,
+                                       c10::Device device, runtime::Target* target) {
+  auto plan = std::make_unique<Plan>();
+  finishing_ = true;
+  Memo memo;
+  for (const auto& [slot, value] : results) {
+    if (const int source = place(value, &memo); source != slot) {
+      plan->results.emplace_back(slot, source);
+    }
+  }
+  plan->mode = mode_;
+  plan->device = device;
+  plan->slots = slots_.size();
+  ir::SizeProgram& sizes = plan->sizes = ir::SizeProgram(guards_.symbols().size());
+  size_t required = 0;
+  const auto require_up_to = [&](size_t count) {
+    for (; required < count; ++required) {
+      sizes.require(guards_.conditions()[required]);
+    }
+  };
+  for (const auto& [conditions, pending] : checks_) {
+    require_up_to(conditions);
+    Step step = pending(sizes);
+    plan->checks.push_back({sizes.length(), std::move(step)});
+  }
+  require_up_to(guards_.conditions().size());
+  for (const Pending& pending : epilogue_) {
+    Step step = pending(sizes);
+    if (auto* allocation = std::get_if<step::Allocate>(&step)) {
+      plan->allocations.push_back(std::move(*allocation));
+    } else {
+      plan->epilogue.push_back(std::move(step));
+    }
+  }
+  if (!program_.stores.empty()) {
+    ensure(target != nullptr, "a plan has kernels but no device");
+    for (const ir::Buffer& buffer : program_.buffers) {
+      plan->addresses.push_back(sizes.compute(buffer.address));
+    }
+    plan->kernels.emplace(program_, guards_, *target, history_, sizes);
+  }
+  return plan;
+}
+
+}  // namespace jitfuse::script

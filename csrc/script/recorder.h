@@ -1,0 +1,103 @@
+#pragma once
+
+#include <unordered_map>
+
+#include "aten/call.h"
+#include "script/plan.h"
+
+namespace jitfuse::script {
+
+/// What earlier traces from the same instruction have seen.
+struct Experience {
+  struct Number {
+    int64_t first = 0;
+    bool varied = false;
+  };
+  std::unordered_map<uint64_t, Number> numbers;  ///< by where they were read from
+  std::map<int, std::set<int64_t>> trip_counts;  ///< by the loop's test
+};
+
+aten::Observed observe(const at::Tensor& tensor);
+std::optional<ir::DType> dtype_of(c10::ScalarType type);
+
+/// The border between a trace and the values around it. It records how a plan reads and guards
+/// what the trace looks at, and how it makes real values of traced ones.
+class Recorder {
+ public:
+  Recorder(const Frame& frame, size_t frame_slots, const Mode& mode, Experience& experience);
+
+  ir::Graph& graph() { return program_.graph; }
+  ir::Guards& guards() { return guards_; }
+
+  // From outside in.
+
+  aten::Traced constant(const IValue& value);
+  bool is_constant(const aten::Traced& value) const;
+  /// The outermost layer of `value` as one of the kinds that lowerings know, guarded. Only devices
+  /// and what no lowering takes stay as they are.
+  aten::Traced look(const aten::Traced& value);
+  /// The same, for the items of lists too.
+  aten::Traced look_deep(const aten::Traced& value);
+  /// Guards the kinds of the tensors from outside that are in `value`, but not their layouts.
+  std::vector<TensorKind> kinds_in(const aten::Traced& value);
+  /// As `look` on a 0-dim CPU tensor, whose value is then read on each call.
+  aten::Traced read_scalar(const aten::Traced& tensor);
+  aten::Traced attribute(const aten::Traced& owner, size_t attribute, const IValue& result);
+  /// Has each call run the instruction again. Throws Unsupported if it needs a kernel's result.
+  std::vector<aten::Traced> replay(const Instruction& instruction,
+                                   const std::vector<aten::Traced>& arguments, const Stack& results);
+  void expect_current_device(c10::Device device);
+  int type_number(const c10::TypePtr& type);
+
+  // From inside out.
+
+  /// A plan that gives each of the `results` to its slot of the frame.
+  /// `target` runs its kernels, if it has any.
+  std::unique_ptr<Plan> finish(const std::vector<std::pair<int, aten::Traced>>& results,
+                               c10::Device device, runtime::Target* target);
+
+ private:
+  /// A slot of the plan, as it is in this call.
+  struct Slot {
+    IValue value;
+    uint64_t source = 0;  ///< the same in every trace that reads it from the same place
+    bool kind_guarded = false;
+    std::optional<aten::Traced> seen;
+    std::optional<aten::Traced> scalar;
+  };
+  /// A step whose sizes have no registers yet, because symbols are still being added.
+  using Pending = std::function<Step(ir::SizeProgram&)>;
+  using Memo = std::map<const void*, int>;
+
+  int add_slot(IValue value, uint64_t source);
+  void check(Step step);
+  void add(Pending step);
+  ir::Size symbol(int64_t value, uint64_t source);
+  aten::Traced open(int slot);
+  aten::Traced open_number(int slot, const IValue& number, bool from_tensor);
+  aten::Traced open_list(int slot);
+  aten::TensorRef open_tensor(int slot);
+  TensorKind guard_kind(int slot);
+  /// The slot that has `value`, after the steps that this adds. With a `memo` they are the
+  /// epilogue's, and it keeps the identity of lists and tensors.
+  int place(const aten::Traced& value, Memo* memo);
+  int place(const aten::TensorRef& tensor, Memo* memo);
+  int place_constant(const IValue& value);
+  int allocate(const aten::Tensor& tensor);
+
+  Mode mode_;
+  Experience& experience_;
+  ir::Program program_;
+  ir::Guards guards_;
+  schedule::History history_;
+  std::deque<Slot> slots_;
+  std::vector<IValue> constants_;
+  std::map<std::pair<int, size_t>, int> attributes_;
+  std::map<ir::Size, int> real_slots_;
+  std::vector<c10::TypePtr> types_;
+  std::vector<std::pair<size_t, Pending>> checks_;  ///< each after so many conditions
+  std::vector<Pending> epilogue_;
+  bool finishing_ = false;
+};
+
+}  // namespace jitfuse::script

@@ -1,0 +1,176 @@
+#include "script/region.h"
+
+#include "script/backend.h"
+#include "script/tracer.h"
+#include "support/counters.h"
+#include "support/error.h"
+#include "support/settings.h"
+
+namespace jitfuse::script {
+namespace {
+
+/// Plans are tried one by one, so past this many, searching costs more than fusing gains.
+constexpr size_t kMostPlans = 256;
+
+void warn_once(const std::string& message) {
+  static std::mutex mutex;
+  static std::set<std::string> said;
+  const std::lock_guard lock(mutex);
+  if (said.insert(message).second) {
+    TORCH_WARN("jitfuse falls back to the interpreter: ", message);
+  }
+}
+
+/// The plans that begin at one instruction.
+struct Stage {
+  AppendList<Plan> plans;
+  Experience experience;
+  bool closed = false;  ///< planning has failed here, and is not tried again
+};
+
+class Region {
+ public:
+  Region(std::shared_ptr<torch::jit::Graph> graph, size_t inputs)
+      : graph_(std::move(graph)),
+        inputs_(static_cast<int>(inputs)),
+        interpreter_([this] { return graph_; }),
+        code_(*graph_),
+        stages_(code_.size()) {}
+
+  void run(Stack& stack) {
+    const State now = state();
+    const auto mode = now != State::Off ? Mode::current(now == State::Emulating) : std::nullopt;
+    if (!mode) {
+      interpret(stack);
+      return;
+    }
+    Frame frame;
+    frame.reserve(code_.slots() + kSpareSlots);
+    std::move(stack.end() - inputs_, stack.end(), std::back_inserter(frame));
+    torch::jit::drop(stack, inputs_);
+    frame.resize(code_.slots());
+
+    int pc = run_plans(*mode, frame);
+    if (pc == 0) {
+      std::move(frame.begin(), frame.begin() + inputs_, std::back_inserter(stack));
+      frame.clear();
+      interpret(stack);
+      return;
+    }
+    if (pc < code_.size()) {
+      count(Counter::fallbacks);
+      while (pc < code_.size()) {
+        pc = code_.step(pc, frame);
+      }
+    }
+    for (const int result : code_.results()) {
+      stack.push_back(code_.read(result, frame));
+    }
+  }
+
+ private:
+  /// Room for the slots and registers of a small plan, so that each is allocated once.
+  static constexpr size_t kSpareSlots = 16;
+  static constexpr size_t kSpareRegisters = 120;
+
+  void interpret(Stack& stack) const {
+    count(Counter::fallbacks);
+    interpreter_(stack);
+  }
+
+  /// Goes as far as there are plans, and says which instruction is next.
+  int run_plans(const Mode& mode, Frame& frame) {
+    Registers registers;
+    registers.reserve(kSpareRegisters);
+    int pc = 0;
+    while (pc < code_.size()) {
+      const Plan* plan = run_plan(pc, mode, frame, registers);
+      frame.resize(code_.slots());
+      if (plan == nullptr) {
+        break;
+      }
+      pc = plan->end == Plan::End::Cut ? code_.step(plan->exit, frame) : plan->exit;
+    }
+    return pc;
+  }
+
+  /// The plan that ran, or null if the interpreter has to take over.
+  const Plan* run_plan(int pc, const Mode& mode, Frame& frame, Registers& registers) {
+    Plan* plan = nullptr;
+    try {
+      plan = find_plan(pc, mode, frame, registers);
+      if (plan == nullptr || plan->end == Plan::End::Interpret || plan->failed) {
+        return nullptr;
+      }
+      plan->run(frame, registers);
+      return plan;
+    } catch (const c10::OutOfMemoryError&) {
+      throw;
+    } catch (const std::exception& failure) {
+      report_failure(failure);
+      const std::lock_guard lock(planning_);
+      if (plan != nullptr) {
+        plan->failed = true;
+      } else {
+        stages_[pc].closed = true;
+      }
+      return nullptr;
+    }
+  }
+
+  Plan* find_plan(int pc, const Mode& mode, Frame& frame, Registers& registers) {
+    Stage& stage = stages_[pc];
+    const auto accepts = [&](const Plan& plan) { return plan.accepts(mode, frame, registers); };
+    if (Plan* plan = stage.plans.find(accepts)) {
+      return plan;
+    }
+    const std::lock_guard lock(planning_);
+    if (stage.closed) {
+      return nullptr;
+    }
+    if (Plan* raced = stage.plans.find(accepts)) {
+      return raced;
+    }
+    if (stage.plans.size() == kMostPlans) {
+      warn_once(str("a region has met more than ", kMostPlans, " kinds of arguments"));
+      return nullptr;
+    }
+    std::unique_ptr<Plan> plan = trace(code_, pc, frame, mode, stage.experience);
+    if (!plan) {
+      return nullptr;
+    }
+    ensure(accepts(*plan), "a plan does not accept the call that it was made for");
+    count(Counter::plans);
+    return &stage.plans.append(std::move(plan));
+  }
+
+  std::shared_ptr<torch::jit::Graph> graph_;
+  int inputs_;
+  Interpreted interpreter_;
+  Bytecode code_;
+  std::vector<Stage> stages_;
+  std::mutex planning_;
+};
+
+}  // namespace
+
+std::function<void(Stack&)> make_region(std::shared_ptr<torch::jit::Graph> graph, size_t inputs) {
+  try {
+    return [region = std::make_shared<Region>(graph, inputs)](Stack& stack) { region->run(stack); };
+  } catch (const std::exception& failure) {
+    report_failure(failure);
+    return [interpreter = Interpreted([graph] { return graph; })](Stack& stack) {
+      count(Counter::fallbacks);
+      interpreter(stack);
+    };
+  }
+}
+
+void report_failure(const std::exception& failure) {
+  if (flag_setting("JITFUSE_STRICT")) {
+    fail("jitfuse failed, and JITFUSE_STRICT is set: ", failure.what());
+  }
+  warn_once(failure.what());
+}
+
+}  // namespace jitfuse::script

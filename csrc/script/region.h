@@ -1,0 +1,14 @@
+#pragma once
+
+#include "script/bytecode.h"
+
+namespace jitfuse::script {
+
+/// The operation of a `jitfuse::Region` node whose subgraph is `graph`, with so many inputs.
+std::function<void(Stack&)> make_region(std::shared_ptr<torch::jit::Graph> graph, size_t inputs);
+
+/// Warns, once for each message, that an error of ours has cost a fallback. Under JITFUSE_STRICT
+/// it throws instead.
+void report_failure(const std::exception& failure);
+
+}  // namespace jitfuse::script

@@ -1,0 +1,199 @@
+#include "script/tracer.h"
+
+#include <ATen/SavedTensorHooks.h>
+#include <ATen/core/Tensor.h>
+#include <c10/util/ScopeExit.h>
+
+#include "script/operator_tracer.h"
+
+namespace jitfuse::script {
+namespace {
+
+using aten::Traced;
+using ir::Size;
+
+/// How many instructions of loops one plan may unroll.
+constexpr int64_t kUnrollBudget = 4096;
+/// A loop that has had this many trip counts will have more, so it is no longer unrolled.
+constexpr size_t kMostTripCounts = 3;
+
+bool holds_gpu_tensor(const IValue& value) {
+  if (value.isList()) {
+    return std::any_of(value.toListRef().begin(), value.toListRef().end(), holds_gpu_tensor);
+  }
+  return value.isTensor() && value.toTensor().defined() && value.toTensor().is_cuda();
+}
+
+class Tracer {
+ public:
+  Tracer(const Bytecode& code, int start, const Frame& frame, const Mode& mode, Experience& experience)
+      : code_(code),
+        start_(start),
+        experience_(experience),
+        real_(frame.begin(), frame.begin() + static_cast<int>(code.slots())),
+        recorder_(frame, code.slots(), mode, experience),
+        operators_(recorder_, mode, std::any_of(real_.begin(), real_.end(), holds_gpu_tensor)) {
+    for (size_t slot = 0; slot < code.slots(); ++slot) {
+      traced_.emplace_back(aten::Outside{static_cast<int>(slot)});
+    }
+  }
+
+  std::unique_ptr<Plan> run() {
+    int pc = start_;
+    try {
+      while (pc < code_.size() && !stops_at(pc)) {
+        unrolled_ += loops_.empty() ? 0 : 1;
+        pc = code_[pc].is_control() ? follow(pc) : apply(pc);
+      }
+      return finish(pc, Plan::End::Continue);
+    } catch (const aten::Unsupported&) {
+      return finish(pc, Plan::End::Cut);
+    } catch (const Declined&) {
+      return finish(start_, Plan::End::Interpret);
+    } catch (const Postponed&) {
+      return nullptr;
+    }
+  }
+
+ private:
+  struct Loop {
+    bool unrolls = false;
+    bool counted = false;  ///< as opposed to a `while`
+  };
+
+  std::vector<Traced> read(const Instruction& instruction) {
+    std::vector<Traced> values;
+    for (const int input : instruction.inputs) {
+      if (input < 0 && !constants_.contains(input)) {
+        constants_.emplace(input, recorder_.constant(code_.read(input, real_)));
+      }
+      values.push_back(input < 0 ? constants_.at(input) : traced_[input]);
+    }
+    return values;
+  }
+
+  void write(const Instruction& instruction, std::span<const Traced> values) {
+    for (size_t at = 0; at < values.size(); ++at) {
+      traced_[instruction.outputs[at]] = values[at];
+    }
+  }
+
+  Size integer(const Traced& value) { return std::get<Size>(recorder_.look(value)); }
+  bool truth(const Traced& value) { return std::get<bool>(recorder_.look(value)); }
+
+  int apply(int pc) {
+    const Instruction& instruction = code_[pc];
+    Stack values;
+    for (const int input : instruction.inputs) {
+      values.push_back(code_.read(input, real_));
+    }
+    write(instruction, operators_.trace(instruction, read(instruction), values));
+    return code_.finish(pc, std::move(values), real_);
+  }
+
+  /// Guards the way that the real values take.
+  int follow(int pc) {
+    const Instruction& instruction = code_[pc];
+    std::vector<Traced> values = read(instruction);
+    switch (instruction.role) {
+      case Role::Branch:
+        truth(values[0]);
+        values.clear();
+        break;
+      case Role::EnterLoop:
+        enter_loop(pc + 1, integer(values[0]));
+        values[0] = Size(0);
+        break;
+      case Role::TestLoop:
+        if (truth(values[2]) && recorder_.guards().less(integer(values[0]), integer(values[1]))) {
+          values.clear();
+        } else {
+          leave_loop(pc, integer(values[0]));
+          values.erase(values.begin(), values.begin() + 3);
+        }
+        break;
+      case Role::RepeatLoop:
+        values[0] = integer(values[0]) + 1;
+        break;
+      default:
+        break;
+    }
+    write(instruction, values);
+    return code_.step(pc, real_);
+  }
+
+  void enter_loop(int test, const Size& trip_count) {
+    ir::Guards& guards = recorder_.guards();
+    const int64_t count = guards.hint(trip_count);
+    const std::set<int64_t>& seen = experience_.trip_counts[test];
+    const bool steady = seen.size() < kMostTripCounts || seen.contains(count);
+    Loop& loop = loops_[test] = {steady, count != INT64_MAX};
+    if (loop.counted) {
+      loop.unrolls = (steady || trip_count.constant()) &&
+                     count <= (kUnrollBudget - unrolled_) / (code_[test].target - test);
+      if (loop.unrolls) {
+        experience_.trip_counts[test].insert(guards.pin(trip_count));
+      }
+    }
+  }
+
+  void leave_loop(int test, const Size& counter) {
+    if (const Loop& loop = loops_[test]; loop.unrolls && !loop.counted) {
+      experience_.trip_counts[test].insert(recorder_.guards().hint(counter));
+    }
+    loops_.erase(test);
+  }
+
+  /// A loop that is not unrolled ends the plan, and the plan that begins at its test makes one
+  /// iteration. A plan that begins inside a loop passes its test once.
+  bool stops_at(int pc) {
+    if (code_[pc].role != Role::TestLoop) {
+      return false;
+    }
+    const auto [loop, first_visit] = loops_.try_emplace(pc);
+    return !first_visit && (!loop->second.unrolls || unrolled_ > kUnrollBudget);
+  }
+
+  std::unique_ptr<Plan> finish(int exit, Plan::End end) {
+    real_.clear();
+    const std::vector<int> live = code_.live_at(exit);
+    std::vector<std::pair<int, Traced>> results;
+    for (const int slot : end == Plan::End::Interpret ? std::vector<int>() : live) {
+      results.emplace_back(slot, traced_[slot]);
+    }
+    auto plan = recorder_.finish(results, operators_.device(), operators_.target());
+    const std::set<int> kept(live.begin(), live.end());
+    for (const int slot : code_.live_at(start_)) {
+      if (!kept.contains(slot)) {
+        plan->dropped.push_back(slot);
+      }
+    }
+    plan->exit = exit;
+    plan->end = end;
+    return plan;
+  }
+
+  const Bytecode& code_;
+  int start_;
+  Experience& experience_;
+  Frame real_;
+  std::vector<Traced> traced_;
+  std::map<int, Traced> constants_;
+  Recorder recorder_;
+  OperatorTracer operators_;
+  std::map<int, Loop> loops_;  ///< those that the trace is in, by their test
+  int64_t unrolled_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Plan> trace(const Bytecode& code, int start, const Frame& frame, const Mode& mode,
+                            Experience& experience) {
+  // Checkpointing counts the tensors that are saved, and must not see the rehearsal's.
+  const bool was_tracing = at::SavedTensorDefaultHooks::set_tracing(true);
+  const auto restore =
+      c10::make_scope_exit([&] { at::SavedTensorDefaultHooks::set_tracing(was_tracing); });
+  return Tracer(code, start, frame, mode, experience).run();
+}
+
+}  // namespace jitfuse::script

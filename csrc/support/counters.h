@@ -1,0 +1,19 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace jitfuse {
+
+enum class Counter { regions, plans, kernels_compiled, cache_hits, launches, fallbacks };
+
+void count(Counter counter);
+
+/// Each counter's name and its value since the last reset.
+std::vector<std::pair<std::string, int64_t>> counters();
+
+void reset_counters();
+
+}  // namespace jitfuse

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <stdexcept>
+
+#include "support/text.h"
+
+namespace jitfuse {
+
+/// An error in our planning, compiling or launching. It costs one warning and a fallback, or is
+/// raised under JITFUSE_STRICT. The user's own errors are PyTorch's types, never this one.
+class Failure : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+template <class... Parts>
+[[noreturn]] void fail(const Parts&... parts) {
+  throw Failure(str(parts...));
+}
+
+/// Fails unless an invariant holds. The parts are formatted only then.
+template <class... Parts>
+void ensure(bool invariant, const Parts&... parts) {
+  if (!invariant) {
+    fail(parts...);
+  }
+}
+
+}  // namespace jitfuse

@@ -1,0 +1,78 @@
+"""A fuser backend for TorchScript: scripted models become tuned CUDA kernels.
+
+import torch, jitfuse
+jitfuse.enable()
+torch.jit.script(fn)(x)
+"""
+
+import contextlib
+from collections.abc import Iterator
+
+import torch  # first, because it loads the libraries that the extension links
+
+from jitfuse import _C
+
+__all__ = ["counters", "disable", "enable", "enabled", "is_enabled", "reset", "reset_counters"]
+
+
+def enable(emulate: bool | None = None) -> None:
+    """Fuses scripted code from now on. Code that has already run needs `reset` first.
+
+    With `emulate`, CPU tensors fuse too, in the emulator; JITFUSE_EMULATE gives its default.
+    While JITFUSE_DISABLE is set, jitfuse stays off.
+    """
+    _C.flag_setting("JITFUSE_STRICT")  # a bad value is reported now, not in the middle of a failure
+    if emulate is None:
+        emulate = _C.flag_setting("JITFUSE_EMULATE")
+    if _C.flag_setting("JITFUSE_DISABLE"):
+        disable()
+    else:
+        _C.set_state(_C.State.EMULATING if emulate else _C.State.ON)
+
+
+def disable() -> None:
+    """Restores PyTorch's settings. Regions that exist are interpreted, and keep their plans."""
+    _C.set_state(_C.State.OFF)
+
+
+def is_enabled() -> bool:
+    return _C.state() != _C.State.OFF
+
+
+@contextlib.contextmanager
+def enabled(emulate: bool | None = None) -> Iterator[None]:
+    """As `enable`, until the block ends. Without `emulate`, an enclosing block's choice stays."""
+    before = _C.state()
+    enable(True if emulate is None and before == _C.State.EMULATING else emulate)
+    try:
+        yield
+    finally:
+        _C.set_state(before)
+
+
+def reset(scripted: object) -> None:
+    """Forgets the optimised graphs of a scripted function, method or module, so that the next call makes new ones.
+
+    TorchScript keeps separate graphs with and without autocast; this forgets those of the current state.
+    """
+    if isinstance(scripted, torch.jit.ScriptFunction | torch.ScriptMethod):
+        scripted._debug_flush_compilation_cache()  # type: ignore[union-attr]
+    elif isinstance(scripted, torch.jit.ScriptModule):
+        for module in scripted.modules():
+            compiled = module._c
+            for name in compiled._method_names():  # type: ignore[operator]
+                reset(compiled._get_method(name))  # type: ignore[operator]
+    else:
+        raise TypeError(f"jitfuse.reset needs a scripted function, method or module, not {type(scripted).__name__}")
+
+
+def counters() -> dict[str, int]:
+    """What has happened since `reset_counters`, in all threads.
+
+    The keys are regions, plans, kernels_compiled, cache_hits, launches and fallbacks.
+    """
+    return dict(_C.counters())
+
+
+def reset_counters() -> None:
+    _C.reset_counters()

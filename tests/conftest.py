@@ -1,0 +1,35 @@
+import os
+
+import pytest
+import torch
+
+os.environ["JITFUSE_STRICT"] = "1"  # a silent fallback would pass every comparison
+for variable in ("JITFUSE_DISABLE", "JITFUSE_EMULATE"):
+    os.environ.pop(variable, None)
+pytest.register_assert_rewrite("harness")
+
+from harness import DEVICE  # noqa: E402
+
+import jitfuse  # noqa: E402
+
+
+def pytest_addoption(parser):
+    parser.addoption("--programs", type=int, default=150, help="how many random programs to try")
+
+
+def pytest_report_header():
+    return f"jitfuse runs on {torch.cuda.get_device_name() if DEVICE == 'cuda' else 'the emulator'}"
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and DEVICE != "cuda":
+        pytest.skip("needs a GPU")
+
+
+@pytest.fixture(autouse=True)
+def fuser():
+    torch.manual_seed(0)
+    torch.set_num_threads(1)
+    with jitfuse.enabled(emulate=DEVICE == "cpu"):
+        jitfuse.reset_counters()
+        yield

@@ -1,0 +1,149 @@
+"""What the tests mean by "equal to eager", and how they make programs and inputs."""
+
+import contextlib
+import io
+import math
+import os
+import subprocess
+import sys
+import textwrap
+
+import torch
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+import jitfuse
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+FLOATS = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
+INTEGERS = [torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64]
+DTYPES = [torch.bool, *INTEGERS, *FLOATS]
+SPECIAL = [0.0, -0.0, 1.0, -1.0, 0.5, -0.5, 2.5, 3.0, -3.0, 1e-6, 30.0, -100.0, 6e4, math.inf, -math.inf, math.nan]
+
+
+def name_of(dtype):
+    return str(dtype).removeprefix("torch.")
+
+
+def make(*shape, dtype=torch.float32):
+    if dtype.is_floating_point:
+        return (2 * torch.randn(shape, dtype=torch.float64)).to(dtype).to(DEVICE)
+    if dtype == torch.bool:
+        return (torch.rand(shape) < 0.5).to(DEVICE)
+    return torch.randint(-40 if dtype.is_signed else 0, 40, shape).to(dtype).to(DEVICE)
+
+
+def special_values(dtype):
+    if dtype.is_floating_point:
+        return torch.tensor(SPECIAL, dtype=torch.float64).to(dtype).to(DEVICE)
+    if dtype == torch.bool:
+        return torch.tensor([False, True] * 8, device=DEVICE)
+    limits = torch.iinfo(dtype)
+    values = [0, 1, 2, 3, 5, 7, 8, 31, 64, 100, limits.max, limits.max - 1, limits.min + 1, -1, -2, -7]
+    return torch.tensor(values).to(dtype).to(DEVICE)
+
+
+class Program:
+    """A function `f` that is given as text, so that tables and generators can write it."""
+
+    def __init__(self, source):
+        self.source = textwrap.dedent(source)
+        scope = {"torch": torch, "Tensor": torch.Tensor}
+        exec(self.source, scope)
+        self.eager = scope["f"]
+        self.unit = torch.jit.CompilationUnit(self.source)
+        self.scripted = self.unit.f
+
+
+def expression(text, parameters="x"):
+    return Program(f"def f({parameters}):\n    return {text}\n")
+
+
+def fresh_script(program):
+    """A copy with an executor of its own, since `torch.jit.script` caches by function."""
+    archive = io.BytesIO()
+    torch.jit.save(torch.jit.script(program), archive)
+    archive.seek(0)
+    return torch.jit.load(archive)
+
+
+def tensors(tree):
+    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
+
+
+def describe(results, arguments):
+    """All that must be exactly as in eager, values aside."""
+    everything = tensors(results) + tensors(arguments)
+    storages = [t.untyped_storage()._cdata for t in everything]
+    return {
+        "layouts": [(t.dtype, t.device, t.shape, t.stride(), t.storage_offset()) for t in tensors(results)],
+        "aliasing": [storages.index(storage) for storage in storages],
+        "identity": [next(i for i, other in enumerate(everything) if other is t) for t in everything],
+        "requires_grad": [t.requires_grad for t in tensors(results)],
+        "others": [leaf for leaf in tree_leaves(results) if not isinstance(leaf, torch.Tensor)],
+    }
+
+
+def assert_values_equal(got, want, exact_reference):
+    """Floats are close to eager's, or no further from the float64 result than three times eager's distance."""
+    for at, (ours, theirs) in enumerate(zip(tensors(got), tensors(want), strict=True)):
+        try:
+            torch.testing.assert_close(ours, theirs, equal_nan=True)
+        except AssertionError:
+            if ours.dtype not in FLOATS[:3]:
+                raise
+            exact = tensors(exact_reference())[at].double()
+            agree = (ours == theirs) | (ours.isnan() & theirs.isnan()) | (ours == exact.to(ours.dtype))
+            ours_off, theirs_off = ((t.double() - exact).masked_fill(agree, 0).norm() for t in (ours, theirs))
+            if not ours_off <= 3 * theirs_off:
+                raise
+
+
+def widened(arguments):
+    return tree_map_only(torch.Tensor, lambda t: t.double() if t.is_floating_point() else t, arguments)
+
+
+@contextlib.contextmanager
+def counting():
+    """Gives a dict that holds, after the block, how far each counter went up in it."""
+    before, change = jitfuse.counters(), {}
+    yield change
+    change.update({name: value - before[name] for name, value in jitfuse.counters().items()})
+
+
+def assert_same(scripted, eager, *arguments, launches=None, fallbacks=0):
+    """One call is equal to eager, with so many launches, or with at least one."""
+    want = eager(*arguments)
+    with counting() as counted:
+        got = scripted(*arguments)
+    assert counted["fallbacks"] == fallbacks
+    assert counted["launches"] > 0 if launches is None else counted["launches"] == launches
+    assert describe(got, arguments) == describe(want, arguments)
+    assert_values_equal(got, want, lambda: eager(*widened(arguments)))
+    return got
+
+
+def assert_matches_eager(program, *calls, launches=1, fallbacks=0):
+    """Makes each of the `calls`, a tensor or a tuple of arguments, on one scripted copy of `program`."""
+    scripted, eager = (
+        (program.scripted, program.eager) if isinstance(program, Program) else (fresh_script(program), program)
+    )
+    for call in calls:
+        arguments = call if isinstance(call, tuple) else (call,)
+        assert_same(scripted, eager, *arguments, launches=launches, fallbacks=fallbacks)
+    return scripted
+
+
+def run_python(folder, source, **variables):
+    """Runs a script in a new process, where `device` is defined and jitfuse is imported but off."""
+    path = folder / "script.py"
+    path.write_text(f"import torch, jitfuse\ndevice = {DEVICE!r}\n{textwrap.dedent(source)}")
+    emulate = {"JITFUSE_EMULATE": "1"} if DEVICE == "cpu" else {}
+    result = subprocess.run(
+        [sys.executable, "-W", "ignore::DeprecationWarning", path],
+        env={**os.environ, **emulate, **variables},
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert result.returncode == 0, result.stderr
+    return result
