@@ -8,9 +8,8 @@ for variable in ("JITFUSE_DISABLE", "JITFUSE_EMULATE"):
     os.environ.pop(variable, None)
 pytest.register_assert_rewrite("harness")
 
-from harness import DEVICE  # noqa: E402
-
 import jitfuse  # noqa: E402
+from harness import DEVICE  # noqa: E402
 
 
 def pytest_addoption(parser):

@@ -89,11 +89,11 @@ def assert_values_equal(got, want, exact_reference):
         try:
             torch.testing.assert_close(ours, theirs, equal_nan=True)
         except AssertionError:
-            if ours.dtype not in FLOATS[:3]:
+            if not (ours.is_floating_point() or ours.is_complex()):
                 raise
-            exact = tensors(exact_reference())[at].double()
+            exact = tensors(exact_reference())[at]
             agree = (ours == theirs) | (ours.isnan() & theirs.isnan()) | (ours == exact.to(ours.dtype))
-            ours_off, theirs_off = ((t.double() - exact).masked_fill(agree, 0).norm() for t in (ours, theirs))
+            ours_off, theirs_off = ((t.to(torch.cdouble) - exact).masked_fill(agree, 0).norm() for t in (ours, theirs))
             if not ours_off <= 3 * theirs_off:
                 raise
 

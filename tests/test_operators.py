@@ -2,6 +2,8 @@
 
 import pytest
 import torch
+
+import jitfuse
 from harness import (
     DEVICE,
     DTYPES,
@@ -14,8 +16,6 @@ from harness import (
     name_of,
     special_values,
 )
-
-import jitfuse
 
 UNARY = """abs neg sign sgn square reciprocal sqrt rsqrt floor ceil round trunc frac deg2rad rad2deg exp exp2 expm1 log
 log2 log10 log1p sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh erf erfc erfinv lgamma sinc logit sigmoid
@@ -103,7 +103,7 @@ def test_operator_in_every_dtype(text):
     for dtype in DTYPES:
         arguments = operands(dtype)
         if "nextafter" in text and dtype in FLOATS[:2]:
-            continue  # it stays with ATen: see test_unlowered_arguments_cut_the_plan
+            continue  # it stays with ATen: see test_tracer.py
         try:
             program.eager(*arguments)
         except RuntimeError:

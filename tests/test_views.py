@@ -4,9 +4,9 @@ import itertools
 
 import pytest
 import torch
-from harness import DEVICE, DTYPES, Program, assert_matches_eager, assert_same, expression, make, name_of
 
 import jitfuse
+from harness import DEVICE, DTYPES, Program, assert_matches_eager, assert_same, expression, make, name_of
 
 # Each applies to a tensor `t` of rank 3.
 VIEWS = [
@@ -42,7 +42,7 @@ VIEWS = [
     "t[:, :1].expand(2, -1, 5, -1)",
     "t[0].expand_as(t)",
     "t[..., :1].broadcast_to(t.shape)",
-    "torch.broadcast_tensors([t[:1], t[:, :, :1]])[1]",
+    "torch.ops.aten.broadcast_tensors([t[:1], t[:, :, :1]])[1]",
     "torch.meshgrid([t[0, 0], t[:, 0, 0]], indexing='ij')[0]",
     "torch.meshgrid([t[0, 0], t[:, 0, 0]], indexing='xy')[1]",
     "t.view(-1)",

@@ -87,13 +87,14 @@ Traced power_of_scalar(Call& call) {
   if (call.equals(1, 1)) {
     return call.out(x);
   }
+  const bool has_roots = call.on_gpu() || call.dtype() != DType::F16;
   if (!is_floating(call.dtype())) {
     if (std::holds_alternative<ir::Size>(call[1])) {
       call.guards().less(call.size(1), 0);  // ATen refuses a negative one
     }
-  } else if (call.equals(1, 0.5)) {
+  } else if (has_roots && call.equals(1, 0.5)) {
     return call.out(sqrt(x));
-  } else if (call.equals(1, -0.5)) {
+  } else if (has_roots && call.equals(1, -0.5)) {
     return call.out(rsqrt(x));
   } else if (call.equals(1, -1)) {
     return call.out(1 / x);
@@ -140,8 +141,8 @@ Traced nan_to_num(Call& call) {
     return call.has(at) ? call.in(at) : x.like(fallback);
   };
   const double largest = info(call.dtype()).largest;
-  const Value finite = where(eq(x, INFINITY), or_else(2, largest),
-                             where(eq(x, -INFINITY), or_else(3, -largest), x));
+  const Value finite =
+      where(eq(x, INFINITY), or_else(2, largest), where(eq(x, -INFINITY), or_else(3, -largest), x));
   return call.out(where(is_nan(x), or_else(1, 0), finite));
 }
 
@@ -202,7 +203,8 @@ void define_arithmetic(Table& table) {
   });
 
   for (const Op op : {Op::Floor, Op::Ceil, Op::Round, Op::Trunc}) {
-    table.unary(info(op).name, [op](Value x) { return is_floating(x.dtype()) ? apply(op, {x}) : x; });
+    table.unary(info(op).name,
+                [op](Value x) { return is_floating(x.dtype()) ? apply(op, {x}) : x; });
   }
   table.define("round.decimals", round_to_decimals);
   table.unary("frac", [](Value x) { return x - trunc(x); });

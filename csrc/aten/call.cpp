@@ -51,8 +51,8 @@ Call::Call(std::vector<Traced> arguments, Rehearsal rehearsal, ir::Graph& graph,
       guards_(guards) {
   for (const Traced& argument : arguments_) {
     const auto* list = std::get_if<ListRef>(&argument);
-    for (const Traced& item : list != nullptr ? std::span<const Traced>((*list)->items)
-                                              : std::span(&argument, 1)) {
+    for (const Traced& item :
+         list != nullptr ? std::span<const Traced>((*list)->items) : std::span(&argument, 1)) {
       if (const auto* tensor = std::get_if<TensorRef>(&item)) {
         operands_.push_back(*tensor);
       }
@@ -95,15 +95,16 @@ int Call::axis(const Size& axis, int rank) const {
 }
 
 bool Call::equals(size_t at, double number) const {
-  return match(
-      (*this)[at], [&](bool value) { return static_cast<double>(value) == number; },
-      [&](const Size& value) {
-        return std::trunc(number) == number && guards_.equal(value, static_cast<int64_t>(number));
-      },
-      [&](const Real& value) {
-        return guards_.equal(number == 0 ? value.magnitude : value.bits, std::bit_cast<int64_t>(number));
-      },
-      [](const auto& /*tensor*/) { return false; });
+  return match((*this)[at], [&](bool value) { return static_cast<double>(value) == number; },
+               [&](const Size& value) {
+                 return std::trunc(number) == number &&
+                        guards_.equal(value, static_cast<int64_t>(number));
+               },
+               [&](const Real& value) {
+                 return guards_.equal(number == 0 ? value.magnitude : value.bits,
+                                      std::bit_cast<int64_t>(number));
+               },
+               [](const auto& /*tensor*/) { return false; });
 }
 
 const ir::Shape& Call::shape() {
@@ -138,10 +139,10 @@ Value Call::in(size_t at, DType dtype) {
 
 Value Call::checked(size_t at, DType dtype) {
   // What does not plainly fit, such as an infinity, was accepted for this one value.
-  const bool plainly_fits = match(
-      (*this)[at], [&](const Size& number) { return fits(number, dtype, guards_); },
-      [&](const Real& number) { return fits(number, dtype, guards_); },
-      [](const auto& /*other*/) { return true; });
+  const bool plainly_fits =
+      match((*this)[at], [&](const Size& number) { return fits(number, dtype, guards_); },
+            [&](const Real& number) { return fits(number, dtype, guards_); },
+            [](const auto& /*other*/) { return true; });
   if (!plainly_fits) {
     real(at);
   }

@@ -66,7 +66,8 @@ Traced join(Call& call, bool on_new_axis) {
     }
     pieces.push_back(cast(reindex(call.elements(*tensor), own, coordinates), call.dtype()));
   }
-  return call.fresh(concat(pieces, axis, [&](const Size& sum) { return guards.extent(sum); }), shape);
+  return call.fresh(concat(pieces, axis, [&](const Size& sum) { return guards.extent(sum); }),
+                    shape);
 }
 
 }  // namespace

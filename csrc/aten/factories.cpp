@@ -15,7 +15,8 @@ using ir::Value;
 
 /// `name`, `name_like` and `new_name`. `fill` is given the position of the argument after the size.
 void family(Table& table, const std::string& name, const std::string& overload,
-            const std::function<Value(Call&, size_t)>& fill, Tensor::Kind kind = Tensor::Kind::Fresh) {
+            const std::function<Value(Call&, size_t)>& fill,
+            Tensor::Kind kind = Tensor::Kind::Fresh) {
   const auto make = [=](Call& call, const ir::Shape& sizes, size_t next) {
     return call.fresh(narrow(fill(call, next), call.dtype()), sizes, kind);
   };
@@ -68,7 +69,8 @@ Traced arange(Call& call, size_t given) {
   const DType counted = accumulator(call);
   Value x = cast(index_value(call.graph(), {count}, Size::variable(0, count)), counted);
   if (given > 1) {
-    x = given > 2 ? multiply_add(call.in(2, counted), x, call.in(0, counted)) : x + call.in(0, counted);
+    x = given > 2 ? multiply_add(call.in(2, counted), x, call.in(0, counted))
+                  : x + call.in(0, counted);
   }
   return call.fresh(narrow(x, call.dtype()), {count});
 }
@@ -92,7 +94,8 @@ Traced linspace(Call& call) {
 }
 
 Traced eye(Call& call, size_t columns) {
-  const ir::Shape shape{call.guards().extent(call.size(0)), call.guards().extent(call.size(columns))};
+  const ir::Shape shape{call.guards().extent(call.size(0)),
+                        call.guards().extent(call.size(columns))};
   const std::vector<Size> axes = axes_of(shape);
   const Value diagonal =
       eq(index_value(call.graph(), shape, axes[0]), index_value(call.graph(), shape, axes[1]));

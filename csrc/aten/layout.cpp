@@ -8,7 +8,8 @@ using ir::Size;
 
 namespace {
 
-const Size* find_by_hint(std::span<const Size> candidates, int64_t value, const ir::Guards& guards) {
+const Size* find_by_hint(std::span<const Size> candidates, int64_t value,
+                         const ir::Guards& guards) {
   const auto found = std::find_if(candidates.begin(), candidates.end(),
                                   [&](const Size& each) { return guards.hint(each) == value; });
   return found != candidates.end() ? &*found : nullptr;

@@ -23,8 +23,8 @@ void comparison(Table& table, std::string_view name, Value (*test)(ir::Operand, 
 void classification(Table& table, std::string_view name, Value (*test)(Value), bool otherwise) {
   table.define(name, [=](Call& call) {
     const Value x = widen(call.elements(*call.tensor(0)));
-    return call.out(is_floating(x.dtype()) ? test(x)
-                                           : constant(call.graph(), int64_t{otherwise}, DType::Bool));
+    return call.out(
+        is_floating(x.dtype()) ? test(x) : constant(call.graph(), int64_t{otherwise}, DType::Bool));
   });
 }
 
@@ -45,9 +45,8 @@ void define_logic(Table& table) {
   classification(table, "isposinf", [](Value x) { return eq(x, INFINITY); }, false);
   classification(table, "isneginf", [](Value x) { return eq(x, -INFINITY); }, false);
   classification(table, "isfinite", [](Value x) { return abs(x) < INFINITY; }, true);
-  table.define("signbit", [](Call& call) {
-    return call.out(signbit(widen(call.elements(*call.tensor(0)))));
-  });
+  table.define("signbit",
+               [](Call& call) { return call.out(signbit(widen(call.elements(*call.tensor(0))))); });
 
   // The result of a logical operator is a bool, so its operands become bools.
   table.primitive("logical_not bitwise_not", Op::Not);

@@ -23,7 +23,8 @@ bool is_dense(const Tensor& tensor, const std::vector<int>& order, ir::Guards& g
 void define_queries(Table& table) {
   table.query(
       "dim element_size is_floating_point is_complex prim::dtype prim::device prim::layout "
-      "prim::is_cuda prim::is_cpu prim::is_meta prim::is_sparse prim::is_nested prim::is_quantized");
+      "prim::is_cuda prim::is_cpu prim::is_meta prim::is_sparse prim::is_nested "
+      "prim::is_quantized");
   table.query("size", [](Call& call) { return list_of(call.tensor(0)->sizes); });
   table.query("stride", [](Call& call) { return list_of(call.tensor(0)->strides); });
   table.query("size.int", [](Call& call) {

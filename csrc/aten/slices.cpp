@@ -23,13 +23,14 @@ TensorRef part(Call& call, int axis, const Size& start, const std::optional<Size
     strides.erase(strides.begin() + axis);
   }
   const Size first = call.guards().resolve(start);
-  return call.view(source, sizes, strides, first * source->strides[axis], [&](std::vector<Size> at) {
-    if (!length) {
-      at.insert(at.begin() + axis, 0);
-    }
-    at[axis] = first + step * at[axis];
-    return at;
-  });
+  return call.view(source, sizes, strides, first * source->strides[axis],
+                   [&](std::vector<Size> at) {
+                     if (!length) {
+                       at.insert(at.begin() + axis, 0);
+                     }
+                     at[axis] = first + step * at[axis];
+                     return at;
+                   });
 }
 
 Size from_start(const Size& index, const Size& extent, ir::Guards& guards) {

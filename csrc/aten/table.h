@@ -23,9 +23,14 @@ struct Entry {
 /// `aten` unless one is written. Each method takes several names, separated by spaces.
 class Table {
  public:
-  void define(std::string_view names, const Lowering& lower, Entry::Role role = Entry::Role::Compute);
-  void view(std::string_view names, const Lowering& lower) { define(names, lower, Entry::Role::View); }
-  void query(std::string_view names, const Lowering& lower = {}) { define(names, lower, Entry::Role::Query); }
+  void define(std::string_view names, const Lowering& lower,
+              Entry::Role role = Entry::Role::Compute);
+  void view(std::string_view names, const Lowering& lower) {
+    define(names, lower, Entry::Role::View);
+  }
+  void query(std::string_view names, const Lowering& lower = {}) {
+    define(names, lower, Entry::Role::Query);
+  }
 
   /// Pointwise operators whose operands are converted to the result's dtype.
   void unary(std::string_view names, const std::function<ir::Value(ir::Value)>& math);

@@ -32,9 +32,9 @@ Traced logit(Call& call) {
 }  // namespace
 
 void define_transcendental(Table& table) {
-  for (const Op op : {Op::Exp,   Op::Exp2,  Op::Expm1, Op::Log,   Op::Log2,   Op::Log10, Op::Log1p,
-                      Op::Sin,   Op::Cos,   Op::Tan,   Op::Asin,  Op::Acos,   Op::Atan,  Op::Sinh,
-                      Op::Cosh,  Op::Tanh,  Op::Asinh, Op::Acosh, Op::Atanh,  Op::Erf,   Op::Erfc,
+  for (const Op op : {Op::Exp,   Op::Exp2,  Op::Expm1,  Op::Log,   Op::Log2,  Op::Log10, Op::Log1p,
+                      Op::Sin,   Op::Cos,   Op::Tan,    Op::Asin,  Op::Acos,  Op::Atan,  Op::Sinh,
+                      Op::Cosh,  Op::Tanh,  Op::Asinh,  Op::Acosh, Op::Atanh, Op::Erf,   Op::Erfc,
                       Op::Atan2, Op::Hypot, Op::Erfinv, Op::Lgamma}) {
     table.primitive(info(op).name, op);
   }

@@ -50,7 +50,8 @@ TensorRef rearrange(Call& call, const TensorRef& source, const std::vector<int>&
 
 std::vector<int> axes_in(Call& call, size_t at, int rank) {
   std::vector<int> axes;
-  for (const Size& axis : std::holds_alternative<Size>(call[at]) ? Shape{call.size(at)} : call.sizes(at)) {
+  for (const Size& axis :
+       std::holds_alternative<Size>(call[at]) ? Shape{call.size(at)} : call.sizes(at)) {
     axes.push_back(call.axis(axis, rank));
   }
   return axes;
@@ -261,7 +262,8 @@ void define_views(Table& table) {
   table.view("permute", [](Call& call) {
     return rearrange(call, call.tensor(0), axes_in(call, 1, call.tensor(0)->rank()));
   });
-  table.view("transpose.int", [](Call& call) { return transpose(call, call.size(1), call.size(2)); });
+  table.view("transpose.int",
+             [](Call& call) { return transpose(call, call.size(1), call.size(2)); });
   table.view("t mT mT.a", [](Call& call) { return transpose(call, -2, -1); });
   table.view("numpy_T numpy_T.a", [](Call& call) {
     std::vector<int> from = ir::natural_order(call.tensor(0)->rank());
@@ -271,8 +273,10 @@ void define_views(Table& table) {
   table.view("movedim.int movedim.intlist", move_axes);
   table.view("squeeze squeeze.dim squeeze.dims", squeeze);
   table.view("unsqueeze", unsqueeze);
-  table.view("expand broadcast_to", [](Call& call) { return expand(call, call.tensor(0), call.sizes(1)); });
-  table.view("expand_as", [](Call& call) { return expand(call, call.tensor(0), call.tensor(1)->sizes); });
+  table.view("expand broadcast_to",
+             [](Call& call) { return expand(call, call.tensor(0), call.sizes(1)); });
+  table.view("expand_as",
+             [](Call& call) { return expand(call, call.tensor(0), call.tensor(1)->sizes); });
   table.view("broadcast_tensors", broadcast_tensors);
   table.view("meshgrid meshgrid.indexing", meshgrid);
   table.view("detach", [](Call& call) { return call.detached(call.tensor(0)); });

@@ -55,7 +55,8 @@ class Printer {
     }
     line("extern \"C\" __global__ void __launch_bounds__(", kernel_.threads, ") ", kernel_.name,
          "(\n    ",
-         join(kernel_.parameters, ",\n    ", [&](const auto& p) { return parameter(p.name); }), ") {");
+         join(kernel_.parameters, ",\n    ", [&](const auto& p) { return parameter(p.name); }),
+         ") {");
     print(kernel_.body);
     line("}");
     return std::move(text_);
@@ -174,7 +175,8 @@ class Printer {
   void print(const kernel::For& s) {
     const std::string& i = name(s.index);
     line("#pragma unroll");
-    line("for (", type(kernel_[s.index].dtype), " ", i, " = 0; ", i, " < ", s.count, "; ++", i, ") {");
+    line("for (", type(kernel_[s.index].dtype), " ", i, " = 0; ", i, " < ", s.count, "; ++", i,
+         ") {");
     print(s.body);
     line("}");
   }

@@ -23,7 +23,8 @@ std::set<std::string> identifiers(const std::string& code) {
   for (std::string line; std::getline(lines, line);) {
     line = line.substr(0, line.find("//"));
     std::replace_if(
-        line.begin(), line.end(), [](unsigned char c) { return std::isalnum(c) == 0 && c != '_'; }, ' ');
+        line.begin(), line.end(), [](unsigned char c) { return std::isalnum(c) == 0 && c != '_'; },
+        ' ');
     for (std::string& word : words(line)) {
       found.insert(std::move(word));
     }
@@ -38,7 +39,8 @@ std::vector<Helper> read_helpers() {
     std::istringstream lines(embedded_file(file));
     for (std::string line; std::getline(lines, line);) {
       if (line.starts_with("/// ")) {
-        helpers.push_back({file == "hardware.cuh", identifiers(line.substr(4, line.find(':') - 4)), {}});
+        helpers.push_back(
+            {file == "hardware.cuh", identifiers(line.substr(4, line.find(':') - 4)), {}});
       }
       if (helpers.size() > older) {
         helpers.back().text += line + '\n';

@@ -52,7 +52,8 @@ std::vector<Cone> cut_to_size(const ir::Program& program, const std::vector<bool
     // The sum counts a shared value once for each path to it. All nodes between the oldest and
     // this one are a second bound, which counts it once.
     if (cone.oldest <= id) {
-      cone.instructions = std::min(cone.instructions, before[id + 1] - before[cone.oldest] + leaves);
+      cone.instructions =
+          std::min(cone.instructions, before[id + 1] - before[cone.oldest] + leaves);
     }
     return cone;
   };
@@ -133,7 +134,9 @@ class Repetition {
   }
 
  private:
-  double elements(Id id) const { return static_cast<double>(guards_.hint(product(graph_[id].shape))); }
+  double elements(Id id) const {
+    return static_cast<double>(guards_.hint(product(graph_[id].shape)));
+  }
 
   Sites::value_type own_site(Id id, const std::vector<int>& order) const {
     const ir::Shape& shape = graph_[id].shape;
@@ -142,17 +145,18 @@ class Repetition {
   }
 
   bool outgrows(Id id, const Sites& sites) const {
-    return !is_alias(id) &&
-           (sites.size() > kMostCopies || std::any_of(sites.begin(), sites.end(), [](const auto& s) {
-              return ir::weight(s.first.coordinates) > ir::kHeaviestIndex;
-            }));
+    return !is_alias(id) && (sites.size() > kMostCopies ||
+                             std::any_of(sites.begin(), sites.end(), [](const auto& s) {
+                               return ir::weight(s.first.coordinates) > ir::kHeaviestIndex;
+                             }));
   }
 
   /// Such a node does no work, and its operand is the smaller thing to store.
   bool is_alias(Id id) const {
     const ir::Node& node = graph_[id];
-    return node.op == Op::Widen || (node.op == Op::Reindex && graph_[node.operands[0]].op != Op::Reindex &&
-                                    graph_[node.operands[0]].op != Op::Load);
+    return node.op == Op::Widen ||
+           (node.op == Op::Reindex && graph_[node.operands[0]].op != Op::Reindex &&
+            graph_[node.operands[0]].op != Op::Load);
   }
 
   bool is_cheaper_stored(Id id, const Sites& sites, const Cone& cone) const {
@@ -166,7 +170,8 @@ class Repetition {
 
   void hand_down(Id id, const Site& site, double runs) {
     const ir::Node& node = graph_[id];
-    std::vector<schedule::Visit> visits = schedule::operands_of(graph_, {id, site.coordinates}, guards_);
+    std::vector<schedule::Visit> visits =
+        schedule::operands_of(graph_, {id, site.coordinates}, guards_);
     const bool branches = node.op == Op::Concat && visits.size() > 1;
     for (schedule::Visit& visit : visits) {
       if (graph_[visit.node].operands.empty()) {

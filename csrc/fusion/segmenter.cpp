@@ -114,7 +114,8 @@ class Segmenter {
   }
 
   void place(Group guest) {
-    // Looking only so far back keeps this linear, and results from being made long before their use.
+    // Looking only so far back keeps this linear, and results from being made long before their
+    // use.
     constexpr size_t kMostCandidates = 32;
     size_t earliest = groups_.size() - std::min(groups_.size(), kMostCandidates);
     for (const int buffer : guest.read) {
@@ -183,8 +184,8 @@ class Segmenter {
   std::vector<bool> cut_;
   std::vector<ir::Buffer> buffers_;
   std::vector<ir::Store> stores_;
-  std::map<Id, ir::Store> homes_;   ///< where a stored value can be read
-  std::map<int, size_t> writers_;   ///< the group that stores a buffer
+  std::map<Id, ir::Store> homes_;  ///< where a stored value can be read
+  std::map<int, size_t> writers_;  ///< the group that stores a buffer
   std::vector<Group> groups_;
 };
 

@@ -89,7 +89,8 @@ Value cast(Value x, DType dtype) {
   if (x.dtype() == dtype) {
     return x;
   }
-  // PyTorch takes anything to a 16-bit float by way of float32, and a float to uint8 by way of int64.
+  // PyTorch takes anything to a 16-bit float by way of float32, and a float to uint8 by way of
+  // int64.
   if (is_reduced(dtype)) {
     x = conversion(Op::Cast, x, DType::F32);
   } else if (dtype == DType::U8 && is_floating(x.dtype())) {

@@ -38,9 +38,9 @@ Value narrow(Value x, DType dtype);
 
 /// An operand of a pointwise primitive. A number takes the dtype of the values beside it.
 struct Operand {
-  Operand(Value value) : value(value) {}                  // NOLINT(google-explicit-constructor)
-  Operand(double number) : number(number) {}              // NOLINT(google-explicit-constructor)
-  Operand(int number) : number(int64_t{number}) {}        // NOLINT(google-explicit-constructor)
+  Operand(Value value) : value(value) {}            // NOLINT(google-explicit-constructor)
+  Operand(double number) : number(number) {}        // NOLINT(google-explicit-constructor)
+  Operand(int number) : number(int64_t{number}) {}  // NOLINT(google-explicit-constructor)
   Value value;
   Number number;
 };

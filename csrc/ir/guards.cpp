@@ -202,7 +202,8 @@ void Guards::learn(const Size& a, const Size& b) {
     replace(atom, hint(atom));
     return;
   }
-  const bool b_first = a.atom() == nullptr || (b.atom() != nullptr && rank(*a.atom()) < rank(*b.atom()));
+  const bool b_first =
+      a.atom() == nullptr || (b.atom() != nullptr && rank(*a.atom()) < rank(*b.atom()));
   if (!replace(b_first ? b : a, b_first ? a : b)) {
     replace(b_first ? a : b, b_first ? b : a);
   }

@@ -23,7 +23,8 @@ std::string snake_case(std::string_view name) {
 const Primitive& info(Op op) {
   using enum Primitive::Traits;
   static const std::vector<Primitive> table = {
-#define PRIMITIVE(name, operands, types, ...) {snake_case(#name), operands, Types::types, __VA_ARGS__},
+#define PRIMITIVE(name, operands, types, ...) \
+  {snake_case(#name), operands, Types::types, __VA_ARGS__},
 #include "ir/primitives.def"
 #undef PRIMITIVE
   };

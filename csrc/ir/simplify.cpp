@@ -24,7 +24,8 @@ std::optional<std::vector<Atom>> without(const std::vector<Atom>& a, const std::
 
 /// A single term with a positive coefficient, which is what the rules below can divide by.
 const Term* monomial(const Size& size) {
-  return size.terms().size() == 1 && size.terms()[0].coefficient > 0 ? size.terms().data() : nullptr;
+  return size.terms().size() == 1 && size.terms()[0].coefficient > 0 ? size.terms().data()
+                                                                     : nullptr;
 }
 
 /// `size == multiple * divisor + rest`, term by term.
@@ -197,8 +198,8 @@ std::optional<Size> rewrite(const Atom& atom, const Replacement& replacement) {
     case Kind::Remainder:
       return remainder(recombine(operand), bound);
     default:
-      const bool plain = monomial(operand) != nullptr && atom->minimum &&
-                         is_nonnegative(operand - *atom->minimum);
+      const bool plain =
+          monomial(operand) != nullptr && atom->minimum && is_nonnegative(operand - *atom->minimum);
       return plain || operand.constant() ? operand : Size::opaque(operand, atom->minimum, atom->id);
   }
 }

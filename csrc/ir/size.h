@@ -18,10 +18,10 @@ struct AtomData;
 class Atom {
  public:
   enum class Kind : uint8_t {
-    Symbol,     ///< an integer that the host reads on each call: a size, stride, address or argument
-    Opaque,     ///< a host expression that is not looked into, so that products of it stay products
-    Variable,   ///< an axis or a loop index, from 0 up to its extent
-    Quotient,   ///< rounded down; the divisor is positive
+    Symbol,    ///< an integer that the host reads on each call: a size, stride, address or argument
+    Opaque,    ///< a host expression that is not looked into, so that products of it stay products
+    Variable,  ///< an axis or a loop index, from 0 up to its extent
+    Quotient,  ///< rounded down; the divisor is positive
     Remainder,  ///< of that division
   };
 

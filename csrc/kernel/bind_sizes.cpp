@@ -68,7 +68,8 @@ class Binder {
       return found->second;
     }
     const Size dividend = bind(atom->operand, named, block);
-    const Size divisor = atom->bound.constant() ? atom->bound : parameter(atom->bound, Kind::Divisor);
+    const Size divisor =
+        atom->bound.constant() ? atom->bound : parameter(atom->bound, Kind::Divisor);
     const Name name = kernel_.declare(atom->kind == Atom::Kind::Quotient ? "quotient" : "remainder",
                                       Kind::Value, kernel_.index_type);
     block.emplace_back(

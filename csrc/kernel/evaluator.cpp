@@ -17,6 +17,7 @@ void Evaluator::store(const ir::Store& store, const std::vector<Size>& coordinat
   // Storing rounds, so a cast just before it has nothing to do.
   const bool rounds = node.op == Op::Cast && is_reduced(node.dtype);
   const Operand value = evaluate({rounds ? node.operands[0] : store.value, coordinates}, scope);
+  note_operator(node);
   const Size offset = recombine(dot(coordinates, dense_strides(node.shape, store.order)));
   scope.block->emplace_back(
       Store{pointer(store.buffer, Kind::Output), scope.placement->address(offset), value});
@@ -30,13 +31,16 @@ Operand Evaluator::evaluate(const Visit& visit, Scope& scope) {
   }
   const Operand value = emit(visit, scope);
   scope.values.emplace(visit, value);
-  const ir::Node& node = program_.graph[visit.node];
+  note_operator(program_.graph[visit.node]);
+  return value;
+}
+
+void Evaluator::note_operator(const ir::Node& node) {
   const bool computes = info(node.op).cost > 0 && node.op != Op::Load;
   if (computes && node.origin &&
       std::find(operators_.begin(), operators_.end(), node.origin->name) == operators_.end()) {
     operators_.push_back(node.origin->name);
   }
-  return value;
 }
 
 Operand Evaluator::emit(const Visit& visit, Scope& scope) {

@@ -44,6 +44,7 @@ class Evaluator {
   Operand emit_concat(const schedule::Visit& visit, Scope& scope);
   void branch(const ir::Size& position, std::span<const ir::Size> bounds, size_t first, size_t last,
               Block& block, const Piece& piece);
+  void note_operator(const ir::Node& node);
   Name pointer(int buffer, Declaration::Kind kind);
   Name argument(ir::Id id);
   Name local(const std::string& stem, ir::DType dtype);

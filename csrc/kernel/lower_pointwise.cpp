@@ -15,7 +15,8 @@ using Kind = Declaration::Kind;
 
 /// The letters and digits of an operator's name. Nothing else may enter the source.
 std::string identifier(std::string name) {
-  std::replace_if(name.begin(), name.end(), [](unsigned char c) { return std::isalnum(c) == 0; }, ' ');
+  std::replace_if(
+      name.begin(), name.end(), [](unsigned char c) { return std::isalnum(c) == 0; }, ' ');
   return join(words(name), "_");
 }
 
@@ -146,7 +147,8 @@ class Lowering {
       const auto address = [&](Size rest) {
         Size offset = unique(take_multiples(rest, 1), std::nullopt);
         for (const int axis : order) {
-          offset = offset + unique(take_multiples(rest, axes[axis]), std::nullopt) * coordinates[axis];
+          offset =
+              offset + unique(take_multiples(rest, axes[axis]), std::nullopt) * coordinates[axis];
         }
         return offset + position(rest);
       };
@@ -162,7 +164,8 @@ class Lowering {
   static Size take_multiples(Size& index, const Size& unit) {
     Size factor;
     for (ir::Term term : index.terms()) {
-      const bool has_unit = unit == 1 || (unit.atom() != nullptr && std::erase(term.factors, *unit.atom()) == 1);
+      const bool has_unit =
+          unit == 1 || (unit.atom() != nullptr && std::erase(term.factors, *unit.atom()) == 1);
       if (has_unit && !term.on_device()) {
         factor = factor + Size({term});
       }

@@ -21,7 +21,9 @@ struct Access {
   int64_t shift;
   LaneSplit split;
 
-  int64_t least() const { return shift + *std::min_element(split.offsets.begin(), split.offsets.end()); }
+  int64_t least() const {
+    return shift + *std::min_element(split.offsets.begin(), split.offsets.end());
+  }
 };
 
 /// Accesses to nearby elements of one buffer, which go through one array.
@@ -92,7 +94,8 @@ class Vectorizer {
       const Name array =
           kernel_.declare(loads ? "loaded" : "result", Kind::Array, compute_type(memory.dtype));
       const Size origin = (early ? tiles->variable() * window.span() : 0) - window.first();
-      (early ? *arrays : block).emplace_back(Allocate{array, window.span() * (early ? tiles->count : 1)});
+      (early ? *arrays : block)
+          .emplace_back(Allocate{array, window.span() * (early ? tiles->count : 1)});
       Block& loads_block = early ? tiles->body : block;
       transfer(window, array, origin, loads ? loads_block : stores);
       for (const Access& access : window.accesses) {
@@ -133,7 +136,8 @@ class Vectorizer {
       access.split = split_lanes(*access.index, loop.variable(), guards_);
       access.shift = access.split.base.constant_term();
       const auto& offsets = access.split.offsets;
-      if (!offsets.empty() && std::abs(offsets.back() - offsets.front()) <= kWidestGap * loop.count) {
+      if (!offsets.empty() &&
+          std::abs(offsets.back() - offsets.front()) <= kWidestGap * loop.count) {
         families[{*access.memory, access.split.base - access.shift}].push_back(access);
       }
     }
@@ -143,7 +147,8 @@ class Vectorizer {
                        [](const Access& a, const Access& b) { return a.least() < b.least(); });
       const size_t older = windows.size();
       for (const Access& access : accesses) {
-        if (windows.size() == older || access.least() > *windows.back().elements.rbegin() + kWidestGap) {
+        if (windows.size() == older ||
+            access.least() > *windows.back().elements.rbegin() + kWidestGap) {
           windows.push_back({key.first, key.second, {}, {}});
         }
         windows.back().accesses.push_back(access);

@@ -130,9 +130,9 @@ class Verifier {
   void check(const Transfer& s) {
     const Declaration& memory = use(s.memory);
     require(memory.kind == Kind::Input || memory.kind == Kind::Output, "is not with global memory");
-    require(std::has_single_bit(static_cast<unsigned>(s.count)) &&
-                s.count * bytes(memory.dtype) <= 16,
-            "has a width that no instruction has");
+    require(
+        std::has_single_bit(static_cast<unsigned>(s.count)) && s.count * bytes(memory.dtype) <= 16,
+        "has a width that no instruction has");
     require(access(s.array, s.array_index, s.count, Kind::Array) ==
                 access(s.memory, s.index, s.count, memory.kind),
             "is between different dtypes");

@@ -95,7 +95,8 @@ std::string nvrtc_version() {
 std::string compile_with_nvrtc(const std::string& source, int architecture) {
   const Nvrtc& api = nvrtc();
   const int known = newest_known(architecture);
-  const std::string target = str("--gpu-architecture=", known == architecture ? "sm_" : "compute_", known);
+  const std::string target =
+      str("--gpu-architecture=", known == architecture ? "sm_" : "compute_", known);
   // Every multiply-add is written out, so that the compiler cannot round one value in two ways.
   std::vector<const char*> options{target.c_str(), "--std=c++17", "--fmad=false"};
   if (version() >= std::pair(12, 4)) {

@@ -67,7 +67,8 @@ void run(std::vector<std::string> command, const std::string& log) {
   posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, log.c_str(), O_WRONLY | O_CREAT, 0600);
   posix_spawn_file_actions_adddup2(&actions, STDERR_FILENO, STDOUT_FILENO);
   pid_t child = 0;
-  const int error = posix_spawnp(&child, arguments[0], &actions, nullptr, arguments.data(), environ);
+  const int error =
+      posix_spawnp(&child, arguments[0], &actions, nullptr, arguments.data(), environ);
   posix_spawn_file_actions_destroy(&actions);
   ensure(error == 0, "the emulator cannot start the C++ compiler \"", command[0],
          "\" (JITFUSE_CXX names another): ", std::strerror(error));

@@ -31,6 +31,7 @@ class Library {
 /// A member that points to the function `name` of `library`. CUDA's headers rename some functions
 /// with macros, hence the two steps.
 #define JITFUSE_QUOTE(name) #name
-#define JITFUSE_IMPORT(name) decltype(&::name) name = library.symbol<decltype(&::name)>(JITFUSE_QUOTE(name))
+#define JITFUSE_IMPORT(name) \
+  decltype(&::name) name = library.symbol<decltype(&::name)>(JITFUSE_QUOTE(name))
 
 }  // namespace jitfuse::runtime

@@ -60,7 +60,8 @@ Variant::Variant(const fusion::Segment& segment, Target& target, const schedule:
   }
   blocks_ = sizes_.compute(kernel.blocks);
   threads_ = kernel.threads;
-  function_ = &target.function(kernel.name, codegen::generate_cuda(kernel, guards.hint(kernel.blocks)));
+  function_ =
+      &target.function(kernel.name, codegen::generate_cuda(kernel, guards.hint(kernel.blocks)));
 }
 
 bool Variant::prepare(std::vector<int64_t>& registers) const {

@@ -31,6 +31,7 @@ struct Access {
   int bytes = 0;
   int buffer = 0;
   std::vector<int64_t> strides;  ///< 0 where the offset is not linear in the axis
+  bool aligned = false;          ///< its first element is on a 16-byte boundary of the buffer
   bool streams = false;          ///< it reads about as many elements as there are points
 };
 
@@ -60,6 +61,8 @@ Access describe(const ir::Node& load, const Visit& visit, const ir::Shape& shape
       }
     }
   }
+  const Size start = substitute(offset, std::vector<Size>(shape.size()));
+  access.aligned = guards.hint(start) * access.bytes % kWidestAccess == 0;
   access.streams = repeats <= kLongestUnrolledAxis;
   return access;
 }
@@ -132,9 +135,9 @@ std::vector<int> choose_unrolled(const ir::Program& program, const Work& work,
   for (auto axis = first.order.rbegin(); axis != first.order.rend(); ++axis) {
     const int64_t extent = guards.hint(shape[*axis]);
     // The outermost axis is usually the batch, which is the first to change.
-    const bool fixable = shape[*axis].constant() ||
-                         (!has_varied(shape[*axis], history) && !history.exhausted &&
-                          inside * extent < guards.hint(product(shape)));
+    const bool fixable =
+        shape[*axis].constant() || (!has_varied(shape[*axis], history) && !history.exhausted &&
+                                    inside * extent < guards.hint(product(shape)));
     const int64_t grown = work.switched.contains(*axis) ? 1 : extent;
     if (extent > 1 && fixable && copies * extent <= kLongestUnrolledConcat &&
         copies * grown * work.instructions <= kMostInstructions &&
@@ -162,14 +165,15 @@ ir::DType choose_index_type(const ir::Program& program, ir::Guards& guards) {
   return fits ? ir::DType::U32 : ir::DType::U64;
 }
 
-/// The widest type moves 16 bytes at a time, so that every access of a warp is contiguous, and
-/// tiles put enough bytes in flight to cover the memory's latency.
+/// The widest type moves 16 bytes at a time, so that every access of a warp is contiguous.
 void choose_work_per_thread(Pointwise& schedule, const ir::Program& program, const Work& work,
                             int64_t copies) {
   int widest = 1;
   int64_t read = 0;
   int64_t written = 0;
+  bool narrow_loads = false;
   for (const Access& load : work.loads) {
+    narrow_loads = narrow_loads || (load.streams && !load.aligned && schedule.unrolled.empty());
     widest = std::max(widest, load.streams ? load.bytes : 1);
     read += load.streams ? load.bytes : 0;
   }
@@ -185,17 +189,21 @@ void choose_work_per_thread(Pointwise& schedule, const ir::Program& program, con
     return points * repeats * work.instructions <= kMostInstructions &&
            points * (read * repeats + written) <= kMostBytes;
   };
-  schedule.lanes = kWidestAccess / widest;
+  // Where the unrolled axes are the stores' innermost, one point is already a run of elements. If
+  // runs tile a wide access, a thread takes just one access: more would leave gaps in each store.
+  const ir::Store& first = program.stores[0];
+  const int64_t run =
+      std::is_permutation(schedule.unrolled.begin(), schedule.unrolled.end(), first.order.rbegin())
+          ? copies
+          : 1;
+  schedule.lanes = kWidestAccess / std::gcd(kWidestAccess, static_cast<int>(run) * widest);
   while (schedule.lanes > 1 && !affordable(schedule.lanes)) {
     schedule.lanes /= 2;
   }
-  int64_t kBytesInFlight = 32;
-  constexpr int kMostTiles = 4;
-  if (const char* e = std::getenv("X_FLIGHT")) kBytesInFlight = atoi(e);
-  while (schedule.tiles < kMostTiles &&
-         int64_t{schedule.tiles} * schedule.lanes * std::max(read * repeats, written / 2) < kBytesInFlight &&
-         affordable(int64_t{2} * schedule.tiles * schedule.lanes)) {
-    schedule.tiles *= 2;
+  // One wide load from each thread covers the latency. Several narrow ones of the same lines do
+  // not.
+  if (narrow_loads && affordable(int64_t{2} * schedule.lanes)) {
+    schedule.tiles = 2;
   }
   if (const char* e = std::getenv("X_LANES")) schedule.lanes = atoi(e);
   if (const char* e = std::getenv("X_TILES")) schedule.tiles = atoi(e);
@@ -221,8 +229,9 @@ Pointwise schedule_pointwise(const ir::Program& program, const DeviceProperties&
   }
   const int64_t copies = guards.hint(product(shape)) / guards.hint(schedule.points);
   const size_t strides = (work.loads.size() + program.stores.size()) * (shape.size() + 1);
-  schedule.universal = schedule.unrolled.empty() && strides <= kMostUniversalStrides &&
-                       (history.exhausted || (history.unsettled && guards.less(schedule.points, kSmall)));
+  schedule.universal =
+      schedule.unrolled.empty() && strides <= kMostUniversalStrides &&
+      (history.exhausted || (history.unsettled && guards.less(schedule.points, kSmall)));
   if (!schedule.universal) {
     choose_work_per_thread(schedule, program, work, copies);
   }

@@ -17,7 +17,7 @@ struct Pointwise {
   ir::Size points;
   /// Short axes of fixed extent that a thread covers whole. All stores then have one shape.
   std::vector<int> unrolled;
-  int threads = 128;
+  int threads = 256;
   int tiles = 1;
   int lanes = 1;  ///< consecutive points of one thread, which wide accesses move together
   ir::DType index_type = ir::DType::U32;

@@ -53,7 +53,9 @@ bool is_scalar_function(const jit::Node* node) {
 
 std::shared_ptr<jit::Graph> graph_around(jit::Node* node) {
   auto graph = std::make_shared<jit::Graph>();
-  const auto as_input = [&](jit::Value* value) { return graph->addInput()->setType(value->type()); };
+  const auto as_input = [&](jit::Value* value) {
+    return graph->addInput()->setType(value->type());
+  };
   for (jit::Value* output : graph->appendNode(graph->createClone(node, as_input))->outputs()) {
     graph->registerOutput(output);
   }
@@ -221,9 +223,9 @@ class Bytecode::Builder {
     state.insert(state.begin() + 1, fresh(pc() + 1));
     add(Role::EnterLoop, initial, state);
 
-    const int test = add(Role::TestLoop,
-                         use(body->inputs().slice(1), {use(state[0]), use(initial[0]), use(state[1])}),
-                         outputs);
+    const int test =
+        add(Role::TestLoop,
+            use(body->inputs().slice(1), {use(state[0]), use(initial[0]), use(state[1])}), outputs);
     emit(body);
     const int repeat = add(Role::RepeatLoop, use(body->outputs(), {use(state[0])}), state);
     code_.instructions_[repeat].target = test;
@@ -254,7 +256,9 @@ class Bytecode::Builder {
       instruction.attribute = owner.getAttributeSlot(node->s(c10::attr::name));
     } else if (node->maybeOperator() != nullptr && node->kind() != prim::unchecked_cast &&
                !instruction.schema->is_vararg()) {
-      instruction.run = [operation = node->getOperation()](Stack& stack) mutable { operation(stack); };
+      instruction.run = [operation = node->getOperation()](Stack& stack) mutable {
+        operation(stack);
+      };
     }
   }
 

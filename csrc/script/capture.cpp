@@ -70,8 +70,8 @@ void undo_constant_chunks(jit::Block* block) {
     }
     jit::Graph& graph = *block->owningGraph();
     const jit::WithInsertPoint here(*at);
-    jit::Value* list = graph.insert(
-        c10::aten::chunk, {at->input(), at->i(c10::attr::chunks), at->i(c10::attr::dim)});
+    jit::Value* list = graph.insert(c10::aten::chunk,
+                                    {at->input(), at->i(c10::attr::chunks), at->i(c10::attr::dim)});
     jit::Node* unpack = graph.insertNode(graph.createListUnpack(list, at->outputs().size()));
     list->node()->copyMetadata(*at);
     at->replaceAllUsesWith(unpack->copyMetadata(*at));
@@ -143,7 +143,8 @@ void capture(jit::Block* block) {
     }
   }
   for (const std::vector<jit::Node*>& run : runs) {
-    if (std::any_of(run.begin(), run.end(), [](auto* node) { return any_within(node, computes); })) {
+    if (std::any_of(run.begin(), run.end(),
+                    [](auto* node) { return any_within(node, computes); })) {
       wrap(run);
     }
   }

@@ -44,8 +44,8 @@ std::optional<ir::DType> promoted(const Stack& arguments) {
 
 /// Whether a lowering takes this argument as it is in the rehearsal, without looking at it.
 bool is_option(const c10::Argument& argument) {
-  static const std::set<std::string> options = {"dtype",         "layout",     "cuda_dtype",
-                                                "memory_format", "cpu_dtype"};
+  static const std::set<std::string> options = {"dtype", "layout", "cuda_dtype", "memory_format",
+                                                "cpu_dtype"};
   return options.contains(argument.name());
 }
 
@@ -72,7 +72,8 @@ std::vector<Traced> OperatorTracer::trace(const Instruction& instruction, const 
       rehearse(instruction, values);
   }
   if (instruction.role == Role::Construct) {
-    return {std::make_shared<aten::List>(aten::List{arguments, recorder_.type_number(instruction.type)})};
+    return {std::make_shared<aten::List>(
+        aten::List{arguments, recorder_.type_number(instruction.type)})};
   }
   if (instruction.role == Role::Attribute) {
     return {recorder_.attribute(arguments[0], instruction.attribute, values[0])};
@@ -218,7 +219,8 @@ std::vector<Traced> OperatorTracer::trace_container(const Instruction& instructi
   aten::supported_if(own != nullptr || !instruction.schema->is_mutable());
   rehearse(instruction, values);
 
-  const bool picks = name == "prim::TupleIndex" || name == "aten::__getitem__.t" || name == "aten::select.t";
+  const bool picks =
+      name == "prim::TupleIndex" || name == "aten::__getitem__.t" || name == "aten::select.t";
   if (own == nullptr && (picks || name == "aten::len.t")) {
     return fold_or_replay(instruction, arguments, values);  // so that any length will do
   }
@@ -283,8 +285,8 @@ std::vector<Traced> OperatorTracer::shuffle_items(const Instruction& instruction
     return {items[stack[0].toInt()]};
   }
   return {changes ? arguments[0]
-                  : std::make_shared<aten::List>(
-                        aten::List{items_behind(stack[0]), recorder_.type_number(instruction.type)})};
+                  : std::make_shared<aten::List>(aten::List{
+                        items_behind(stack[0]), recorder_.type_number(instruction.type)})};
 }
 
 }  // namespace jitfuse::script

@@ -19,7 +19,8 @@ class OperatorTracer {
       : recorder_(recorder), mode_(mode), sees_device_(sees_device) {}
 
   /// Turns `values` from the arguments into the results, and gives those as they are traced.
-  /// Throws aten::Unsupported if the plan must end before this operator, which has then had no effect.
+  /// Throws aten::Unsupported if the plan must end before this operator, which has then had no
+  /// effect.
   std::vector<aten::Traced> trace(const Instruction& instruction,
                                   const std::vector<aten::Traced>& arguments, Stack& values);
 
@@ -36,9 +37,12 @@ class OperatorTracer {
   Results trace_inspection(const Instruction& instruction, const Results& arguments, Stack& values);
   Results shuffle_items(const Instruction& instruction, const Results& arguments);
   /// Folds a pure operator if its arguments are constants, and has the plan replay it otherwise.
-  Results fold_or_replay(const Instruction& instruction, const Results& arguments, const Stack& results);
+  Results fold_or_replay(const Instruction& instruction, const Results& arguments,
+                         const Stack& results);
   void adopt(c10::Device device);
-  bool can_fuse(c10::Device device) const { return device.is_cuda() || (device.is_cpu() && mode_.emulating); }
+  bool can_fuse(c10::Device device) const {
+    return device.is_cuda() || (device.is_cpu() && mode_.emulating);
+  }
 
   Recorder& recorder_;
   Mode mode_;

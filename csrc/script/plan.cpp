@@ -198,22 +198,29 @@ TensorKind TensorKind::of(const at::Tensor& tensor) {
     return {{}, c10::ScalarType::Undefined, c10::kCPU, 0, false, false};
   }
   const bool tracked = tensor.unsafeGetTensorImpl()->autograd_meta() != nullptr;
-  return {tensor.key_set(), tensor.scalar_type(),
-          tensor.device(),  tensor.dim(),
-          tracked && tensor.requires_grad(), tracked && tensor._fw_grad(0).defined()};
+  return {tensor.key_set(),
+          tensor.scalar_type(),
+          tensor.device(),
+          tensor.dim(),
+          tracked && tensor.requires_grad(),
+          tracked && tensor._fw_grad(0).defined()};
 }
 
 bool TensorKind::is_plain() const {
-  constexpr c10::DispatchKeySet kPlain{DispatchKey::CPU,          DispatchKey::CUDA,
-                                       DispatchKey::AutogradCPU,  DispatchKey::AutogradCUDA,
-                                       DispatchKey::AutocastCPU,  DispatchKey::AutocastCUDA,
+  constexpr c10::DispatchKeySet kPlain{DispatchKey::CPU,
+                                       DispatchKey::CUDA,
+                                       DispatchKey::AutogradCPU,
+                                       DispatchKey::AutogradCUDA,
+                                       DispatchKey::AutocastCPU,
+                                       DispatchKey::AutocastCUDA,
                                        DispatchKey::ADInplaceOrView};
   return !keys.empty() && kPlain.isSupersetOf(keys) && !has_tangent;
 }
 
 void* current_stream(c10::Device device) {
-  return device.is_cpu() ? nullptr
-                         : c10::impl::getDeviceGuardImpl(device.type())->getStream(device).native_handle();
+  return device.is_cpu()
+             ? nullptr
+             : c10::impl::getDeviceGuardImpl(device.type())->getStream(device).native_handle();
 }
 
 bool Plan::accepts(const Mode& current, Frame& frame, Registers& registers) const {

@@ -22,7 +22,8 @@ struct Mode {
   bool grad;
   bool emulating;
 
-  /// Nothing under a dispatch mode, a functorch transform or the tracer, which must see each operator.
+  /// Nothing under a dispatch mode, a functorch transform or the tracer, which must see each
+  /// operator.
   static std::optional<Mode> current(bool emulating);
   bool operator==(const Mode&) const = default;
 };
@@ -120,9 +121,9 @@ struct Detach {
 }  // namespace step
 
 using Step = std::variant<step::ExpectTensor, step::ReadLayout, step::ReadNumber, step::ExpectValue,
-                          step::ExpectCurrentDevice, step::Unpack, step::ReadAttribute, step::Replay,
-                          step::MakeConstant, step::MakeInt, step::MakeList, step::Allocate,
-                          step::MakeView, step::Detach>;
+                          step::ExpectCurrentDevice, step::Unpack, step::ReadAttribute,
+                          step::Replay, step::MakeConstant, step::MakeInt, step::MakeList,
+                          step::Allocate, step::MakeView, step::Detach>;
 
 /// How to get from one instruction to a later one, for every call that passes the checks.
 struct Plan {

@@ -74,9 +74,12 @@ std::optional<DType> dtype_of(c10::ScalarType type) {
 }
 
 aten::Observed observe(const at::Tensor& tensor) {
-  return {dtype_of(tensor.scalar_type()), tensor.sizes().vec(),
-          tensor.strides().vec(),         tensor.storage_offset(),
-          tensor.storage().unsafeGetStorageImpl(), tensor.unsafeGetTensorImpl()};
+  return {dtype_of(tensor.scalar_type()),
+          tensor.sizes().vec(),
+          tensor.strides().vec(),
+          tensor.storage_offset(),
+          tensor.storage().unsafeGetStorageImpl(),
+          tensor.unsafeGetTensorImpl()};
 }
 
 Recorder::Recorder(const Frame& frame, size_t frame_slots, const Mode& mode, Experience& experience)
@@ -145,8 +148,8 @@ bool Recorder::is_constant(const Traced& value) const {
         return std::all_of(list->items.begin(), list->items.end(),
                            [&](const Traced& item) { return is_constant(item); });
       },
-      [](const TensorRef& /*tensor*/) { return false; }, [](aten::Outside /*slot*/) { return false; },
-      [](const auto& /*known*/) { return true; });
+      [](const TensorRef& /*tensor*/) { return false; },
+      [](aten::Outside /*slot*/) { return false; }, [](const auto& /*known*/) { return true; });
 }
 
 Traced Recorder::look(const Traced& value) {
@@ -321,7 +324,9 @@ std::vector<Traced> Recorder::replay(const Instruction& instruction,
   return traced;
 }
 
-void Recorder::expect_current_device(c10::Device device) { check(step::ExpectCurrentDevice{device}); }
+void Recorder::expect_current_device(c10::Device device) {
+  check(step::ExpectCurrentDevice{device});
+}
 
 int Recorder::type_number(const c10::TypePtr& type) {
   types_.push_back(type);

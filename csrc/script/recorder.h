@@ -45,7 +45,8 @@ class Recorder {
   aten::Traced attribute(const aten::Traced& owner, size_t attribute, const IValue& result);
   /// Has each call run the instruction again. Throws Unsupported if it needs a kernel's result.
   std::vector<aten::Traced> replay(const Instruction& instruction,
-                                   const std::vector<aten::Traced>& arguments, const Stack& results);
+                                   const std::vector<aten::Traced>& arguments,
+                                   const Stack& results);
   void expect_current_device(c10::Device device);
   int type_number(const c10::TypePtr& type);
 

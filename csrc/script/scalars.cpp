@@ -10,7 +10,9 @@ using ir::Guards;
 using ir::Size;
 using Arguments = std::vector<Traced>;
 
-Size integer(const Traced& value, const Guards& guards) { return guards.resolve(std::get<Size>(value)); }
+Size integer(const Traced& value, const Guards& guards) {
+  return guards.resolve(std::get<Size>(value));
+}
 
 template <class Function>
 ScalarRule binary(Function function) {
@@ -80,7 +82,9 @@ const ScalarRule* find_scalar_rule(const std::string& name) {
       {"aten::ne.int_list", [](const Arguments& a, Guards& g) { return !equal_lists(a, g); }},
       {"aten::__range_length", range_length},
       {"aten::__derive_index",
-       [](const Arguments& a, Guards& g) { return integer(a[1], g) + integer(a[0], g) * integer(a[2], g); }},
+       [](const Arguments& a, Guards& g) {
+         return integer(a[1], g) + integer(a[0], g) * integer(a[2], g);
+       }},
   };
   const auto found = rules.find(name);
   return found != rules.end() ? &found->second : nullptr;

@@ -26,7 +26,8 @@ bool holds_gpu_tensor(const IValue& value) {
 
 class Tracer {
  public:
-  Tracer(const Bytecode& code, int start, const Frame& frame, const Mode& mode, Experience& experience)
+  Tracer(const Bytecode& code, int start, const Frame& frame, const Mode& mode,
+         Experience& experience)
       : code_(code),
         start_(start),
         experience_(experience),

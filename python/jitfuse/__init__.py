@@ -7,6 +7,7 @@ torch.jit.script(fn)(x)
 
 import contextlib
 from collections.abc import Iterator
+from typing import Any
 
 import torch  # first, because it loads the libraries that the extension links
 
@@ -59,9 +60,9 @@ def reset(scripted: object) -> None:
         scripted._debug_flush_compilation_cache()  # type: ignore[union-attr]
     elif isinstance(scripted, torch.jit.ScriptModule):
         for module in scripted.modules():
-            compiled = module._c
-            for name in compiled._method_names():  # type: ignore[operator]
-                reset(compiled._get_method(name))  # type: ignore[operator]
+            compiled: Any = module._c
+            for name in compiled._method_names():
+                reset(compiled._get_method(name))
     else:
         raise TypeError(f"jitfuse.reset needs a scripted function, method or module, not {type(scripted).__name__}")
 

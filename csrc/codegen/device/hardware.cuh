@@ -10,12 +10,8 @@ using Output = T* __restrict__;
 template <int Bytes>
 __device__ inline void read_words(unsigned* to, const void* from) {
   if constexpr (Bytes == 16) {
-#ifdef XLD
-    asm(XLD ".v4.u32 {%0,%1,%2,%3}, [%4];" : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "l"(from));
-#else
     const uint4 words = __ldg((const uint4*)from);
     to[0] = words.x, to[1] = words.y, to[2] = words.z, to[3] = words.w;
-#endif
   } else if constexpr (Bytes == 8) {
     const uint2 words = __ldg((const uint2*)from);
     to[0] = words.x, to[1] = words.y;
@@ -32,11 +28,7 @@ __device__ inline void read_words(unsigned* to, const void* from) {
 template <int Bytes>
 __device__ inline void write_words(void* to, const unsigned* from) {
   if constexpr (Bytes == 16) {
-#ifdef XST
-    asm volatile(XST ".v4.u32 [%4], {%0,%1,%2,%3};" :: "r"(from[0]), "r"(from[1]), "r"(from[2]), "r"(from[3]), "l"(to));
-#else
     *(uint4*)to = uint4{from[0], from[1], from[2], from[3]};
-#endif
   } else if constexpr (Bytes == 8) {
     *(uint2*)to = uint2{from[0], from[1]};
   } else if constexpr (Bytes == 4) {

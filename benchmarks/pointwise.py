@@ -1,0 +1,141 @@
+"""More pointwise workloads for the yardstick's runner, so that speed does not rest on its own four.
+
+python benchmarks/yardstick/run.py --suite benchmarks/pointwise.py
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from workload import Call, Maker, workload
+
+BF16, F16, F64 = torch.bfloat16, torch.float16, torch.float64
+Built = tuple[Callable[..., Any], list[Call]]
+
+
+def _gelu_residual(x: Tensor, bias: Tensor) -> Tensor:
+    return F.gelu(x + bias)
+
+
+@workload("bandwidth")
+def exact_gelu(m: Maker) -> Built:
+    cols = m.size(12288, 64)
+    return _gelu_residual, [(m.randn(m.size(8192, 9), cols, dtype=F16), m.randn(cols, dtype=F16))]
+
+
+def _gated(x: Tensor) -> Tensor:
+    gate, value = x.chunk(2, dim=-1)
+    return F.silu(gate) * value
+
+
+@workload("bandwidth")
+def gated_silu(m: Maker) -> Built:
+    return _gated, [(m.randn(m.size(8192, 7), m.size(22016, 48), dtype=BF16),)]
+
+
+def _scale_tanh(x: Tensor, gain: Tensor, cap: float) -> Tensor:
+    return cap * torch.tanh(x * gain / cap)
+
+
+@workload("bandwidth")
+def odd_width(m: Maker) -> Built:
+    cols = m.size(50257, 301)
+    return _scale_tanh, [(m.randn(m.size(2048, 9), cols, dtype=BF16), m.randn(cols, dtype=BF16), 30.0)]
+
+
+def _channel_affine(x: Tensor, scale: Tensor, shift: Tensor, skip: Tensor) -> Tensor:
+    return torch.relu(x * scale[:, None, None] + shift[:, None, None] + skip)
+
+
+@workload("bandwidth")
+def odd_planes(m: Maker) -> Built:
+    shape = (m.size(512, 2), m.size(2048, 6), 7, 7)
+    return _channel_affine, [(m.randn(*shape), m.randn(shape[1]), m.randn(shape[1]), m.randn(*shape))]
+
+
+def _paired_rotary(q: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    even, odd = q[..., ::2], q[..., 1::2]
+    return torch.stack([even * cos - odd * sin, odd * cos + even * sin], -1).flatten(-2)
+
+
+@workload("bandwidth")
+def interleaved_rotary(m: Maker) -> Built:
+    length, half = m.size(4096, 5), m.size(64, 8)
+    angles = [m.randn(length, 1, half, dtype=F16) for _ in range(2)]
+    return _paired_rotary, [(m.randn(m.size(8, 2), length, m.size(32, 3), 2 * half, dtype=F16), *angles)]
+
+
+def _to_pixels(x: Tensor) -> Tensor:
+    return (x * 127.5 + 128).clamp(0, 255).permute(0, 2, 3, 1).to(torch.uint8).contiguous()
+
+
+@workload("bandwidth")
+def planar_to_pixels(m: Maker) -> Built:
+    side = m.size(512, 12)
+    return _to_pixels, [(m.randn(m.size(128, 2), 3, side, side),)]
+
+
+def _join_skip(up: Tensor, skip: Tensor) -> Tensor:
+    return F.leaky_relu(torch.cat([up, skip * 0.7], 1), 0.2)
+
+
+@workload("bandwidth")
+def skip_connection(m: Maker) -> Built:
+    batch, side = m.size(32, 2), m.size(128, 5)
+    return _join_skip, [tuple(m.randn(batch, channels, side, side, dtype=F16) for channels in (128, 64))]
+
+
+def _second_difference(u: Tensor, rate: float) -> Tensor:
+    return u[:, 1:-1] + rate * (u[:, 2:] - 2 * u[:, 1:-1] + u[:, :-2])
+
+
+@workload("bandwidth")
+def shifted_slices(m: Maker) -> Built:
+    side = m.size(8192, 37)
+    return _second_difference, [(m.randn(side, side), 0.1)]
+
+
+def _cell(gates: Tensor, c: Tensor) -> tuple[Tensor, Tensor]:
+    keep, forget, fresh, show = gates.chunk(4, 1)
+    c = forget.sigmoid() * c + keep.sigmoid() * fresh.tanh()
+    return show.sigmoid() * c.tanh(), c
+
+
+@workload("bandwidth")
+def lstm_cell(m: Maker) -> Built:
+    batch, width = m.size(16384, 3), m.size(1024, 8)
+    return _cell, [(m.randn(batch, 4 * width), m.randn(batch, width))]
+
+
+def _corners(boxes: Tensor) -> Tensor:
+    x, y, w, h = boxes.unbind(-1)
+    return torch.stack([x - 0.5 * w, y - 0.5 * h, x + 0.5 * w, y + 0.5 * h], -1)
+
+
+@workload("bandwidth")
+def box_corners(m: Maker) -> Built:
+    return _corners, [(m.randn(m.size(1 << 24, 130), 4),)]
+
+
+def _dequantize(q: Tensor, scale: Tensor) -> Tensor:
+    return (q.to(torch.float16).view(q.size(0), -1, 128) * scale.unsqueeze(-1)).view(q.shape)
+
+
+@workload("bandwidth")
+def dequantize(m: Maker) -> Built:
+    rows, groups = m.size(16384, 5), m.size(64, 2)
+    return _dequantize, [(m.indices(127, rows, groups * 128, dtype=torch.int8), m.randn(rows, groups, dtype=F16))]
+
+
+def _leapfrog(x: Tensor, v: Tensor, force: Tensor, mass: Tensor, dt: float) -> tuple[Tensor, Tensor]:
+    v = v + dt * force / mass.unsqueeze(1)
+    return x + dt * v, v
+
+
+@workload("bandwidth")
+def leapfrog(m: Maker) -> Built:
+    atoms = m.size(1 << 22, 130)
+    return _leapfrog, [(*(m.randn(atoms, 3, dtype=F64) for _ in range(3)), m.rand(atoms, dtype=F64) + 1, 0.01)]
