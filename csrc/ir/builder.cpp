@@ -1,5 +1,8 @@
 #include "ir/builder.h"
 
+#include <cmath>
+#include <utility>
+
 #include "support/error.h"
 
 namespace jitfuse::ir {
@@ -9,6 +12,18 @@ Value add(Graph& graph, Node node) { return {&graph, graph.add(std::move(node))}
 
 Value conversion(Op op, Value x, DType dtype) {
   return add(*x.graph, {.op = op, .dtype = dtype, .shape = x.shape(), .operands = {x.id}});
+}
+
+Number identity(Op op, DType dtype) {
+  if (op != Op::Amax && op != Op::Amin) {
+    return int64_t{op == Op::Prod ? 1 : 0};
+  }
+  if (is_floating(dtype)) {
+    return double{op == Op::Amax ? -INFINITY : INFINITY};
+  }
+  // `convert` wraps these to the dtype.
+  const uint64_t lowest = info(dtype).category == Category::Signed ? 1ULL << (8 * bytes(dtype) - 1) : 0;
+  return static_cast<int64_t>(op == Op::Amax ? lowest : ~lowest);
 }
 
 Op logical(Op op) {
@@ -84,6 +99,36 @@ Value concat(std::span<const Value> pieces, int axis, const std::function<Size(S
   node.shape[axis] = extent_of(total);
   return add(*pieces[0].graph, std::move(node));
 }
+
+Value gather(Value x, int axis, Value index) {
+  return add(*x.graph, {.op = Op::Gather, .dtype = x.dtype(), .shape = index.shape(),
+                        .operands = {x.id, index.id}, .tag = axis});
+}
+
+Value reduce(Op op, Value x, std::span<const int> axes) {
+  Shape shape = x.shape();
+  Size count = 1;
+  for (const int axis : axes) {
+    count = count * std::exchange(shape[axis], 1);
+  }
+  if (count == 0) {
+    return broadcast(x.like(identity(op, x.dtype())), shape);
+  }
+  if (count == 1) {
+    return op == Op::Deviation ? x - x : x;  // not a plain 0: an infinity gives NaN
+  }
+  return add(*x.graph, {.op = op, .dtype = x.dtype(), .shape = shape, .operands = {x.id}});
+}
+
+Value cumsum(Value x, int axis) {
+  const Shape shape = x.shape();
+  if (shape[axis] == 0 || shape[axis] == 1) {
+    return x;
+  }
+  return add(*x.graph, {.op = Op::CumSum, .dtype = x.dtype(), .shape = shape, .operands = {x.id}, .tag = axis});
+}
+
+Value bits(Value x) { return conversion(Op::Bits, x, DType::U32); }
 
 Value cast(Value x, DType dtype) {
   if (x.dtype() == dtype) {

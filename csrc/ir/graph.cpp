@@ -44,6 +44,14 @@ int64_t weight(std::span<const Size> indices) {
   return total;
 }
 
+std::vector<int> reduced_axes(const Graph& graph, const Node& node) {
+  std::vector<int> axes = natural_order(node.shape.size());
+  std::erase_if(axes, [&](int axis) {
+    return node.shape[axis] != 1 || graph[node.operands[0]].shape[axis] == 1;
+  });
+  return axes;
+}
+
 Id Graph::add(Node node) {
   verify(*this, node);
   if (const auto simpler = simplify(node)) {

@@ -26,6 +26,12 @@ struct Origin {
 ///   Load      element `indices[0]` of buffer `tag`
 ///   Reindex   the operand at the coordinates `indices`, in terms of the node's axes
 ///   Concat    the operands one after the other along axis `tag`
+///   Gather    operand 0, with the coordinate along axis `tag` read from operand 1, which has the
+///             node's shape; one out of range is an error on the device
+///   Sum, …    reduce the axes along which the node has size 1
+///   Deviation is the sum of squared distances from the mean, along those axes
+///   CumSum    running sums along axis `tag`
+///   Bits      of a float32, as a uint32
 ///   Cast      converts, and rounds as the dtype demands
 ///   Widen     takes a 16-bit float to float32 to compute with it
 ///   Narrow    takes that result back; it rounds only if it is stored
@@ -61,6 +67,9 @@ class Graph {
   std::unordered_multimap<uint64_t, Id> numbering_;
   std::shared_ptr<const Origin> origin_;
 };
+
+/// The axes of its operand that a reduction removes.
+std::vector<int> reduced_axes(const Graph& graph, const Node& node);
 
 /// Index expressions grow with each reshape of a permutation. Past this weight they are not
 /// composed any further: the value is stored instead.

@@ -19,7 +19,7 @@ enum class Types : uint8_t { Any, Reduced, Computed, Numeric, Floating, Integer,
 
 /// A row of primitives.def.
 struct Primitive {
-  enum Traits : uint8_t { Plain = 0, Test = 1, Step = 2 };
+  enum Traits : uint8_t { Plain = 0, Test = 1, Step = 2, Reduces = 4 };
 
   std::string name;
   int operands;
@@ -31,6 +31,8 @@ struct Primitive {
 };
 
 const Primitive& info(Op op);
+
+inline bool reduces(Op op) { return (info(op).traits & Primitive::Reduces) != 0; }
 
 bool contains(Types types, DType dtype);
 

@@ -17,7 +17,7 @@ std::ostream& operator<<(std::ostream& out, const Node& node) {
   if (!node.operands.empty()) {
     out << ' ' << join(node.operands, ", ", [](Id id) { return str("t", id); });
   }
-  if (node.op == Op::Concat) {
+  if (node.op == Op::Concat || node.op == Op::Gather || node.op == Op::CumSum) {
     out << " along " << node.tag;
   }
   if (!node.indices.empty()) {

@@ -197,6 +197,8 @@ std::optional<Size> rewrite(const Atom& atom, const Replacement& replacement) {
       return quotient(recombine(operand), bound);
     case Kind::Remainder:
       return remainder(recombine(operand), bound);
+    case Kind::Minimum:
+      return minimum(operand, bound);
     default:
       const bool plain =
           monomial(operand) != nullptr && atom->minimum && is_nonnegative(operand - *atom->minimum);
@@ -207,6 +209,13 @@ std::optional<Size> rewrite(const Atom& atom, const Replacement& replacement) {
 std::optional<Size> upper_bound(const Atom& atom) {
   if (!atom->on_device) {
     return Size(atom);
+  }
+  if (atom->kind == Kind::Minimum) {
+    const auto limit = upper_bound(atom->bound);
+    return limit ? limit : upper_bound(atom->operand);
+  }
+  if (atom->kind == Kind::Variable && atom->bound == 0) {
+    return std::nullopt;  // its extent is not known
   }
   if (atom->kind != Kind::Quotient) {
     return atom->bound - 1;
@@ -229,6 +238,15 @@ bool has_sign(const Term& term) {
 Size quotient(const Size& a, const Size& b) { return divide(a, b).quotient; }
 
 Size remainder(const Size& a, const Size& b) { return divide(a, b).remainder; }
+
+Size minimum(const Size& a, const Size& b) {
+  if (is_nonnegative(b - a)) {
+    return a;
+  }
+  return is_nonnegative(a - b)
+             ? b
+             : Size(Atom({.kind = Kind::Minimum, .minimum = 0, .operand = a, .bound = b}));
+}
 
 Size recombine(Size size) {
   while (auto joined = recombine_once(size)) {
@@ -268,6 +286,16 @@ Size substitute(const Size& size, std::span<const Size> values) {
       return Size(atom);
     }
     return atom->kind == Kind::Variable ? std::optional(values[atom->id]) : std::nullopt;
+  }));
+}
+
+Size substitute(const Size& size, const std::map<int, Size>& values) {
+  return recombine(rewrite(size, [&](const Atom& atom) -> std::optional<Size> {
+    if (atom->on_device && atom->kind != Kind::Variable) {
+      return std::nullopt;
+    }
+    const auto found = atom->on_device ? values.find(atom->id) : values.end();
+    return found != values.end() ? found->second : Size(atom);
   }));
 }
 

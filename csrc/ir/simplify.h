@@ -3,6 +3,8 @@
 // The algebra of sizes and indices. It relies on two facts that whoever builds an expression must
 // keep true: a divisor is positive, and an index that is divided is not negative where it is used.
 
+#include <map>
+
 #include "ir/size.h"
 
 namespace jitfuse::ir {
@@ -12,6 +14,9 @@ namespace jitfuse::ir {
 ///   (i * n + j) / n  =>  i          (i * n + j) % n  =>  j          i / n / m  =>  i / (n * m)
 Size quotient(const Size& a, const Size& b);
 Size remainder(const Size& a, const Size& b);
+
+/// The smaller of two expressions, neither of which is negative where it is used.
+Size minimum(const Size& a, const Size& b);
 
 inline Size ceil_quotient(const Size& a, const Size& b) { return quotient(a + b - 1, b); }
 
@@ -25,6 +30,9 @@ Size rewrite(const Size& size, const std::function<std::optional<Size>(const Ato
 
 /// Puts `values[k]` in the place of variable `k`, and recombines.
 Size substitute(const Size& size, std::span<const Size> values);
+
+/// The same for the variables that `values` names, leaving the others.
+Size substitute(const Size& size, const std::map<int, Size>& values);
 
 /// Opens every opaque atom.
 Size expand(const Size& size);

@@ -11,7 +11,7 @@ namespace jitfuse::ir {
 
 Atom::Atom(AtomData data) {
   const bool variable = data.kind == Kind::Variable;
-  data.on_device = variable || data.operand.on_device();
+  data.on_device = variable || data.operand.on_device() || data.bound.on_device();
   data.weight = variable ? 1 : 1 + data.operand.weight() + data.bound.weight();
   data.hash = mix(mix(mix(static_cast<uint64_t>(data.kind), data.id), data.operand.hash()),
                   mix(data.bound.hash(), data.minimum.value_or(-1)));
@@ -192,6 +192,8 @@ int64_t evaluate(const Atom& atom, std::span<const int64_t> symbols) {
       return floor_quotient(evaluate(atom->operand, symbols), evaluate(atom->bound, symbols));
     case Atom::Kind::Remainder:
       return floor_remainder(evaluate(atom->operand, symbols), evaluate(atom->bound, symbols));
+    case Atom::Kind::Minimum:
+      return std::min(evaluate(atom->operand, symbols), evaluate(atom->bound, symbols));
     case Atom::Kind::Variable:
       break;
   }
@@ -211,6 +213,9 @@ std::string to_string(const Atom& atom, const Namer& name) {
   }
   if (atom->kind == Atom::Kind::Opaque) {
     return enclosed(atom->operand, name);
+  }
+  if (atom->kind == Atom::Kind::Minimum) {
+    return str("at_most(", to_string(atom->operand, name), ", ", to_string(atom->bound, name), ")");
   }
   return str("(", enclosed(atom->operand, name), atom->kind == Atom::Kind::Quotient ? " / " : " % ",
              enclosed(atom->bound, name), ")");

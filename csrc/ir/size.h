@@ -23,6 +23,7 @@ class Atom {
     Variable,  ///< an axis or a loop index, from 0 up to its extent
     Quotient,  ///< rounded down; the divisor is positive
     Remainder,  ///< of that division
+    Minimum,    ///< of two indices, neither of which is negative
   };
 
   explicit Atom(AtomData data);
@@ -56,6 +57,7 @@ class Size {
   static Size symbol(int id, std::optional<int64_t> minimum);
   /// Opaque atoms with different `id`s are different, whatever they hold.
   static Size opaque(Size value, std::optional<int64_t> minimum, int id = 0);
+  /// An `extent` of 0 stands for one that is not known.
   static Size variable(int id, Size extent);
 
   const std::vector<Term>& terms() const { return terms_; }
@@ -85,8 +87,8 @@ struct AtomData {
   Atom::Kind kind = Atom::Kind::Symbol;
   int id = 0;
   std::optional<int64_t> minimum;
-  Size operand;  ///< what is opaque, or divided
-  Size bound;    ///< a variable's extent, or the divisor
+  Size operand;  ///< what is opaque, divided or limited
+  Size bound;    ///< a variable's extent, the divisor, or the limit
   // Derived from the above:
   bool on_device = false;
   int64_t weight = 1;

@@ -1,5 +1,6 @@
 #include "ir/size_program.h"
 
+#include <algorithm>
 #include <bit>
 
 #include "support/error.h"
@@ -31,6 +32,9 @@ SizeProgram::Register SizeProgram::compute(const Atom& atom) {
   const Register operand = compute(atom->operand);
   if (atom->kind == Atom::Kind::Opaque) {
     return operand;
+  }
+  if (atom->kind == Atom::Kind::Minimum) {
+    return emit(Code::Minimum, operand, compute(atom->bound));
   }
   const int64_t divisor = atom->bound.constant().value_or(0);
   if (atom->kind == Atom::Kind::Remainder && std::has_single_bit(static_cast<uint64_t>(divisor))) {
@@ -85,6 +89,9 @@ bool SizeProgram::run(int64_t* registers, size_t begin, size_t end) const {
         break;
       case Code::Remainder:
         registers[result] = floor_remainder(registers[a], registers[b]);
+        break;
+      case Code::Minimum:
+        registers[result] = std::min(registers[a], registers[b]);
         break;
       case Code::Mask:
         registers[result] = registers[a] & constant;

@@ -36,6 +36,7 @@ class SizeProgram {
     Quotient,
     Remainder,
     Mask,
+    Minimum,
   };
   struct Instruction {
     Code code;

@@ -40,6 +40,26 @@ Fault check_concat(const Graph& graph, const Node& node) {
   return nullptr;
 }
 
+Fault check_along_axes(const Graph& graph, const Node& node) {
+  const Node& source = graph[node.operands[0]];
+  if (source.dtype != node.dtype || !contains(info(node.op).types, node.dtype)) {
+    return "an operand of another dtype, or of one that it does not take";
+  }
+  if (source.shape.size() != node.shape.size() || node.tag < 0 || node.tag >= std::ssize(node.shape)) {
+    return "an operand of another rank, or no such axis";
+  }
+  for (int axis = 0; axis < std::ssize(node.shape); ++axis) {
+    const bool free = reduces(node.op) ? node.shape[axis] == 1 : node.op == Op::Gather && axis == node.tag;
+    if (!free && node.shape[axis] != source.shape[axis]) {
+      return "an operand of another shape";
+    }
+  }
+  const Node& index = graph[node.operands.back()];
+  return node.op != Op::Gather || (index.dtype == DType::I64 && index.shape == node.shape)
+             ? nullptr
+             : "an index that is not an i64 of its shape";
+}
+
 Fault check_pointwise(const Graph& graph, const Node& node) {
   const Primitive& primitive = info(node.op);
   const DType dtype = graph[node.operands.back()].dtype;
@@ -63,6 +83,8 @@ Fault check_pointwise(const Graph& graph, const Node& node) {
   switch (node.op) {
     case Op::Cast:
       return nullptr;
+    case Op::Bits:
+      return dtype == DType::F32 && node.dtype == DType::U32 ? nullptr : "other dtypes than f32 and u32";
     case Op::Widen:
       return node.dtype == DType::F32 ? nullptr : "a result that is not f32";
     case Op::Narrow:
@@ -102,8 +124,11 @@ Fault check(const Graph& graph, const Node& node) {
                  : "an operand of another dtype";
     case Op::Concat:
       return check_concat(graph, node);
+    case Op::Gather:
+    case Op::CumSum:
+      return check_along_axes(graph, node);
     default:
-      return check_pointwise(graph, node);
+      return reduces(node.op) ? check_along_axes(graph, node) : check_pointwise(graph, node);
   }
 }
 

@@ -68,9 +68,10 @@ class Binder {
       return found->second;
     }
     const Size dividend = bind(atom->operand, named, block);
-    const Size divisor =
-        atom->bound.constant() ? atom->bound : parameter(atom->bound, Kind::Divisor);
-    const Name name = kernel_.declare(atom->kind == Atom::Kind::Quotient ? "quotient" : "remainder",
+    const bool limits = atom->kind == Atom::Kind::Minimum;
+    const Size divisor = limits || atom->bound.constant() ? bind(atom->bound, named, block)
+                                                          : parameter(atom->bound, Kind::Divisor);
+    const Name name = kernel_.declare(limits ? "clamped" : atom->kind == Atom::Kind::Quotient ? "quotient" : "remainder",
                                       Kind::Value, kernel_.index_type);
     block.emplace_back(
         Define{name, Size(Atom({.kind = atom->kind, .operand = dividend, .bound = divisor}))});

@@ -37,6 +37,9 @@ LaneSplit split_lanes(const Size& index, const Size& lane, ir::Guards& guards) {
     if (atom->kind == Atom::Kind::Variable || !atom->operand.mentions(*variable)) {
       return Size(atom);
     }
+    if (atom->kind == Atom::Kind::Minimum) {
+      return std::nullopt;
+    }
     const bool is_quotient = atom->kind == Atom::Kind::Quotient;
     const LaneSplit inner = split_lanes(atom->operand, lane, guards);
     if (inner.base != 0 && stays_together(inner, atom->bound, guards)) {

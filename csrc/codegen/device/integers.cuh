@@ -73,6 +73,13 @@ __device__ inline T integer_gcd(T a, T b) {
   return b;
 }
 
+/// at_most: the smaller of two indices, which may be literals.
+template <class A, class B>
+__device__ inline auto at_most(A a, B b) {
+  using Index = decltype(a + b);
+  return (Index)a < (Index)b ? (Index)a : (Index)b;
+}
+
 /// Divisor: divides an index, whose top bit is clear, with one multiplication.
 template <class T>
 struct Divisor {
