@@ -5,8 +5,8 @@
 #include <c10/util/StringUtil.h>
 #include <torch/csrc/jit/jit_log.h>
 
+#include <array>
 #include <cmath>
-#include <cstdlib>
 
 #include "codegen/preamble.h"
 #include "kernel/printer.h"
@@ -53,7 +53,8 @@ class Printer {
     for (const std::string& comment : kernel_.comments) {
       line("// ", comment);
     }
-    line("extern \"C\" __global__ void __launch_bounds__(", kernel_.threads, ") ", kernel_.name,
+    line("extern \"C\" __global__ void __launch_bounds__(", kernel_.threads,
+ kernel_.resident_blocks > 0 ? str(", ", kernel_.resident_blocks) : "", ") ", kernel_.name,
          "(\n    ",
          join(kernel_.parameters, ",\n    ", [&](const auto& p) { return parameter(p.name); }),
          ") {");
@@ -78,12 +79,14 @@ class Printer {
   }
 
   std::string parameter(kernel::Name parameter) const {
-    const auto& [spelling, kind, dtype] = kernel_[parameter];
+    const auto& [spelling, kind, dtype, reduction] = kernel_[parameter];
     switch (kind) {
       case Kind::Input:
         return str("Input<", type(dtype), "> ", spelling);
       case Kind::Output:
         return str("Output<", type(dtype), "> ", spelling);
+      case Kind::Workspace:
+        return "char* " + spelling;
       case Kind::Divisor:
         return str("Divisor<", type(dtype), "> ", spelling);
       default:
@@ -144,15 +147,29 @@ class Printer {
 
   void print(const kernel::Define& s) { define(s.result, index(s.index)); }
 
+  void print(const kernel::OpaqueZero& s) { define(s.result, "opaque_zero()"); }
+
+  void print(const kernel::CheckIndex& s) {
+    define(s.result, str("check_index(", operand(s.value), ", ", index(s.extent), ", \"jitfuse: an index of ",
+                         s.culprit, " is out of range\")"));
+  }
+
   void print(const kernel::Allocate& s) {
-    line(type(kernel_[s.result].dtype), " ", name(s.result),
-         s.count > 0 ? str("[", s.count, "];") : ";");
+    const auto& [spelling, kind, dtype, reduction] = kernel_[s.result];
+    if (kind == Kind::Shared) {
+      line(type(dtype), "* const ", spelling, " = (", type(dtype), "*)shared_memory(", index(s.offset), ");");
+    } else if (kind == Kind::Accumulator) {
+      line(info(reduction).floating, "<", type(dtype), "> ", spelling, "[", s.count, "];");
+    } else {
+      line(type(dtype), " ", spelling, s.count > 0 ? str("[", s.count, "];") : ";");
+    }
   }
 
   void print(const kernel::Assign& s) { line(name(s.target), " = ", operand(s.value), ";"); }
 
   void print(const kernel::Load& s) {
-    const std::string element = str(name(s.memory), "[", index(s.index), "]");
+    const std::string element = str(name(s.memory), "[", index(s.index), "]",
+ kernel_[s.memory].kind == Kind::Accumulator ? ".result()" : "");
     define(s.result, is_reduced(kernel_[s.memory].dtype) ? str("widen(", element, ")") : element);
   }
 
@@ -167,9 +184,71 @@ class Printer {
   void print(const kernel::Transfer& s) {
     const std::string array = address(s.array, s.array_index);
     const std::string memory = address(s.memory, s.index);
-    const bool loads = kernel_[s.memory].kind == Kind::Input;
-    line(loads ? "load<" : "store<", type(kernel_[s.memory].dtype), ", ", s.count, ">(",
-         loads ? array : memory, ", ", loads ? memory : array, ");");
+    const std::string types = str("<", type(kernel_[s.memory].dtype), ", ", s.count, ">(");
+    if (s.staging) {
+      line("store_across_warp", types, memory, ", ", array, ", ", name(*s.staging), ");");
+    } else if (kernel_[s.memory].kind == Kind::Output) {
+      line("store", types, memory, ", ", array, ");");
+    } else if (kernel_[s.memory].kind == Kind::Shared) {
+      line("load_shared", types, array, ", ", memory, ");");
+    } else {
+      line(kernel_[s.array].kind == Kind::Shared ? "copy_async" : "load", types, array, ", ", memory, ");");
+    }
+  }
+
+  void print(const kernel::Repeat& s) {
+    const std::string& i = name(s.index);
+    line("#pragma unroll 1");
+    line("for (", type(kernel_[s.index].dtype), " ", i, " = 0; ", i, " < ", index(s.count), "; ++", i, ") {");
+    print(s.body);
+    line("}");
+  }
+
+  void print(const kernel::Accumulate& s) {
+    const std::string at = str("[", index(s.index), "]");
+    const auto* other = std::get_if<kernel::Name>(&s.value);
+    const bool merges = other != nullptr && kernel_[*other].kind == Kind::Accumulator;
+    line(s.left == 0 && s.right == 1 ? "" : str("if (", index(s.left), " < ", index(s.right), ") "),
+         name(s.accumulator), at, merges ? ".merge(" : ".add(", operand(s.value), merges ? at : "", ");");
+  }
+
+  std::string team(const kernel::Team& team) const {
+    return str("Team<", kernel_.threads, ", ", team.reducers, ", ", team.stride, ", ", team.lanes, ">");
+  }
+
+  std::string names(const std::vector<kernel::Name>& all) const {
+    return join(all, ", ", [&](kernel::Name each) { return name(each); });
+  }
+
+  void print(const kernel::Combine& s) {
+    const auto& [workspace, counter, partials] = s.meeting;
+    const std::string rest = str(name(s.scratch), ", ", names(s.accumulators), ")");
+    if (s.over == kernel::Combine::Over::Block) {
+      line("block_reduce<", team(s.team), ">(", rest, ";");
+    } else if (s.over == kernel::Combine::Over::Cluster) {
+      line("cluster_reduce<", kernel_.cluster, ">(", index(s.team.part), ", ", rest, ";");
+    } else {
+      define(s.last, str("grid_reduce<", team(s.team), ">(", address(workspace, counter), ", ",
+                         address(workspace, partials), ", ", index(s.team.part), ", ", index(s.team.parts), ", ", rest));
+    }
+  }
+
+  void print(const kernel::Broadcast& s) {
+    line(s.sends ? "grid_send<" : "grid_receive<", team(s.team), ">(", address(s.meeting.workspace, s.meeting.partials),
+         ", ", index(s.team.parts), ", ", names(s.accumulators), ");");
+  }
+
+  void print(const kernel::Scan& s) {
+    line("block_scan<", team(s.team), ">(", names({s.scratch, s.carry, s.values}), ");");
+  }
+
+  void print(const kernel::Sync& s) {
+    constexpr std::array kCalls = {"wait_for_copies();", "__syncthreads();", "cluster_sync();"};
+    if (s.with == kernel::Sync::With::Grid) {
+      line("grid_sync(", address(s.meeting.workspace, s.meeting.counter), ", ", index(s.parts), ");");
+    } else {
+      line(kCalls[static_cast<size_t>(s.with)]);
+    }
   }
 
   void print(const kernel::For& s) {
@@ -201,7 +280,7 @@ class Printer {
 std::string generate_cuda(const kernel::Kernel& kernel, int64_t blocks) {
   const std::string function = Printer(kernel).function();
   std::string source = preamble_for(function) + function;
-  if (const char* e = std::getenv("X_DEFINE")) source = e + std::string("\n") + source;
+  
   GRAPH_DEBUG("Fused TE CUDA kernel:\n", source, "gpu_block_extents: (", std::to_string(blocks),
               ", 1, 1)\n", "gpu_thread_extents: (", kernel.threads, ", 1, 1)");
   return source;

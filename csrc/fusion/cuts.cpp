@@ -67,7 +67,7 @@ std::vector<Cone> cut_to_size(const ir::Program& program, const std::vector<bool
                        static_cast<double>(cone.sources.size()) / kMostBuffers});
     };
     std::vector<Id> operands = graph[id].operands;
-    std::erase_if(operands, [&](Id operand) { return graph[operand].operands.empty(); });
+    std::erase_if(operands, [&](Id operand) { return cut[operand] || graph[operand].operands.empty(); });
     std::sort(operands.begin(), operands.end(),
               [&](Id a, Id b) { return load(cones[a]) < load(cones[b]); });
     for (cones[id] = grow(id); load(cones[id]) > 1 && !operands.empty(); cones[id] = grow(id)) {
@@ -116,6 +116,11 @@ class Repetition {
   void cut(const std::vector<bool>& live, const std::vector<Cone>& cones, std::vector<bool>& cut) {
     for (Id id = graph_.size() - 1; id >= 0; --id) {
       if (!live[id] || graph_[id].operands.empty()) {
+        continue;
+      }
+      if (schedule::has_domain(graph_[id])) {
+        const Id operand = graph_[id].operands[0];
+        sites_[operand].insert(own_site(operand, preferred_order(graph_[operand])));
         continue;
       }
       Sites sites = std::move(sites_[id]);
@@ -210,6 +215,9 @@ std::vector<bool> choose_cuts(const ir::Program& program, const CostModel& model
                               const ir::Guards& guards) {
   const std::vector<bool> live = live_nodes(program);
   std::vector<bool> cut(live.size());
+  for (Id id = 0; id < program.graph.size(); ++id) {
+    cut[id] = live[id] && schedule::has_domain(program.graph[id]);
+  }
   const std::vector<Cone> cones = cut_to_size(program, live, cut);
   Repetition(program, model, guards).cut(live, cones, cut);
   return cut;

@@ -4,7 +4,8 @@
 
 #include "fusion/cuts.h"
 #include "ir/builder.h"
-#include "schedule/pointwise.h"
+#include "schedule/domain.h"
+#include "schedule/reach.h"
 
 namespace jitfuse::fusion {
 namespace {
@@ -19,6 +20,8 @@ struct Group {
   std::set<Id> fetched;  ///< cut values, which an earlier kernel has stored
   std::set<int> read;    ///< buffers
   double instructions = 0;
+  std::optional<schedule::Domain> domain;
+  int reductions = 0;
 };
 
 class Segmenter {
@@ -29,7 +32,8 @@ class Segmenter {
         model_(device),
         cut_(choose_cuts(program, model_, guards)),
         buffers_(program.buffers),
-        stores_(program.stores) {}
+        stores_(program.stores),
+        given_buffers_(static_cast<int>(program.buffers.size())) {}
 
   Segmentation run() {
     store_cut_values();
@@ -38,6 +42,7 @@ class Segmenter {
     for (const ir::Store& store : stores_) {
       place(group_of(store));
     }
+    drop_unread_intermediates();
     Segmentation result{buffers_, {}};
     for (const Group& group : groups_) {
       result.segments.push_back(extract(group));
@@ -61,6 +66,10 @@ class Segmenter {
 
   Group group_of(const ir::Store& store) const {
     Group group{{store}, {store.value}};
+    if (schedule::has_domain(graph_[store.value])) {
+      group.domain = schedule::domain_of(graph_, graph_[store.value]);
+      group.reductions = 1;
+    }
     for (std::vector<Id> pending{store.value}; !pending.empty();) {
       const ir::Node& node = graph_[pending.back()];
       pending.pop_back();
@@ -88,12 +97,62 @@ class Segmenter {
     return total;
   }
 
+  /// Whether `guest` needs what `host` stores only at the points where `host` computes it.
+  bool reads_in_place(const Group& host, const Group& guest, const schedule::Domain& domain) const {
+    const Id root = guest.stores[0].value;
+    std::vector<schedule::Visit> pending{{root, domain.coordinates_of(graph_[root].shape).value()}};
+    for (std::set<schedule::Visit> seen; !pending.empty();) {
+      const schedule::Visit visit = std::move(pending.back());
+      pending.pop_back();
+      for (schedule::Visit& inner : operands_of(graph_, visit, guards_)) {
+        if (!cut_[inner.node]) {
+          if (seen.insert(inner).second) {
+            pending.push_back(std::move(inner));
+          }
+        } else if (host.computed.contains(inner.node) &&
+                   inner.coordinates != domain.coordinates_of(graph_[inner.node].shape)) {
+          return false;
+        }
+      }
+    }
+    return true;
+  }
+
+  /// Why no schedule covers both, or null. With `depends`, `guest` reads what `host` stores.
+  const char* refusal(const Group& host, const Group& guest, bool depends) const {
+    constexpr int kMostReductions = 12;
+    constexpr size_t kMostNodes = 1500;
+    const auto& domain = host.domain ? host.domain : guest.domain;
+    if (!domain) {
+      if (depends) {
+        return "the value between them was cut for a reason";
+      }
+      return product(graph_[host.stores[0].value].shape) == product(graph_[guest.stores[0].value].shape)
+                 ? nullptr
+                 : "they have different numbers of elements";
+    }
+    if (host.domain && guest.domain && (host.domain != guest.domain || domain->scans)) {
+      return "they reduce different axes or shapes";
+    }
+    const auto fits = [&](const ir::Store& store) {
+      return domain->coordinates_of(graph_[store.value].shape).has_value();
+    };
+    if (!fits(guest.stores[0]) || !std::all_of(host.stores.begin(), host.stores.end(), fits)) {
+      return "a result has neither the shape of the rows nor that of their elements";
+    }
+    if (host.reductions + guest.reductions > kMostReductions ||
+        host.computed.size() + guest.computed.size() > kMostNodes) {
+      return "the kernel would be too large";
+    }
+    return reads_in_place(host, guest, *domain) ? nullptr : "one needs other rows of the other";
+  }
+
   /// The time that `guest` saves by joining `host`, or 0 if it cannot.
-  double saving(const Group& host, const Group& guest) const {
-    const ir::Shape& shape = graph_[guest.stores[0].value].shape;
-    if (schedule::refuse_together(graph_[host.stores[0].value].shape, shape) != nullptr) {
+  double saving(const Group& host, const Group& guest, bool depends) const {
+    if (refusal(host, guest, depends) != nullptr) {
       return 0;
     }
+    const ir::Shape& shape = guest.domain ? guest.domain->shape : graph_[guest.stores[0].value].shape;
     const auto points = static_cast<double>(guards_.hint(product(shape)));
     size_t buffers = host.read.size() + host.stores.size() + 1;
     double shared_bytes = 0;
@@ -105,11 +164,15 @@ class Segmenter {
         ++buffers;
       }
     }
+    // Unrelated work could lie in memory in a way that the rows' schedule reads badly.
+    if (host.domain != guest.domain && !depends && shared_bytes < points) {
+      return 0;
+    }
     const double added = unshared_instructions(host, guest);
     if (buffers > kMostBuffers || host.instructions + added > kMostInstructions) {
       return 0;
     }
-    return CostModel::kLaunch + model_.moving(shared_bytes) +
+    return (depends ? 2 : 1) * CostModel::kLaunch + model_.moving(shared_bytes) +
            model_.computing(points, guest.instructions - added);
   }
 
@@ -118,15 +181,17 @@ class Segmenter {
     // use.
     constexpr size_t kMostCandidates = 32;
     size_t earliest = groups_.size() - std::min(groups_.size(), kMostCandidates);
+    std::optional<size_t> last_writer;
     for (const int buffer : guest.read) {
       if (const auto writer = writers_.find(buffer); writer != writers_.end()) {
-        earliest = std::max(earliest, writer->second + 1);
+        last_writer = std::max(last_writer.value_or(0), writer->second);
       }
     }
+    earliest = std::max(earliest, last_writer.value_or(0));
     size_t best = groups_.size();
     double most = 0;
     for (size_t at = earliest; at < groups_.size(); ++at) {
-      if (const double saved = saving(groups_[at], guest); saved > most) {
+      if (const double saved = saving(groups_[at], guest, at == last_writer); saved > most) {
         most = saved;
         best = at;
       }
@@ -139,9 +204,30 @@ class Segmenter {
     Group& host = groups_[best];
     host.instructions += unshared_instructions(host, guest);
     host.stores.push_back(guest.stores[0]);
+    host.domain = host.domain ? host.domain : guest.domain;
+    host.reductions += guest.reductions;
+    for (const Id id : std::set(guest.fetched)) {
+      if (host.computed.contains(id)) {
+        guest.fetched.erase(id);
+        guest.read.erase(homes_.at(id).buffer);
+      }
+    }
     host.computed.merge(guest.computed);
     host.fetched.merge(guest.fetched);
     host.read.merge(guest.read);
+  }
+
+  /// A value that only its own kernel uses needs no memory after all.
+  void drop_unread_intermediates() {
+    std::set<int> read;
+    for (const Group& group : groups_) {
+      read.insert(group.read.begin(), group.read.end());
+    }
+    for (Group& group : groups_) {
+      std::erase_if(group.stores, [&](const ir::Store& store) {
+        return store.buffer >= given_buffers_ && !read.contains(store.buffer);
+      });
+    }
   }
 
   Segment extract(const Group& group) const {
@@ -184,6 +270,7 @@ class Segmenter {
   std::vector<bool> cut_;
   std::vector<ir::Buffer> buffers_;
   std::vector<ir::Store> stores_;
+  int given_buffers_;
   std::map<Id, ir::Store> homes_;  ///< where a stored value can be read
   std::map<int, size_t> writers_;  ///< the group that stores a buffer
   std::vector<Group> groups_;

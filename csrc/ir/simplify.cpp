@@ -285,7 +285,10 @@ Size substitute(const Size& size, std::span<const Size> values) {
     if (!atom->on_device) {
       return Size(atom);
     }
-    return atom->kind == Kind::Variable ? std::optional(values[atom->id]) : std::nullopt;
+    if (atom->kind != Kind::Variable) {
+      return std::nullopt;
+    }
+    return atom->id < std::ssize(values) ? values[atom->id] : Size(atom);
   }));
 }
 

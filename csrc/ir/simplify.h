@@ -28,7 +28,7 @@ Size recombine(Size size);
 /// Replaces each atom that `replacement` answers for, at any depth, and simplifies.
 Size rewrite(const Size& size, const std::function<std::optional<Size>(const Atom&)>& replacement);
 
-/// Puts `values[k]` in the place of variable `k`, and recombines.
+/// Puts `values[k]` in the place of variable `k`, and recombines. Later variables stay.
 Size substitute(const Size& size, std::span<const Size> values);
 
 /// The same for the variables that `values` names, leaving the others.

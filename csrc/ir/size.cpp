@@ -152,6 +152,14 @@ Size product(std::span<const Size> sizes) {
   return std::accumulate(sizes.begin(), sizes.end(), Size(1), std::multiplies<>());
 }
 
+Size product(const Shape& shape, std::span<const int> axes) {
+  Size elements = 1;
+  for (const int axis : axes) {
+    elements = elements * shape[axis];
+  }
+  return elements;
+}
+
 std::vector<Size> axes_of(const Shape& shape) {
   std::vector<Size> axes;
   for (const Size& extent : shape) {

@@ -98,6 +98,7 @@ struct AtomData {
 using Shape = std::vector<Size>;
 
 Size product(std::span<const Size> sizes);
+Size product(const Shape& shape, std::span<const int> axes);
 
 /// A variable for each axis of `shape`, numbered by position.
 std::vector<Size> axes_of(const Shape& shape);

@@ -1,9 +1,11 @@
 #include "kernel/evaluator.h"
 
 #include <algorithm>
+#include <cctype>
 
 #include "ir/simplify.h"
 #include "kernel/lanes.h"
+#include "support/error.h"
 
 namespace jitfuse::kernel {
 
@@ -11,6 +13,20 @@ using ir::Op;
 using ir::Size;
 using schedule::Visit;
 using Kind = Declaration::Kind;
+
+namespace {
+
+/// The letters and digits of an operator's name. Nothing else may enter the source.
+std::string identifier(std::string name) {
+  std::replace_if(name.begin(), name.end(), [](unsigned char c) { return std::isalnum(c) == 0; }, ' ');
+  return join(words(name), "_");
+}
+
+bool depends_on_data(const Size& coordinate) {
+  return coordinate.mentions([](const ir::Atom& atom) { return atom->id >= schedule::kFirstDataVariable; });
+}
+
+}  // namespace
 
 void Evaluator::store(const ir::Store& store, const std::vector<Size>& coordinates, Scope& scope) {
   const ir::Node& node = program_.graph[store.value];
@@ -36,15 +52,43 @@ Operand Evaluator::evaluate(const Visit& visit, Scope& scope) {
 }
 
 void Evaluator::note_operator(const ir::Node& node) {
-  const bool computes = info(node.op).cost > 0 && node.op != Op::Load;
-  if (computes && node.origin &&
-      std::find(operators_.begin(), operators_.end(), node.origin->name) == operators_.end()) {
-    operators_.push_back(node.origin->name);
+  if (info(node.op).cost == 0 || node.op == Op::Load || !node.origin) {
+    return;
   }
+  const std::string name = identifier(node.origin->name);
+  if (std::find(operators_.begin(), operators_.end(), name) == operators_.end()) {
+    operators_.push_back(name);
+  }
+}
+
+void Evaluator::name_kernel() {
+  constexpr size_t kMostInName = 5;
+  std::vector<std::string> names = operators_.empty() ? std::vector<std::string>{"copy"} : operators_;
+  kernel_.comments.push_back("Operators: " + join(names));
+  names.resize(std::min(names.size(), kMostInName));
+  kernel_.name = "fused_" + join(names, "_");
+}
+
+Size Evaluator::place(const std::function<Size(const Size&)>& placement, const Size& index) const {
+  return data_variables_.empty() ? placement(index) : substitute(placement(index), data_variables_);
+}
+
+Name Evaluator::accumulators(ir::Id id, const std::string& stem, int count, Block& block) {
+  const ir::Node& node = program_.graph[id];
+  const Name name = kernel_.declare(stem, Kind::Accumulator, node.dtype);
+  kernel_.declarations[name].reduction = node.op;
+  block.emplace_back(Allocate{name, count});
+  note_operator(node);
+  return name;
 }
 
 Operand Evaluator::emit(const Visit& visit, Scope& scope) {
   const ir::Node& node = program_.graph[visit.node];
+  if (const auto known = scope.placement->recall ? scope.placement->recall(visit) : std::nullopt) {
+    const Name value = local(info(node.op).name, node.dtype);
+    scope.block->emplace_back(Load{value, known->array, known->index});
+    return value;
+  }
   switch (node.op) {
     case Op::Constant:
       return Literal{node.constant, node.dtype};
@@ -54,7 +98,7 @@ Operand Evaluator::emit(const Visit& visit, Scope& scope) {
       const Name index = local("index", kernel_.index_type);
       const Name value = local("cast", node.dtype);
       scope.block->emplace_back(
-          Define{index, scope.placement->position(substitute(node.indices[0], visit.coordinates))});
+          Define{index, place(scope.placement->position, substitute(node.indices[0], visit.coordinates))});
       scope.block->emplace_back(Compute{value, Op::Cast, node.dtype, {index}});
       return value;
     }
@@ -62,7 +106,7 @@ Operand Evaluator::emit(const Visit& visit, Scope& scope) {
       const Name value = local("x", node.dtype);
       const Size offset = substitute(node.indices[0], visit.coordinates);
       scope.block->emplace_back(
-          Load{value, pointer(node.tag, Kind::Input), scope.placement->address(offset)});
+          Load{value, pointer(node.tag, Kind::Input), place(scope.placement->address, offset)});
       return value;
     }
     case Op::Reindex:
@@ -71,8 +115,10 @@ Operand Evaluator::emit(const Visit& visit, Scope& scope) {
       return evaluate(operands_of(program_.graph, visit, guards_)[0], scope);
     case Op::Concat:
       return emit_concat(visit, scope);
+    case Op::Gather:
+      return emit_gather(visit, scope);
     default:
-      return emit_pointwise(visit, scope);
+      return reduces(node.op) ? emit_short_reduction(visit, scope) : emit_pointwise(visit, scope);
   }
 }
 
@@ -88,6 +134,42 @@ Operand Evaluator::emit_pointwise(const Visit& visit, Scope& scope) {
   const Name result = local(info(node.op).name, node.dtype);
   scope.block->emplace_back(Compute{result, node.op, node.dtype, std::move(operands)});
   return result;
+}
+
+Operand Evaluator::emit_gather(const Visit& visit, Scope& scope) {
+  const ir::Node& node = program_.graph[visit.node];
+  std::vector<Visit> operands = operands_of(program_.graph, visit, guards_);
+  const Operand index = evaluate(operands[1], scope);
+  const Size extent = program_.graph[node.operands[0]].shape[node.tag];
+  const Name checked = local("checked", kernel_.index_type);
+  scope.block->emplace_back(CheckIndex{checked, index, extent, node.origin ? identifier(node.origin->name) : "gather"});
+  // Each evaluation has an index of its own, so what it leads to is not shared with another's.
+  const int id = schedule::kFirstDataVariable + checked;
+  data_variables_[id] = Size::variable(checked, extent);
+  operands[0].coordinates[node.tag] = Size::variable(id, extent);
+  return evaluate(operands[0], scope);
+}
+
+/// One thread does it all, element by element.
+Operand Evaluator::emit_short_reduction(const Visit& visit, Scope& scope) {
+  const ir::Node& node = program_.graph[visit.node];
+  const ir::Shape& shape = program_.graph[node.operands[0]].shape;
+  const std::vector<int> axes = reduced_axes(program_.graph, node);
+  const auto length = product(shape, axes).constant();
+  ensure(length.has_value(), "no schedule has placed a reduction of ", product(shape, axes), " elements");
+  const Name partial = accumulators(visit.node, "partial", 1, *scope.block);
+  for (int64_t at = 0; at < *length; ++at) {
+    Visit element{node.operands[0], visit.coordinates};
+    const std::vector<Size> position = unravel(at, shape, axes);
+    for (const int axis : axes) {
+      element.coordinates[axis] = position[axis];
+    }
+    const Operand value = evaluate(element, scope);
+    scope.block->emplace_back(Accumulate{partial, 0, value});
+  }
+  const Name total = local(info(node.op).name, node.dtype);
+  scope.block->emplace_back(Load{total, partial, 0});
+  return total;
 }
 
 Operand Evaluator::emit_concat(const Visit& visit, Scope& scope) {
@@ -112,8 +194,10 @@ Operand Evaluator::emit_concat(const Visit& visit, Scope& scope) {
 
   // If all lanes fall into one piece, the branch goes in front of their loop, and each piece gets
   // a loop of its own, whose accesses can be wide.
-  const Size position = scope.placement->position(coordinate);
-  if (scope.lanes != nullptr && scope.lanes->count > 1) {
+  const Size position = place(scope.placement->position, coordinate);
+  
+  const bool indexed = std::any_of(visit.coordinates.begin(), visit.coordinates.end(), depends_on_data);
+  if (scope.lanes != nullptr && scope.lanes->count > 1 && !indexed) {
     const Size lane = scope.lanes->variable();
     const LaneSplit split = split_lanes(position, lane, guards_);
     if (std::all_of(&bounds[first + 1], &bounds[last + 1],

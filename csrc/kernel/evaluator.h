@@ -6,10 +6,18 @@
 
 namespace jitfuse::kernel {
 
+/// An element of an array, in registers or shared memory, or of an accumulator.
+struct Element {
+  Name array = 0;
+  ir::Size index;
+};
+
 /// How the coordinates that a lowering reasons in become a thread's own indices.
 struct Placement {
   std::function<ir::Size(const ir::Size&)> position;  ///< for a comparison or a value
   std::function<ir::Size(const ir::Size&)> address;   ///< for an offset into a buffer
+  /// Where a value is that has been computed elsewhere in the kernel, if it has.
+  std::function<std::optional<Element>(const schedule::Visit&)> recall;
 };
 
 /// A block that statements are being added to, and the values that are at hand there.
@@ -29,22 +37,29 @@ class Evaluator {
   Evaluator(const ir::Program& program, Kernel& kernel, ir::Guards& guards)
       : program_(program), kernel_(kernel), guards_(guards) {}
 
+  Operand evaluate(const schedule::Visit& visit, Scope& scope);
   void store(const ir::Store& store, const std::vector<ir::Size>& coordinates, Scope& scope);
 
-  /// The user's operators that were evaluated, in order and each once.
-  const std::vector<std::string>& operators() const { return operators_; }
+  /// An array of `count` accumulators for the reduction or running sum `id`.
+  Name accumulators(ir::Id id, const std::string& stem, int count, Block& block);
+
+  /// Names the kernel after the user's operators that were evaluated.
+  void name_kernel();
 
  private:
   /// Emits what one piece of a concatenation does into a branch.
   using Piece = std::function<void(size_t, Block&)>;
 
-  Operand evaluate(const schedule::Visit& visit, Scope& scope);
+  
   Operand emit(const schedule::Visit& visit, Scope& scope);
   Operand emit_pointwise(const schedule::Visit& visit, Scope& scope);
   Operand emit_concat(const schedule::Visit& visit, Scope& scope);
+  Operand emit_gather(const schedule::Visit& visit, Scope& scope);
+  Operand emit_short_reduction(const schedule::Visit& visit, Scope& scope);
+  void note_operator(const ir::Node& node);
   void branch(const ir::Size& position, std::span<const ir::Size> bounds, size_t first, size_t last,
               Block& block, const Piece& piece);
-  void note_operator(const ir::Node& node);
+  ir::Size place(const std::function<ir::Size(const ir::Size&)>& placement, const ir::Size& index) const;
   Name pointer(int buffer, Declaration::Kind kind);
   Name argument(ir::Id id);
   Name local(const std::string& stem, ir::DType dtype);
@@ -54,6 +69,7 @@ class Evaluator {
   ir::Guards& guards_;
   std::map<int, Name> pointers_;
   std::map<ir::Id, Name> arguments_;
+  std::map<int, ir::Size> data_variables_;
   std::vector<std::string> operators_;
 };
 

@@ -1,5 +1,6 @@
 #include "kernel/kernel.h"
 
+#include "ir/simplify.h"
 #include "support/match.h"
 #include "support/text.h"
 
@@ -9,6 +10,16 @@ Name Kernel::declare(const std::string& stem, Declaration::Kind kind, ir::DType 
   const bool exact = kind == Declaration::Kind::Builtin;
   declarations.push_back({exact ? stem : str(stem, "_", numbers_[stem]++), kind, dtype});
   return static_cast<Name>(declarations.size() - 1);
+}
+
+Name Kernel::allocate_shared(const std::string& stem, ir::DType dtype, const ir::Size& count,
+                             Block& block) {
+  constexpr int kAlignment = 16;
+  const Name name = declare(stem, Declaration::Kind::Shared, dtype);
+  together = together == 0 ? 1 : together;
+  block.emplace_back(Allocate{name, count.constant().value_or(0), shared_bytes});
+  shared_bytes = shared_bytes + ceil_quotient(count * bytes(dtype), kAlignment) * kAlignment;
+  return name;
 }
 
 ir::DType Kernel::dtype(const Operand& operand) const {
@@ -23,13 +34,21 @@ std::vector<ir::Size*> indices_of(Statement& statement) {
       statement.get(), [](Define& s) { return Indices{&s.index}; },
       [](Load& s) { return Indices{&s.index}; }, [](Store& s) { return Indices{&s.index}; },
       [](Transfer& s) { return Indices{&s.array_index, &s.index}; },
-      [](If& s) { return Indices{&s.left, &s.right}; }, [](auto& /*other*/) { return Indices{}; });
+      [](If& s) { return Indices{&s.left, &s.right}; },
+      [](CheckIndex& s) { return Indices{&s.extent}; },
+      [](Allocate& s) { return Indices{&s.offset}; },
+      [](Repeat& s) { return Indices{&s.count}; },
+      [](Accumulate& s) { return Indices{&s.index, &s.left, &s.right}; },
+      [](Combine& s) { return Indices{&s.team.part, &s.team.parts, &s.meeting.counter, &s.meeting.partials}; },
+      [](Broadcast& s) { return Indices{&s.team.parts, &s.meeting.partials}; },
+      [](Sync& s) { return Indices{&s.parts, &s.meeting.counter}; }, [](auto& /*other*/) { return Indices{}; });
 }
 
 std::vector<Block*> blocks_of(Statement& statement) {
   using Blocks = std::vector<Block*>;
   return match(
       statement.get(), [](For& s) { return Blocks{&s.body}; },
+      [](Repeat& s) { return Blocks{&s.body}; },
       [](If& s) { return Blocks{&s.then, &s.otherwise}; },
       [](auto& /*other*/) { return Blocks{}; });
 }

@@ -22,10 +22,14 @@ struct Declaration {
     Output,
     Array,    ///< in registers
     Divisor,  ///< a parameter that divides by multiplying
+    Shared,       ///< an array in shared memory
+    Accumulator,  ///< an array of partial results of `reduction`
+    Workspace,    ///< a parameter: global memory through which blocks exchange partial results
   };
   std::string spelling;
   Kind kind = Kind::Value;
   ir::DType dtype = ir::DType::F32;
+  ir::Op reduction = ir::Op::Sum;
 };
 
 struct Literal {
@@ -52,10 +56,26 @@ struct Define {
   ir::Size index;
 };
 
-/// Declares an array, or with a count of 0 a value that branches assign.
+/// Zero, which the compiler cannot know. Added to an index, it keeps the arithmetic on that index
+/// from being done early and held in registers.
+struct OpaqueZero {
+  Name result = 0;
+};
+
+/// Makes an index of `value`. One that is not below `extent` is an assertion on the device.
+struct CheckIndex {
+  Name result = 0;
+  Operand value;
+  ir::Size extent;
+  std::string culprit;  ///< the operator that the message names
+};
+
+/// Declares an array, or with a count of 0 a value that branches assign. A shared array begins
+/// `offset` bytes into the block's shared memory, and has a count of 0 if that is not fixed.
 struct Allocate {
   Name result = 0;
   int64_t count = 0;
+  ir::Size offset;
 };
 
 struct Assign {
@@ -76,13 +96,17 @@ struct Store {
   Operand value;
 };
 
-/// `count` consecutive elements, in one aligned access, from an Input or to an Output.
+/// `count` consecutive elements, in one aligned access, between an array and memory: from an Input
+/// or Shared, or to an Output. From an Input into Shared it is asynchronous, until `Sync` waits.
 struct Transfer {
   Name array = 0;
   ir::Size array_index;
   Name memory = 0;
   ir::Size index;
   int count = 1;
+  /// For a store of several accesses' length that continues the previous thread's: the shared
+  /// array through which the warp reorders them, so that each of its accesses is contiguous.
+  std::optional<Name> staging;
 };
 
 /// A loop that is unrolled.
@@ -92,8 +116,79 @@ struct For {
   Name index = 0;
   int count = 1;
   Block body;
+  /// A variable that counts the threads of whole warps, if the stores in `body` may be staged.
+  ir::Size across_warp;
 
   ir::Size variable() const { return ir::Size::variable(index, count); }
+};
+
+/// A loop that is not.
+struct Repeat {
+  Name index = 0;
+  ir::Size count;
+  Block body;
+};
+
+/// Adds a value, or the same element of another accumulator, if `left < right`.
+struct Accumulate {
+  Name accumulator = 0;
+  ir::Size index;
+  Operand value;
+  ir::Size left = 0;
+  ir::Size right = 1;
+};
+
+/// The threads that share a row: in each of `parts` blocks, `reducers` that are `stride` apart.
+struct Team {
+  int reducers = 1;
+  int stride = 1;
+  int lanes = 1;  ///< the length of each accumulator
+  ir::Size part;
+  ir::Size parts = 1;
+};
+
+/// Where a team's blocks meet in the workspace, in bytes.
+struct Meeting {
+  Name workspace = 0;
+  ir::Size counter;
+  ir::Size partials;
+};
+
+/// Combines a group of accumulators over a team, in a fixed order. Over a block or a cluster every
+/// thread gets the totals. Over the grid only the block that comes last does, and `last` says so.
+struct Combine {
+  enum class Over : uint8_t { Block, Cluster, Grid };
+  Over over = Over::Block;
+  std::vector<Name> accumulators;
+  Team team;
+  Name scratch = 0;
+  Meeting meeting;
+  Name last = 0;
+};
+
+/// Hands the totals of a grid-wide `Combine` to the other blocks. A grid-wide `Sync` goes between
+/// sending and receiving.
+struct Broadcast {
+  bool sends = false;
+  std::vector<Name> accumulators;
+  Team team;
+  Meeting meeting;
+};
+
+/// Replaces `values` by running sums across the lanes and the team, which continue from `carry`.
+struct Scan {
+  Name values = 0;
+  Name carry = 0;
+  Team team;
+  Name scratch = 0;
+};
+
+/// Waits for other threads, or for this thread's asynchronous transfers.
+struct Sync {
+  enum class With : uint8_t { Transfers, Block, Cluster, Grid };
+  With with = With::Block;
+  ir::Size parts;  ///< of the grid
+  Meeting meeting;
 };
 
 /// Tests `left < right`.
@@ -104,7 +199,9 @@ struct If {
   Block otherwise;
 };
 
-struct Statement : std::variant<Compute, Define, Allocate, Assign, Load, Store, Transfer, For, If> {
+struct Statement
+    : std::variant<Compute, Define, OpaqueZero, CheckIndex, Allocate, Assign, Load, Store, Transfer,
+                   For, Repeat, If, Accumulate, Combine, Broadcast, Scan, Sync> {
   using variant::variant;
   variant& get() { return *this; }
   const variant& get() const { return *this; }
@@ -125,7 +222,18 @@ struct Kernel {
   ir::DType index_type = ir::DType::U32;
   ir::Size blocks;
   int threads = 1;
+  int cluster = 1;
+  /// If not 0, blocks wait for each other, and so many must fit on a multiprocessor at once.
+  int resident_blocks = 0;
+  /// How many consecutive blocks have threads that wait for each other; 0 if no thread ever waits.
+  ir::Size together;
+  ir::Size shared_bytes;
+  ir::Size workspace_bytes;
+  ir::Size counter_bytes;  ///< at the start of the workspace, which must be zero
   Block body;
+
+  /// Declares a shared array in `block`, after those that exist.
+  Name allocate_shared(const std::string& stem, ir::DType dtype, const ir::Size& count, Block& block);
 
   /// A new name: `stem` and a number, or just `stem` for a builtin.
   Name declare(const std::string& stem, Declaration::Kind kind, ir::DType dtype);

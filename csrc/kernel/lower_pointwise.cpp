@@ -1,85 +1,58 @@
-#include "kernel/lower_pointwise.h"
-
-#include <algorithm>
-#include <cctype>
-
 #include "ir/simplify.h"
-#include "kernel/evaluator.h"
-#include "support/text.h"
+#include "kernel/lowering.h"
 
 namespace jitfuse::kernel {
 namespace {
 
 using ir::Size;
-using Kind = Declaration::Kind;
 
-/// The letters and digits of an operator's name. Nothing else may enter the source.
-std::string identifier(std::string name) {
-  std::replace_if(
-      name.begin(), name.end(), [](unsigned char c) { return std::isalnum(c) == 0; }, ' ');
-  return join(words(name), "_");
-}
-
-class Lowering {
- public:
-  Lowering(const ir::Program& program, const schedule::Pointwise& schedule, ir::Guards& guards)
-      : program_(program), schedule_(schedule), evaluator_(program, kernel_, guards) {
-    kernel_.index_type = schedule.index_type;
-    kernel_.threads = schedule.threads;
-    thread_ = builtin("threadIdx.x", schedule.threads);
-    block_ = builtin("blockIdx.x", 0);
-    if (schedule.index_type == ir::DType::U64) {
-      block_ = define("block", block_, 0, kernel_.body);
+/// Takes the terms that are a host expression times `unit` out of `index`, and gives that factor.
+Size take_multiples(Size& index, const Size& unit) {
+  Size factor;
+  for (ir::Term term : index.terms()) {
+    const bool has_unit =
+        unit == 1 || (unit.atom() != nullptr && std::erase(term.factors, *unit.atom()) == 1);
+    if (has_unit && !term.on_device()) {
+      factor = factor + Size({term});
     }
   }
+  index = index - factor * unit;
+  return factor;
+}
 
-  Kernel run() {
+class PointwiseLowering {
+ public:
+  PointwiseLowering(Draft& draft, const schedule::Pointwise& schedule)
+      : draft_(draft), program_(draft.program), schedule_(schedule) {}
+
+  void run() {
+    Kernel& kernel = draft_.kernel;
     const Size& points = schedule_.points;
     const int64_t threads = schedule_.threads;
     const int64_t per_block = threads * schedule_.tiles * schedule_.lanes;
-    if (per_block == threads) {
-      kernel_.blocks = ceil_quotient(points, threads);
-      one_point_each(threads * block_ + thread_, /*wide=*/true, kernel_.body);
-    } else {
-      const Size full = quotient(points, per_block);
-      kernel_.blocks = full + ceil_quotient(remainder(points, per_block), threads);
-      const Size full_blocks = Size::opaque(full, std::nullopt);
-      If test{block_, full_blocks, {}, {}};
-      full_block(test.then);
-      one_point_each((per_block - threads) * full_blocks + threads * block_ + thread_,
-                     /*wide=*/false, test.otherwise);
-      kernel_.body.emplace_back(std::move(test));
+    const Size own = threads * draft_.block + draft_.thread;
+    if (per_block == threads && !schedule_.staged_stores) {
+      kernel.blocks = ceil_quotient(points, threads);
+      one_point_each(own, /*wide=*/true, kernel.body);
+      return;
     }
-    describe();
-    return std::move(kernel_);
+    const Size full = quotient(points, per_block);
+    kernel.blocks = full + ceil_quotient(remainder(points, per_block), threads);
+    const Size full_blocks = draft_.unique(full, std::nullopt);
+    If test{draft_.block, full_blocks};
+    full_block(test.then);
+    one_point_each((per_block - threads) * full_blocks + own, /*wide=*/false, test.otherwise);
+    kernel.body.emplace_back(std::move(test));
   }
 
  private:
-  Size builtin(const std::string& name, const Size& extent) {
-    return Size::variable(kernel_.declare(name, Kind::Builtin, ir::DType::U32), extent);
-  }
-
-  /// An `extent` of 0 stands for one that is not known; such a variable is never divided.
-  Size define(const std::string& stem, const Size& value, const Size& extent, Block& block) {
-    const Name name = kernel_.declare(stem, Kind::Value, kernel_.index_type);
-    block.emplace_back(Define{name, value});
-    return Size::variable(name, extent);
-  }
-
-  For loop(For::Over over, const std::string& stem, int count) {
-    return {over, kernel_.declare(stem, Kind::Value, kernel_.index_type), count, {}};
-  }
-
-  Size unique(const Size& value, std::optional<int64_t> minimum) {
-    return Size::opaque(value, minimum, ++opaques_);
-  }
-
   void full_block(Block& block) {
     const int64_t threads = schedule_.threads;
-    const Size first = define("vector", threads * schedule_.tiles * block_ + thread_,
-                              unique(schedule_.points, 1), block);
-    For tiles = loop(For::Over::Tiles, "tile", schedule_.tiles);
-    For lanes = loop(For::Over::Lanes, "lane", schedule_.lanes);
+    const Size first = draft_.define("vector", threads * schedule_.tiles * draft_.block + draft_.thread,
+                                     draft_.unique(schedule_.points, 1), block);
+    For tiles = draft_.loop(For::Over::Tiles, schedule_.tiles);
+    For lanes = draft_.loop(For::Over::Lanes, schedule_.lanes);
+    lanes.across_warp = schedule_.staged_stores ? first : 0;
     const Size point = schedule_.lanes * (first + threads * tiles.variable()) + lanes.variable();
     store_point(point, lanes.body, &lanes, &tiles.body);
     tiles.body.emplace_back(std::move(lanes));
@@ -88,13 +61,13 @@ class Lowering {
 
   /// With `wide`, the elements of unrolled axes may still share accesses.
   void one_point_each(const Size& index, bool wide, Block& block) {
-    const Size count = unique(schedule_.points, 1);
-    const Size point = define("point", index, count, block);
-    If inside{point, count, {}, {}};
+    const Size count = draft_.unique(schedule_.points, 1);
+    const Size point = draft_.define("point", index, count, block);
+    If inside{point, count};
     if (schedule_.universal) {
       store_universal(point, inside.then);
     } else if (wide) {
-      For lanes = loop(For::Over::Lanes, "lane", 1);
+      For lanes = draft_.loop(For::Over::Lanes, 1);
       store_point(point, lanes.body, &lanes, &inside.then);
       inside.then.emplace_back(std::move(lanes));
     } else {
@@ -111,20 +84,8 @@ class Lowering {
     Scope scope{&placement, &block, nullptr, lanes, preheader};
     const Size flat = Size::variable(0, schedule_.points);
     for (const ir::Store& store : program_.stores) {
-      const ir::Shape& shape = program_.graph[store.value].shape;
-      const auto merged = unravel(flat, shape, schedule::merged_axes(store, schedule_.unrolled));
-      int64_t copies = 1;
-      for (const int axis : schedule_.unrolled) {
-        copies *= *shape[axis].constant();
-      }
-      for (int64_t copy = 0; copy < copies; ++copy) {
-        std::vector<Size> coordinates = merged;
-        int64_t rest = copy;
-        for (const int axis : schedule_.unrolled) {
-          coordinates[axis] = rest % *shape[axis].constant();
-          rest /= *shape[axis].constant();
-        }
-        evaluator_.store(store, coordinates, scope);
+      for (const std::vector<Size>& element : elements_of(program_, store, schedule_, flat)) {
+        draft_.evaluator.store(store, element, scope);
       }
     }
   }
@@ -139,69 +100,36 @@ class Lowering {
       const std::vector<int>& order = layout.second;
       ir::Shape extents(shape.size());
       for (const int axis : order) {
-        extents[axis] = unique(shape[axis], 1);
+        extents[axis] = draft_.unique(shape[axis], 1);
       }
       const std::vector<Size> axes = axes_of(shape);
       const std::vector<Size> coordinates = unravel(point, extents, order);
       const auto position = [&](const Size& index) { return substitute(index, coordinates); };
       const auto address = [&](Size rest) {
-        Size offset = unique(take_multiples(rest, 1), std::nullopt);
+        Size offset = draft_.unique(take_multiples(rest, 1), std::nullopt);
         for (const int axis : order) {
-          offset =
-              offset + unique(take_multiples(rest, axes[axis]), std::nullopt) * coordinates[axis];
+          const Size stride = draft_.unique(take_multiples(rest, axes[axis]), std::nullopt);
+          offset = offset + stride * coordinates[axis];
         }
         return offset + position(rest);
       };
       const Placement placement{position, address};
       Scope scope{&placement, &block};
       for (const ir::Store* store : stores) {
-        evaluator_.store(*store, axes, scope);
+        draft_.evaluator.store(*store, axes, scope);
       }
     }
   }
 
-  /// Takes the terms that are a host expression times `unit` out of `index`, and gives that factor.
-  static Size take_multiples(Size& index, const Size& unit) {
-    Size factor;
-    for (ir::Term term : index.terms()) {
-      const bool has_unit =
-          unit == 1 || (unit.atom() != nullptr && std::erase(term.factors, *unit.atom()) == 1);
-      if (has_unit && !term.on_device()) {
-        factor = factor + Size({term});
-      }
-    }
-    index = index - factor * unit;
-    return factor;
-  }
-
-  void describe() {
-    constexpr size_t kMostInName = 5;
-    std::vector<std::string> names;
-    for (const std::string& name : evaluator_.operators()) {
-      names.push_back(identifier(name));
-    }
-    if (names.empty()) {
-      names.emplace_back("copy");
-    }
-    kernel_.comments.push_back("Operators: " + join(names));
-    names.resize(std::min(names.size(), kMostInName));
-    kernel_.name = "fused_" + join(names, "_");
-  }
-
+  Draft& draft_;
   const ir::Program& program_;
   const schedule::Pointwise& schedule_;
-  Kernel kernel_;
-  Evaluator evaluator_;
-  Size thread_;
-  Size block_;
-  int opaques_ = 0;
 };
 
 }  // namespace
 
-Kernel lower_pointwise(const ir::Program& program, const schedule::Pointwise& schedule,
-                       ir::Guards& guards) {
-  return Lowering(program, schedule, guards).run();
+void lower(Draft& draft, const schedule::Pointwise& schedule) {
+  PointwiseLowering(draft, schedule).run();
 }
 
 }  // namespace jitfuse::kernel

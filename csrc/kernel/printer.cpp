@@ -1,5 +1,6 @@
 #include "kernel/printer.h"
 
+#include <array>
 #include <ostream>
 
 #include "support/match.h"
@@ -20,6 +21,8 @@ void print(std::ostream& out, const Kernel& kernel, const Block& block, int dept
     out << indent << to_string(kernel, statement) << '\n';
     if (const auto* loop = std::get_if<For>(&statement)) {
       print(out, kernel, loop->body, depth + 1);
+    } else if (const auto* repeat = std::get_if<Repeat>(&statement)) {
+      print(out, kernel, repeat->body, depth + 1);
     } else if (const auto* test = std::get_if<If>(&statement)) {
       print(out, kernel, test->then, depth + 1);
       if (!test->otherwise.empty()) {
@@ -48,6 +51,9 @@ std::string to_string(const Kernel& kernel, const Statement& statement) {
   const auto element = [&](Name memory, const ir::Size& index) {
     return str(show(memory), "[", show(index), "]");
   };
+  const auto team = [&](const Team& t) {
+    return str(" over ", t.reducers, " threads ", t.stride, " apart in ", show(t.parts), " blocks");
+  };
   return match(
       statement.get(),
       [&](const Compute& s) {
@@ -62,9 +68,28 @@ std::string to_string(const Kernel& kernel, const Statement& statement) {
       [&](const Store& s) { return str(element(s.memory, s.index), " = ", show(s.value)); },
       [&](const Transfer& s) {
         return str("transfer ", s.count, ": ", element(s.array, s.array_index), " <-> ",
-                   element(s.memory, s.index));
+                   element(s.memory, s.index), s.staging ? " through " + show(*s.staging) : "");
       },
       [&](const For& s) { return str("for ", show(s.index), " < ", s.count, ":"); },
+      [&](const Repeat& s) { return str("repeat ", show(s.index), " < ", show(s.count), ":"); },
+      [&](const OpaqueZero& s) { return str(show(s.result), " = opaque zero"); },
+      [&](const CheckIndex& s) { return str(show(s.result), " = check ", show(s.value), " < ", show(s.extent)); },
+      [&](const Accumulate& s) {
+        return str(element(s.accumulator, s.index), " <- ", show(s.value),
+                   s.right == 1 && s.left == 0 ? "" : str(" if ", show(s.left), " < ", show(s.right)));
+      },
+      [&](const Combine& s) {
+        constexpr std::array kSpans = {"block", "cluster", "grid"};
+        return str(kSpans[static_cast<size_t>(s.over)], " combine ", join(s.accumulators, ", ", show), team(s.team));
+      },
+      [&](const Broadcast& s) {
+        return str("grid ", s.sends ? "send " : "receive ", join(s.accumulators, ", ", show));
+      },
+      [&](const Scan& s) { return str("scan ", show(s.values), " from ", show(s.carry), team(s.team)); },
+      [&](const Sync& s) {
+        constexpr std::array kPeers = {"transfers", "block", "cluster", "grid"};
+        return str("sync with ", kPeers[static_cast<size_t>(s.with)]);
+      },
       [&](const If& s) { return str("if ", show(s.left), " < ", show(s.right), ":"); });
 }
 

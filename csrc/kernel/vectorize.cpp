@@ -97,7 +97,11 @@ class Vectorizer {
       (early ? *arrays : block)
           .emplace_back(Allocate{array, window.span() * (early ? tiles->count : 1)});
       Block& loads_block = early ? tiles->body : block;
-      transfer(window, array, origin, loads ? loads_block : stores);
+      if (is_run_across_warp(window, loop)) {
+        stage(window, array, stores);
+      } else {
+        transfer(window, array, origin, loads ? loads_block : stores);
+      }
       for (const Access& access : window.accesses) {
         *access.memory = array;
         *access.index = origin + access.shift + access.split.step;
@@ -105,6 +109,28 @@ class Vectorizer {
     }
     append(block, std::move(loop));
     append(block, std::move(stores));
+  }
+
+  /// Whether each thread stores several wide accesses' worth, right behind its neighbour's.
+  bool is_run_across_warp(const Window& window, const For& loop) {
+    constexpr int64_t kMostStaged = 40 << 10;
+    const Declaration& memory = kernel_[window.memory];
+    const int size = bytes(memory.dtype);
+    const int64_t run = window.span() * size;
+    const ir::Atom* thread = loop.across_warp.atom();
+    return thread != nullptr && memory.kind == Kind::Output && run > kWidestAccess &&
+           run % kWidestAccess == 0 && std::ssize(window.elements) == window.span() &&
+           !(window.base - window.span() * loop.across_warp).mentions(*thread) &&
+           *kernel_.shared_bytes.constant() + kernel_.threads * (run + kWidestAccess) <= kMostStaged &&
+           guards_.divisible(addresses_.at(window.memory) + size * (window.base + window.first()), kWidestAccess);
+  }
+
+  /// Each thread's share of the shared array is an odd number of accesses, which spreads the banks.
+  void stage(const Window& window, Name array, Block& block) {
+    const int64_t accesses = window.span() * bytes(kernel_[window.memory].dtype) / kWidestAccess;
+    const Name staging = kernel_.allocate_shared("staging", ir::DType::U32, kernel_.threads * (accesses | 1) * 4, block);
+    block.emplace_back(Transfer{array, 0, window.memory, window.base + window.first(),
+                                static_cast<int>(window.span()), staging});
   }
 
   /// Simplifies every index in `block` by what the lanes have in common.
@@ -123,14 +149,22 @@ class Vectorizer {
   std::vector<Window> find_windows(For& loop) {
     linearize(loop.body, loop.variable());
     std::map<std::pair<Name, Size>, std::vector<Access>> families;
+    std::set<int> checked;
+    const auto is_checked = [&](const ir::Atom& atom) {
+      return atom->kind == ir::Atom::Kind::Variable && checked.contains(atom->id);
+    };
     for (Statement& statement : loop.body) {
+      if (const auto* check = std::get_if<CheckIndex>(&statement)) {
+        checked.insert(check->result);
+      }
       Access access{};
       if (auto* load = std::get_if<Load>(&statement)) {
         access = {&load->memory, &load->index};
       } else if (auto* store = std::get_if<Store>(&statement)) {
         access = {&store->memory, &store->index};
       }
-      if (access.memory == nullptr || kernel_[*access.memory].kind == Kind::Array) {
+      if (access.memory == nullptr || !addresses_.contains(*access.memory) ||
+          access.index->mentions(is_checked)) {
         continue;
       }
       access.split = split_lanes(*access.index, loop.variable(), guards_);

@@ -80,7 +80,8 @@ class Verifier {
   /// The dtype in which a thread holds `count` elements from `memory[index]` on.
   ir::DType access(Name memory, const Size& index, int count, Kind global) const {
     const Declaration& declaration = use(memory);
-    require(declaration.kind == global || declaration.kind == Kind::Array,
+    const bool reads_total = declaration.kind == Kind::Accumulator && global == Kind::Input;
+    require(declaration.kind == global || declaration.kind == Kind::Array || declaration.kind == Kind::Shared || reads_total,
             "accesses memory in a way that it must not");
     use(index);
     if (declaration.kind == Kind::Array) {
@@ -109,7 +110,9 @@ class Verifier {
   }
 
   void check(const Allocate& s) {
-    require((define(s.result).kind == Kind::Array) == (s.count > 0), "has the wrong count");
+    use(s.offset);
+    const Kind kind = define(s.result).kind;
+    require(kind == Kind::Shared || (kind != Kind::Value) == (s.count > 0), "has the wrong count");
     lengths_[s.result] = s.count;
   }
 
@@ -129,10 +132,12 @@ class Verifier {
 
   void check(const Transfer& s) {
     const Declaration& memory = use(s.memory);
-    require(memory.kind == Kind::Input || memory.kind == Kind::Output, "is not with global memory");
-    require(
-        std::has_single_bit(static_cast<unsigned>(s.count)) && s.count * bytes(memory.dtype) <= 16,
-        "has a width that no instruction has");
+    require(memory.kind == Kind::Input || memory.kind == Kind::Output || memory.kind == Kind::Shared,
+            "is not with global or shared memory");
+    const int size = s.count * bytes(memory.dtype);
+    require(s.staging ? use(*s.staging).kind == Kind::Shared && size % 16 == 0
+                      : std::has_single_bit(static_cast<unsigned>(size)) && size <= 16,
+            "has a width that no instruction has");
     require(access(s.array, s.array_index, s.count, Kind::Array) ==
                 access(s.memory, s.index, s.count, memory.kind),
             "is between different dtypes");
@@ -145,15 +150,76 @@ class Verifier {
     leave(outer);
   }
 
+  void check(const Repeat& s) {
+    use(s.count);
+    check(For{.index = s.index, .body = s.body});
+  }
+
   void check(const If& s) {
     use(s.left);
     use(s.right);
+    ++branches_;
     check(s.then);
     check(s.otherwise);
+    --branches_;
+  }
+
+  void check(const OpaqueZero& s) { check(Define{s.result, 0}); }
+
+  void check(const CheckIndex& s) {
+    require(use(s.value) == ir::DType::I64, "checks something that is no i64");
+    check(Define{s.result, s.extent});
+  }
+
+  void check(const Accumulate& s) {
+    for (const Size* index : {&s.index, &s.left, &s.right}) {
+      use(*index);
+    }
+    const Name* other = std::get_if<Name>(&s.value);
+    const bool merges = other != nullptr && use(*other).kind == Kind::Accumulator;
+    require(use(s.accumulator).kind == Kind::Accumulator &&
+                use(s.accumulator).dtype == (merges ? use(*other).dtype : use(s.value)),
+            "does not add to an accumulator of its dtype");
+  }
+
+  void check(const std::vector<Name>& accumulators, const Team& team) const {
+    use(team.parts);
+    require(kernel_.threads % (team.reducers * team.stride) == 0, "has a team that does not tile the block");
+    for (const Name name : accumulators) {
+      require(use(name).kind == Kind::Accumulator && lengths_.at(name) == team.lanes,
+              "needs accumulators, with one element for each lane");
+    }
+  }
+
+  void require_all_threads() const { require(branches_ == 0, "is in a branch, which not every thread may take"); }
+
+  void check(const Combine& s) {
+    require_all_threads();
+    check(s.accumulators, s.team);
+    require(use(s.scratch).kind == Kind::Shared, "has no shared memory");
+    if (s.over == Combine::Over::Grid) {
+      require(use(s.meeting.workspace).kind == Kind::Workspace, "has no workspace");
+      check(Define{s.last, s.meeting.counter + s.meeting.partials + s.team.part});
+    }
+  }
+
+  void check(const Broadcast& s) { check(s.accumulators, s.team); }
+
+  void check(const Scan& s) {
+    require_all_threads();
+    require(use(s.values).dtype == use(s.carry).dtype && use(s.scratch).kind == Kind::Shared,
+            "has a carry of another dtype, or no shared memory");
+  }
+
+  void check(const Sync& s) {
+    require_all_threads();
+    require(s.with != Sync::With::Grid || kernel_.resident_blocks > 0, "waits for blocks that may not have started");
+    require(s.with != Sync::With::Cluster || kernel_.cluster > 1, "is not in a cluster");
   }
 
   const Kernel& kernel_;
   const Statement* statement_ = nullptr;
+  int branches_ = 0;
   std::vector<bool> defined_;
   std::vector<Name> in_scope_;
   std::map<Name, int64_t> lengths_;

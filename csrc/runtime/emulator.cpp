@@ -9,6 +9,7 @@
 
 #include "codegen/embedded.h"
 #include "runtime/compiler.h"
+#include "runtime/fibers.h"
 #include "runtime/library.h"
 #include "runtime/target.h"
 #include "support/error.h"
@@ -23,13 +24,24 @@ namespace fs = std::filesystem;
 struct EmulatedLaunch {
   int64_t blocks;
   int64_t threads;
+  int64_t together;
+  int64_t shared_bytes;
   void** arguments;
   const int64_t* lengths;
   void (*fault)(const char* what, int64_t parameter, int64_t index);
+  void (*run)(int64_t fibers, void (*start)(void*, int64_t), void* context, int64_t* progress);
+  void (*yield)();
+  void (*assertion)(const char* message);
 };
 
 [[noreturn]] void fault(const char* what, int64_t parameter, int64_t index) {
-  fail("the emulator caught ", what, " to element ", index, " of parameter ", parameter);
+  fail("the emulator caught ", what, parameter < 0 ? "" : str(" to element ", index, " of parameter ", parameter));
+}
+
+[[noreturn]] void assertion(const char* message) { throw DeviceAssertion(message); }
+
+void run_threads(int64_t fibers, void (*start)(void*, int64_t), void* context, int64_t* progress) {
+  run_fibers(fibers, [&](int64_t fiber) { start(context, fiber); }, *progress);
 }
 
 class ScratchFolder {
@@ -87,8 +99,12 @@ class EmulatedFunction : public Function {
       : entry_(Library("an emulated kernel", {path}).symbol<Entry>("jitfuse_entry")) {}
 
   void launch(const Launch& launch) const override {
-    const EmulatedLaunch emulated{launch.blocks, launch.threads, launch.arguments, launch.lengths,
-                                  fault};
+    if (launch.workspace != nullptr) {
+      std::memset(launch.workspace, 0xff, launch.workspace_bytes);
+      std::memset(launch.workspace, 0, launch.counter_bytes);
+    }
+    const EmulatedLaunch emulated{launch.blocks, launch.threads, launch.together, launch.shared_bytes,
+                                  launch.arguments, launch.lengths, fault, run_threads, yield_fiber, assertion};
     const std::lock_guard lock(mutex_);  // threadIdx is a global of the kernel's library
     entry_(&emulated);
   }
@@ -111,12 +127,13 @@ class Emulator : public Target {
     const ScratchFolder folder;
     const std::string input = folder.file("kernel.cpp");
     const std::string output = folder.file("kernel.so");
-    std::ofstream(input) << codegen::embedded_file("emulator_shim.cuh") << source
+    std::ofstream(input) << codegen::embedded_file("emulator_shim.cuh")
+ << codegen::embedded_file("emulator_threads.cuh") << source
                          << "extern \"C\" __attribute__((visibility(\"default\")))\n"
                          << "void jitfuse_entry(const EmulatedLaunch* launch) { emulate(" << name
                          << ", launch); }\n";
     run({text_setting("JITFUSE_CXX").value_or("c++"), "-std=c++17", "-O1", "-w", "-fPIC", "-shared",
-         "-nostdlib", "-fvisibility=hidden", "-ffp-contract=off", input, "-o", output},
+         "-nostdlib", "-fvisibility=hidden", "-ffp-contract=off", "-fno-strict-aliasing", input, "-o", output},
         folder.file("log"));
     return std::make_unique<EmulatedFunction>(output);
   }

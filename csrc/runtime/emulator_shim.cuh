@@ -4,16 +4,21 @@
 #define JITFUSE_EMULATOR
 #define __device__
 #define __global__
-#define __launch_bounds__(threads)
+#define __launch_bounds__(...)
 #define memcpy __builtin_memcpy
 
 /// The twin of `EmulatedLaunch` in emulator.cpp.
 struct EmulatedLaunch {
   long long blocks;
   long long threads;
+  long long together;
+  long long shared_bytes;
   void** arguments;
   const long long* lengths;
   void (*fault)(const char* what, long long parameter, long long index);
+  void (*run)(long long fibers, void (*start)(void*, long long), void* context, long long* progress);
+  void (*yield)();
+  void (*assertion)(const char* message);
 };
 
 struct Coordinate {
@@ -58,6 +63,15 @@ template <int Bytes, class T>
 void write_words(Checked<T> to, const unsigned* from) {
   memcpy(to.span(Bytes / sizeof(T)), from, Bytes);
 }
+
+inline unsigned long long check_index(long long index, unsigned long long extent, const char* message) {
+  if ((unsigned long long)index >= extent) {
+    running->assertion(message);
+  }
+  return index;
+}
+
+inline unsigned opaque_zero() { return 0; }
 
 // Arithmetic
 
@@ -160,42 +174,4 @@ inline unsigned pack_halves(float low, float high) {
 }
 inline unsigned pack_bfloat16s(float low, float high) {
   return to_bfloat16_bits(low) | to_bfloat16_bits(high) << 16;
-}
-
-// Launching
-
-template <class T>
-struct Argument {
-  static T read(int at) { return *(T*)running->arguments[at]; }
-};
-template <class T>
-struct Argument<Checked<const T>> {
-  static Input<T> read(int at) { return {*(const T**)running->arguments[at], at, 0}; }
-};
-template <class T>
-struct Argument<Checked<T>> {
-  /// Poisons the output, so that an element that no thread writes is NaN, or far from plausible.
-  static Output<T> read(int at) {
-    T* first = *(T**)running->arguments[at];
-    __builtin_memset((void*)first, sizeof(T) == 1 ? 0xa5 : 0xff, running->lengths[at] * sizeof(T));
-    return {first, at, 0};
-  }
-};
-
-template <class... Parameters>
-struct Grid {
-  Grid(void (*kernel)(Parameters...), Parameters... arguments) {
-    for (blockIdx.x = 0; blockIdx.x < running->blocks; ++blockIdx.x) {
-      for (threadIdx.x = 0; threadIdx.x < running->threads; ++threadIdx.x) {
-        kernel(arguments...);
-      }
-    }
-  }
-};
-
-template <class... Parameters>
-void emulate(void (*kernel)(Parameters...), const EmulatedLaunch* launch) {
-  running = launch;
-  int at = 0;
-  Grid<Parameters...>{kernel, Argument<Parameters>::read(at++)...};  // braces go left to right
 }

@@ -51,7 +51,13 @@ void Executable::run(std::vector<int64_t>& registers, size_t reserved, std::vect
       buffers[given_buffers_ + intermediate] =
           workspace.allocate(intermediate, registers[intermediate_bytes_[intermediate]]);
     }
-    variant->launch(registers, buffers, stream);
+    if (const int64_t bytes = variant->workspace_bytes(registers); bytes > 0) {
+      const int spare = static_cast<int>(intermediate_bytes_.size());
+      variant->launch(registers, buffers, workspace.allocate(spare, bytes), stream);
+      workspace.release(spare);
+    } else {
+      variant->launch(registers, buffers, nullptr, stream);
+    }
     for (const int intermediate : step.released) {
       workspace.release(intermediate);
     }

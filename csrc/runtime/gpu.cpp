@@ -10,6 +10,9 @@
 namespace jitfuse::runtime {
 namespace {
 
+/// Every GPU with clusters can run so many blocks in one.
+constexpr int kPortableCluster = 8;
+
 struct Driver {
   Library library{"the CUDA driver", {"libcuda.so.1"}};
   JITFUSE_IMPORT(cuInit);
@@ -23,6 +26,9 @@ struct Driver {
   JITFUSE_IMPORT(cuModuleLoadData);
   JITFUSE_IMPORT(cuModuleGetFunction);
   JITFUSE_IMPORT(cuLaunchKernel);
+  JITFUSE_IMPORT(cuLaunchKernelEx);
+  JITFUSE_IMPORT(cuFuncSetAttribute);
+  JITFUSE_IMPORT(cuMemsetD8Async);
   JITFUSE_IMPORT(cuStreamIsCapturing);
 };
 
@@ -65,20 +71,44 @@ class ContextGuard {
 
 class GpuFunction : public Function {
  public:
-  GpuFunction(CUcontext context, const std::string& image, const std::string& name)
+  GpuFunction(CUcontext context, const DeviceProperties& device, const std::string& image, const std::string& name)
       : context_(context) {
     const ContextGuard guard(context_);
     CUmodule module = nullptr;
     check(driver().cuModuleLoadData(&module, image.data()), "cuModuleLoadData");
     check(driver().cuModuleGetFunction(&function_, module, name.c_str()), "cuModuleGetFunction");
+    check(driver().cuFuncSetAttribute(function_, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                                      static_cast<int>(device.shared_bytes_per_block)), "cuFuncSetAttribute");
+    if (device.largest_cluster > kPortableCluster) {
+      check(driver().cuFuncSetAttribute(function_, CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1), "cuFuncSetAttribute");
+    }
   }
 
   void launch(const Launch& launch) const override {
     const ContextGuard guard(context_);
-    check(driver().cuLaunchKernel(function_, static_cast<unsigned>(launch.blocks), 1, 1,
-                                  launch.threads, 1, 1, 0, static_cast<CUstream>(launch.stream),
-                                  launch.arguments, nullptr),
-          "cuLaunchKernel");
+    auto* const stream = static_cast<CUstream>(launch.stream);
+    const auto blocks = static_cast<unsigned>(launch.blocks);
+    const auto threads = static_cast<unsigned>(launch.threads);
+    const auto shared_bytes = static_cast<unsigned>(launch.shared_bytes);
+    if (launch.counter_bytes > 0) {
+      check(driver().cuMemsetD8Async(reinterpret_cast<CUdeviceptr>(launch.workspace), 0, launch.counter_bytes, stream),
+            "cuMemsetD8Async");
+    }
+    if (launch.cluster == 1 && !launch.cooperative) {
+      check(driver().cuLaunchKernel(function_, blocks, 1, 1, threads, 1, 1, shared_bytes, stream, launch.arguments, nullptr),
+            "cuLaunchKernel");
+      return;
+    }
+    CUlaunchAttribute attribute{};
+    if (launch.cooperative) {
+      attribute.id = CU_LAUNCH_ATTRIBUTE_COOPERATIVE;
+      attribute.value.cooperative = 1;
+    } else {
+      attribute.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
+      attribute.value.clusterDim = {static_cast<unsigned>(launch.cluster), 1, 1};
+    }
+    const CUlaunchConfig config{blocks, 1, 1, threads, 1, 1, shared_bytes, stream, &attribute, 1};
+    check(driver().cuLaunchKernelEx(&config, function_, launch.arguments, nullptr), "cuLaunchKernelEx");
   }
 
  private:
@@ -96,6 +126,10 @@ DeviceProperties properties_of(CUdevice device) {
   properties.architecture = 10 * get(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
                             get(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
   properties.multiprocessors = get(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+  properties.shared_bytes_per_block = get(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
+  // Twice the portable size needs a data-centre GPU that is not partitioned.
+  const bool whole = properties.architecture < 110 && properties.multiprocessors >= 100;
+  properties.largest_cluster = get(CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH) == 0 ? 1 : kPortableCluster * (whole ? 2 : 1);
   properties.max_blocks = get(CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X);
   properties.cycles_per_us = get(CU_DEVICE_ATTRIBUTE_CLOCK_RATE) / 1e3;
   // Two transfers a cycle, of which a copy reaches nine tenths. Integrated GPUs report no clock.
@@ -122,7 +156,7 @@ class Gpu : public Target {
  private:
   std::unique_ptr<Function> compile(const std::string& name, const std::string& source) override {
     return std::make_unique<GpuFunction>(
-        context_, compile_with_nvrtc(source, properties().architecture), name);
+        context_, properties(), compile_with_nvrtc(source, properties().architecture), name);
   }
 
   CUcontext context_ = nullptr;

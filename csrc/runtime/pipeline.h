@@ -2,7 +2,7 @@
 
 #include "fusion/segmenter.h"
 #include "kernel/kernel.h"
-#include "schedule/pointwise.h"
+#include "schedule/survey.h"
 
 namespace jitfuse::runtime {
 

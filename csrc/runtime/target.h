@@ -15,6 +15,14 @@ struct Launch {
   void** arguments = nullptr;
   const int64_t* lengths = nullptr;  ///< for each argument that is a buffer, its elements
   void* stream = nullptr;
+  int cluster = 1;
+  bool cooperative = false;  ///< blocks wait for each other, so all must be resident at once
+  /// How many consecutive blocks have threads that wait for each other; 0 if no thread ever waits.
+  int64_t together = 0;
+  int64_t shared_bytes = 0;
+  void* workspace = nullptr;
+  int64_t workspace_bytes = 0;
+  int64_t counter_bytes = 0;  ///< at the start of the workspace; the launch zeroes them
 };
 
 /// A compiled kernel.
@@ -57,8 +65,8 @@ class Target {
 Target& gpu(int index);
 
 /// Compiles the same source with the host's C++ compiler (JITFUSE_CXX, or else `c++`) and runs it
-/// on host memory, one thread after the other. Outputs are poisoned first, and a stray or
-/// misaligned access is a failure. If NVRTC is installed, it must accept the source too.
+/// on host memory, with fibers for threads. Outputs are poisoned first, and a stray or misaligned
+/// access or a divergent barrier is a failure. If NVRTC is installed, it must accept the source too.
 Target& emulator();
 
 }  // namespace jitfuse::runtime

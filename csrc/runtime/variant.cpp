@@ -38,8 +38,11 @@ Variant::Variant(const fusion::Segment& segment, Target& target, const schedule:
                  std::span<const int64_t> registers)
     : sizes_(registers.size()) {
   ir::Guards guards({registers.begin(), registers.end()});
-  const kernel::Kernel kernel = build_kernel(segment.program, target.properties(), history, guards);
-  ensure(!guards.less(target.properties().max_blocks, kernel.blocks), "a kernel needs ",
+  const DeviceProperties device = limited_by_settings(target.properties());
+  const kernel::Kernel kernel = build_kernel(segment.program, device, history, guards);
+  ensure(!guards.less(device.shared_bytes_per_block, kernel.shared_bytes), "a kernel needs ",
+         guards.hint(kernel.shared_bytes), " bytes of shared memory, which is more than the device has");
+  ensure(!guards.less(device.max_blocks, kernel.blocks), "a kernel needs ",
          guards.hint(kernel.blocks), " blocks, which is more than the device can launch");
   ensure(kernel.parameters.size() <= kMostArguments, "a kernel has ", kernel.parameters.size(),
          " parameters, which is too many");
@@ -51,6 +54,8 @@ Variant::Variant(const fusion::Segment& segment, Target& target, const schedule:
     if (buffer >= 0) {
       arguments_.push_back({Form::Pointer, segment.buffers[buffer],
                             sizes_.compute(segment.program.buffers[buffer].length)});
+    } else if (kernel[name].kind == kernel::Declaration::Kind::Workspace) {
+      arguments_.push_back({Form::Workspace, 0, 0});
     } else if (kernel[name].kind == kernel::Declaration::Kind::Divisor) {
       arguments_.push_back({wide ? Form::Divisor64 : Form::Divisor32, 0, sizes_.compute(value)});
     } else {
@@ -59,7 +64,13 @@ Variant::Variant(const fusion::Segment& segment, Target& target, const schedule:
     }
   }
   blocks_ = sizes_.compute(kernel.blocks);
+  together_ = sizes_.compute(kernel.together);
+  shared_bytes_ = sizes_.compute(kernel.shared_bytes);
+  workspace_bytes_ = sizes_.compute(kernel.workspace_bytes);
+  counter_bytes_ = sizes_.compute(kernel.counter_bytes);
   threads_ = kernel.threads;
+  cluster_ = kernel.cluster;
+  cooperative_ = kernel.resident_blocks > 0;
   function_ =
       &target.function(kernel.name, codegen::generate_cuda(kernel, guards.hint(kernel.blocks)));
 }
@@ -71,8 +82,7 @@ bool Variant::prepare(std::vector<int64_t>& registers) const {
   return sizes_.run(registers.data(), 0, sizes_.length());
 }
 
-void Variant::launch(std::span<const int64_t> registers, std::span<void* const> buffers,
-                     void* stream) const {
+void Variant::launch(std::span<const int64_t> registers, std::span<void* const> buffers, void* workspace, void* stream) const {
   // Left uninitialised: only the first few are used, and this is the hot path.
   std::array<Slot, kMostArguments> slots;
   std::array<void*, kMostArguments> pointers;
@@ -84,6 +94,9 @@ void Variant::launch(std::span<const int64_t> registers, std::span<void* const> 
     switch (arguments_[at].form) {
       case Form::Pointer:
         put(slots[at], buffers[arguments_[at].buffer]);
+        break;
+      case Form::Workspace:
+        put(slots[at], workspace);
         break;
       case Form::Bits32:
         put(slots[at], static_cast<uint32_t>(value));
@@ -102,7 +115,8 @@ void Variant::launch(std::span<const int64_t> registers, std::span<void* const> 
         break;
     }
   }
-  function_->launch({registers[blocks_], threads_, pointers.data(), lengths.data(), stream});
+  function_->launch({registers[blocks_], threads_, pointers.data(), lengths.data(), stream, cluster_, cooperative_,
+ registers[together_], registers[shared_bytes_], workspace, registers[workspace_bytes_], registers[counter_bytes_]});
   count(Counter::launches);
 }
 

@@ -1,24 +1,21 @@
 #include "schedule/pointwise.h"
 
 #include <algorithm>
-#include <cstdlib>
 #include <numeric>
 #include <ostream>
 
 #include "ir/simplify.h"
-#include "schedule/reach.h"
 #include "support/text.h"
+#include "support/tune.h"
 
 namespace jitfuse::schedule {
 namespace {
 
-using ir::Op;
 using ir::Size;
 
-constexpr int kWidestAccess = 16;
 /// Below this many points a kernel ends in about the time of its launch, however it is written.
 constexpr int64_t kSmall = 1 << 18;
-/// The longest axis that is unrolled to turn a strided access into a wide one.
+/// The longest axis that is unrolled, or stride that is fixed, to make strided accesses wide.
 constexpr int64_t kLongestUnrolledAxis = 8;
 /// What one thread may be given: instructions (they cost compile time), and bytes (registers).
 constexpr int64_t kMostInstructions = 4096;
@@ -26,122 +23,49 @@ constexpr int64_t kMostBytes = 256;
 /// A universal kernel has a parameter for each stride of each access.
 constexpr size_t kMostUniversalStrides = 128;
 
-/// A load, seen from the axes of a store.
-struct Access {
-  int bytes = 0;
-  int buffer = 0;
-  std::vector<int64_t> strides;  ///< 0 where the offset is not linear in the axis
-  bool aligned = false;          ///< its first element is on a 16-byte boundary of the buffer
-  bool streams = false;          ///< it reads about as many elements as there are points
-};
-
-/// What one point of a kernel does.
-struct Work {
-  std::vector<Access> loads;
-  /// Axes whose coordinate alone picks the piece of a concatenation, and for each the greatest
-  /// common divisor of the pieces' extents in bytes.
-  std::map<int, int64_t> switched;
-  int64_t instructions = 0;
-};
-
-Access describe(const ir::Node& load, const Visit& visit, const ir::Shape& shape,
-                const ir::Guards& guards) {
-  const Size offset = substitute(load.indices[0], visit.coordinates);
-  Access access{bytes(load.dtype), load.tag, std::vector<int64_t>(shape.size())};
-  int64_t repeats = 1;
-  for (const Size& axis : axes_of(shape)) {
-    const ir::Atom* variable = axis.atom();
-    if (variable == nullptr) {
-      continue;
-    }
-    repeats *= offset.mentions(*variable) ? 1 : guards.hint((*variable)->bound);
-    for (ir::Term term : offset.terms()) {
-      if (std::erase(term.factors, *variable) == 1 && !term.on_device()) {
-        access.strides[(*variable)->id] += guards.hint(Size({term}));
-      }
-    }
-  }
-  const Size start = substitute(offset, std::vector<Size>(shape.size()));
-  access.aligned = guards.hint(start) * access.bytes % kWidestAccess == 0;
-  access.streams = repeats <= kLongestUnrolledAxis;
-  return access;
+bool has_one_shape(const ir::Program& program) {
+  const ir::Shape& shape = program.graph[program.stores[0].value].shape;
+  return std::all_of(program.stores.begin(), program.stores.end(),
+                     [&](const ir::Store& s) { return program.graph[s.value].shape == shape; });
 }
 
-Work survey(const ir::Program& program, const ir::Guards& guards) {
-  Work work;
-  std::set<Visit> counted;
-  for (const ir::Store& store : program.stores) {
-    for (const Visit& visit : reach(program.graph, store.value, guards)) {
-      if (!counted.insert(visit).second) {
-        continue;
-      }
-      const ir::Node& node = program.graph[visit.node];
-      work.instructions += info(node.op).cost;
-      if (node.op == Op::Load) {
-        work.loads.push_back(describe(node, visit, program.graph[store.value].shape, guards));
-      } else if (node.op == Op::Concat) {
-        std::set<int> axes;
-        visit.coordinates[node.tag].mentions([&](const ir::Atom& atom) {
-          if (atom->kind == ir::Atom::Kind::Variable) {
-            axes.insert(atom->id);
-          }
-          return false;
-        });
-        if (axes.size() == 1) {
-          int64_t& grain = work.switched[*axes.begin()];
-          for (const Size& bound : piece_bounds(program.graph, node)) {
-            grain = std::gcd(grain, guards.hint(bound) * bytes(node.dtype));
-          }
-        }
-      }
-    }
-  }
-  return work;
-}
-
-bool has_varied(const Size& size, const History& history) {
-  return size.mentions([&](const ir::Atom& atom) {
-    return atom->kind == ir::Atom::Kind::Symbol && history.varied[atom->id];
-  });
+std::vector<int> without(std::vector<int> axes, const std::vector<int>& others) {
+  std::erase_if(axes, [&](int axis) { return std::count(others.begin(), others.end(), axis); });
+  return axes;
 }
 
 /// Whether a thread should own all of `axis`, which is short, and has `inside` points within it.
-bool gains_by_unrolling(int axis, int64_t extent, int64_t inside, const Work& work) {
+bool gains_by_unrolling(int axis, int64_t extent, int64_t inside, const Survey& survey) {
   constexpr int64_t kWarp = 32;
-  if (work.switched.contains(axis) && inside < kWarp) {
+  if (survey.switched.contains(axis) && inside < kWarp) {
     // Otherwise each lane would branch on its own.
-    return work.switched.at(axis) * inside % kWidestAccess != 0;
+    return survey.switched.at(axis) * inside % kWidestAccess != 0;
   }
   // Interleaved on one side and planar on the other, like the channels of an image.
   return extent <= kLongestUnrolledAxis &&
-         std::any_of(work.loads.begin(), work.loads.end(), [&](const Access& load) {
+         std::any_of(survey.loads.begin(), survey.loads.end(), [&](const Access& load) {
            const bool unit = load.strides[axis] == 1;
            const bool has_unit = std::count(load.strides.begin(), load.strides.end(), 1) > 0;
-           return load.streams && load.strides[axis] != 0 && has_unit && unit != (inside == 1);
+           return load.streams() && load.strides[axis] != 0 && has_unit && unit != (inside == 1);
          });
 }
 
-std::vector<int> choose_unrolled(const ir::Program& program, const Work& work,
+std::vector<int> choose_unrolled(const ir::Program& program, const Survey& survey,
                                  const History& history, ir::Guards& guards) {
   const ir::Store& first = program.stores[0];
   const ir::Shape& shape = program.graph[first.value].shape;
-  if (std::any_of(program.stores.begin(), program.stores.end(),
-                  [&](const ir::Store& s) { return program.graph[s.value].shape != shape; })) {
-    return {};
-  }
   std::vector<int> unrolled;
   int64_t copies = 1;
   int64_t inside = 1;
   for (auto axis = first.order.rbegin(); axis != first.order.rend(); ++axis) {
     const int64_t extent = guards.hint(shape[*axis]);
     // The outermost axis is usually the batch, which is the first to change.
-    const bool fixable =
-        shape[*axis].constant() || (!has_varied(shape[*axis], history) && !history.exhausted &&
-                                    inside * extent < guards.hint(product(shape)));
-    const int64_t grown = work.switched.contains(*axis) ? 1 : extent;
+    const bool fixable = shape[*axis].constant() || (history.may_fix(shape[*axis]) &&
+                                                     inside * extent < guards.hint(product(shape)));
+    const int64_t grown = survey.switched.contains(*axis) ? 1 : extent;
     if (extent > 1 && fixable && copies * extent <= kLongestUnrolledConcat &&
-        copies * grown * work.instructions <= kMostInstructions &&
-        gains_by_unrolling(*axis, extent, inside, work)) {
+        copies * grown * survey.instructions <= kMostInstructions &&
+        gains_by_unrolling(*axis, extent, inside, survey)) {
       copies *= guards.pin(shape[*axis]);
       unrolled.push_back(*axis);
     }
@@ -150,108 +74,194 @@ std::vector<int> choose_unrolled(const ir::Program& program, const Work& work,
   return unrolled;
 }
 
-/// 32 bits do unless a buffer or a value has 2^31 elements, less a margin for the last block.
-ir::DType choose_index_type(const ir::Program& program, ir::Guards& guards) {
-  constexpr int64_t kLimit = (int64_t{1} << 31) - (1 << 16);
-  std::set<Size> extents;
-  for (const ir::Buffer& buffer : program.buffers) {
-    extents.insert(buffer.length);
+/// Fixes short strides along the lanes, as in `points[:, 0]`, so that wide loads can cover them.
+void fix_short_strides(int inner, const Size& extent, const Survey& survey, const History& history,
+                       ir::Guards& guards) {
+  const Size axis = Size::variable(inner, extent);
+  for (const Access& load : survey.loads) {
+    if (inner >= std::ssize(load.strides) || load.strides[inner] > kLongestUnrolledAxis) {
+      continue;
+    }
+    for (ir::Term term : load.offset.terms()) {
+      if (std::erase(term.factors, *axis.atom()) == 1 && !term.on_device() &&
+          history.may_fix(Size({term}))) {
+        guards.pin(Size({term}));
+      }
+    }
   }
-  for (ir::Id id = 0; id < program.graph.size(); ++id) {
-    extents.insert(product(program.graph[id].shape));
-  }
-  const bool fits = std::all_of(extents.begin(), extents.end(),
-                                [&](const Size& extent) { return guards.less(extent, kLimit); });
-  return fits ? ir::DType::U32 : ir::DType::U64;
 }
 
-/// The widest type moves 16 bytes at a time, so that every access of a warp is contiguous.
-void choose_work_per_thread(Pointwise& schedule, const ir::Program& program, const Work& work,
-                            int64_t copies) {
-  int widest = 1;
-  int64_t read = 0;
-  int64_t written = 0;
-  bool narrow_loads = false;
-  for (const Access& load : work.loads) {
-    narrow_loads = narrow_loads || (load.streams && !load.aligned && schedule.unrolled.empty());
-    widest = std::max(widest, load.streams ? load.bytes : 1);
-    read += load.streams ? load.bytes : 0;
-  }
-  for (const ir::Store& store : program.stores) {
-    widest = std::max(widest, bytes(program.buffers[store.buffer].dtype));
-    written += bytes(program.buffers[store.buffer].dtype) * copies;
-  }
-  // The loads and instructions of all pieces are counted already.
-  const bool switches = std::any_of(schedule.unrolled.begin(), schedule.unrolled.end(),
-                                    [&](int axis) { return work.switched.contains(axis); });
-  const int64_t repeats = switches ? 1 : copies;
-  const auto affordable = [&](int64_t points) {
-    return points * repeats * work.instructions <= kMostInstructions &&
-           points * (read * repeats + written) <= kMostBytes;
-  };
-  // Where the unrolled axes are the stores' innermost, one point is already a run of elements. If
-  // runs tile a wide access, a thread takes just one access: more would leave gaps in each store.
+/// In an outer product, a point reads far more from the caches than it moves through memory.
+void choose_reuse(Pointwise& schedule, const ir::Program& program, const Survey& survey, int inner,
+                  const ir::Guards& guards) {
+  const int kReuse = tune("REUSE", 8);
   const ir::Store& first = program.stores[0];
-  const int64_t run =
-      std::is_permutation(schedule.unrolled.begin(), schedule.unrolled.end(), first.order.rbegin())
-          ? copies
-          : 1;
+  const ir::Shape& shape = program.graph[first.value].shape;
+  int64_t most = 2 * (survey.streamed_bytes() + bytes(program.graph[first.value].dtype));
+  for (const int axis : without(first.order, {inner})) {
+    int64_t shared = 0;
+    for (const Access& load : survey.loads) {
+      shared += load.strides[inner] != 0 && load.strides[axis] == 0 ? load.bytes : 0;
+    }
+    if (shared > most && guards.hint(shape[axis]) >= 4 * kReuse &&
+        survey.instructions * schedule.lanes * kReuse <= kMostInstructions) {
+      most = shared;
+      schedule.reused_axis = axis;
+      schedule.reuse = kReuse;
+    }
+  }
+}
+
+/// The widest type moves 16 bytes at a time, so that every access of a warp is contiguous. One
+/// point is a `run` of neighbouring elements, and does the survey's work `repeats` times.
+void choose_work_per_thread(Pointwise& schedule, const ir::Program& program, const Survey& survey,
+                            int64_t run, int64_t repeats) {
+  const int widest = widest_type(program, survey);
+  int64_t written = 0;
+  for (const ir::Store& store : program.stores) {
+    written += bytes(program.buffers[store.buffer].dtype) * std::max(run, repeats);
+  }
+  const auto affordable = [&](int64_t points) {
+    return points * repeats * survey.instructions <= kMostInstructions &&
+           points * (survey.streamed_bytes() * repeats + written) <= 2 * kMostBytes;
+  };
   schedule.lanes = kWidestAccess / std::gcd(kWidestAccess, static_cast<int>(run) * widest);
   while (schedule.lanes > 1 && !affordable(schedule.lanes)) {
     schedule.lanes /= 2;
   }
-  // One wide load from each thread covers the latency. Several narrow ones of the same lines do
-  // not.
-  if (narrow_loads && affordable(int64_t{2} * schedule.lanes)) {
+  schedule.staged_stores = run * schedule.lanes * widest > kWidestAccess && tune("STAGE", 1);
+  // One wide load from each thread covers the latency. Several narrow ones of the same lines do not.
+  const bool narrow_loads = std::any_of(survey.loads.begin(), survey.loads.end(), [](const Access& load) {
+    return load.streams() && !load.aligned;
+  });
+  if (narrow_loads && schedule.unrolled.empty() && affordable(int64_t{2} * schedule.lanes)) {
     schedule.tiles = 2;
   }
-  if (const char* e = std::getenv("X_LANES")) schedule.lanes = atoi(e);
-  if (const char* e = std::getenv("X_TILES")) schedule.tiles = atoi(e);
-  if (const char* e = std::getenv("X_THREADS")) schedule.threads = atoi(e);
+  schedule.tiles = tune("TILES", schedule.tiles);
+  schedule.threads = tune("THREADS", schedule.threads);
+}
+
+/// `shape` as the flat axis covers it.
+ir::Shape coarsened(ir::Shape shape, const Pointwise& schedule) {
+  for (const int axis : schedule.unrolled) {
+    shape[axis] = 1;
+  }
+  if (schedule.reused_axis >= 0) {
+    Size& extent = shape[schedule.reused_axis];
+    extent = ceil_quotient(extent, schedule.reuse);
+    extent = extent.constant() ? extent : Size::opaque(extent, 1);
+  }
+  return shape;
 }
 
 }  // namespace
 
-const char* refuse_together(const ir::Shape& a, const ir::Shape& b) {
-  return product(a) == product(b) ? nullptr : "they have different numbers of elements";
-}
-
-Pointwise schedule_pointwise(const ir::Program& program, const DeviceProperties& /*device*/,
+Pointwise schedule_pointwise(const ir::Program& program, const Survey& survey,
                              const History& history, ir::Guards& guards) {
-  const Work work = survey(program, guards);
-  const ir::Shape& shape = program.graph[program.stores[0].value].shape;
+  const ir::Store& first = program.stores[0];
+  const ir::Shape& shape = program.graph[first.value].shape;
+  const bool one_shape = has_one_shape(program);
   Pointwise schedule;
-  schedule.unrolled = choose_unrolled(program, work, history, guards);
-  schedule.index_type = choose_index_type(program, guards);
-  schedule.points = 1;
-  for (const int axis : merged_axes(program.stores[0], schedule.unrolled)) {
-    schedule.points = schedule.points * guards.resolve(shape[axis]);
+  if (one_shape) {
+    schedule.unrolled = choose_unrolled(program, survey, history, guards);
   }
-  const int64_t copies = guards.hint(product(shape)) / guards.hint(schedule.points);
-  const size_t strides = (work.loads.size() + program.stores.size()) * (shape.size() + 1);
+  const size_t strides = (survey.loads.size() + program.stores.size()) * (shape.size() + 1);
   schedule.universal =
       schedule.unrolled.empty() && strides <= kMostUniversalStrides &&
-      (history.exhausted || (history.unsettled && guards.less(schedule.points, kSmall)));
+      (history.exhausted || (history.unsettled && guards.less(product(shape), kSmall)));
   if (!schedule.universal) {
-    choose_work_per_thread(schedule, program, work, copies);
+    const int64_t copies = guards.hint(product(shape)) / guards.hint(product(coarsened(shape, schedule)));
+    std::vector<int> order = first.order;
+    std::erase_if(order, [&](int axis) { return shape[axis] == 1; });
+    const bool runs = std::is_permutation(schedule.unrolled.begin(), schedule.unrolled.end(), order.rbegin());
+    // The survey has counted the loads and instructions of all pieces already.
+    const bool switches = std::any_of(schedule.unrolled.begin(), schedule.unrolled.end(),
+                                      [&](int axis) { return survey.switched.contains(axis); });
+    choose_work_per_thread(schedule, program, survey, runs ? copies : 1, switches ? 1 : copies);
+    if (order = without(order, schedule.unrolled); one_shape && !order.empty()) {
+      fix_short_strides(order.back(), shape[order.back()], survey, history, guards);
+      if (schedule.unrolled.empty() && guards.hint(product(shape)) >= kSmall) {
+        choose_reuse(schedule, program, survey, order.back(), guards);
+      }
+    }
   }
+  schedule.tiles = schedule.reuse > 1 ? 1 : schedule.tiles;
+  schedule.points = product(coarsened(guards.resolve(shape), schedule));
   return schedule;
 }
 
-std::vector<int> merged_axes(const ir::Store& store, const std::vector<int>& unrolled) {
-  std::vector<int> axes = store.order;
-  std::erase_if(axes, [&](int axis) { return std::count(unrolled.begin(), unrolled.end(), axis); });
-  return axes;
+std::optional<Pointwise> schedule_narrow_rows(const ir::Program& program, const Survey& survey,
+                                              const History& history, ir::Guards& guards) {
+  constexpr int64_t kLargestWindow = 64;
+  const Domain& domain = *survey.domain;
+  const std::vector<int> order = memory_order(domain.shape, survey.loads);
+  const int64_t length = guards.hint(domain.length());
+  const bool runs = std::is_permutation(domain.reduced.begin(), domain.reduced.end(), order.rbegin());
+  const int64_t row_bytes = length * widest_type(program, survey);
+  // Where a row is a few wide accesses, as many threads can share it.
+  const bool narrow = runs ? row_bytes <= tune("NARROW", 32) || (row_bytes % kWidestAccess != 0 && length <= tune("NARROWODD", 16))
+                           : length <= (domain.length().constant() ? kLargestWindow : kLongestUnrolledAxis);
+  const bool fixable = domain.length().constant() ||
+                       (history.may_fix(domain.length()) && !domain.is_reduced(order[0]));
+  if (domain.scans || !narrow || !fixable || length * survey.instructions > kMostInstructions) {
+    return std::nullopt;
+  }
+  Pointwise schedule{.unrolled = domain.reduced, .kept = without(order, domain.reduced)};
+  for (const int axis : domain.reduced) {
+    guards.pin(domain.shape[axis]);
+  }
+  schedule.points = guards.resolve(domain.rows());
+  choose_work_per_thread(schedule, program, survey, runs ? length : 1, length);
+  return schedule;
+}
+
+std::vector<std::vector<Size>> elements_of(const ir::Program& program, const ir::Store& store,
+                                           const Pointwise& schedule, const Size& flat) {
+  const auto domain = domain_of(program.graph);
+  const ir::Shape& own = program.graph[store.value].shape;
+  const ir::Shape& shape = domain ? domain->shape : own;
+  std::vector<std::vector<Size>> elements{
+      unravel(flat, coarsened(shape, schedule), domain ? schedule.kept : store.order)};
+  const auto multiply = [&](int axis, int64_t count, const auto& coordinate) {
+    std::vector<std::vector<Size>> more;
+    for (const std::vector<Size>& element : elements) {
+      for (int64_t at = 0; at < count; ++at) {
+        more.emplace_back(element)[axis] = coordinate(element[axis], at);
+      }
+    }
+    elements = std::move(more);
+  };
+  if (!domain || product(own) != domain->rows()) {
+    for (const int axis : schedule.unrolled) {
+      multiply(axis, *shape[axis].constant(), [](const Size& /*zero*/, int64_t at) { return at; });
+    }
+  }
+  if (const int axis = schedule.reused_axis; axis >= 0) {
+    // Past the end, a thread stores the last element again.
+    multiply(axis, schedule.reuse, [&](const Size& group, int64_t at) {
+      return minimum(group * schedule.reuse + at, shape[axis] - 1);
+    });
+  }
+  for (std::vector<Size>& element : elements) {
+    std::vector<Size> coordinates = domain ? domain->coordinates_of(own).value() : axes_of(own);
+    for (Size& coordinate : coordinates) {
+      coordinate = substitute(coordinate, element);
+    }
+    element = std::move(coordinates);
+  }
+  return elements;
 }
 
 std::ostream& operator<<(std::ostream& out, const Pointwise& schedule) {
-  out << (schedule.universal ? "universal" : "pointwise") << ": " << schedule.points
-      << " points as [block, tile " << schedule.tiles << ", thread " << schedule.threads
-      << ", lane " << schedule.lanes << ']';
+  out << (schedule.universal ? "universal" : "pointwise") << ", points as [block, tile "
+      << schedule.tiles << ", thread " << schedule.threads << ", lane " << schedule.lanes << ']';
   if (!schedule.unrolled.empty()) {
     out << ", axes (" << join(schedule.unrolled) << ") unrolled";
   }
-  return out << ", " << schedule.index_type << " indices";
+  if (schedule.reuse > 1) {
+    out << ", loads reused " << schedule.reuse << " times";
+  }
+  return out << (schedule.staged_stores ? ", stores staged" : "");
 }
 
 }  // namespace jitfuse::schedule

@@ -1,11 +1,10 @@
 #pragma once
 
-#include "ir/program.h"
-#include "support/device.h"
+#include "schedule/survey.h"
 
 namespace jitfuse::schedule {
 
-/// How a kernel without reductions covers its stores.
+/// How a kernel covers its stores when its threads need nothing from each other.
 ///
 /// The axes of each store, in the order of its memory and without the `unrolled` ones, are merged
 /// into one flat axis of `points` points, and that is split:
@@ -15,40 +14,38 @@ namespace jitfuse::schedule {
 /// Points that do not fill a block get blocks of their own, one point to a thread.
 struct Pointwise {
   ir::Size points;
-  /// Short axes of fixed extent that a thread covers whole. All stores then have one shape.
+  /// Short axes of fixed extent that a thread covers whole. All stores then have one shape, or
+  /// else there are short reductions, and these are the reduced axes of their domain.
   std::vector<int> unrolled;
+  std::vector<int> kept;  ///< the other axes of that domain, outermost first
+  /// A thread covers `reuse` neighbours along `reused_axis`, and loads once what they share.
+  int reused_axis = -1;
+  int reuse = 1;
   int threads = 256;
   int tiles = 1;
   int lanes = 1;  ///< consecutive points of one thread, which wide accesses move together
-  ir::DType index_type = ir::DType::U32;
+  /// A thread's results are a run longer than one access, so warps exchange them before storing.
+  bool staged_stores = false;
   /// Every extent and stride is a parameter, even those of 0 and 1, so that one kernel serves
   /// all shapes and layouts of a rank.
   bool universal = false;
 };
 
-/// What earlier calls of the same code have shown.
-struct History {
-  std::vector<bool> varied;  ///< for each symbol, whether it has had another value
-  /// Calls have differed enough to need another kernel before.
-  bool unsettled = false;
-  /// So many kernels exist already that the next one should serve every call.
-  bool exhausted = false;
-};
-
-/// Why these two stores cannot be in one pointwise kernel, or null if they can.
-const char* refuse_together(const ir::Shape& a, const ir::Shape& b);
-
-/// Chooses a schedule for the call that `guards` describes, and guards what it relies on. It may
-/// fix sizes, so the program must be specialized afterwards.
-Pointwise schedule_pointwise(const ir::Program& program, const DeviceProperties& device,
-                             const History& history, ir::Guards& guards);
-
-/// The axes of `store` that make up the flat axis, outermost first.
-std::vector<int> merged_axes(const ir::Store& store, const std::vector<int>& unrolled);
-
-std::ostream& operator<<(std::ostream& out, const Pointwise& schedule);
-
 /// The longest axis that a concatenation's pieces can be unrolled along.
 constexpr int64_t kLongestUnrolledConcat = 32;
+
+/// Accepts any kernel without a domain.
+Pointwise schedule_pointwise(const ir::Program& program, const Survey& survey,
+                             const History& history, ir::Guards& guards);
+
+/// Narrow rows and small windows: a thread owns whole rows. Declines longer ones.
+std::optional<Pointwise> schedule_narrow_rows(const ir::Program& program, const Survey& survey,
+                                              const History& history, ir::Guards& guards);
+
+/// The coordinates of the elements of `store` that belong to the point `flat`.
+std::vector<std::vector<ir::Size>> elements_of(const ir::Program& program, const ir::Store& store,
+                                               const Pointwise& schedule, const ir::Size& flat);
+
+std::ostream& operator<<(std::ostream& out, const Pointwise& schedule);
 
 }  // namespace jitfuse::schedule

@@ -1,6 +1,7 @@
 #include "schedule/reach.h"
 
 #include "ir/simplify.h"
+#include "schedule/domain.h"
 
 namespace jitfuse::schedule {
 
@@ -32,6 +33,15 @@ std::vector<Visit> operands_of(const ir::Graph& graph, const Visit& visit,
     for (const Size& index : node.indices) {
       source.coordinates.push_back(substitute(index, visit.coordinates));
     }
+  } else if (reduces(node.op)) {
+    Visit& source = visits.emplace_back(Visit{node.operands[0], visit.coordinates});
+    for (const int axis : reduced_axes(graph, node)) {
+      source.coordinates[axis] = Size::variable(axis, graph[source.node].shape[axis]);
+    }
+  } else if (node.op == Op::Gather) {
+    visits = {{node.operands[0], visit.coordinates}, {node.operands[1], visit.coordinates}};
+    visits[0].coordinates[node.tag] =
+        Size::variable(kFirstDataVariable + visit.node, graph[node.operands[0]].shape[node.tag]);
   } else if (node.op == Op::Concat) {
     const Size& position = visit.coordinates[node.tag];
     const auto below = upper_bound(position * -1);
@@ -52,10 +62,14 @@ std::vector<Visit> operands_of(const ir::Graph& graph, const Visit& visit,
   return visits;
 }
 
-std::vector<Visit> reach(const ir::Graph& graph, ir::Id value, const ir::Guards& guards) {
-  std::vector<Visit> found{{value, axes_of(graph[value].shape)}};
+std::vector<Visit> reach(const ir::Graph& graph, const Visit& start, const ir::Guards& guards,
+                         size_t limit) {
+  std::vector<Visit> found{start};
   std::set<Visit> seen;
-  for (size_t next = 0; next < found.size(); ++next) {
+  for (size_t next = 0; next < std::min(found.size(), limit); ++next) {
+    if (has_domain(graph[found[next].node])) {
+      continue;
+    }
     for (Visit& inner : operands_of(graph, found[next], guards)) {
       if (seen.insert(inner).second) {
         found.push_back(std::move(inner));

@@ -13,12 +13,18 @@ struct Visit {
 };
 
 /// The visits that `visit` makes to its operands. For a concatenation these are the pieces that
-/// the coordinate can fall into, of which each point evaluates one.
+/// the coordinate can fall into, of which each point evaluates one. A reduction visits
+/// its operand along the operand's own axes.
 std::vector<Visit> operands_of(const ir::Graph& graph, const Visit& visit,
                                const ir::Guards& guards);
 
-/// Every distinct visit that one point of a store leads to, in terms of the store's axes.
-std::vector<Visit> reach(const ir::Graph& graph, ir::Id value, const ir::Guards& guards);
+/// The distinct visits that `start` leads to, nearest first, up to a `limit`. It does not look
+/// behind a reduction or a running sum.
+std::vector<Visit> reach(const ir::Graph& graph, const Visit& start, const ir::Guards& guards,
+                         size_t limit = SIZE_MAX);
+
+/// The variables that stand for data-dependent coordinates are numbered from here, past any axis.
+constexpr int kFirstDataVariable = 1 << 20;
 
 /// The visit to piece number `piece` of a concatenation, which begins at `start`.
 Visit visit_piece(const ir::Graph& graph, const Visit& visit, size_t piece, const ir::Size& start);

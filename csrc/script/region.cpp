@@ -106,6 +106,8 @@ class Region {
       return plan;
     } catch (const c10::OutOfMemoryError&) {
       throw;
+    } catch (const DeviceAssertion&) {
+      throw;
     } catch (const std::exception& failure) {
       report_failure(failure);
       const std::lock_guard lock(planning_);

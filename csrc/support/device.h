@@ -9,9 +9,17 @@ namespace jitfuse {
 struct DeviceProperties {
   int architecture = 90;  ///< 10 × major + minor compute capability
   int multiprocessors = 132;
+  int largest_cluster = 16;
   int64_t max_blocks = 2147483647;
+  int64_t shared_bytes_per_block = 232448;
   double cycles_per_us = 1700;
   double bytes_per_us = 3.0e6;
+
+  bool has_async_copies() const { return architecture >= 80; }
 };
+
+/// `device` with no more than the architecture in JITFUSE_MAX_ARCH has, if that is set. It lets
+/// the schedules for older GPUs run on a newer one.
+DeviceProperties limited_by_settings(DeviceProperties device);
 
 }  // namespace jitfuse

@@ -126,3 +126,54 @@ template <class T>
 __device__ inline T truncating_mod(T a, T b) {
   return a % b;
 }
+
+/// shared_memory: a place in the block's shared memory.
+__device__ inline char* shared_memory(unsigned offset) {
+  extern __shared__ uint4 shared_words[];
+  return (char*)shared_words + offset;
+}
+
+/// copy_async, wait_for_copies: from global to shared memory, past the registers.
+template <class T, int Count>
+__device__ inline void copy_async(T* to, const T* from) {
+  const unsigned address = __cvta_generic_to_shared(to);
+  if constexpr (Count * sizeof(T) == 16) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(address), "l"(from) : "memory");
+  } else {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(address), "l"(from),
+                 "n"(Count * sizeof(T))
+                 : "memory");
+  }
+}
+__device__ inline void wait_for_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+
+/// cluster_sync: what a block wrote before it, the others see after it.
+__device__ inline void cluster_sync() {
+  asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
+}
+
+/// in_block: the same place in the shared memory of another block of the cluster.
+__device__ inline unsigned char* in_block(unsigned char* place, unsigned rank) {
+  asm("mapa.u64 %0, %0, %1;" : "+l"(place) : "r"(rank));
+  return place;
+}
+
+/// opaque_zero: the compiler cannot know its value.
+__device__ inline unsigned opaque_zero() {
+  unsigned zero;
+  asm volatile("{ .reg .u32 now; mov.u32 now, %%smid; shr.u32 %0, now, 31; }" : "=r"(zero));
+  return zero;
+}
+
+/// back_off: lets other warps run while this one waits.
+__device__ inline void back_off() { __nanosleep(40); }
+
+/// check_index: out of range it is an assertion, which PyTorch reports at its next call.
+__device__ inline unsigned long long check_index(long long index, unsigned long long extent,
+                                                 const char* message) {
+  if ((unsigned long long)index < extent) {
+    return index;
+  }
+  __assertfail(message, "jitfuse kernel", 0, "", 1);
+  return 0;
+}

@@ -1,10 +1,8 @@
 // Wide accesses. Registers hold 16-bit floats as float, and everything else as it is.
 
-/// load: Count elements from an address that is a multiple of their size.
+/// from_words: Count elements out of the words that hold them.
 template <class T, int Count, class Register>
-__device__ inline void load(Register* to, Input<T> from) {
-  unsigned words[4];
-  read_words<Count * sizeof(T)>(words, from);
+__device__ inline void from_words(Register* to, const unsigned* words) {
 #pragma unroll
   for (int i = 0; i < Count; ++i) {
     const unsigned* word = words + i * sizeof(T) / 4;
@@ -18,10 +16,9 @@ __device__ inline void load(Register* to, Input<T> from) {
   }
 }
 
-/// store: Count elements to an address that is a multiple of their size.
+/// to_words: Count elements into words that are zero.
 template <class T, int Count, class Register>
-__device__ inline void store(Output<T> to, const Register* from) {
-  unsigned words[4] = {};
+__device__ inline void to_words(unsigned* words, const Register* from) {
 #pragma unroll
   for (int i = 0; i < Count; ++i) {
     unsigned* word = words + i * sizeof(T) / 4;
@@ -33,5 +30,55 @@ __device__ inline void store(Output<T> to, const Register* from) {
       *word |= (from[i] & (1u << 8 * sizeof(T)) - 1) << i * sizeof(T) % 4 * 8;
     }
   }
+}
+
+/// Words: what one access to shared memory moves.
+template <int Bytes>
+struct alignas(Bytes) Words {
+  unsigned at[Bytes / 4];
+};
+
+/// load: Count elements from an address that is a multiple of their size.
+template <class T, int Count, class Register>
+__device__ inline void load(Register* to, Input<T> from) {
+  unsigned words[4];
+  read_words<Count * sizeof(T)>(words, from);
+  from_words<T, Count>(to, words);
+}
+
+/// load_shared: the same from shared memory.
+template <class T, int Count, class Register>
+__device__ inline void load_shared(Register* to, const T* from) {
+  const auto words = *(const Words<Count * sizeof(T)>*)from;
+  from_words<T, Count>(to, words.at);
+}
+
+/// store: Count elements to an address that is a multiple of their size.
+template <class T, int Count, class Register>
+__device__ inline void store(Output<T> to, const Register* from) {
+  unsigned words[4] = {};
+  to_words<T, Count>(words, from);
   write_words<Count * sizeof(T)>(to, words);
+}
+
+/// store_across_warp: each thread's elements follow its neighbour's, and no store leaves a gap.
+template <class T, int Count, class Register>
+__device__ inline void store_across_warp(Output<T> to, const Register* from, unsigned* staging) {
+  constexpr int each = 16 / sizeof(T), accesses = Count / each, pitch = accesses | 1;
+  const int lane = threadIdx.x % 32;
+  Words<16>* const warps = (Words<16>*)staging + (threadIdx.x - lane) * pitch;
+#pragma unroll
+  for (int i = 0; i < accesses; ++i) {
+    Words<16> words = {};
+    to_words<T, each>(words.at, from + i * each);
+    warps[lane * pitch + i] = words;
+  }
+  __syncwarp();
+#pragma unroll
+  for (int i = 0; i < accesses; ++i) {
+    const unsigned access = i * 32 + lane;
+    const Words<16> words = warps[access / accesses * pitch + access % accesses];
+    write_words<16>(to + ((int)access * each - lane * Count), words.at);
+  }
+  __syncwarp();
 }

@@ -1,0 +1,85 @@
+// Partial results. Each starts as the identity, and `ordered` says whether the order of the two
+// sides of a merge can change its bits.
+
+/// Sum: integers wrap.
+template <class T>
+struct Sum {
+  static constexpr bool ordered = false;
+  T total = 0;
+  __device__ void add(T x) {
+    if constexpr (T(0.5) != 0) {
+      total += x;
+    } else {
+      total = wrapping_add(total, x);
+    }
+  }
+  __device__ void merge(Sum other) { add(other.total); }
+  __device__ T result() const { return total; }
+};
+
+/// Product: integers wrap.
+template <class T>
+struct Product {
+  static constexpr bool ordered = false;
+  T total = 1;
+  __device__ void add(T x) {
+    if constexpr (T(0.5) != 0) {
+      total *= x;
+    } else {
+      total = wrapping_mul(total, x);
+    }
+  }
+  __device__ void merge(Product other) { add(other.total); }
+  __device__ T result() const { return total; }
+};
+
+/// Greatest, Least: NaN wins.
+template <class T, bool Up>
+struct Extreme {
+  static constexpr bool ordered = false, floating = sizeof(T) > 1 && T(0.5) != 0;
+  T best;
+  __device__ Extreme() {
+    if constexpr (floating) {
+      best = Up ? -infinity<T>() : infinity<T>();
+    } else {
+      const unsigned long long lowest = T(-1) < T(1) ? 1ull << (8 * sizeof(T) - 1) : 0;
+      best = Up ? lowest : ~lowest;
+    }
+  }
+  __device__ void add(T x) {
+    if constexpr (floating) {
+      best = Up ? maximum(best, x) : minimum(best, x);
+    } else {
+      best = (Up ? x > best : x < best) ? x : best;
+    }
+  }
+  __device__ void merge(Extreme other) { add(other.best); }
+  __device__ T result() const { return best; }
+};
+template <class T>
+using Greatest = Extreme<T, true>;
+template <class T>
+using Least = Extreme<T, false>;
+
+/// Welford: the sum of squared distances from the mean, which does not cancel.
+template <class T>
+struct Welford {
+  static constexpr bool ordered = true;
+  T count = 0, mean = 0, squares = 0;
+  static __device__ float share(float part, float whole) { return fast_div(part, whole); }
+  static __device__ double share(double part, double whole) { return part / whole; }
+  __device__ void add(T x) {
+    count += 1;
+    const T distance = x - mean;
+    mean += distance * share(T(1), count);
+    squares += distance * (x - mean);
+  }
+  __device__ void merge(Welford other) {
+    const T distance = other.mean - mean;
+    const T step = count == 0 ? distance : distance * share(other.count, count + other.count);
+    squares += other.squares + count * step * distance;
+    mean += step;
+    count += other.count;
+  }
+  __device__ T result() const { return squares; }
+};

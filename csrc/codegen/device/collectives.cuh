@@ -1,0 +1,201 @@
+// What the threads of a row do together. Each function takes a group of accumulators, which share
+// its barriers, and merges in an order that depends only on the launch's shape.
+
+/// Team: the Reducers threads, Stride apart, that share Lanes rows.
+template <int Threads, int Reducers, int Stride, int Lanes>
+struct Team {
+  static constexpr int threads = Threads, reducers = Reducers, stride = Stride, lanes = Lanes;
+  static constexpr int span = Reducers * Stride, slots = Threads / Reducers;
+  static __device__ unsigned reducer() { return threadIdx.x % span / Stride; }
+  static __device__ unsigned slot() { return threadIdx.x / span * Stride + threadIdx.x % Stride; }
+};
+
+/// Records: an array in memory, each record with one accumulator of each type.
+template <class... All>
+struct Records {
+  template <class One>
+  static constexpr int bytes_of = (sizeof(One) + 7) / 8 * 8;
+  static constexpr int record_bytes = (bytes_of<All> + ...);
+  unsigned char* memory;
+
+  __device__ void write(unsigned record, const All&... all) const {
+    unsigned char* at = memory + record * record_bytes;
+    ((*(All*)at = all, at += bytes_of<All>), ...);
+  }
+  __device__ void merge_into(unsigned record, All&... all) const {
+    const unsigned char* at = memory + record * record_bytes;
+    ((all.merge(*(const All*)at), at += bytes_of<All>), ...);
+  }
+};
+
+/// from_lane: `value` as the warp's thread `lane` has it.
+template <class T>
+__device__ inline T from_lane(T value, unsigned lane) {
+  unsigned words[(sizeof(T) + 3) / 4] = {};
+  memcpy(words, &value, sizeof(T));
+#pragma unroll
+  for (unsigned& word : words) {
+    word = __shfl_sync(~0u, word, lane);
+  }
+  memcpy(&value, words, sizeof(T));
+  return value;
+}
+
+/// merge_across: both of two threads end with the same bits.
+template <class Accumulator>
+__device__ inline void merge_across(Accumulator& own, unsigned distance) {
+  const Accumulator other = from_lane(own, threadIdx.x % 32 ^ distance);
+  const bool upper = Accumulator::ordered && (threadIdx.x & distance) != 0;
+  const Accumulator second = upper ? own : other;
+  own = upper ? other : own;
+  own.merge(second);
+}
+
+/// block_reduce: every thread of a team gets its totals.
+template <class T, class... All>
+__device__ inline void block_reduce(unsigned char* scratch, All*... all) {
+  constexpr int width = T::stride < 32 ? 32 : T::stride;  // threads with one record per row
+  const Records<All...> records{scratch};
+#pragma unroll
+  for (int lane = 0; lane < T::lanes; ++lane) {
+#pragma unroll
+    for (int distance = T::stride; distance < T::span && distance < 32; distance *= 2) {
+      (merge_across(all[lane], distance), ...);
+    }
+    if constexpr (T::span > width) {
+      if (lane > 0) {
+        __syncthreads();
+      }
+      if (threadIdx.x % width < T::stride) {
+        records.write(threadIdx.x / width * T::stride + threadIdx.x % T::stride, all[lane]...);
+      }
+      __syncthreads();
+      const unsigned first = threadIdx.x / T::span * (T::span / width);
+      ((all[lane] = All()), ...);
+#pragma unroll
+      for (int warp = 0; warp < T::span / width; ++warp) {
+        records.merge_into((first + warp) * T::stride + threadIdx.x % T::stride, all[lane]...);
+      }
+    }
+  }
+}
+
+/// cluster_reduce: each block has the totals of its part of one row, and gets those of the row.
+template <int Blocks, class... All>
+__device__ inline void cluster_reduce(unsigned part, unsigned char* scratch, All*... all) {
+  if (threadIdx.x < Blocks) {
+    Records<All...>{in_block(scratch, threadIdx.x)}.write(part, *all...);
+  }
+  cluster_sync();
+  ((*all = All()), ...);
+#pragma unroll
+  for (int block = 0; block < Blocks; ++block) {
+    Records<All...>{scratch}.merge_into(block, *all...);
+  }
+}
+
+/// grid_send, grid_receive: a block's totals, to and from the records of `part` in global memory.
+template <class T, class... All>
+__device__ inline void grid_send(char* partials, unsigned part, All*... all) {
+  if (T::reducer() == 0) {
+#pragma unroll
+    for (int lane = 0; lane < T::lanes; ++lane) {
+      const unsigned record = (part * T::lanes + lane) * T::slots + T::slot();
+      Records<All...>{(unsigned char*)partials}.write(record, all[lane]...);
+    }
+  }
+}
+template <class T, class... All>
+__device__ inline void grid_receive(char* partials, unsigned part, unsigned end, All*... all) {
+#pragma unroll
+  for (int lane = 0; lane < T::lanes; ++lane) {
+    ((all[lane] = All()), ...);
+  }
+#pragma unroll 4
+  for (; part < end; part += T::reducers) {
+#pragma unroll
+    for (int lane = 0; lane < T::lanes; ++lane) {
+      const unsigned record = (part * T::lanes + lane) * T::slots + T::slot();
+      Records<All...>{(unsigned char*)partials}.merge_into(record, all[lane]...);
+    }
+  }
+}
+template <class T, class... All>
+__device__ inline void grid_receive(char* partials, unsigned part, All*... all) {
+  grid_receive<T>(partials, part, part + 1, all...);
+}
+
+/// grid_reduce: whether this block came last. If so, it has the totals of all parts.
+template <class T, class... All>
+__device__ inline bool grid_reduce(char* counter, char* partials, unsigned part, unsigned parts,
+                                   unsigned char* scratch, All*... all) {
+  grid_send<T>(partials, part, all...);
+  __threadfence();
+  __syncthreads();
+  if (!__syncthreads_or(threadIdx.x == 0 && atomicAdd((unsigned*)counter, 1u) == parts - 1)) {
+    return false;
+  }
+  __threadfence();
+  grid_receive<T>(partials, T::reducer(), parts, all...);
+  block_reduce<T>(scratch, all...);
+  return true;
+}
+
+/// grid_sync: waits for `parts` blocks, which a cooperative launch has made resident together.
+__device__ inline void grid_sync(char* counter, unsigned parts) {
+  __threadfence();
+  __syncthreads();
+  if (threadIdx.x == 0) {
+    atomicAdd((unsigned*)counter, 1u);
+    while (*(volatile unsigned*)counter < parts) {
+      back_off();
+    }
+  }
+  __syncthreads();
+  __threadfence();
+}
+
+/// block_scan: running sums over the lanes of a team's threads, from `carry` on, which moves on.
+template <class T, class Value>
+__device__ inline void block_scan(unsigned char* scratch, Sum<Value>* carry, Value* values) {
+  constexpr unsigned width = T::reducers < 32 ? T::reducers : 32, warps = T::reducers / width;
+  const unsigned lane = threadIdx.x % 32, within = lane % width;
+  Sum<Value> own;
+#pragma unroll
+  for (int i = 0; i < T::lanes; ++i) {
+    own.add(values[i]);
+    values[i] = own.total;
+  }
+  Sum<Value> before;
+  if constexpr (width > 1) {
+#pragma unroll
+    for (unsigned distance = 1; distance < width; distance *= 2) {
+      const Sum<Value> lower = from_lane(own, (lane - distance) % 32);
+      own.merge(within >= distance ? lower : Sum<Value>());
+    }
+    const Sum<Value> lower = from_lane(own, (lane - 1) % 32);
+    before.merge(within > 0 ? lower : Sum<Value>());
+    own = from_lane(own, lane - within + width - 1);
+  }
+  if constexpr (warps > 1) {
+    const Records<Sum<Value>> records{scratch};
+    __syncthreads();
+    if (lane == 0) {
+      records.write(threadIdx.x / 32, own);
+    }
+    __syncthreads();
+    own = Sum<Value>();
+    for (unsigned warp = 0; warp < warps; ++warp) {
+      before.merge(warp == threadIdx.x / 32 % warps ? own : Sum<Value>());
+      records.merge_into(threadIdx.x / T::reducers * warps + warp, own);
+    }
+  }
+  before.merge(*carry);
+#pragma unroll
+  for (int i = 0; i < T::lanes; ++i) {
+    Sum<Value> running = before;
+    running.add(values[i]);
+    values[i] = running.total;
+  }
+  carry->merge(own);
+}

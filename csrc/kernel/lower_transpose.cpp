@@ -1,0 +1,110 @@
+#include "ir/simplify.h"
+#include "kernel/lowering.h"
+
+namespace jitfuse::kernel {
+namespace {
+
+using ir::Size;
+using schedule::Visit;
+
+class TransposeLowering {
+ public:
+  TransposeLowering(Draft& draft, const schedule::Transpose& schedule)
+      : draft_(draft), schedule_(schedule), shape_(draft.program.graph[draft.program.stores[0].value].shape) {}
+
+  void run() {
+    Kernel& kernel = draft_.kernel;
+    const int side = schedule_.side;
+    const auto tiles_along = [&](const std::vector<int>& axes) {
+      const Size count = ceil_quotient(product(shape_, axes), side);
+      return count.constant() ? count : draft_.unique(count, 1);
+    };
+    const ir::Shape grid{product(shape_, schedule_.outer), tiles_along(schedule_.read),
+                         tiles_along(schedule_.written)};
+    kernel.blocks = product(grid);
+    const std::vector<Size> at = unravel(draft_.block, grid, ir::natural_order(3));
+    outer_ = draft_.define("outer", at[0], grid[0], kernel.body);
+    read_.tile = draft_.define("read_tile", at[1], grid[1], kernel.body);
+    written_.tile = draft_.define("written_tile", at[2], grid[2], kernel.body);
+
+    for (const Visit& load : transposed_loads(draft_.program, schedule_, draft_.guards)) {
+      const ir::DType dtype = compute_type(draft_.program.graph[load.node].dtype);
+      tiles_[load] = kernel.allocate_shared("transposed", dtype, int64_t{side} * side, kernel.body);
+    }
+    sweep(read_, written_, [&](Placement& /*placement*/, Scope& scope, const Size& cell) {
+      for (const auto& [load, tile] : tiles_) {
+        const Operand value = draft_.evaluator.evaluate(load, scope);
+        scope.block->emplace_back(Store{tile, cell, value});
+      }
+    });
+    kernel.body.emplace_back(Sync{Sync::With::Block});
+    sweep(written_, read_, [&](Placement& placement, Scope& scope, const Size& cell) {
+      placement.recall = [&](const Visit& visit) {
+        const auto tile = tiles_.find(visit);
+        return tile != tiles_.end() ? std::optional(Element{tile->second, cell}) : std::nullopt;
+      };
+      for (const ir::Store& store : draft_.program.stores) {
+        draft_.evaluator.store(store, axes_of(shape_), scope);
+      }
+    });
+  }
+
+ private:
+  struct Side {
+    const std::vector<int>& axes;
+    int lanes;
+    Size tile;
+    Size within;  ///< the tile, in the current sweep
+  };
+
+  /// Each row of the tile is rotated by its number, so that a warp meets every bank once whichever
+  /// way it goes. In a tile of 64 a warp spans two periods of the banks, which four more separate.
+  Size cell() const {
+    constexpr int kBanks = 32;
+    const Size& row = read_.within;
+    const Size& column = written_.within;
+    const Size half = quotient(column, kBanks);
+    const Size rotation = row + 4 * (quotient(row, kBanks) + half);
+    return schedule_.side * row + kBanks * half + remainder(column + rotation, kBanks);
+  }
+
+  /// Covers the tile with lanes and neighbouring threads `along` one side. Past the tensor's edge
+  /// a thread repeats the last elements, in cells that only such threads use.
+  template <class Body>
+  void sweep(Side& along, Side& across, const Body& body) {
+    const int side = schedule_.side;
+    const int per_row = side / along.lanes;
+    const int rows = schedule_.threads / per_row;
+    For tiles = draft_.loop(For::Over::Tiles, side / rows);
+    For lanes = draft_.loop(For::Over::Lanes, along.lanes);
+    const Size column = remainder(draft_.thread, per_row);
+    const Size row = quotient(draft_.thread, per_row) + rows * tiles.variable();
+    const Size vectors = quotient(product(shape_, along.axes), along.lanes);
+    const Size vector = minimum(per_row * along.tile + column, vectors - 1);
+    const Size line = minimum(side * across.tile + row, product(shape_, across.axes) - 1);
+    along.within = along.lanes * column + lanes.variable();
+    across.within = row;
+    Placement placement = Draft::place(shape_, {schedule_.outer, along.axes, across.axes},
+                                       {outer_, along.lanes * vector + lanes.variable(), line});
+    Scope scope{&placement, &lanes.body, nullptr, &lanes, &tiles.body};
+    body(placement, scope, cell());
+    tiles.body.emplace_back(std::move(lanes));
+    draft_.kernel.body.emplace_back(std::move(tiles));
+  }
+
+  Draft& draft_;
+  const schedule::Transpose& schedule_;
+  const ir::Shape& shape_;
+  Size outer_;
+  Side read_{schedule_.read, schedule_.read_lanes};
+  Side written_{schedule_.written, schedule_.written_lanes};
+  std::map<Visit, Name> tiles_;
+};
+
+}  // namespace
+
+void lower(Draft& draft, const schedule::Transpose& schedule) {
+  TransposeLowering(draft, schedule).run();
+}
+
+}  // namespace jitfuse::kernel

@@ -1,0 +1,82 @@
+#include "schedule/domain.h"
+
+#include <algorithm>
+
+#include "ir/simplify.h"
+
+namespace jitfuse::schedule {
+
+using ir::Size;
+
+namespace {
+
+ir::Shape extents(const ir::Shape& shape, std::span<const int> axes) {
+  ir::Shape picked;
+  for (const int axis : axes) {
+    picked.push_back(shape[axis]);
+  }
+  return picked;
+}
+
+std::vector<int> long_axes(const ir::Shape& shape, std::vector<int> axes) {
+  std::erase_if(axes, [&](int axis) { return shape[axis] == 1; });
+  return axes;
+}
+
+}  // namespace
+
+bool Domain::is_reduced(int axis) const {
+  return std::find(reduced.begin(), reduced.end(), axis) != reduced.end();
+}
+
+std::vector<int> Domain::kept() const {
+  std::vector<int> axes = ir::natural_order(shape.size());
+  std::erase_if(axes, [&](int axis) { return is_reduced(axis); });
+  return axes;
+}
+
+Size Domain::rows() const { return product(shape, kept()); }
+
+Size Domain::length() const { return product(shape, reduced); }
+
+std::optional<std::vector<Size>> Domain::coordinates_of(const ir::Shape& other) const {
+  const bool whole = product(other) == product(shape);
+  if (!whole && (scans || product(other) != rows())) {
+    return std::nullopt;
+  }
+  const std::vector<int> ours = long_axes(shape, whole ? ir::natural_order(shape.size()) : kept());
+  const std::vector<int> theirs = long_axes(other, ir::natural_order(other.size()));
+  const std::vector<Size> axes = axes_of(shape);
+  if (extents(shape, ours) != extents(other, theirs)) {
+    return unravel(dot(axes, dense_strides(shape, ours)), other, theirs);
+  }
+  std::vector<Size> coordinates(other.size());
+  for (size_t at = 0; at < ours.size(); ++at) {
+    coordinates[theirs[at]] = axes[ours[at]];
+  }
+  return coordinates;
+}
+
+bool Domain::varies(std::span<const Size> coordinates) const {
+  return std::any_of(coordinates.begin(), coordinates.end(), [&](const Size& coordinate) {
+    return coordinate.mentions([&](const ir::Atom& atom) {
+      return atom->kind == ir::Atom::Kind::Variable && is_reduced(atom->id);
+    });
+  });
+}
+
+Domain domain_of(const ir::Graph& graph, const ir::Node& node) {
+  const bool scans = node.op == ir::Op::CumSum;
+  return {graph[node.operands[0]].shape, scans ? std::vector{node.tag} : reduced_axes(graph, node), scans};
+}
+
+std::optional<Domain> domain_of(const ir::Graph& graph) {
+  for (ir::Id id = 0; id < graph.size(); ++id) {
+    if (has_domain(graph[id])) {
+      return domain_of(graph, graph[id]);
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace jitfuse::schedule

@@ -1,0 +1,37 @@
+#pragma once
+
+#include "ir/graph.h"
+
+namespace jitfuse::schedule {
+
+/// What a kernel with reductions, or with a running sum, iterates over: the shape of their operand,
+/// seen as rows. Everything else in such a kernel is placed by the axes of this shape.
+struct Domain {
+  ir::Shape shape;
+  std::vector<int> reduced;
+  bool scans = false;
+
+  bool is_reduced(int axis) const;
+  std::vector<int> kept() const;
+  ir::Size rows() const;
+  ir::Size length() const;
+
+  /// Where each element of a value of `other` shape is computed, if it has one element for each
+  /// element of the domain or for each row, in the same row-major order.
+  std::optional<std::vector<ir::Size>> coordinates_of(const ir::Shape& other) const;
+  /// Whether these coordinates change along a row.
+  bool varies(std::span<const ir::Size> coordinates) const;
+
+  bool operator==(const Domain&) const = default;
+};
+
+/// Whether it is a reduction or a running sum.
+inline bool has_domain(const ir::Node& node) {
+  return reduces(node.op) || node.op == ir::Op::CumSum;
+}
+
+Domain domain_of(const ir::Graph& graph, const ir::Node& node);
+/// The domain of a kernel's graph, which all its reductions share.
+std::optional<Domain> domain_of(const ir::Graph& graph);
+
+}  // namespace jitfuse::schedule

@@ -1,0 +1,50 @@
+#pragma once
+
+#include "schedule/survey.h"
+#include "support/device.h"
+
+namespace jitfuse::schedule {
+
+/// How a kernel with a domain covers it. The kept axes are merged into rows, and the reduced ones
+/// into the positions of a row:
+///
+///   rows       =>  [group of blocks, slot]               and [lane] if `columns`
+///   positions  =>  [step, part, tile, reducer]           and [lane] otherwise
+///
+/// The `parts` blocks of a group share its rows. Threads past the end of either axis repeat the
+/// last row or position, so that no load or store needs a branch.
+struct Reduction {
+  /// Where a row stays between one pass over it and the next.
+  enum class Residence : uint8_t { Registers, SharedMemory, Nowhere };
+  /// How far apart the threads of one row are.
+  enum class Span : uint8_t { Block, Cluster, Grid };
+
+  std::vector<int> kept;     ///< outermost first
+  std::vector<int> reduced;  ///< outermost first
+  /// Neighbours in memory belong to different rows, so neighbouring threads do too.
+  bool columns = false;
+  int threads = 256;
+  int reducers = 1;  ///< the threads of a block that share a row
+  int tiles = 1;
+  int lanes = 1;
+  /// Rows need not begin on a boundary of `lanes` elements. Their middles use wide accesses all
+  /// the same, and the few elements at both ends get a tile of their own.
+  bool ragged = false;
+  Residence residence = Residence::Nowhere;
+  Span span = Span::Block;
+  ir::Size parts = 1;
+
+  int slots() const { return threads / reducers; }
+};
+
+/// So many blocks of a kernel with a grid-wide sync fit on each multiprocessor at once.
+constexpr int kResidentBlocks = 4;
+
+/// Accepts any kernel with a domain, at any size.
+Reduction schedule_reduction(const ir::Program& program, const Survey& survey,
+                             const DeviceProperties& device, const History& history,
+                             ir::Guards& guards);
+
+std::ostream& operator<<(std::ostream& out, const Reduction& schedule);
+
+}  // namespace jitfuse::schedule

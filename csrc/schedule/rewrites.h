@@ -1,0 +1,20 @@
+#pragma once
+
+// Other ways to compute a reduction, which suit some layouts or schedules better.
+
+#include "ir/program.h"
+
+namespace jitfuse::schedule {
+
+/// Splits a reduction whose innermost axis in memory is short, with kept axes between it and the
+/// long ones, as in a group norm over channels-last data. The first stage reads whole lines.
+///
+///   sum(x[n, hw, g, c], {hw, c})   =>   sum(sum(x, {hw}), {c})
+ir::Program split_interleaved_reductions(const ir::Program& program, const ir::Guards& guards);
+
+/// Replaces Welford's method by two passes, which is cheaper where the row is on chip.
+///
+///   deviation(x)   =>   d = x - sum(x) / n;  sum(d * d)
+ir::Program expand_deviations(const ir::Program& program);
+
+}  // namespace jitfuse::schedule

@@ -1,0 +1,38 @@
+#include "schedule/schedule.h"
+
+#include <ostream>
+
+namespace jitfuse::schedule {
+
+bool Schedule::keeps_rows_on_chip() const {
+  const auto* reduction = std::get_if<Reduction>(&loops);
+  return reduction == nullptr || reduction->residence != Reduction::Residence::Nowhere;
+}
+
+bool Schedule::stages_rows() const {
+  const auto* reduction = std::get_if<Reduction>(&loops);
+  return reduction != nullptr && reduction->residence == Reduction::Residence::SharedMemory;
+}
+
+Schedule choose_schedule(const ir::Program& program, const DeviceProperties& device,
+                         const History& history, ir::Guards& guards) {
+  const Survey found = survey(program, guards);
+  const ir::DType index_type = choose_index_type(program, guards);
+  if (found.domain) {
+    if (auto narrow = schedule_narrow_rows(program, found, history, guards)) {
+      return {std::move(*narrow), index_type};
+    }
+    return {schedule_reduction(program, found, device, history, guards), index_type};
+  }
+  if (auto transpose = schedule_transpose(program, found, history, guards)) {
+    return {std::move(*transpose), index_type};
+  }
+  return {schedule_pointwise(program, found, history, guards), index_type};
+}
+
+std::ostream& operator<<(std::ostream& out, const Schedule& schedule) {
+  std::visit([&](const auto& loops) { out << loops; }, schedule.loops);
+  return out;
+}
+
+}  // namespace jitfuse::schedule

@@ -1,0 +1,170 @@
+#include "schedule/survey.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "ir/simplify.h"
+
+namespace jitfuse::schedule {
+
+using ir::Atom;
+using ir::Op;
+using ir::Size;
+
+namespace {
+
+/// The offset at `point`, with every data-dependent coordinate at 0.
+int64_t offset_at(const Size& offset, const std::vector<int64_t>& point, const ir::Guards& guards) {
+  return guards.hint(rewrite(offset, [&](const Atom& atom) -> std::optional<Size> {
+    if (atom->kind != Atom::Kind::Variable) {
+      return atom->on_device ? std::nullopt : std::optional<Size>(guards.hint(Size(atom)));
+    }
+    return atom->id < std::ssize(point) ? point[atom->id] : 0;
+  }));
+}
+
+Access describe(const ir::Node& load, const Visit& visit, const ir::Shape& shape,
+                const ir::Guards& guards) {
+  Access access{visit, substitute(load.indices[0], visit.coordinates), bytes(load.dtype)};
+  // Strides are measured a third of the way in, away from padding and from where a roll wraps.
+  std::vector<int64_t> point = guards.hints(shape);
+  for (int64_t& coordinate : point) {
+    coordinate = (coordinate - 1) / 3;
+  }
+  const int64_t here = offset_at(access.offset, point, guards);
+  for (const Size& axis : axes_of(shape)) {
+    int64_t& stride = access.strides.emplace_back();
+    const Atom* variable = axis.atom();
+    if (variable != nullptr && access.offset.mentions(*variable)) {
+      std::vector<int64_t> next = point;
+      ++next[(*variable)->id];
+      stride = std::max<int64_t>(1, std::abs(offset_at(access.offset, next, guards) - here));
+    } else if (variable != nullptr) {
+      access.repeats *= guards.hint((*variable)->bound);
+    }
+  }
+  access.aligned = offset_at(access.offset, {}, guards) * access.bytes % kWidestAccess == 0;
+  return access;
+}
+
+void note_concat(Survey& survey, const ir::Graph& graph, const Visit& visit,
+                 const ir::Guards& guards) {
+  const ir::Node& node = graph[visit.node];
+  std::set<int> axes;
+  visit.coordinates[node.tag].mentions([&](const Atom& atom) {
+    if (atom->kind == Atom::Kind::Variable) {
+      axes.insert(atom->id);
+    }
+    return false;
+  });
+  if (axes.size() == 1) {
+    int64_t& grain = survey.switched[*axes.begin()];
+    for (const Size& bound : piece_bounds(graph, node)) {
+      grain = std::gcd(grain, guards.hint(bound) * bytes(node.dtype));
+    }
+  }
+}
+
+}  // namespace
+
+bool History::may_fix(const Size& size) const {
+  return size.constant() || (!exhausted && !size.mentions([&](const Atom& atom) {
+    return atom->kind == Atom::Kind::Symbol && varied[atom->id];
+  }));
+}
+
+int64_t Survey::streamed_bytes() const {
+  int64_t total = 0;
+  for (const Access& load : loads) {
+    total += load.streams() && (!domain || domain->varies({&load.offset, 1})) ? load.bytes : 0;
+  }
+  return total;
+}
+
+Survey survey(const ir::Program& program, const ir::Guards& guards) {
+  const ir::Graph& graph = program.graph;
+  Survey found{domain_of(graph)};
+  std::set<Visit> counted;
+  const auto walk = [&](const Visit& start, const ir::Shape& shape) {
+    for (const Visit& visit : reach(graph, start, guards)) {
+      if (!counted.insert(visit).second) {
+        continue;
+      }
+      const ir::Node& node = graph[visit.node];
+      found.instructions += info(node.op).cost;
+      if (node.op == Op::Load) {
+        found.loads.push_back(describe(node, visit, shape, guards));
+      } else if (node.op == Op::Concat) {
+        note_concat(found, graph, visit, guards);
+      }
+    }
+  };
+  for (ir::Id id = 0; id < graph.size(); ++id) {
+    if (has_domain(graph[id])) {
+      walk({graph[id].operands[0], axes_of(found.domain->shape)}, found.domain->shape);
+    }
+  }
+  for (const ir::Store& store : program.stores) {
+    const ir::Shape& shape = graph[store.value].shape;
+    walk({store.value, found.domain ? found.domain->coordinates_of(shape).value() : axes_of(shape)},
+         found.domain ? found.domain->shape : shape);
+  }
+  return found;
+}
+
+std::vector<Access> loads_of(const ir::Graph& graph, ir::Id value, const ir::Guards& guards) {
+  constexpr size_t kMostVisits = 256;  // before it is cut, a graph can have exponentially many
+  const ir::Shape& shape = graph[value].shape;
+  std::vector<Access> loads;
+  for (const Visit& visit : reach(graph, {value, axes_of(shape)}, guards, kMostVisits)) {
+    if (graph[visit.node].op == Op::Load) {
+      loads.push_back(describe(graph[visit.node], visit, shape, guards));
+    }
+  }
+  return loads;
+}
+
+std::vector<int> memory_order(const ir::Shape& shape, std::span<const Access> loads) {
+  std::vector<int> order = ir::natural_order(shape.size());
+  std::erase_if(order, [&](int axis) { return shape[axis] == 1; });
+  const auto largest = std::min_element(loads.begin(), loads.end(), [](const Access& a, const Access& b) {
+    return std::pair(a.repeats, -a.bytes) < std::pair(b.repeats, -b.bytes);
+  });
+  if (largest != loads.end() && largest->streams()) {
+    const auto stride = [&](int axis) {
+      return largest->strides[axis] != 0 ? largest->strides[axis] : INT64_MAX;
+    };
+    std::stable_sort(order.begin(), order.end(), [&](int a, int b) { return stride(a) > stride(b); });
+  }
+  return order;
+}
+
+int widest_type(const ir::Program& program, const Survey& survey) {
+  int widest = 1;
+  for (const Access& load : survey.loads) {
+    const bool per_row = survey.domain && !survey.domain->varies({&load.offset, 1});
+    widest = std::max(widest, load.streams() && !per_row ? load.bytes : 1);
+  }
+  for (const ir::Store& store : program.stores) {
+    const ir::Node& value = program.graph[store.value];
+    const bool per_row = survey.domain && product(value.shape) == survey.domain->rows();
+    widest = std::max(widest, per_row ? 1 : bytes(value.dtype));
+  }
+  return survey.domain && survey.streamed_bytes() == 0 ? std::max(widest, 4) : widest;
+}
+
+ir::DType choose_index_type(const ir::Program& program, ir::Guards& guards) {
+  constexpr int64_t kLimit = (int64_t{1} << 31) - (1 << 25);
+  std::set<Size> extents;
+  for (const ir::Buffer& buffer : program.buffers) {
+    extents.insert(buffer.length);
+  }
+  for (ir::Id id = 0; id < program.graph.size(); ++id) {
+    extents.insert(product(program.graph[id].shape));
+  }
+  const bool fits = std::all_of(extents.begin(), extents.end(),
+                                [&](const Size& extent) { return guards.less(extent, kLimit); });
+  return fits ? ir::DType::U32 : ir::DType::U64;
+}
+
+}  // namespace jitfuse::schedule

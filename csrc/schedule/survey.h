@@ -1,0 +1,64 @@
+#pragma once
+
+// What the schedulers know of a kernel before they choose.
+
+#include "schedule/domain.h"
+#include "schedule/reach.h"
+
+namespace jitfuse::schedule {
+
+/// The bytes of the widest load or store.
+constexpr int kWidestAccess = 16;
+
+/// What earlier calls of the same code have shown.
+struct History {
+  std::vector<bool> varied;  ///< for each symbol, whether it has had another value
+  /// Calls have differed enough to need another kernel before.
+  bool unsettled = false;
+  /// So many kernels exist already that the next one should serve every call.
+  bool exhausted = false;
+
+  /// Whether a kernel may be built for this one value of `size`.
+  bool may_fix(const ir::Size& size) const;
+};
+
+/// A load, seen from the axes of the domain or of a store.
+struct Access {
+  Visit visit;
+  ir::Size offset;
+  int bytes = 0;
+  std::vector<int64_t> strides;  ///< how far one step along each axis moves it, without the sign
+  int64_t repeats = 1;           ///< how many points read each of its elements
+  bool aligned = false;          ///< its first element is on a 16-byte boundary of the buffer
+
+  /// Whether it reads about as many elements as there are points.
+  bool streams() const { return repeats <= 8; }
+};
+
+/// What one point of a kernel does.
+struct Survey {
+  std::optional<Domain> domain;
+  std::vector<Access> loads;
+  /// Axes whose coordinate alone picks the piece of a concatenation, and for each the greatest
+  /// common divisor of the pieces' extents in bytes.
+  std::map<int, int64_t> switched;
+  int64_t instructions = 0;
+
+  int64_t streamed_bytes() const;
+};
+
+Survey survey(const ir::Program& program, const ir::Guards& guards);
+
+/// The loads nearest to `value`, seen from its own axes.
+std::vector<Access> loads_of(const ir::Graph& graph, ir::Id value, const ir::Guards& guards);
+
+/// The axes of `shape` that are longer than 1, outermost first, as they lie in the largest load.
+std::vector<int> memory_order(const ir::Shape& shape, std::span<const Access> loads);
+
+/// The bytes of the widest type that is streamed in or stored.
+int widest_type(const ir::Program& program, const Survey& survey);
+
+/// 32 bits do unless a buffer or a value has 2^31 elements, less a margin for the last block.
+ir::DType choose_index_type(const ir::Program& program, ir::Guards& guards);
+
+}  // namespace jitfuse::schedule

@@ -1,0 +1,101 @@
+#include "schedule/transpose.h"
+
+#include <algorithm>
+#include <ostream>
+
+#include "support/text.h"
+#include "support/tune.h"
+
+namespace jitfuse::schedule {
+namespace {
+
+/// Below this the strided reads hit the cache, and a tile gains nothing.
+constexpr int64_t kFewestElements = 1 << 14;
+constexpr int64_t kShortestSide = 16;
+/// The tiles of so many loads fit into the shared memory that every GPU has.
+constexpr size_t kMostLoads = 3;
+
+bool is_transposed(const Access& load, int read_axis, int written_axis) {
+  return load.repeats == 1 && load.strides[read_axis] < load.strides[written_axis];
+}
+
+/// A load in a branch, or behind an index, cannot be made ahead of time.
+bool is_unconditional(const ir::Graph& graph) {
+  for (ir::Id id = 0; id < graph.size(); ++id) {
+    if (graph[id].op == ir::Op::Concat || graph[id].op == ir::Op::Gather) {
+      return false;
+    }
+  }
+  return true;
+}
+
+bool contains(const std::vector<int>& axes, int axis) {
+  return std::find(axes.begin(), axes.end(), axis) != axes.end();
+}
+
+}  // namespace
+
+std::optional<Transpose> schedule_transpose(const ir::Program& program, const Survey& survey,
+                                            const History& history, ir::Guards& guards) {
+  const ir::Store& first = program.stores[0];
+  const ir::Shape& shape = program.graph[first.value].shape;
+  const bool alike = std::all_of(program.stores.begin(), program.stores.end(), [&](const ir::Store& s) {
+    return program.graph[s.value].shape == shape && s.order == first.order;
+  });
+  std::vector<int> order = first.order;
+  std::erase_if(order, [&](int axis) { return shape[axis] == 1; });
+  if (survey.domain || !alike || order.size() < 2 || history.exhausted || !is_unconditional(program.graph)) {
+    return std::nullopt;
+  }
+  for (const Access& load : survey.loads) {
+    const std::vector<int> own = memory_order(shape, {&load, 1});
+    if (!is_transposed(load, own.back(), order.back())) {
+      continue;
+    }
+    // The two groups take turns to grow outward, each until it meets the other.
+    Transpose schedule{{order.back()}, {own.back()}};
+    for (size_t depth = 1; depth < order.size(); ++depth) {
+      const auto grow = [&](std::vector<int>& group, const std::vector<int>& axes, const std::vector<int>& other) {
+        if (const int axis = axes[axes.size() - 1 - depth]; group.size() == depth && !contains(other, axis)) {
+          group.insert(group.begin(), axis);
+        }
+      };
+      grow(schedule.written, order, schedule.read);
+      grow(schedule.read, own, schedule.written);
+    }
+    std::copy_if(order.begin(), order.end(), std::back_inserter(schedule.outer), [&](int axis) {
+      return !contains(schedule.written, axis) && !contains(schedule.read, axis);
+    });
+    const ir::Size read = product(shape, schedule.read);
+    const ir::Size written = product(shape, schedule.written);
+    if (guards.less(product(shape), kFewestElements) || guards.less(read, kShortestSide) ||
+        guards.less(written, kShortestSide)) {
+      return std::nullopt;
+    }
+    const int lanes = std::min(8, kWidestAccess / widest_type(program, survey));
+    schedule.side = tune("SIDE", lanes == 8 ? 64 : 32);
+    schedule.threads = tune("THREADS", 4 * schedule.side);
+    schedule.read_lanes = guards.divisible(read, lanes) ? lanes : 1;
+    schedule.written_lanes = guards.divisible(written, lanes) ? lanes : 1;
+    return schedule;
+  }
+  return std::nullopt;
+}
+
+std::vector<Visit> transposed_loads(const ir::Program& program, const Transpose& schedule,
+                                    const ir::Guards& guards) {
+  std::vector<Visit> visits;
+  for (const Access& load : survey(program, guards).loads) {
+    if (visits.size() < kMostLoads && is_transposed(load, schedule.read.back(), schedule.written.back())) {
+      visits.push_back(load.visit);
+    }
+  }
+  return visits;
+}
+
+std::ostream& operator<<(std::ostream& out, const Transpose& schedule) {
+  return out << "transposing " << schedule.side << " x " << schedule.side << " tiles, read along ("
+             << join(schedule.read) << ") and written along (" << join(schedule.written) << ')';
+}
+
+}  // namespace jitfuse::schedule

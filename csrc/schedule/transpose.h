@@ -1,0 +1,31 @@
+#pragma once
+
+#include "schedule/survey.h"
+
+namespace jitfuse::schedule {
+
+/// For a kernel that reads along other axes than it writes. A block reads a square tile of such
+/// loads along their own rows into shared memory, and then computes it along the stores' rows.
+///
+/// Each group of axes is merged, outermost first.
+struct Transpose {
+  std::vector<int> written;  ///< the innermost of the stores
+  std::vector<int> read;     ///< the innermost of the transposed loads
+  std::vector<int> outer;
+  int side = 32;
+  int threads = 128;
+  int read_lanes = 1;
+  int written_lanes = 1;
+};
+
+/// Declines a kernel with a domain, without a transposed load, or whose tiles would be mostly empty.
+std::optional<Transpose> schedule_transpose(const ir::Program& program, const Survey& survey,
+                                            const History& history, ir::Guards& guards);
+
+/// The loads that go through shared memory, in terms of the stores' axes.
+std::vector<Visit> transposed_loads(const ir::Program& program, const Transpose& schedule,
+                                    const ir::Guards& guards);
+
+std::ostream& operator<<(std::ostream& out, const Transpose& schedule);
+
+}  // namespace jitfuse::schedule
