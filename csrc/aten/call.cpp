@@ -94,6 +94,23 @@ int Call::axis(const Size& axis, int rank) const {
   return static_cast<int>(given < 0 ? given + std::max(rank, 1) : given);
 }
 
+std::vector<int> Call::axes(size_t at, int rank) const {
+  std::vector<int> axes;
+  for (const Size& given :
+       std::holds_alternative<Size>((*this)[at]) ? ir::Shape{size(at)} : sizes(at)) {
+    axes.push_back(axis(given, rank));
+  }
+  return rank > 0 ? axes : std::vector<int>();
+}
+
+std::vector<int64_t> Call::integers(size_t at) const {
+  std::vector<int64_t> values;
+  for (const Size& given : sizes(at)) {
+    values.push_back(guards_.pin(given));
+  }
+  return values;
+}
+
 bool Call::equals(size_t at, double number) const {
   return match((*this)[at], [&](bool value) { return static_cast<double>(value) == number; },
                [&](const Size& value) {

@@ -36,6 +36,7 @@ class Call {
   std::vector<TensorRef> tensors(size_t at) const;
   /// The elements of a tensor, in its own shape and dtype.
   ir::Value elements(const Tensor& tensor) const;
+  ir::Value elements(size_t at) const { return elements(*tensor(at)); }
   ir::Size size(size_t at) const;
   ir::Shape sizes(size_t at) const;
   bool flag(size_t at) const { return std::get<bool>((*this)[at]); }
@@ -45,6 +46,9 @@ class Call {
   double real(size_t at) const;
   int axis(const ir::Size& axis, int rank) const;
   int axis(size_t at, int rank) const { return axis(size(at), rank); }
+  /// From a list of axes or a single one. A 0-dim tensor accepts an axis, but has none.
+  std::vector<int> axes(size_t at, int rank) const;
+  std::vector<int64_t> integers(size_t at) const;
   /// Guards only the answer.
   bool equals(size_t at, double number) const;
 
@@ -75,6 +79,8 @@ class Call {
   TensorRef out(ir::Value value) { return fresh(narrow(value, dtype()), shape()); }
   /// A new tensor, laid out as ATen did. `value` is broadcast to `sizes`.
   TensorRef fresh(ir::Value value, const ir::Shape& sizes, Tensor::Kind kind = Tensor::Kind::Fresh);
+  /// The same in the shape of `value`, which is in the result's dtype or its compute type.
+  TensorRef fresh(ir::Value value) { return fresh(narrow(value, dtype()), value.shape()); }
   /// A view that begins `skip` elements into `source`. `locate` maps the view's axes to
   /// coordinates of `source`; it is not called for a view without elements.
   using Locate = std::function<std::vector<ir::Size>(const std::vector<ir::Size>&)>;

@@ -6,10 +6,23 @@ namespace jitfuse::aten {
 
 using ir::Value;
 
+namespace {
+
+std::string qualified(const std::string& name) {
+  return name.find("::") == std::string::npos ? "aten::" + name : name;
+}
+
+}  // namespace
+
 void Table::define(std::string_view names, const Lowering& lower, Entry::Role role) {
   for (const std::string& name : words(names)) {
-    const std::string whole = name.find("::") == std::string::npos ? "aten::" + name : name;
-    ensure(entries_.emplace(whole, Entry{role, lower}).second, whole, " is defined twice");
+    ensure(entries_.emplace(qualified(name), Entry{role, lower}).second, name, " is defined twice");
+  }
+}
+
+void Table::effect(std::string_view names, const Effect& has_effect) {
+  for (const std::string& name : words(names)) {
+    entries_.at(qualified(name)).has_effect = has_effect;
   }
 }
 
@@ -37,7 +50,8 @@ const Table& operators() {
     Table all;
     for (const auto define :
          {define_arithmetic, define_logic, define_transcendental, define_activations, define_copies,
-          define_factories, define_views, define_slices, define_queries}) {
+          define_factories, define_views, define_slices, define_queries, define_reductions,
+          define_extrema, define_norms, define_shuffles}) {
       define(all);
     }
     return all;

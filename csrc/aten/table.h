@@ -6,7 +6,12 @@
 
 namespace jitfuse::aten {
 
+/// An operator with several results returns them as a list.
 using Lowering = std::function<Traced(Call&)>;
+
+/// Says whether a call would leave a mark, by drawing random numbers or by writing to an argument.
+/// It may ask whether an argument `is_set`: neither None nor false.
+using Effect = std::function<bool(const std::function<bool(size_t)>& is_set)>;
 
 struct Entry {
   enum class Role : uint8_t {
@@ -17,6 +22,8 @@ struct Entry {
   Role role = Role::Compute;
   /// Empty for a query whose answer the guards on dtype, device and rank already fix.
   Lowering lower;
+  /// A call that has an effect is not rehearsed: the plan ends before it.
+  Effect has_effect;
 };
 
 /// What each operator means, by its name and overload, such as "add.Tensor". The namespace is
@@ -31,6 +38,9 @@ class Table {
   void query(std::string_view names, const Lowering& lower = {}) {
     define(names, lower, Entry::Role::Query);
   }
+
+  /// For operators that are already defined.
+  void effect(std::string_view names, const Effect& has_effect);
 
   /// Pointwise operators whose operands are converted to the result's dtype.
   void unary(std::string_view names, const std::function<ir::Value(ir::Value)>& math);
@@ -56,5 +66,13 @@ void define_factories(Table& table);
 void define_views(Table& table);
 void define_slices(Table& table);
 void define_queries(Table& table);
+void define_reductions(Table& table);
+void define_extrema(Table& table);
+void define_norms(Table& table);
+void define_losses(Table& table);
+void define_shuffles(Table& table);
+void define_padding(Table& table);
+void define_pooling(Table& table);
+void define_upsampling(Table& table);
 
 }  // namespace jitfuse::aten

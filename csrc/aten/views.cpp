@@ -48,15 +48,6 @@ TensorRef rearrange(Call& call, const TensorRef& source, const std::vector<int>&
   });
 }
 
-std::vector<int> axes_in(Call& call, size_t at, int rank) {
-  std::vector<int> axes;
-  for (const Size& axis :
-       std::holds_alternative<Size>(call[at]) ? Shape{call.size(at)} : call.sizes(at)) {
-    axes.push_back(call.axis(axis, rank));
-  }
-  return axes;
-}
-
 Traced transpose(Call& call, const Size& first, const Size& second) {
   const int rank = call.tensor(0)->rank();
   std::vector<int> from = ir::natural_order(rank);
@@ -70,11 +61,11 @@ Traced transpose(Call& call, const Size& first, const Size& second) {
 
 Traced move_axes(Call& call) {
   const int rank = call.tensor(0)->rank();
-  const std::vector<int> sources = axes_in(call, 1, rank);
-  const std::vector<int> targets = axes_in(call, 2, rank);
+  const std::vector<int> sources = call.axes(1, rank);
+  const std::vector<int> targets = call.axes(2, rank);
   std::vector<int> from(rank, kNew);
   std::vector<int> rest = ir::natural_order(rank);
-  for (size_t i = 0; i < sources.size() && rank > 0; ++i) {
+  for (size_t i = 0; i < sources.size(); ++i) {
     from[targets[i]] = sources[i];
     std::erase(rest, sources[i]);
   }
@@ -88,8 +79,8 @@ Traced move_axes(Call& call) {
 Traced squeeze(Call& call) {
   const TensorRef& source = call.tensor(0);
   std::vector<int> from = ir::natural_order(source->rank());
-  for (const int axis : call.has(1) ? axes_in(call, 1, source->rank()) : std::vector(from)) {
-    if (source->rank() > 0 && source->sizes[axis] == 1) {
+  for (const int axis : call.has(1) ? call.axes(1, source->rank()) : std::vector(from)) {
+    if (source->sizes[axis] == 1) {
       std::erase(from, axis);
     }
   }
@@ -260,7 +251,7 @@ Traced unflatten(Call& call) {
 
 void define_views(Table& table) {
   table.view("permute", [](Call& call) {
-    return rearrange(call, call.tensor(0), axes_in(call, 1, call.tensor(0)->rank()));
+    return rearrange(call, call.tensor(0), call.axes(1, call.tensor(0)->rank()));
   });
   table.view("transpose.int",
              [](Call& call) { return transpose(call, call.size(1), call.size(2)); });

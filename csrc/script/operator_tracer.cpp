@@ -49,6 +49,12 @@ bool is_option(const c10::Argument& argument) {
   return options.contains(argument.name());
 }
 
+bool has_effect(const aten::Entry& entry, const Stack& arguments) {
+  return entry.has_effect && entry.has_effect([&](size_t at) {
+    return arguments[at].isBool() ? arguments[at].toBool() : !arguments[at].isNone();
+  });
+}
+
 bool is_type_variable(const c10::Argument& argument) {
   return argument.type()->kind() == c10::TypeKind::VarType;
 }
@@ -106,8 +112,8 @@ std::vector<Traced> OperatorTracer::trace_lowered(const Instruction& instruction
         adopt(kind.device);
       }
     }
-    aten::supported_if(formals[at].name() != "train" || !values[at].toBool());  // it would draw
   }
+  aten::supported_if(!has_effect(*instruction.entry, values));
 
   const Stack given = values;
   rehearse(instruction, values);
@@ -152,6 +158,9 @@ std::vector<Traced> OperatorTracer::trace_lowered(const Instruction& instruction
   try {
     aten::Call call(std::move(seen), std::move(rehearsal), recorder_.graph(), recorder_.guards());
     Traced result = instruction.entry->lower(call);
+    if (instruction.outputs.size() > 1) {
+      return std::get<ListRef>(result)->items;
+    }
     if (const auto* list = std::get_if<ListRef>(&result)) {
       (*list)->type = recorder_.type_number(instruction.type);
     }

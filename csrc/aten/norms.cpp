@@ -1,0 +1,180 @@
+// Operators that scale a tensor by its own statistics: softmax, the norm layers, and similarities.
+
+#include <limits>
+
+#include "aten/statistics.h"
+#include "aten/table.h"
+#include "ir/simplify.h"
+
+namespace jitfuse::aten {
+namespace {
+
+using ir::DType;
+using ir::Shape;
+using ir::Size;
+using ir::Value;
+
+Value softmax(Value x, const Axes& axes) {
+  const Value e = exp(x - broadcast(amax(x, axes), x.shape()));
+  return e * broadcast(1 / sum(e, axes), x.shape());
+}
+
+Value standardize(Value x, const Axes& axes, Value epsilon) {
+  const Value scale = rsqrt(variance(x, axes) + epsilon);
+  return (x - broadcast(mean(x, axes), x.shape())) * broadcast(scale, x.shape());
+}
+
+/// Guards that those of the arguments that are given have `shape`.
+void require_shape(Call& call, std::initializer_list<size_t> arguments, const Shape& shape) {
+  for (const size_t at : arguments) {
+    if (call.has(at)) {
+      const Shape& own = call.tensor(at)->sizes;
+      supported_if(call.guards().hints(own) == call.guards().hints(shape));
+      for (size_t axis = 0; axis < shape.size(); ++axis) {
+        call.guards().require_equal(own[axis], shape[axis]);
+      }
+    }
+  }
+}
+
+/// Weights may be more exact than the input, and are not rounded to its dtype.
+Value computable(const Call& call, Value weight) {
+  return cast(widen(weight), compute_type(call.dtype()));
+}
+
+/// `x * weight + bias`, where either may be None. `spread` gives them the shape of `x`.
+Value affine(const Call& call, Value x, size_t weight_at,
+             const std::function<Value(Value)>& spread) {
+  const auto term = [&](size_t at) { return computable(call, spread(call.elements(at))); };
+  if (!call.has(weight_at + 1)) {
+    return call.has(weight_at) ? x * term(weight_at) : x;
+  }
+  const Value bias = term(weight_at + 1);
+  return call.has(weight_at) ? multiply_add(x, term(weight_at), bias) : x + bias;
+}
+
+Value affine_by_channel(const Call& call, Value x, size_t weight_at) {
+  return affine(call, x, weight_at, [&](Value each) { return along(each, 1, x.shape()); });
+}
+
+/// The last axes, which `normalized_shape` and the `weights` describe.
+Axes normalized_axes(Call& call, std::initializer_list<size_t> weights) {
+  const Shape& sizes = call.tensor(0)->sizes;
+  const Shape wanted = call.sizes(1);
+  Axes axes;
+  for (const Size& size : wanted) {
+    axes.push_back(static_cast<int>(sizes.size() - wanted.size() + axes.size()));
+    call.guards().require_equal(sizes[axes.back()], size);
+  }
+  require_shape(call, weights, Shape(sizes.end() - std::ssize(wanted), sizes.end()));
+  return axes;
+}
+
+Traced layer_norm(Call& call) {
+  const Axes axes = normalized_axes(call, {2, 3});
+  const Value x = standardize(input(call), axes, call.precise(4));
+  return call.fresh(affine(call, x, 2, [&](Value each) { return broadcast(each, x.shape()); }));
+}
+
+Traced rms_norm(Call& call) {
+  const Axes axes = normalized_axes(call, {2});
+  const Value x = input(call);
+  const double least = x.dtype() == DType::F64 ? std::numeric_limits<double>::epsilon()
+                                               : std::numeric_limits<float>::epsilon();
+  const Value epsilon = call.has(3) ? call.precise(3) : x.like(least);
+  const Value y = x * broadcast(rsqrt(mean(x * x, axes) + epsilon), x.shape());
+  return call.fresh(call.has(2) ? y * computable(call, broadcast(call.elements(2), x.shape())) : y);
+}
+
+Traced group_norm(Call& call) {
+  const int64_t groups = call.integer(1);
+  const int64_t channels = call.guards().pin(call.tensor(0)->sizes[1]);
+  const int64_t members = channels / groups;
+  supported_if(members > 0);
+  require_shape(call, {2, 3}, {channels});
+  const Value x = cast(call.elements(0), call.dtype());
+
+  Shape grouped = x.shape();
+  grouped[1] = members;
+  grouped.insert(grouped.begin() + 1, groups);
+  std::vector<Size> at = axes_of(grouped);
+  at[2] = at[1] * members + at[2];
+  at.erase(at.begin() + 1);
+  const Value by_group = widen(reindex(x, grouped, at));
+  const Value y = standardize(by_group, axes_from(2, by_group), call.precise(4));
+
+  at = axes_of(x.shape());
+  at.insert(at.begin() + 1, quotient(at[1], members));
+  at[2] = remainder(at[2], members);
+  return call.fresh(affine_by_channel(call, reindex(y, x.shape(), at), 2));
+}
+
+Traced instance_norm(Call& call) {
+  require_shape(call, {1, 2}, {call.tensor(0)->sizes[1]});
+  const Value x = input(call);
+  return call.fresh(affine_by_channel(call, standardize(x, axes_from(2, x), call.precise(7)), 1));
+}
+
+Traced batch_norm(Call& call) {
+  const Shape& sizes = call.tensor(0)->sizes;
+  supported_if(sizes.size() >= 2);
+  require_shape(call, {1, 2, 3, 4}, {sizes[1]});
+  const bool training = call.flag(5);
+  if (call.on_gpu() && sizes.size() > 2) {
+    // cuDNN takes batches up to these sizes, and may lay out the result in another way.
+    call.guards().less(training ? 880801 : 65535, sizes[0]);
+  }
+  const Value x = input(call);
+  if (training) {
+    Axes axes = axes_from(0, x);
+    std::erase(axes, 1);
+    return call.fresh(affine_by_channel(call, standardize(x, axes, call.precise(7)), 1));
+  }
+  supported_if(call.has(3) && call.has(4));
+  const Value center = computable(call, along(call.elements(3), 1, x.shape()));
+  const Value scale = rsqrt(computable(call, call.elements(4)) + call.precise(7));
+  return call.fresh(affine_by_channel(call, (x - center) * along(scale, 1, x.shape()), 1));
+}
+
+Traced cosine_similarity(Call& call) {
+  const Shape shape = call.shape();
+  const Axes axes = call.axes(2, static_cast<int>(shape.size()));
+  call.real(3);  // ATen refuses a negative one
+  const auto direction = [&](size_t at) {
+    const Value x = broadcast(call.in(at), shape);
+    return x * broadcast(1 / max(vector_norm(x, axes, 2), call.in(3)), shape);
+  };
+  const Value first = direction(0);
+  return reduced(call, sum(first * direction(1), axes), axes);
+}
+
+Traced pairwise_distance(Call& call) {
+  supported_if(!call.shape().empty());
+  const Axes last{static_cast<int>(call.shape().size()) - 1};
+  const Value gap = call.in(0) - call.in(1) + call.precise(3);
+  return reduced(call, vector_norm(gap, last, call.real(2)), last);
+}
+
+}  // namespace
+
+void define_norms(Table& table) {
+  table.define("softmax.int _softmax special_softmax",
+               [](Call& call) { return call.fresh(softmax(input(call), chosen_axes(call, 1))); });
+  table.define("log_softmax.int _log_softmax special_log_softmax", [](Call& call) {
+    return call.fresh(log_softmax(input(call), chosen_axes(call, 1)));
+  });
+  table.define("layer_norm", layer_norm);
+  table.define("rms_norm", rms_norm);
+  table.define("group_norm", group_norm);
+  table.define("cosine_similarity", cosine_similarity);
+  table.define("pairwise_distance", pairwise_distance);
+
+  // Batch norm writes to its running statistics when it trains; instance norm always does.
+  table.define("batch_norm", batch_norm);
+  table.effect("batch_norm",
+               [](const auto& is_set) { return is_set(5) && (is_set(3) || is_set(4)); });
+  table.define("instance_norm", instance_norm);
+  table.effect("instance_norm", [](const auto& is_set) { return is_set(3) || is_set(4); });
+}
+
+}  // namespace jitfuse::aten

@@ -1,0 +1,131 @@
+#include "aten/statistics.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace jitfuse::aten {
+
+using ir::DType;
+using ir::Op;
+using ir::Shape;
+using ir::Size;
+using ir::Value;
+
+namespace {
+
+/// An int32 that orders as `x` does, with NaN above all and -0 equal to 0.
+Value rank_of(Value x) {
+  if (!is_floating(x.dtype())) {
+    return cast(x, DType::I32);
+  }
+  const Value pattern = cast(bits(x + 0), DType::I32);
+  return where(is_nan(x), INT32_MAX, where(pattern < 0, pattern ^ INT32_MAX, pattern));
+}
+
+}  // namespace
+
+Axes axes_from(int first, Value x) {
+  Axes axes = ir::natural_order(x.shape().size());
+  axes.erase(axes.begin(), axes.begin() + first);
+  return axes;
+}
+
+Size count(Value x, const Axes& axes) {
+  const Shape shape = x.shape();
+  Size elements = 1;
+  for (const int axis : axes) {
+    elements = elements * shape[axis];
+  }
+  return elements;
+}
+
+Value number_like(Value model, const Size& size) {
+  return cast(argument(*model.graph, size, DType::I64), model.dtype());
+}
+
+Value drop(Value x, const Axes& axes) {
+  const Shape before = x.shape();
+  Axes kept = axes_from(0, x);
+  std::erase_if(kept, [&](int axis) { return std::ranges::count(axes, axis) > 0; });
+  Shape after;
+  for (const int axis : kept) {
+    after.push_back(before[axis]);
+  }
+  const std::vector<Size> at = axes_of(after);
+  std::vector<Size> coordinates(before.size());
+  for (size_t axis = 0; axis < kept.size(); ++axis) {
+    coordinates[kept[axis]] = at[axis];
+  }
+  return reindex(x, after, coordinates);
+}
+
+Value insert_axis(Value x, int axis) {
+  Shape shape = x.shape();
+  shape.insert(shape.begin() + axis, 1);
+  std::vector<Size> at = axes_of(shape);
+  at.erase(at.begin() + axis);
+  return reindex(x, shape, at);
+}
+
+Value along(Value vector, int axis, const Shape& shape) {
+  return reindex(vector, shape, {axes_of(shape)[axis]});
+}
+
+Value mean(Value x, const Axes& axes) {
+  return sum(x, axes) * (1 / number_like(x, count(x, axes)));
+}
+
+Value variance(Value x, const Axes& axes, ir::Operand correction) {
+  const Size elements = count(x, axes);
+  const Value freedom = elements == 0 ? x.like(0.0) : max(number_like(x, elements) - correction, 0);
+  return reduce(Op::Deviation, x, axes) / freedom;
+}
+
+Value vector_norm(Value x, const Axes& axes, double order) {
+  if (order == 0) {
+    return sum(cast(ne(x, 0), x.dtype()), axes);
+  }
+  if (order == 1 || count(x, axes) == 1) {
+    return sum(abs(x), axes);
+  }
+  if (order == 2) {
+    return sqrt(sum(x * x, axes));
+  }
+  if (std::isinf(order)) {
+    return reduce(order > 0 ? Op::Amax : Op::Amin, abs(x), axes);
+  }
+  return pow(sum(pow(abs(x), order), axes), 1 / order);
+}
+
+Value log_softmax(Value x, const Axes& axes) {
+  const Value shifted = x - broadcast(amax(x, axes), x.shape());
+  return shifted - broadcast(log(sum(exp(shifted), axes)), x.shape());
+}
+
+Value argmax(Value x, const Axes& axes, Value position, const Size& end, ir::Guards& guards) {
+  const Value span = position.like(int64_t{1} << 32);
+  if (bytes(x.dtype()) <= 4 && x.dtype() != DType::U32 && guards.less(end, int64_t{1} << 32)) {
+    // One pass is enough where a value and its position fit in one word.
+    const Value last = position.like(int64_t{UINT32_MAX});
+    const Value key = (cast(rank_of(x), DType::I64) * span) | (position ^ last);
+    return ~amax(key, axes) & last;
+  }
+  const Value is_top = eq(x, broadcast(amax(x, axes), x.shape()));
+  const Value wins = is_floating(x.dtype()) ? is_top | is_nan(x) : is_top;
+  return amin(where(wins, position, position.like(INT64_MAX)), axes);
+}
+
+Value input(const Call& call) { return widen(cast(call.elements(0), call.dtype())); }
+
+Axes chosen_axes(const Call& call, size_t at) {
+  const int rank = call.tensor(0)->rank();
+  const Axes axes = call.has(at) ? call.axes(at, rank) : Axes();
+  return axes.empty() ? ir::natural_order(rank) : axes;
+}
+
+TensorRef reduced(Call& call, Value value, const Axes& axes) {
+  const bool keeps = call.observed().sizes.size() == value.shape().size();
+  return call.fresh(keeps ? value : drop(value, axes));
+}
+
+}  // namespace jitfuse::aten
