@@ -124,6 +124,17 @@ bool Call::equals(size_t at, double number) const {
                [](const auto& /*tensor*/) { return false; });
 }
 
+void Call::require_shape(std::initializer_list<size_t> tensors, const ir::Shape& shape) const {
+  for (const size_t at : tensors) {
+    if (has(at)) {
+      supported_if(tensor(at)->observed.sizes == guards_.hints(shape));
+      for (size_t axis = 0; axis < shape.size(); ++axis) {
+        guards_.require_equal(tensor(at)->sizes[axis], shape[axis]);
+      }
+    }
+  }
+}
+
 const ir::Shape& Call::shape() {
   if (!shape_) {
     shape_ = broadcast_shape(operands_, guards_);

@@ -51,6 +51,8 @@ class Call {
   std::vector<int64_t> integers(size_t at) const;
   /// Guards only the answer.
   bool equals(size_t at, double number) const;
+  /// Guards that those of the `tensors` that are not None have `shape`.
+  void require_shape(std::initializer_list<size_t> tensors, const ir::Shape& shape) const;
 
   // Pointwise operands. Each is broadcast, converted to `dtype` and given in its compute type.
 

@@ -24,19 +24,6 @@ Value standardize(Value x, const Axes& axes, Value epsilon) {
   return (x - broadcast(mean(x, axes), x.shape())) * broadcast(scale, x.shape());
 }
 
-/// Guards that those of the arguments that are given have `shape`.
-void require_shape(Call& call, std::initializer_list<size_t> arguments, const Shape& shape) {
-  for (const size_t at : arguments) {
-    if (call.has(at)) {
-      const Shape& own = call.tensor(at)->sizes;
-      supported_if(call.guards().hints(own) == call.guards().hints(shape));
-      for (size_t axis = 0; axis < shape.size(); ++axis) {
-        call.guards().require_equal(own[axis], shape[axis]);
-      }
-    }
-  }
-}
-
 /// Weights may be more exact than the input, and are not rounded to its dtype.
 Value computable(const Call& call, Value weight) {
   return cast(widen(weight), compute_type(call.dtype()));
@@ -66,7 +53,7 @@ Axes normalized_axes(Call& call, std::initializer_list<size_t> weights) {
     axes.push_back(static_cast<int>(sizes.size() - wanted.size() + axes.size()));
     call.guards().require_equal(sizes[axes.back()], size);
   }
-  require_shape(call, weights, Shape(sizes.end() - std::ssize(wanted), sizes.end()));
+  call.require_shape(weights, Shape(sizes.end() - std::ssize(wanted), sizes.end()));
   return axes;
 }
 
@@ -91,7 +78,7 @@ Traced group_norm(Call& call) {
   const int64_t channels = call.guards().pin(call.tensor(0)->sizes[1]);
   const int64_t members = channels / groups;
   supported_if(members > 0);
-  require_shape(call, {2, 3}, {channels});
+  call.require_shape({2, 3}, {channels});
   const Value x = cast(call.elements(0), call.dtype());
 
   Shape grouped = x.shape();
@@ -109,25 +96,22 @@ Traced group_norm(Call& call) {
   return call.fresh(affine_by_channel(call, reindex(y, x.shape(), at), 2));
 }
 
-Traced instance_norm(Call& call) {
-  require_shape(call, {1, 2}, {call.tensor(0)->sizes[1]});
-  const Value x = input(call);
-  return call.fresh(affine_by_channel(call, standardize(x, axes_from(2, x), call.precise(7)), 1));
-}
-
-Traced batch_norm(Call& call) {
+/// Batch norm or instance norm, which differ in the axes that their own statistics span.
+Traced channel_norm(Call& call, bool over_batch) {
   const Shape& sizes = call.tensor(0)->sizes;
   supported_if(sizes.size() >= 2);
-  require_shape(call, {1, 2, 3, 4}, {sizes[1]});
+  call.require_shape({1, 2, 3, 4}, {sizes[1]});
   const bool training = call.flag(5);
-  if (call.on_gpu() && sizes.size() > 2) {
+  if (call.on_gpu() && over_batch && sizes.size() > 2) {
     // cuDNN takes batches up to these sizes, and may lay out the result in another way.
     call.guards().less(training ? 880801 : 65535, sizes[0]);
   }
   const Value x = input(call);
   if (training) {
-    Axes axes = axes_from(0, x);
-    std::erase(axes, 1);
+    Axes axes = axes_from(2, x);
+    if (over_batch) {
+      axes.insert(axes.begin(), 0);
+    }
     return call.fresh(affine_by_channel(call, standardize(x, axes, call.precise(7)), 1));
   }
   supported_if(call.has(3) && call.has(4));
@@ -169,12 +153,11 @@ void define_norms(Table& table) {
   table.define("cosine_similarity", cosine_similarity);
   table.define("pairwise_distance", pairwise_distance);
 
-  // Batch norm writes to its running statistics when it trains; instance norm always does.
-  table.define("batch_norm", batch_norm);
-  table.effect("batch_norm",
-               [](const auto& is_set) { return is_set(5) && (is_set(3) || is_set(4)); });
-  table.define("instance_norm", instance_norm);
-  table.effect("instance_norm", [](const auto& is_set) { return is_set(3) || is_set(4); });
+  table.define("batch_norm", [](Call& call) { return channel_norm(call, true); });
+  table.define("instance_norm", [](Call& call) { return channel_norm(call, false); });
+  table.effect("batch_norm instance_norm", [](const auto& is_set) {
+    return is_set(5) && (is_set(3) || is_set(4));  // it trains, and so updates running statistics
+  });
 }
 
 }  // namespace jitfuse::aten

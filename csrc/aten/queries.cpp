@@ -25,6 +25,9 @@ void define_queries(Table& table) {
       "dim element_size is_floating_point is_complex prim::dtype prim::device prim::layout "
       "prim::is_cuda prim::is_cpu prim::is_meta prim::is_sparse prim::is_nested "
       "prim::is_quantized");
+  // torch.nn.functional has warnings in branches that are rarely taken. They must not end a region.
+  table.query("warn");
+  table.effect("warn", [](const auto& /*is_set*/) { return true; });
   table.query("size", [](Call& call) { return list_of(call.tensor(0)->sizes); });
   table.query("stride", [](Call& call) { return list_of(call.tensor(0)->strides); });
   table.query("size.int", [](Call& call) {

@@ -128,6 +128,27 @@ Traced tensor_split(Call& call) {
   return list_of(parts);
 }
 
+/// Windows of `size` elements along an axis, which may overlap. They run along a new last axis.
+Traced unfold(Call& call) {
+  const TensorRef& source = call.tensor(0);
+  supported_if(source->rank() > 0);
+  const int axis = call.axis(1, source->rank());
+  const int64_t size = call.integer(2);
+  const int64_t step = call.integer(3);
+  Shape sizes = call.guards().resolve(source->sizes);
+  call.guards().less(sizes[axis], size);
+  sizes[axis] = quotient(sizes[axis] - size, step) + 1;
+  sizes.emplace_back(size);
+  std::vector<Size> strides = source->strides;
+  strides.push_back(strides[axis]);
+  strides[axis] = strides[axis] * step;
+  return call.view(source, sizes, strides, 0, [&](std::vector<Size> at) {
+    at[axis] = at[axis] * step + at.back();
+    at.pop_back();
+    return at;
+  });
+}
+
 }  // namespace
 
 void define_slices(Table& table) {
@@ -139,6 +160,7 @@ void define_slices(Table& table) {
   table.view("narrow", narrow);
   table.view("select.int", select);
   table.view("unbind.int", unbind);
+  table.view("unfold", unfold);
   table.view("chunk", chunk);
   table.view("split.Tensor", [](Call& call) {
     return equal_pieces(call, call.axis(2, call.tensor(0)->rank()), call.size(1));

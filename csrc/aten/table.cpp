@@ -51,7 +51,8 @@ const Table& operators() {
     for (const auto define :
          {define_arithmetic, define_logic, define_transcendental, define_activations, define_copies,
           define_factories, define_views, define_slices, define_queries, define_reductions,
-          define_extrema, define_norms, define_shuffles}) {
+          define_extrema, define_norms, define_losses, define_shuffles, define_padding,
+          define_pooling, define_upsampling}) {
       define(all);
     }
     return all;

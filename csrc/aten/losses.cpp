@@ -1,0 +1,215 @@
+// The loss functions of torch.nn.functional.
+
+#include <numbers>
+
+#include "aten/statistics.h"
+#include "aten/table.h"
+
+namespace jitfuse::aten {
+namespace {
+
+using ir::DType;
+using ir::Shape;
+using ir::Value;
+
+/// ATen's numbers for the argument `reduction`.
+enum class Reduction : int64_t { None, Mean, Sum };
+
+Reduction reduction_of(const Call& call, size_t at) {
+  const int64_t number = call.integer(at);
+  supported_if(0 <= number && number <= 2);
+  return static_cast<Reduction>(number);
+}
+
+Traced finish(Call& call, Value loss, Reduction reduction) {
+  if (reduction == Reduction::None) {
+    return call.fresh(loss);
+  }
+  const Axes all = axes_from(0, loss);
+  return reduced(call, reduction == Reduction::Mean ? mean(loss, all) : sum(loss, all), all);
+}
+
+/// A loss whose `math` takes the first two arguments element by element.
+Lowering pointwise(size_t reduction_at, Value (*math)(Call&, Value, Value)) {
+  return [=](Call& call) {
+    supported_if(is_floating(call.dtype()));
+    const Value x = call.in(0);
+    const Value loss = math(call, x, call.in(1));
+    return finish(call, broadcast(loss, call.shape()), reduction_of(call, reduction_at));
+  };
+}
+
+/// `x`, and an error on the device wherever it is not `valid`.
+Value asserted(Value valid, Value x) {
+  const int last = static_cast<int>(x.shape().size());
+  return drop(gather(insert_axis(x, last), last, insert_axis(cast(~valid, DType::I64), last)),
+              {last});
+}
+
+Value smooth_l1(Call& call, Value x, Value target) {
+  const double beta = call.real(3);
+  const Value gap = abs(x - target);
+  return where(gap < beta, 0.5 * gap * gap / beta, gap - 0.5 * beta);
+}
+
+Value huber(Call& call, Value x, Value target) {
+  const double delta = call.real(3);
+  const Value gap = abs(x - target);
+  return where(gap < delta, 0.5 * gap * gap, delta * (gap - 0.5 * delta));
+}
+
+Value binary_cross_entropy(Call& call, Value x, Value target) {
+  call.require_shape({1}, call.tensor(0)->sizes);
+  constexpr int kLeastLog = -100;
+  const Value valid = (x >= 0) & (x <= 1) & (target >= 0) & (target <= 1);
+  const Value loss =
+      asserted(valid, (target - 1) * max(log1p(-x), kLeastLog) - target * max(log(x), kLeastLog));
+  return call.has(2) ? loss * call.in(2) : loss;
+}
+
+Value binary_cross_entropy_with_logits(Call& call, Value x, Value target) {
+  Value log_sigmoid = min(x, 0) - log1p(exp(-abs(x)));
+  if (call.has(3)) {
+    log_sigmoid = log_sigmoid * ((call.in(3) - 1) * target + 1);
+  }
+  const Value loss = (1 - target) * x - log_sigmoid;
+  return call.has(2) ? loss * call.in(2) : loss;
+}
+
+Value kl_div(Call& call, Value x, Value target) {
+  if (call.flag(3)) {
+    return exp(target) * (target - x);
+  }
+  return where(eq(target, 0), 0, target * log(target)) - target * x;
+}
+
+Value poisson_nll(Call& call, Value x, Value target) {
+  const Value loss = call.flag(2) ? exp(x) - target * x : x - target * log(x + call.precise(4));
+  if (!call.flag(3)) {
+    return loss;
+  }
+  const Value stirling = target * log(target) - target + 0.5 * log(2 * std::numbers::pi * target);
+  return loss + where(target <= 1, 0, stirling);
+}
+
+Value margin_ranking(Call& call, Value first, Value second) {
+  return max(-call.in(2) * (first - second) + call.precise(3), 0);
+}
+
+Value hinge_embedding(Call& call, Value x, Value target) {
+  return where(ne(target, 1), max(call.precise(2) - x, 0), 0) + where(ne(target, -1), x, 0);
+}
+
+/// The scores of a classification, with the weight of each class if there are any.
+struct Scores {
+  Value x;
+  int axis = 0;
+  std::optional<Value> weights;
+
+  Value weighted(Value each) const { return weights ? each * *weights : each; }
+  Value classes() const { return number_like(x, x.shape()[axis]); }
+};
+
+/// A target holds a probability for each class, or else the number of one.
+Scores scores_of(Call& call, bool has_probabilities) {
+  Shape sizes = call.tensor(0)->sizes;
+  const int axis = sizes.size() == 1 ? 0 : 1;
+  supported_if(sizes[axis] != 0);
+  call.require_shape({2}, {sizes[axis]});
+  if (!has_probabilities) {
+    sizes.erase(sizes.begin() + axis);
+  }
+  call.require_shape({1}, sizes);
+  Scores scores{input(call), axis};
+  if (call.has(2)) {
+    scores.weights = widen(cast(along(call.elements(2), axis, scores.x.shape()), call.dtype()));
+  }
+  return scores;
+}
+
+/// Each sample's class, in the shape of the scores with one class.
+struct Labels {
+  Value ignored;
+  Value index;  ///< 0 where it is ignored
+  Value weight;
+
+  Labels(Call& call, const Scores& scores) {
+    const Value given = cast(insert_axis(call.elements(1), scores.axis), DType::I64);
+    ignored = eq(given, number_like(given, call.size(4)));
+    index = where(ignored, 0, given);
+    weight = scores.weights ? gather(*scores.weights, scores.axis, index) : scores.x.like(1.0);
+  }
+};
+
+Traced finish(Call& call, Value loss, const Scores& scores, const Labels& labels) {
+  const Value counted = where(labels.ignored, 0, loss);
+  const Reduction reduction = reduction_of(call, 3);
+  if (reduction != Reduction::Mean) {
+    return finish(call, drop(counted, {scores.axis}), reduction);
+  }
+  const Axes all = axes_from(0, counted);
+  return reduced(call, sum(counted, all) / sum(where(labels.ignored, 0, labels.weight), all), all);
+}
+
+Traced nll_loss(Call& call) {
+  const Scores scores = scores_of(call, false);
+  const Labels labels(call, scores);
+  return finish(call, -gather(scores.x, scores.axis, labels.index) * labels.weight, scores, labels);
+}
+
+Traced cross_entropy_of_labels(Call& call, double smoothing) {
+  const Scores scores = scores_of(call, false);
+  const Labels labels(call, scores);
+  const Value x = scores.x;
+  const Axes classes{scores.axis};
+  // Only the label's score is looked up, so that the log-probabilities are never stored.
+  const Value top = amax(x, classes);
+  const Value below = broadcast(top, x.shape()) - x;
+  const Value log_total = log(sum(exp(x - broadcast(top, x.shape())), classes));
+  Value loss = (top - gather(x, scores.axis, labels.index) + log_total) * labels.weight;
+  if (smoothing > 0) {
+    const Value all_weights = scores.weights ? sum(*scores.weights, classes) : scores.classes();
+    const Value uniform = sum(scores.weighted(below), classes) + log_total * all_weights;
+    loss = (1 - smoothing) * loss + uniform * (smoothing / scores.classes());
+  }
+  return finish(call, loss, scores, labels);
+}
+
+Traced cross_entropy_of_probabilities(Call& call, double smoothing) {
+  call.guards().less(call.size(4), 0);  // ATen refuses a class to ignore
+  const Scores scores = scores_of(call, true);
+  Value target = widen(cast(call.elements(1), call.dtype()));
+  if (smoothing > 0) {
+    target = target * (1 - smoothing) + smoothing / scores.classes();
+  }
+  const Axes classes{scores.axis};
+  const Value loss = -sum(scores.weighted(log_softmax(scores.x, classes) * target), classes);
+  return finish(call, drop(loss, classes), reduction_of(call, 3));
+}
+
+Traced cross_entropy(Call& call) {
+  const double smoothing = call.real(5);
+  return is_floating(call.elements(1).dtype()) ? cross_entropy_of_probabilities(call, smoothing)
+                                               : cross_entropy_of_labels(call, smoothing);
+}
+
+}  // namespace
+
+void define_losses(Table& table) {
+  table.define("l1_loss", pointwise(2, [](Call&, Value x, Value y) { return abs(x - y); }));
+  table.define("mse_loss", pointwise(2, [](Call&, Value x, Value y) { return (x - y) * (x - y); }));
+  table.define("soft_margin_loss",
+               pointwise(2, [](Call&, Value x, Value y) { return log1p(exp(-x * y)); }));
+  table.define("smooth_l1_loss", pointwise(2, smooth_l1));
+  table.define("huber_loss", pointwise(2, huber));
+  table.define("binary_cross_entropy", pointwise(3, binary_cross_entropy));
+  table.define("binary_cross_entropy_with_logits", pointwise(4, binary_cross_entropy_with_logits));
+  table.define("kl_div", pointwise(2, kl_div));
+  table.define("poisson_nll_loss", pointwise(5, poisson_nll));
+  table.define("margin_ranking_loss", pointwise(4, margin_ranking));
+  table.define("hinge_embedding_loss", pointwise(3, hinge_embedding));
+  table.define("nll_loss nll_loss2d nll_loss_nd", nll_loss);
+  table.define("cross_entropy_loss", cross_entropy);
+}
+
+}  // namespace jitfuse::aten

@@ -1,0 +1,123 @@
+// A border around a tensor: constant, replicated, reflected or circular. A negative one crops.
+
+#include <algorithm>
+
+#include "aten/border.h"
+#include "aten/table.h"
+#include "ir/simplify.h"
+
+namespace jitfuse::aten {
+namespace {
+
+using ir::Shape;
+using ir::Size;
+using ir::Value;
+
+struct Margin {
+  int axis = 0;
+  int64_t before = 0;
+  int64_t after = 0;
+  Size extent;  ///< of the input
+  Size place;   ///< the result's coordinate
+
+  /// How much of the input is not cropped.
+  Size kept() const { return extent + std::min<int64_t>(before, 0) + std::min<int64_t>(after, 0); }
+  int64_t widest() const { return std::max(before, after); }
+};
+
+struct Padding {
+  Value x;
+  Shape shape;
+  std::vector<Margin> margins;
+};
+
+/// The widths come in pairs, from the last axis backwards.
+Padding padding_of(Call& call) {
+  const std::vector<int64_t> widths = call.integers(1);
+  Padding padding{call.elements(0)};
+  padding.shape = padding.x.shape();
+  for (size_t pair = 0; pair < widths.size() / 2; ++pair) {
+    const int axis = static_cast<int>(padding.shape.size() - 1 - pair);
+    Margin margin{axis, widths[2 * pair], widths[2 * pair + 1], padding.shape[axis]};
+    padding.shape[axis] = call.guards().extent(margin.extent + margin.before + margin.after);
+    margin.place = axes_of(padding.shape)[axis];
+    padding.margins.push_back(margin);
+  }
+  return padding;
+}
+
+BorderedRead bordered(const Padding& padding) {
+  BorderedRead read(padding.x, padding.shape);
+  for (const Margin& margin : padding.margins) {
+    read.place(margin.axis, margin.place, margin.before, margin.after > 0);
+  }
+  return read;
+}
+
+Traced pad_constant(Call& call, size_t fill_at) {
+  const Padding padding = padding_of(call);
+  const Value fill = call.has(fill_at) ? call.checked(fill_at) : widen(padding.x).like(int64_t{0});
+  for (const Margin& margin : padding.margins) {
+    call.guards().less(margin.kept(), 0);
+  }
+  if (call.tensor(0)->observed.empty()) {
+    return call.fresh(broadcast(fill, padding.shape));
+  }
+  return call.fresh(bordered(padding).filled(fill));
+}
+
+Traced replicate(Call& call) { return call.fresh(bordered(padding_of(call)).nearest()); }
+
+Traced reflect(Call& call) {
+  const auto [x, shape, margins] = padding_of(call);
+  std::vector<Size> at = axes_of(shape);
+  for (const Margin& margin : margins) {
+    call.guards().less(margin.widest(), margin.extent);
+    Size& index = at[margin.axis];
+    index = margin.before > 0 ? index + margin.before - 2 * minimum(index, margin.before)
+                              : index - margin.before;
+    if (margin.after > 0) {
+      index = 2 * minimum(index, margin.extent - 1) - index;
+    }
+  }
+  return call.fresh(reindex(x, shape, at));
+}
+
+/// What is cropped does not come round again.
+Traced wrap_around(Call& call) {
+  const auto [x, shape, margins] = padding_of(call);
+  std::vector<Size> at = axes_of(shape);
+  for (const Margin& margin : margins) {
+    supported_if(!call.guards().less(margin.kept(), std::max<int64_t>(margin.widest(), 1)));
+    const Size period = call.guards().extent(margin.kept());
+    const Size turned = margin.before > 0 ? margin.place + period - margin.before : margin.place;
+    at[margin.axis] = remainder(turned, period) - std::min<int64_t>(margin.before, 0);
+  }
+  return call.fresh(reindex(x, shape, at));
+}
+
+Traced pad(Call& call) {
+  const std::string& mode = call.text(2);
+  if (mode == "constant") {
+    return pad_constant(call, 3);
+  }
+  if (call.has(3)) {
+    call.real(3);  // the other modes refuse any value but 0
+  }
+  if (mode == "circular") {
+    return wrap_around(call);
+  }
+  return mode == "reflect" ? reflect(call) : replicate(call);
+}
+
+}  // namespace
+
+void define_padding(Table& table) {
+  table.define("pad", pad);
+  table.define("constant_pad_nd", [](Call& call) { return pad_constant(call, 2); });
+  table.define("replication_pad1d replication_pad2d replication_pad3d", replicate);
+  table.define("reflection_pad1d reflection_pad2d reflection_pad3d", reflect);
+  table.define("_pad_circular", wrap_around);
+}
+
+}  // namespace jitfuse::aten
