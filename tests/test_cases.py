@@ -9,14 +9,8 @@ from case import CASES
 from check import check, observe
 from harness import DEVICE
 
-# These hold gradients, random numbers, reductions or writes, which the interpreter runs.
-PARTLY_INTERPRETED = {name for name, case in CASES.items() if case.grad} | {
-    "outputs_of_different_shapes",
-    "reductions_over_infinite_rows",
-    "reduce_zero_dim",
-    "empty_input_and_reductions",
-    "neutral_ops_return_new_tensors",
-}
+# These hold gradients, random numbers or writes, which the interpreter runs.
+PARTLY_INTERPRETED = {name for name, case in CASES.items() if case.grad} | {"neutral_ops_return_new_tensors"}
 
 
 @pytest.mark.parametrize("name", sorted(CASES.keys() - PARTLY_INTERPRETED))

@@ -50,6 +50,29 @@ STEPS = [
     "torch.cat([{a}, {b}], {axis})",
     "torch.cat([{a}, -{a}, {c}], {axis})",
     "torch.stack([{a}, {b}], {axis})",
+    "{a}.clamp(-9, 9).sum({axis}).clamp(-9, 9)",
+    "{a} - {a}.clamp(-9, 9).sum([{axis}, {other}], keepdim=True).clamp(-9, 9)",
+    "{a}.clamp(-9, 9).sum().clamp(-9, 9) + {b}",
+    "{a}.clamp(-9, 9).cumsum({axis}).clamp(-9, 9)",
+    "{a}.amax({axis})",
+    "{a} - {a}.amin([{axis}, {other}], keepdim=True)",
+    "{a}.argmax({axis})",
+    "torch.add(*{a}.min({axis}, keepdim=True))",
+    "({a} > 3).any({axis}).int()",
+    "{a}.roll(n, {axis})",
+    "{a}.roll([{count}, {small}], [{axis}, {other}])",
+    "{a}.roll({count})",
+    "{a}.flip({axis})",
+    "{a}.tile([{count}, 1])",
+    "{a}.repeat([{count}] * {a}.dim())",
+    "{a}.tril({small})",
+    "{a}.triu(n)",
+    "{a}.unfold({axis}, {count}, 2)",
+    "torch.constant_pad_nd({a}, [{small}, {count}], n)",
+    "torch.nn.functional.pad({a}, [1, {small}, {count}, 0], '{border}')",
+    "torch.nn.functional.pad({a}, [{count}, {small}], '{border}')",
+    "torch.max_pool2d({a}.float(), [{count}, 2], [2, 1], [1, 0], ceil_mode=True)",
+    "torch.pixel_unshuffle({a}, 2)",
 ]
 
 
@@ -82,6 +105,7 @@ def random_program(rng, arguments):
             **{key: rng.randint(-3, 2) for key in ("axis", "other")},
             small=rng.randint(-1, 1),
             count=rng.randint(2, 4),
+            border=rng.choice(["reflect", "replicate", "circular"]),
             dtype=rng.choice(["int32", "int64", "float32", "float64"]),
         )
         try:

@@ -92,7 +92,7 @@ def test_a_list_keeps_its_identity_when_it_leaves_a_region():
     def f(x: Tensor):
         a = [x * 2]
         both = [a, a]
-        both[0].append(x.sum())
+        both[0].append(x.median())
         return both[1]
 
     assert_matches_eager(f, make(3))
@@ -100,13 +100,13 @@ def test_a_list_keeps_its_identity_when_it_leaves_a_region():
 
 def test_a_list_from_outside_is_really_changed():
     def f(x: Tensor):
-        found = x.sum(0).split(1)
+        found = x.median(0)[0].split(1)
         found.append(x[0] * 2)
         found[0] = found[-1] + 1
         return torch.cat(found)
 
     def eager(x):
-        found = [*x.sum(0).split(1), x[0] * 2]
+        found = [*x.median(0)[0].split(1), x[0] * 2]
         return torch.cat([found[-1] + 1, *found[1:]])
 
     scripted = fresh_script(f)
