@@ -71,6 +71,7 @@ STEPS = [
     "torch.constant_pad_nd({a}, [{small}, {count}], n)",
     "torch.nn.functional.pad({a}, [1, {small}, {count}, 0], '{border}')",
     "torch.nn.functional.pad({a}, [{count}, {small}], '{border}')",
+    "torch.nn.functional.pad({a}, [{count}, 1], 'circular')",
     "torch.max_pool2d({a}.float(), [{count}, 2], [2, 1], [1, 0], ceil_mode=True)",
     "torch.pixel_unshuffle({a}, 2)",
 ]
@@ -105,7 +106,7 @@ def random_program(rng, arguments):
             **{key: rng.randint(-3, 2) for key in ("axis", "other")},
             small=rng.randint(-1, 1),
             count=rng.randint(2, 4),
-            border=rng.choice(["reflect", "replicate", "circular"]),
+            border=rng.choice(["reflect", "replicate"]),
             dtype=rng.choice(["int32", "int64", "float32", "float64"]),
         )
         try:

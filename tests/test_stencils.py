@@ -59,6 +59,10 @@ def test_padding_three_axes():
     sweep(functional(text), make(2, 2, 3, 4, 5), channels_last(make(2, 2, 3, 4, 5)), launches=None)
 
 
+def test_a_reshape_that_copied_windows_may_later_view_them():
+    sweep(functional("x.sin().unfold(0, 3, 2).reshape(3, -1)"), make(9), make(7), make(5))
+
+
 def test_windows_are_a_view():
     sweep(functional("x.sin().unfold(0, 3, 2)"), make(7, 2), make(3, 4), make(2, 4))
 

@@ -15,6 +15,14 @@ const Size* find_by_hint(std::span<const Size> candidates, int64_t value,
   return found != candidates.end() ? &*found : nullptr;
 }
 
+std::vector<int> inner_to_outer(const Observed& observed) {
+  std::vector<int> order = observed.order();
+  std::reverse(order.begin(), order.end());
+  return order;
+}
+
+}  // namespace
+
 void guard_order(const Size& a, const Size& b, ir::Guards& guards) {
   if (guards.hint(a) == guards.hint(b)) {
     guards.equal(a, b);
@@ -24,14 +32,6 @@ void guard_order(const Size& a, const Size& b, ir::Guards& guards) {
     guards.less(b, a);
   }
 }
-
-std::vector<int> inner_to_outer(const Observed& observed) {
-  std::vector<int> order = observed.order();
-  std::reverse(order.begin(), order.end());
-  return order;
-}
-
-}  // namespace
 
 void describe_given(Tensor& tensor, std::span<const Size> sizes, std::span<const Size> strides,
                     ir::Guards& guards) {

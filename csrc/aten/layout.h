@@ -8,6 +8,9 @@
 
 namespace jitfuse::aten {
 
+/// Guards whether `a` is less than `b`, equal to it, or greater.
+void guard_order(const ir::Size& a, const ir::Size& b, ir::Guards& guards);
+
 /// Fills in the sizes and strides of a tensor from outside, given a symbol for each. A stride that
 /// continues an inner axis densely is guarded to do so, and becomes a product of sizes.
 void describe_given(Tensor& tensor, std::span<const ir::Size> sizes,

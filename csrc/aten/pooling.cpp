@@ -194,6 +194,7 @@ AdaptiveWindows adaptive_windows(Call& call) {
       continue;
     }
     const Size extent = x.shape()[axis];
+    supported_if(guards.less(shape[axis] * extent, INT32_MAX));  // indices may have only 32 bits
     const Size place = quotient(at[axis] * extent, shape[axis]) + within;
     const Size last = quotient(at[axis] * extent + extent - 1, shape[axis]);
     result.windows.read.place(axis, minimum(place, last));

@@ -157,7 +157,9 @@ struct Run {
   std::vector<int> after;
 };
 
-std::vector<Run> find_runs(const Shape& before, const Shape& after, ir::Guards& guards) {
+/// Other sizes could split a run, which makes no difference to a view but may turn a copy into one.
+std::vector<Run> find_runs(const Shape& before, const Shape& after, bool copies,
+                           ir::Guards& guards) {
   std::vector<Run> runs;
   size_t old_axis = 0;
   size_t new_axis = 0;
@@ -173,6 +175,9 @@ std::vector<Run> find_runs(const Shape& before, const Shape& after, ir::Guards& 
     Size old_elements = 1;
     Size new_elements = 1;
     do {
+      if (copies && old_elements != new_elements) {
+        guard_order(old_elements, new_elements, guards);
+      }
       if (guards.hint(old_elements) <= guards.hint(new_elements)) {
         take(before, old_axis, run.before, old_elements);
       } else {
@@ -191,7 +196,7 @@ Traced reshape(Call& call, const Shape& wanted) {
   const TensorRef& source = call.tensor(0);
   guard_layout(*source, guards);
   Shape after = complete(wanted, product(source->sizes), guards);
-  const std::vector<Run> runs = find_runs(source->sizes, after, guards);
+  const std::vector<Run> runs = find_runs(source->sizes, after, !call.returns_view(source), guards);
   const Shape before = guards.resolve(source->sizes);
   after = guards.resolve(after);
   const auto locate = [&](const std::vector<Size>& axes) {
