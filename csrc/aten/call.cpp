@@ -94,6 +94,23 @@ int Call::axis(const Size& axis, int rank) const {
   return static_cast<int>(given < 0 ? given + std::max(rank, 1) : given);
 }
 
+std::vector<int> Call::axes(size_t at, int rank) const {
+  std::vector<int> axes;
+  for (const Size& given :
+       std::holds_alternative<Size>((*this)[at]) ? ir::Shape{size(at)} : sizes(at)) {
+    axes.push_back(axis(given, rank));
+  }
+  return rank > 0 ? axes : std::vector<int>();
+}
+
+std::vector<int64_t> Call::integers(size_t at) const {
+  std::vector<int64_t> values;
+  for (const Size& given : sizes(at)) {
+    values.push_back(guards_.pin(given));
+  }
+  return values;
+}
+
 bool Call::equals(size_t at, double number) const {
   return match((*this)[at], [&](bool value) { return static_cast<double>(value) == number; },
                [&](const Size& value) {
@@ -105,6 +122,17 @@ bool Call::equals(size_t at, double number) const {
                                       std::bit_cast<int64_t>(number));
                },
                [](const auto& /*tensor*/) { return false; });
+}
+
+void Call::require_shape(std::initializer_list<size_t> tensors, const ir::Shape& shape) const {
+  for (const size_t at : tensors) {
+    if (has(at)) {
+      supported_if(tensor(at)->observed.sizes == guards_.hints(shape));
+      for (size_t axis = 0; axis < shape.size(); ++axis) {
+        guards_.require_equal(tensor(at)->sizes[axis], shape[axis]);
+      }
+    }
+  }
 }
 
 const ir::Shape& Call::shape() {
