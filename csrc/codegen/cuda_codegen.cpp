@@ -79,7 +79,7 @@ class Printer {
   }
 
   std::string parameter(kernel::Name parameter) const {
-    const auto& [spelling, kind, dtype, reduction] = kernel_[parameter];
+    const auto& [spelling, kind, dtype, reduction, in_double] = kernel_[parameter];
     switch (kind) {
       case Kind::Input:
         return str("Input<", type(dtype), "> ", spelling);
@@ -155,11 +155,11 @@ class Printer {
   }
 
   void print(const kernel::Allocate& s) {
-    const auto& [spelling, kind, dtype, reduction] = kernel_[s.result];
+    const auto& [spelling, kind, dtype, reduction, in_double] = kernel_[s.result];
     if (kind == Kind::Shared) {
       line(type(dtype), "* const ", spelling, " = (", type(dtype), "*)shared_memory(", index(s.offset), ");");
     } else if (kind == Kind::Accumulator) {
-      line(info(reduction).floating, "<", type(dtype), "> ", spelling, "[", s.count, "];");
+      line(in_double ? "LongSum" : info(reduction).floating, "<", type(dtype), "> ", spelling, "[", s.count, "];");
     } else {
       line(type(dtype), " ", spelling, s.count > 0 ? str("[", s.count, "];") : ";");
     }

@@ -30,6 +30,7 @@ struct Declaration {
   Kind kind = Kind::Value;
   ir::DType dtype = ir::DType::F32;
   ir::Op reduction = ir::Op::Sum;
+  bool in_double = false;  ///< a sum of float32 values that keeps more digits than they have
 };
 
 struct Literal {

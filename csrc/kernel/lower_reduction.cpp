@@ -17,7 +17,7 @@ constexpr int kWarp = 32;
 
 /// The size of an accumulator in a record, as `record_bytes` in collectives.cuh has it.
 int64_t state_bytes(const Declaration& accumulator) {
-  return (bytes(accumulator.dtype) * (accumulator.reduction == Op::Deviation ? 3 : 1) + 7) / 8 * 8;
+  return (bytes(accumulator.dtype) * (accumulator.reduction == Op::Deviation ? 4 : 1) + 7) / 8 * 8;
 }
 
 /// Some of a thread's elements of a row: the loops over them, and where they are.
@@ -208,6 +208,7 @@ class ReductionLowering {
       if (kernel_[totals[at]].reduction == Op::Sum && is_floating(kernel_[totals[at]].dtype)) {
         partials[at] = draft_.evaluator.accumulators(pass.reductions[at], "partial", row_lanes_, steps.body);
         merge.body.emplace_back(Accumulate{totals[at], merge.variable(), partials[at]});
+        kernel_.declarations[totals[at]].in_double = schedule_.span == Span::Grid;
       }
     }
     sweep(middle_, pass, partials, steps.body);

@@ -69,7 +69,7 @@ class TransposeLowering {
   }
 
   /// Covers the tile with lanes and neighbouring threads `along` one side. Past the tensor's edge
-  /// a thread repeats the last elements, in cells that only such threads use.
+  /// a thread repeats the last elements; it puts them into cells that nobody reads.
   template <class Body>
   void sweep(Side& along, Side& across, const Body& body) {
     const int side = schedule_.side;
@@ -79,11 +79,15 @@ class TransposeLowering {
     For lanes = draft_.loop(For::Over::Lanes, along.lanes);
     const Size column = remainder(draft_.thread, per_row);
     const Size row = quotient(draft_.thread, per_row) + rows * tiles.variable();
-    const Size vectors = quotient(product(shape_, along.axes), along.lanes);
-    const Size vector = minimum(per_row * along.tile + column, vectors - 1);
-    const Size line = minimum(side * across.tile + row, product(shape_, across.axes) - 1);
-    along.within = along.lanes * column + lanes.variable();
-    across.within = row;
+    const Size first_column = per_row * along.tile;
+    const Size first_row = side * across.tile;
+    const Size last_column = quotient(product(shape_, along.axes), along.lanes) - 1 - first_column;
+    const Size last_row = product(shape_, across.axes) - 1 - first_row;
+    const Size vector = first_column + minimum(column, last_column);
+    const Size line = first_row + minimum(row, last_row);
+    const bool fills = &along == &read_;
+    along.within = along.lanes * (fills ? column : vector - first_column) + lanes.variable();
+    across.within = fills ? row : line - first_row;
     Placement placement = Draft::place(shape_, {schedule_.outer, along.axes, across.axes},
                                        {outer_, along.lanes * vector + lanes.variable(), line});
     Scope scope{&placement, &lanes.body, nullptr, &lanes, &tiles.body};

@@ -17,6 +17,17 @@ struct Sum {
   __device__ T result() const { return total; }
 };
 
+/// LongSum: for the few additions that bring the partial sums of a very long row together.
+template <class T>
+struct LongSum {
+  static constexpr bool ordered = false;
+  double total = 0;
+  __device__ void add(T x) { total += x; }
+  __device__ void merge(Sum<T> other) { total += other.total; }
+  __device__ void merge(LongSum other) { total += other.total; }
+  __device__ T result() const { return total; }
+};
+
 /// Product: integers wrap.
 template <class T>
 struct Product {
@@ -65,21 +76,27 @@ using Least = Extreme<T, false>;
 template <class T>
 struct Welford {
   static constexpr bool ordered = true;
-  T count = 0, mean = 0, squares = 0;
+  // The mean is counted from the first value, so that it keeps its digits however far from 0 it is.
+  T count = 0, first = 0, mean = 0, squares = 0;
   static __device__ float share(float part, float whole) { return fast_div(part, whole); }
   static __device__ double share(double part, double whole) { return part / whole; }
   __device__ void add(T x) {
+    first = count == 0 ? x : first;
     count += 1;
-    const T distance = x - mean;
+    const T distance = x - first - mean;
     mean += distance * share(T(1), count);
-    squares += distance * (x - mean);
+    squares += distance * (x - first - mean);
   }
   __device__ void merge(Welford other) {
-    const T distance = other.mean - mean;
-    const T step = count == 0 ? distance : distance * share(other.count, count + other.count);
-    squares += other.squares + count * step * distance;
-    mean += step;
-    count += other.count;
+    if (count == 0) {
+      *this = other;
+    } else if (other.count != 0) {
+      const T distance = (other.first - first) + (other.mean - mean);
+      const T step = distance * share(other.count, count + other.count);
+      squares += other.squares + count * step * distance;
+      mean += step;
+      count += other.count;
+    }
   }
   __device__ T result() const { return squares; }
 };

@@ -1,0 +1,211 @@
+"""Each schedule is reached, gives eager's answers, and gives the same bits every time."""
+
+import math
+import re
+import subprocess
+import sys
+
+import pytest
+import torch
+from harness import DEVICE, assert_same, expression, make, name_of, tensors
+
+import jitfuse
+
+F32, BF16, F64 = torch.float32, torch.bfloat16, torch.float64
+SOFTMAX, COLUMN_SOFTMAX = "torch.softmax(x, -1)", "torch.softmax(x, 0)"
+NORM = "torch.layer_norm(x, [x.size(-1)], x[0], x[-1])"
+MOMENTS = "x.mean({0}), x.var({0}), x.abs().amax({0})"
+
+
+@pytest.fixture
+def run(capfd):
+    """Checks one call, and gives the sources of its kernels."""
+
+    def check(text, x, launches=1):
+        program = expression(text)
+        torch._C._jit_set_logging_option(">>cuda_codegen")
+        try:
+            got = assert_same(program.scripted, program.eager, x, launches=launches)
+        finally:
+            torch._C._jit_set_logging_option("")
+        torch.testing.assert_close(tensors(program.scripted(x)), tensors(got), rtol=0, atol=0, equal_nan=True)
+        log = re.sub(r"^\[DEBUG [^]]*\] ", "", capfd.readouterr().err, flags=re.M)
+        return re.findall(r"Fused TE CUDA kernel:\n(.*?)gpu_block_extents", log, re.S)
+
+    return check
+
+
+def assert_kernel_has(source, *wanted):
+    kernel = source[source.index("// Operators") :]
+    assert [text for text in wanted if text not in kernel] == [], kernel[:300]
+
+
+SCHEDULES = [
+    (SOFTMAX, (3000, 3), ["pointwise", "unrolled", "store_across_warp"]),
+    (NORM, (2500, 7), ["pointwise", "store_across_warp"]),
+    ("x.sum(1), x.argmax(1)", (3000, 5), ["pointwise", "unrolled"]),
+    ("torch.cross(x, x.flip(0) + 1, dim=1)", (3000, 3), ["store_across_warp"]),
+    (SOFTMAX, (301, 24), ["rows in registers"]),
+    (SOFTMAX, (270, 33), ["rows in registers"]),
+    (NORM, (270, 1024), ["rows in registers", "block_reduce"]),
+    (NORM, (5, 1009), ["ragged rows in registers"]),
+    (SOFTMAX, (3, 16384), ["rows in registers"]),
+    (SOFTMAX, (3, 40000), ["in shared memory across a cluster", "copy_async", "cluster_reduce"]),
+    (NORM, (2, 50021), ["ragged rows in shared memory across a cluster"]),
+    (MOMENTS.format(1), (270, 600), ["rows,", "Welford<float>", "total_0, total_1, total_2"]),
+    ("x.sum(1)", (9, 4099), ["ragged rows"]),
+    ("x.sum()", (300, 1001), ["rows across the grid", "grid_reduce"]),
+    (MOMENTS.format(1), (3, 140000), ["rows across the grid", "Welford<float>", "total_0, total_1, total_2"]),
+    ("x.sum(0)", (40, 2052), ["columns,"]),
+    ("x.sum(0)", (30011, 3), ["columns across the grid"]),
+    (MOMENTS.format(0), (700, 264), ["columns across the grid", "Welford<float>", "total_0, total_1, total_2"]),
+    (COLUMN_SOFTMAX, (50, 520), ["columns in registers"]),
+    (COLUMN_SOFTMAX, (1500, 41), ["columns across the grid", "grid_sync"]),
+    ("(x - x.mean(0)) / x.std(0), x.mean(0)", (1300, 136), ["grid_send", "grid_sync", "grid_receive"]),
+    ("x.cumsum(1)", (5, 5003), ["block_scan"]),
+    ("x.cumsum(1) * x", (70, 24), ["block_scan"]),
+    ("x.cumsum(0)", (11, 4400), ["columns", "block_scan"]),
+    ("x.t().contiguous()", (136, 200), ["transposing"]),
+    ("x + x.t() * 2", (131, 131), ["transposing"]),
+    ("x.permute(0, 2, 3, 1).relu().contiguous()", (3, 40, 13, 12), ["transposing"]),
+    ("x[:, None, 0] * x[None, :, 1] - x[:, None, 2] / x[None, :, 3].exp() + x[:, 0] * x[:, 2]", (524, 4), ["reused"]),
+]
+
+
+@pytest.mark.parametrize("dtype", [F32, BF16], ids=name_of)
+@pytest.mark.parametrize(("text", "shape", "wanted"), SCHEDULES, ids=[f"{text}-{shape}" for text, shape, _ in SCHEDULES])
+def test_schedule(run, text, shape, wanted, dtype):
+    (source,) = run(text, make(*shape, dtype=dtype))
+    assert_kernel_has(source, *wanted)
+
+
+def test_many_tiles_in_registers_use_the_opaque_zero(run):
+    assert_kernel_has(run(SOFTMAX, make(2, 16384))[0], "opaque_zero()")
+
+
+@pytest.mark.parametrize(
+    ("architecture", "length", "wanted"),
+    [(86, 17000, "rows in shared memory,"), (80, 70001, "rows across the grid"), (75, 17000, "rows across the grid")],
+)
+def test_long_rows_on_older_gpus(run, monkeypatch, architecture, length, wanted):
+    monkeypatch.setenv("JITFUSE_MAX_ARCH", f"sm_{architecture}")
+    (source,) = run(f"{SOFTMAX}, x.var(1)", make(2, length * (1 if architecture > 75 else 4)))
+    assert_kernel_has(source, wanted)
+    assert jitfuse._C.compile_with_nvrtc(source, architecture)
+
+
+@pytest.mark.parametrize("length", [0, 1, 2, 127, 3_000_017])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_row_lengths(run, axis, length):
+    x = make(length, 2) if axis == 0 else make(2, length)
+    extremes = f", x.argmin({axis}), x.amax({axis})" if length > 0 else ""
+    run(f"x.sum({axis}), x.mean({axis}){extremes}", x)
+
+
+def test_a_row_of_millions_is_reduced_and_used_in_one_kernel(run):
+    assert_kernel_has(run("x / x.abs().sum()", make(1_200_007))[0], "grid_sync")
+
+
+@pytest.mark.parametrize("shape", [(300, 5), (300, 200), (2, 40000), (1, 400_000)], ids=str)
+@pytest.mark.parametrize("columns", [False, True])
+def test_variance_far_from_zero(run, shape, columns):
+    x = make(*shape) / 2 + 1e4
+    x = x.t().contiguous().t() if columns else x
+    run("x.var(1)", x)
+    run("(x - x.mean(1, keepdim=True)) / x.std(1, keepdim=True)", x)
+
+
+@pytest.mark.parametrize("length", [3, 100, 2051, 40000])
+@pytest.mark.parametrize("columns", [False, True])
+def test_infinities_and_nan(run, length, columns):
+    x = make(6, length)
+    x[0], x[1, 1:], x[2, -1], x[3, length // 2], x[4, 0] = -math.inf, -math.inf, math.inf, math.nan, -math.inf
+    x = x.t().contiguous().t() if columns else x
+    run("torch.softmax(x, 1), x.sum(1), x.amax(1), x.argmax(1), x.var(1), x.logsumexp(1)", x)
+
+
+@pytest.mark.parametrize("dtype", [F64, torch.uint8, torch.int64, torch.bool], ids=name_of)
+@pytest.mark.parametrize(("shape", "axis"), [((270, 500), 1), ((2, 300_001), 1), ((3000, 48), 0)], ids=str)
+def test_other_widths(run, shape, axis, dtype):
+    run(f"x.sum({axis}), x.amin({axis}), x.any({axis})", make(*shape, dtype=dtype))
+
+
+def test_an_outer_size_above_65535(run):
+    run("x.amax(1), x.sum(1)", make(70_000, 3, 2)[..., 0].t().contiguous().t())
+    run("x.transpose(1, 2).contiguous()", make(66_000, 16, 16, dtype=torch.uint8) if DEVICE == "cuda" else make(70, 16, 16))
+
+
+def test_reduced_axes_on_both_sides_of_a_kept_one(run):
+    assert_kernel_has(run("x - x.mean([0, 2, 3], keepdim=True)", make(40, 3, 28, 28))[0], "rows")
+
+
+def test_short_inner_axes_are_reduced_second(run):
+    x = make(2, 40, 20, 20).contiguous(memory_format=torch.channels_last)
+    assert_kernel_has(run("torch.group_norm(x, 8)", x, launches=3)[0], "columns")
+
+
+def test_a_result_that_needs_other_rows_is_another_kernel(run):
+    run("x - x.sum(1)", make(64, 64), launches=2)
+    run("x.sum(0), x.sum(1)", make(64, 64), launches=2)
+    run("x.softmax(1).t().contiguous()", make(64, 48), launches=2)
+
+
+def test_changing_lengths_compile_few_kernels():
+    program = expression("torch.softmax(x * 1.03125, -1)")
+    for length in range(20, 700, 7):
+        assert_same(program.scripted, program.eager, make(2 + length % 5, length), launches=1)
+    assert jitfuse.counters()["plans"] == 1
+    assert jitfuse.counters()["kernels_compiled"] <= 16
+
+
+def test_an_index_out_of_range_names_the_operator():
+    source = f"""
+import torch, jitfuse
+jitfuse.enable(emulate={DEVICE == "cpu"})
+f = torch.jit.CompilationUnit("def f(x, t): return torch.ops.aten.nll_loss(x.exp(), t)\\n").f
+x = torch.randn(4, 3, device="{DEVICE}")
+for target in (2, 3):
+    print(f(x, torch.full([4], target, device=x.device)).item(), jitfuse.counters()["fallbacks"])
+"""
+    result = subprocess.run([sys.executable, "-c", source], capture_output=True, text=True, check=False)
+    assert result.returncode != 0
+    assert "an index of nll_loss is out of range" in result.stderr + result.stdout
+
+
+@pytest.mark.gpu
+def test_a_grid_sync_survives_other_work_on_the_gpu():
+    program, x = expression("x / x.abs().sum()"), make(1 << 23)
+    want = assert_same(program.scripted, program.eager, x, launches=1)
+    matrix, streams, results = make(4096, 4096), [torch.cuda.Stream() for _ in range(4)], []
+    torch.cuda.synchronize()
+    for _ in range(20):
+        for stream in streams:
+            with torch.cuda.stream(stream):
+                matrix @ matrix
+                results.append(torch.equal(program.scripted(x), want) if stream is streams[0] else program.scripted(x))
+    torch.cuda.synchronize()
+    assert all(result is True or torch.equal(result, want) for result in results)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("text", ["x.sum()", "x / x.abs().sum()", "x.view(4, -1).softmax(1)"])
+def test_replay_in_a_callers_cuda_graph(text):
+    program, x = expression(text), make(1 << 19)
+    program.scripted(x)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        y = program.scripted(x)
+    for _ in range(3):
+        x.copy_(make(1 << 19))
+        graph.replay()
+        assert torch.equal(y, program.scripted(x))
+    assert jitfuse.counters()["fallbacks"] == 0
+
+
+@pytest.mark.gpu
+def test_reductions_of_more_than_two_to_the_31_elements():
+    x = torch.randint(256, (2**16 + 3, 2**15 + 17), dtype=torch.uint8, device="cuda")
+    for text in ("x.amin(1), x.sum(1)", "x.sum(0)", "x.sum()", "x.t().contiguous()"):
+        program = expression(text)
+        assert all(map(torch.equal, tensors(program.scripted(x)), tensors(program.eager(x))))
+    assert (jitfuse.counters()["launches"], jitfuse.counters()["fallbacks"]) == (4, 0)
