@@ -114,7 +114,7 @@ def test_a_handwritten_norm_is_one_kernel_too(norm):
 
 @pytest.mark.parametrize("layer", [torch.nn.BatchNorm1d, torch.nn.InstanceNorm1d])
 def test_running_statistics_are_updated_once(layer):
-    eager = torch.nn.Sequential(torch.nn.Tanh(), layer(4, affine=True, track_running_stats=True)).to(DEVICE)
+    eager = torch.nn.Sequential(layer(4, affine=True, track_running_stats=True), torch.nn.Tanh()).to(DEVICE)
     scripted = fresh_script(eager)
     for training in (True, False, True, False):
         with torch.no_grad():
@@ -148,6 +148,7 @@ LOSSES = [
 ]
 
 
+@pytest.mark.filterwarnings("ignore:reduction. .mean. divides")
 @pytest.mark.parametrize("text", LOSSES)
 def test_loss(text):
     program = functional(text, "x, y, how: str")
