@@ -214,11 +214,19 @@ def test_a_dispatch_mode_sees_every_operator():
     assert seen == ["mul", "add", "sigmoid", "mul"]
 
 
-def test_autocast_is_guarded():
-    program, x = expression("torch.prelu(x, x[:1]) * 2"), make(8)
-    assert_matches_eager(program, x)
+def test_autocast():
+    """TorchScript casts by lists of its own, so its interpreter is the reference."""
+    scripted, x = expression("x.exp() * 2").scripted, make(8, dtype=torch.bfloat16)
+
+    def interpreted(x):
+        with jitfuse.enabled():
+            jitfuse.disable()
+            return scripted(x)
+
+    assert scripted(x).dtype == torch.bfloat16
     with torch.autocast(DEVICE, dtype=torch.bfloat16):
-        assert assert_same(program.scripted, program.eager, x, launches=1).dtype == torch.bfloat16
+        assert scripted(x).dtype == torch.float32
+        assert_same(scripted, interpreted, x, launches=1)
 
 
 def test_a_model_saved_while_fusing_has_no_regions():

@@ -224,7 +224,7 @@ class Printer {
     const auto& [workspace, counter, partials] = s.meeting;
     const std::string rest = str(name(s.scratch), ", ", names(s.accumulators), ")");
     if (s.over == kernel::Combine::Over::Block) {
-      line("block_reduce<", team(s.team), ">(", rest, ";");
+      line("block_reduce<", team(s.team), s.everyone ? ", true>(" : ", false>(", rest, ";");
     } else if (s.over == kernel::Combine::Over::Cluster) {
       line("cluster_reduce<", kernel_.cluster, ">(", index(s.team.part), ", ", rest, ";");
     } else {

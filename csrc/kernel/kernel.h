@@ -163,6 +163,7 @@ struct Combine {
   std::vector<Name> accumulators;
   Team team;
   Name scratch = 0;
+  bool everyone = true;  ///< otherwise only the first reducer needs a block's totals
   Meeting meeting;
   Name last = 0;
 };

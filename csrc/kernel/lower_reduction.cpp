@@ -50,7 +50,7 @@ class ReductionLowering {
     if (schedule_.span == Span::Grid) {
       workspace_ = kernel_.declare("workspace", Kind::Workspace, ir::DType::U8);
       kernel_.parameters.push_back({workspace_});
-      kernel_.workspace_bytes = kernel_.counter_bytes = kCounterBytes * std::ssize(passes) * groups_;
+      kernel_.workspace_bytes = kernel_.counter_bytes = counter_bytes() * std::ssize(passes) * groups_;
     }
     if (schedule_.span == Span::Cluster) {
       // No block may write into another's shared memory before that one has started.
@@ -68,8 +68,8 @@ class ReductionLowering {
   }
 
  private:
-  /// A counter for the blocks that have arrived and one for those that wait, on a sector of their own.
-  static constexpr int64_t kCounterBytes = 32;
+  /// For each pass and group: the counter of the sync, then those of `grid_reduce`.
+  Size counter_bytes() const { return 8 * (schedule_.parts + 8); }
 
   void locate_thread() {
     Block& body = kernel_.body;
@@ -103,7 +103,7 @@ class ReductionLowering {
     }
     middle_.tiles = draft_.loop(For::Over::Tiles, schedule_.tiles);
     middle_.lanes = draft_.loop(For::Over::Lanes, schedule_.lanes);
-    ends_.tiles = draft_.loop(For::Over::Tiles, 1);
+    ends_.tiles = draft_.loop(For::Over::Tiles, std::max(2 * lanes - 3, 0) / schedule_.reducers + 1);
     ends_.lanes = draft_.loop(For::Over::Lanes, 1);
   }
 
@@ -118,7 +118,7 @@ class ReductionLowering {
     middle_.position = head_ + lanes * minimum(middle_.left, count_ - 1) +
                        (schedule_.columns ? 0 : middle_.lanes.variable());
     // The tail of a ragged row, and then around to its head.
-    ends_.left = reducers * part_ + reducer;
+    ends_.left = reducers * (ends_.tiles.count * part_ + ends_.tiles.variable()) + reducer;
     ends_.right = domain_.length() - lanes * count_;
     ends_.position = remainder(head_ + lanes * count_ + minimum(ends_.left, 2 * lanes - 2), domain_.length());
   }
@@ -265,7 +265,7 @@ class ReductionLowering {
                                       ? schedule_.threads / std::max(all.stride, kWarp) * all.stride : 0;
     const Name between_warps = scratch(record * warps_records);
     if (all.reducers > 1) {
-      body.emplace_back(Combine{Combine::Over::Block, totals, all, between_warps});
+      body.emplace_back(Combine{Combine::Over::Block, totals, all, between_warps, more_follow && schedule_.span != Span::Grid});
     }
     if (schedule_.span == Span::Cluster) {
       const Name between_blocks = scratch(record * kernel_.cluster);
@@ -276,18 +276,18 @@ class ReductionLowering {
     }
     // Each part has a record for each row of the group, and one more holds the totals.
     const Size per_group = (schedule_.parts + 1) * (record * schedule_.slots() * row_lanes_);
-    Meeting meeting{workspace_, kCounterBytes * (groups_ * number + group_),
+    Meeting meeting{workspace_, counter_bytes() * (groups_ * number + group_) + 4,
                     kernel_.workspace_bytes + per_group * group_};
     kernel_.workspace_bytes = kernel_.workspace_bytes + per_group * groups_;
     const Name last = kernel_.declare("last", Kind::Value, kernel_.index_type);
-    body.emplace_back(Combine{Combine::Over::Grid, totals, all, between_warps, meeting, last});
+    body.emplace_back(Combine{Combine::Over::Grid, totals, all, between_warps, false, meeting, last});
     if (!more_follow) {
       return Size::variable(last, 2);
     }
     kernel_.resident_blocks = schedule::kResidentBlocks;
     kernel_.together = schedule_.parts;
     body.emplace_back(If{0, Size::variable(last, 2), {Broadcast{true, totals, all, meeting}}});
-    meeting.counter = meeting.counter + 4;
+    meeting.counter = meeting.counter - 4;
     body.emplace_back(Sync{Sync::With::Grid, schedule_.parts, meeting});
     body.emplace_back(Broadcast{false, totals, all, meeting});
     return std::nullopt;

@@ -110,6 +110,7 @@ inline float erfinvf(float y) { return erfinv(y); }
 
 inline float fast_exp(float x) { return exp2f(x * 1.442695f); }
 inline float fast_tanh(float x) { return tanhf(x); }
+inline float fast_reciprocal(float x) { return 1 / x; }
 inline float fast_div(float a, float b) { return a / b; }
 
 template <class T>

@@ -94,7 +94,7 @@ void fix_short_strides(int inner, const Size& extent, const Survey& survey, cons
 /// In an outer product, a point reads far more from the caches than it moves through memory.
 void choose_reuse(Pointwise& schedule, const ir::Program& program, const Survey& survey, int inner,
                   const ir::Guards& guards) {
-  const int kReuse = tune("REUSE", 8);
+  const int kReuse = tune("REUSE", 4);
   const ir::Store& first = program.stores[0];
   const ir::Shape& shape = program.graph[first.value].shape;
   int64_t most = 2 * (survey.streamed_bytes() + bytes(program.graph[first.value].dtype));

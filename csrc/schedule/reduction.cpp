@@ -68,8 +68,8 @@ class Scheduler {
 
  private:
   /// The most elements that a thread should work on at once.
-  int64_t most_elements() const {
-    return std::max<int64_t>(1, std::min(tune("ELEMENTS", 32) / resident_words_, kMostInstructions / survey_.instructions));
+  int64_t most_elements(int64_t registers = 32) const {
+    return std::max<int64_t>(1, std::min(registers / resident_words_, kMostInstructions / survey_.instructions));
   }
 
   int widest_lanes() const {
@@ -108,7 +108,7 @@ class Scheduler {
 
   bool keep_in_registers(const Size& positions, int64_t count) {
     const int64_t tiles = divide_up(count, schedule_.reducers);
-    if (history_.exhausted || tiles * schedule_.lanes > most_elements()) {
+    if (history_.exhausted || tiles * schedule_.lanes > most_elements(schedule_.reducers <= 256 && !schedule_.columns ? 64 : 32)) {
       return false;
     }
     schedule_.tiles = static_cast<int>(tiles);
@@ -121,15 +121,17 @@ class Scheduler {
     Reduction& s = schedule_;
     const int widest = widest_lanes();
     s.ragged = widest > 1 && (rows_ == 1 || !guards_.divisible(length_, widest)) &&
-               !guards_.less(length_, tune("RAGGED", 16) * widest);
+               !guards_.less(length_, tune("RAGGED", 3) * widest);
     s.lanes = s.ragged ? widest : lanes_dividing(length_);
     const Size positions = quotient(length_, s.lanes);
     const int64_t count = size_class(positions, 1 << 17);
-    // Neighbouring threads should cover whole sectors, and a ragged row's ends in one tile.
-    const int sector = s.ragged ? 2 * s.lanes : tune("SECTOR", 64) / (s.lanes * widest_);
+    // Neighbouring threads should cover whole sectors.
+    const int sector = tune("SECTOR", 64) / (s.lanes * widest_);
     const int fewest = std::min(power_of_two(count, 1, kWarp), power_of_two(sector, 1, kWarp));
     const bool few_rows = guards_.less(rows_, int64_t{2} * device_.multiprocessors);
-    const int64_t per_thread = few_rows ? 1 : std::max(1, tune("ROWBYTES", 64) / (s.lanes * widest_));
+    // Two blocks of 256 threads with 64 elements each overlap better than one of 512 with 32.
+    const bool long_and_narrow = rereads_ && widest_ <= 2 && count > 512 && resident_words_ == 1;
+    const int64_t per_thread = few_rows ? 1 : std::max(1, (long_and_narrow ? 128 : tune("ROWBYTES", 64)) / (s.lanes * widest_));
     const int64_t wanted = divide_up(count, std::min<int64_t>(per_thread, tune("MOSTTILES", 16)));
     if (rereads_) {
       s.reducers = power_of_two(wanted, fewest, tune("MOSTREDUCERS", 512));
@@ -149,7 +151,7 @@ class Scheduler {
   bool keep_in_shared_memory(const Size& positions, int64_t count, bool few_rows) {
     Reduction& s = schedule_;
     const int64_t each = s.lanes * survey_.streamed_bytes();
-    const int64_t comfortable = std::min<int64_t>(tune("SHARED", 32) * 1024, device_.shared_bytes_per_block / 2);
+    const int64_t comfortable = std::min<int64_t>(tune("SHARED", s.ragged ? 64 : 32) * 1024, device_.shared_bytes_per_block / 2);
     const int parts = power_of_two(divide_up(count * each, few_rows ? comfortable / 4 : comfortable), 1,
                                    std::min(device_.largest_cluster, tune("CLUSTER", 16)));
     s.threads = s.reducers = tune("LONGTHREADS", 256);
@@ -169,7 +171,7 @@ class Scheduler {
     Reduction& s = schedule_;
     s.lanes = lanes_dividing(rows_);
     const Size units = quotient(rows_, s.lanes);
-    const int widest_slots = power_of_two(tune("COLBYTES", 512) / (s.lanes * widest_), kWarp, 128);
+    const int widest_slots = power_of_two(tune("COLBYTES", 512) / (s.lanes * widest_), tune("COLMIN", 32), 64);
     const int slots = power_of_two(size_class(units, widest_slots), 1, widest_slots);
     const int64_t count = size_class(length_, 1024);
     s.reducers = power_of_two(divide_up(count, 4), 1, s.threads / slots);
@@ -190,9 +192,12 @@ class Scheduler {
   /// All those blocks are resident at once, which a grid-wide sync needs.
   void split_across_grid(const Size& units, const Size& positions) {
     Reduction& s = schedule_;
-    const int64_t resident = int64_t{tune("RESIDENT", kResidentBlocks)} * device_.multiprocessors;
+    
     const int64_t least_per_part = int64_t{2} * s.reducers * s.tiles;
     const Size groups = ceil_quotient(units, s.slots());
+    // Where no block waits for another, many groups can have twice the blocks, and divide more evenly.
+    const bool many = !rereads_ && guards_.less(device_.multiprocessors, groups);
+    const int64_t resident = int64_t{rereads_ ? kResidentBlocks : many ? 8 : tune("RESIDENT", kResidentBlocks)} * device_.multiprocessors;
     if (!guards_.less(resident, 2 * groups) && !guards_.less(positions, 4 * least_per_part)) {
       s.span = Span::Grid;
       s.parts = Size::opaque(minimum(quotient(resident, groups), quotient(positions, least_per_part)), 2);

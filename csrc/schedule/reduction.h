@@ -28,7 +28,7 @@ struct Reduction {
   int tiles = 1;
   int lanes = 1;
   /// Rows need not begin on a boundary of `lanes` elements. Their middles use wide accesses all
-  /// the same, and the few elements at both ends get a tile of their own.
+  /// the same, and the few elements at both ends get tiles of their own.
   bool ragged = false;
   Residence residence = Residence::Nowhere;
   Span span = Span::Block;

@@ -78,25 +78,24 @@ struct Welford {
   static constexpr bool ordered = true;
   // The mean is counted from the first value, so that it keeps its digits however far from 0 it is.
   T count = 0, first = 0, mean = 0, squares = 0;
-  static __device__ float share(float part, float whole) { return fast_div(part, whole); }
-  static __device__ double share(double part, double whole) { return part / whole; }
+  static __device__ float inverse(float count) { return fast_reciprocal(count); }
+  static __device__ double inverse(double count) { return 1 / count; }
+  static __device__ float plus_product(float a, float b, float c) { return fmaf(b, c, a); }
+  static __device__ double plus_product(double a, double b, double c) { return fma(b, c, a); }
   __device__ void add(T x) {
     first = count == 0 ? x : first;
     count += 1;
     const T distance = x - first - mean;
-    mean += distance * share(T(1), count);
-    squares += distance * (x - first - mean);
+    mean = plus_product(mean, distance, inverse(count));
+    squares = plus_product(squares, distance, x - first - mean);
   }
   __device__ void merge(Welford other) {
-    if (count == 0) {
-      *this = other;
-    } else if (other.count != 0) {
-      const T distance = (other.first - first) + (other.mean - mean);
-      const T step = distance * share(other.count, count + other.count);
-      squares += other.squares + count * step * distance;
-      mean += step;
-      count += other.count;
-    }
+    first = count == 0 ? other.first : first;
+    const T distance = other.count == 0 ? 0 : (other.first - first) + (other.mean - mean);
+    const T step = count == 0 ? distance : distance * other.count * inverse(count + other.count);
+    squares += plus_product(other.squares, count * step, distance);
+    mean += step;
+    count += other.count;
   }
   __device__ T result() const { return squares; }
 };

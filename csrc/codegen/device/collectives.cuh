@@ -51,10 +51,11 @@ __device__ inline void merge_across(Accumulator& own, unsigned distance) {
   own.merge(second);
 }
 
-/// block_reduce: every thread of a team gets its totals.
-template <class T, class... All>
+/// block_reduce: the first thread of a team gets its totals, and with `Everyone` the others too.
+template <class T, bool Everyone, class... All>
 __device__ inline void block_reduce(unsigned char* scratch, All*... all) {
   constexpr int width = T::stride < 32 ? 32 : T::stride;  // threads with one record per row
+  constexpr int unrolled = (All::ordered || ...) ? 1 : 8;
   const Records<All...> records{scratch};
 #pragma unroll
   for (int lane = 0; lane < T::lanes; ++lane) {
@@ -70,11 +71,13 @@ __device__ inline void block_reduce(unsigned char* scratch, All*... all) {
         records.write(threadIdx.x / width * T::stride + threadIdx.x % T::stride, all[lane]...);
       }
       __syncthreads();
-      const unsigned first = threadIdx.x / T::span * (T::span / width);
-      ((all[lane] = All()), ...);
-#pragma unroll
-      for (int warp = 0; warp < T::span / width; ++warp) {
-        records.merge_into((first + warp) * T::stride + threadIdx.x % T::stride, all[lane]...);
+      if (Everyone || threadIdx.x % T::span < width) {
+        const unsigned first = threadIdx.x / T::span * (T::span / width);
+        ((all[lane] = All()), ...);
+#pragma unroll unrolled
+        for (int warp = 0; warp < T::span / width; ++warp) {
+          records.merge_into((first + warp) * T::stride + threadIdx.x % T::stride, all[lane]...);
+        }
       }
     }
   }
@@ -106,38 +109,49 @@ __device__ inline void grid_send(char* partials, unsigned part, All*... all) {
   }
 }
 template <class T, class... All>
-__device__ inline void grid_receive(char* partials, unsigned part, unsigned end, All*... all) {
+__device__ inline void grid_receive(char* partials, unsigned part, All*... all) {
 #pragma unroll
   for (int lane = 0; lane < T::lanes; ++lane) {
     ((all[lane] = All()), ...);
+    const unsigned record = (part * T::lanes + lane) * T::slots + T::slot();
+    Records<All...>{(unsigned char*)partials}.merge_into(record, all[lane]...);
   }
-#pragma unroll 4
-  for (; part < end; part += T::reducers) {
-#pragma unroll
-    for (int lane = 0; lane < T::lanes; ++lane) {
-      const unsigned record = (part * T::lanes + lane) * T::slots + T::slot();
-      Records<All...>{(unsigned char*)partials}.merge_into(record, all[lane]...);
-    }
-  }
-}
-template <class T, class... All>
-__device__ inline void grid_receive(char* partials, unsigned part, All*... all) {
-  grid_receive<T>(partials, part, part + 1, all...);
 }
 
-/// grid_reduce: whether this block came last. If so, it has the totals of all parts.
+/// grid_reduce: whether this block came last. If so, its first reducers have the totals.
+// The parts meet as a tree: the last of each few to arrive merges those, and goes on for them.
+// `counters` has a word for each part, and 8 more.
 template <class T, class... All>
-__device__ inline bool grid_reduce(char* counter, char* partials, unsigned part, unsigned parts,
+__device__ inline bool grid_reduce(char* counters, char* partials, unsigned part, unsigned parts,
                                    unsigned char* scratch, All*... all) {
-  grid_send<T>(partials, part, all...);
-  __threadfence();
-  __syncthreads();
-  if (!__syncthreads_or(threadIdx.x == 0 && atomicAdd((unsigned*)counter, 1u) == parts - 1)) {
-    return false;
+  constexpr unsigned each = T::reducers < 4 ? 16 / T::reducers : 4, few = each * T::reducers;
+  for (unsigned apart = 1, level = 0; apart < parts; apart *= few, ++level) {
+    const unsigned first = part - part % (apart * few);
+    const unsigned members = at_most((parts - first - 1) / apart + 1, few);
+    grid_send<T>(partials, part, all...);
+    __threadfence();
+    __syncthreads();
+    unsigned* const arrived = (unsigned*)counters + first + level;
+    if (!__syncthreads_or(threadIdx.x == 0 && atomicAdd(arrived, 1u) == members - 1)) {
+      return false;
+    }
+    __threadfence();
+#pragma unroll
+    for (int lane = 0; lane < T::lanes; ++lane) {
+      ((all[lane] = All()), ...);
+    }
+#pragma unroll 4
+    for (unsigned member = T::reducer(); member < members; member += T::reducers) {
+#pragma unroll
+      for (int lane = 0; lane < T::lanes; ++lane) {
+        const unsigned record = ((first + member * apart) * T::lanes + lane) * T::slots + T::slot();
+        Records<All...>{(unsigned char*)partials}.merge_into(record, all[lane]...);
+      }
+    }
+    __syncthreads();
+    block_reduce<T, false>(scratch, all...);
+    part = first;
   }
-  __threadfence();
-  grid_receive<T>(partials, T::reducer(), parts, all...);
-  block_reduce<T>(scratch, all...);
   return true;
 }
 

@@ -12,6 +12,14 @@ __device__ inline T not_a_number() {
   return __uint_as_float(0x7fc00000u);
 }
 
+/// divide: exact. The hardware's slow path takes a dividend of zero, which is common, so that is
+/// divided as a small number instead.
+template <class T>
+__device__ inline T divide(T a, T b) {
+  const T quotient = (a == 0 ? T(sizeof(T) == 4 ? 0x1p-30 : 0x1p-60) : a) / b;
+  return a == 0 ? a * quotient : quotient;
+}
+
 /// pack, narrow: round to 16-bit floats, two at a time or one.
 template <class T>
 __device__ inline unsigned pack(float low, float high);

@@ -101,8 +101,9 @@ __device__ inline T maximum(T a, T b) {
 
 /// fast_exp: off by less than 2^-16 of the result.
 __device__ inline float fast_exp(float x) {
-  asm("ex2.approx.f32 %0, %1;" : "=f"(x) : "f"(x * 1.442695f));
-  return x;
+  // The square root is never subnormal where it matters, so the instruction needs no rescaling.
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x * 0.7213475f));
+  return x * x;
 }
 
 /// fast_tanh: off by at most 2^-11 of the result.
@@ -115,6 +116,12 @@ __device__ inline float fast_tanh(float x) {
 __device__ inline float fast_div(float a, float b) {
   asm("div.full.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
   return a;
+}
+
+/// fast_reciprocal: off by at most one unit in the last place; for counts.
+__device__ inline float fast_reciprocal(float x) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
 }
 
 /// truncating_div, truncating_mod: a divisor of zero gives no trap, and some value.
