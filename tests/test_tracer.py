@@ -235,7 +235,7 @@ def test_unlowered_arguments_cut_the_plan():
 
     def f(x: Tensor, z: Tensor, steps: int):
         for _ in range(steps):
-            x = torch.nextafter(x * 2, x + 1).cos()
+            x = torch.nextafter(x * 2, x + 99).cos()
         return x, z * 2 + x
 
     x, z = make(9, dtype=torch.bfloat16), torch.complex(make(9), make(9))
