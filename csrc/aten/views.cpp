@@ -151,6 +151,27 @@ Shape complete(Shape sizes, const Size& total, ir::Guards& guards) {
   return guards.resolve(sizes);
 }
 
+/// Where a constant size takes the outer part of an old axis, as in `view(n, groups, -1)`, tells
+/// the guards that this axis is a multiple of it.
+void note_splits(const Shape& before, const Shape& wanted, ir::Guards& guards) {
+  size_t axis = 0;
+  int64_t passed = 1;
+  int64_t taken = 1;
+  for (const Size& size : wanted) {
+    for (; axis < before.size() && (passed < taken || before[axis] == 1); ++axis) {
+      passed *= guards.hint(before[axis]);
+    }
+    const int64_t factor = size.constant().value_or(0);
+    if (axis < before.size() && passed == taken && factor > 1 &&
+        guards.hint(before[axis]) > factor) {
+      guards.factor_out(before[axis], factor);
+    }
+    if (taken *= guards.hint(size); taken <= 0) {
+      return;
+    }
+  }
+}
+
 /// Axes of the old and of the new shape that hold the same elements. None has size 1.
 struct Run {
   std::vector<int> before;
@@ -195,6 +216,7 @@ Traced reshape(Call& call, const Shape& wanted) {
   ir::Guards& guards = call.guards();
   const TensorRef& source = call.tensor(0);
   guard_layout(*source, guards);
+  note_splits(source->sizes, wanted, guards);
   Shape after = complete(wanted, product(source->sizes), guards);
   const std::vector<Run> runs = find_runs(source->sizes, after, !call.returns_view(source), guards);
   const Shape before = guards.resolve(source->sizes);

@@ -54,7 +54,7 @@ class Printer {
       line("// ", comment);
     }
     line("extern \"C\" __global__ void __launch_bounds__(", kernel_.threads,
- kernel_.resident_blocks > 0 ? str(", ", kernel_.resident_blocks) : "", ") ", kernel_.name,
+         kernel_.resident_blocks > 0 ? str(", ", kernel_.resident_blocks) : "", ") ", kernel_.name,
          "(\n    ",
          join(kernel_.parameters, ",\n    ", [&](const auto& p) { return parameter(p.name); }),
          ") {");
@@ -150,16 +150,18 @@ class Printer {
   void print(const kernel::OpaqueZero& s) { define(s.result, "opaque_zero()"); }
 
   void print(const kernel::CheckIndex& s) {
-    define(s.result, str("check_index(", operand(s.value), ", ", index(s.extent), ", \"jitfuse: an index of ",
-                         s.culprit, " is out of range\")"));
+    define(s.result, str("check_index(", operand(s.value), ", ", index(s.extent),
+                         ", \"jitfuse: an index of ", s.culprit, " is out of range\")"));
   }
 
   void print(const kernel::Allocate& s) {
     const auto& [spelling, kind, dtype, reduction, in_double] = kernel_[s.result];
     if (kind == Kind::Shared) {
-      line(type(dtype), "* const ", spelling, " = (", type(dtype), "*)shared_memory(", index(s.offset), ");");
+      line(type(dtype), "* const ", spelling, " = (", type(dtype), "*)shared_memory(",
+           index(s.offset), ");");
     } else if (kind == Kind::Accumulator) {
-      line(in_double ? "LongSum" : info(reduction).floating, "<", type(dtype), "> ", spelling, "[", s.count, "];");
+      line(in_double ? "LongSum" : info(reduction).floating, "<", type(dtype), "> ", spelling, "[",
+           s.count, "];");
     } else {
       line(type(dtype), " ", spelling, s.count > 0 ? str("[", s.count, "];") : ";");
     }
@@ -169,7 +171,7 @@ class Printer {
 
   void print(const kernel::Load& s) {
     const std::string element = str(name(s.memory), "[", index(s.index), "]",
- kernel_[s.memory].kind == Kind::Accumulator ? ".result()" : "");
+                                    kernel_[s.memory].kind == Kind::Accumulator ? ".result()" : "");
     define(s.result, is_reduced(kernel_[s.memory].dtype) ? str("widen(", element, ")") : element);
   }
 
@@ -192,14 +194,16 @@ class Printer {
     } else if (kernel_[s.memory].kind == Kind::Shared) {
       line("load_shared", types, array, ", ", memory, ");");
     } else {
-      line(kernel_[s.array].kind == Kind::Shared ? "copy_async" : "load", types, array, ", ", memory, ");");
+      line(kernel_[s.array].kind == Kind::Shared ? "copy_async" : "load", types, array, ", ",
+           memory, ");");
     }
   }
 
   void print(const kernel::Repeat& s) {
     const std::string& i = name(s.index);
     line("#pragma unroll 1");
-    line("for (", type(kernel_[s.index].dtype), " ", i, " = 0; ", i, " < ", index(s.count), "; ++", i, ") {");
+    line("for (", type(kernel_[s.index].dtype), " ", i, " = 0; ", i, " < ", index(s.count), "; ++",
+         i, ") {");
     print(s.body);
     line("}");
   }
@@ -209,11 +213,13 @@ class Printer {
     const auto* other = std::get_if<kernel::Name>(&s.value);
     const bool merges = other != nullptr && kernel_[*other].kind == Kind::Accumulator;
     line(s.left == 0 && s.right == 1 ? "" : str("if (", index(s.left), " < ", index(s.right), ") "),
-         name(s.accumulator), at, merges ? ".merge(" : ".add(", operand(s.value), merges ? at : "", ");");
+         name(s.accumulator), at, merges ? ".merge(" : ".add(", operand(s.value), merges ? at : "",
+         ");");
   }
 
   std::string team(const kernel::Team& team) const {
-    return str("Team<", kernel_.threads, ", ", team.reducers, ", ", team.stride, ", ", team.lanes, ">");
+    return str("Team<", kernel_.threads, ", ", team.reducers, ", ", team.stride, ", ", team.lanes,
+               ">");
   }
 
   std::string names(const std::vector<kernel::Name>& all) const {
@@ -229,13 +235,15 @@ class Printer {
       line("cluster_reduce<", kernel_.cluster, ">(", index(s.team.part), ", ", rest, ";");
     } else {
       define(s.last, str("grid_reduce<", team(s.team), ">(", address(workspace, counter), ", ",
-                         address(workspace, partials), ", ", index(s.team.part), ", ", index(s.team.parts), ", ", rest));
+                         address(workspace, partials), ", ", index(s.team.part), ", ",
+                         index(s.team.parts), ", ", rest));
     }
   }
 
   void print(const kernel::Broadcast& s) {
-    line(s.sends ? "grid_send<" : "grid_receive<", team(s.team), ">(", address(s.meeting.workspace, s.meeting.partials),
-         ", ", index(s.team.parts), ", ", names(s.accumulators), ");");
+    line(s.sends ? "grid_send<" : "grid_receive<", team(s.team), ">(",
+         address(s.meeting.workspace, s.meeting.partials), ", ", index(s.team.parts), ", ",
+         names(s.accumulators), ");");
   }
 
   void print(const kernel::Scan& s) {
@@ -245,7 +253,8 @@ class Printer {
   void print(const kernel::Sync& s) {
     constexpr std::array kCalls = {"wait_for_copies();", "__syncthreads();", "cluster_sync();"};
     if (s.with == kernel::Sync::With::Grid) {
-      line("grid_sync(", address(s.meeting.workspace, s.meeting.counter), ", ", index(s.parts), ");");
+      line("grid_sync(", address(s.meeting.workspace, s.meeting.counter), ", ", index(s.parts),
+           ");");
     } else {
       line(kCalls[static_cast<size_t>(s.with)]);
     }
@@ -280,7 +289,7 @@ class Printer {
 std::string generate_cuda(const kernel::Kernel& kernel, int64_t blocks) {
   const std::string function = Printer(kernel).function();
   std::string source = preamble_for(function) + function;
-  
+
   GRAPH_DEBUG("Fused TE CUDA kernel:\n", source, "gpu_block_extents: (", std::to_string(blocks),
               ", 1, 1)\n", "gpu_thread_extents: (", kernel.threads, ", 1, 1)");
   return source;

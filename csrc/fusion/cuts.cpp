@@ -67,7 +67,8 @@ std::vector<Cone> cut_to_size(const ir::Program& program, const std::vector<bool
                        static_cast<double>(cone.sources.size()) / kMostBuffers});
     };
     std::vector<Id> operands = graph[id].operands;
-    std::erase_if(operands, [&](Id operand) { return cut[operand] || graph[operand].operands.empty(); });
+    std::erase_if(operands,
+                  [&](Id operand) { return cut[operand] || graph[operand].operands.empty(); });
     std::sort(operands.begin(), operands.end(),
               [&](Id a, Id b) { return load(cones[a]) < load(cones[b]); });
     for (cones[id] = grow(id); load(cones[id]) > 1 && !operands.empty(); cones[id] = grow(id)) {

@@ -12,8 +12,9 @@ constexpr size_t kMostBuffers = 48;         ///< their pointers and strides stay
 /// Chooses the values that are read from memory instead of being computed where they are used.
 ///
 /// A reduction or running sum is always cut, though the segmenter may take it back into the
-/// kernel that uses it. Another value is cut when computing it again for each of its uses is modelled to take longer than a
-/// launch and a trip through memory, or when a kernel would outgrow its limits:
+/// kernel that uses it. Another value is cut when computing it again for each of its uses is
+/// modelled to take longer than a launch and a trip through memory, or when a kernel would outgrow
+/// its limits:
 ///
 ///   x[n, m] * lgamma(w[m])   =>   t = lgamma(w);  x * t        if n * m is large
 std::vector<bool> choose_cuts(const ir::Program& program, const CostModel& model,

@@ -127,7 +127,8 @@ class Segmenter {
       if (depends) {
         return "the value between them was cut for a reason";
       }
-      return product(graph_[host.stores[0].value].shape) == product(graph_[guest.stores[0].value].shape)
+      return product(graph_[host.stores[0].value].shape) ==
+                     product(graph_[guest.stores[0].value].shape)
                  ? nullptr
                  : "they have different numbers of elements";
     }
@@ -152,7 +153,8 @@ class Segmenter {
     if (refusal(host, guest, depends) != nullptr) {
       return 0;
     }
-    const ir::Shape& shape = guest.domain ? guest.domain->shape : graph_[guest.stores[0].value].shape;
+    const ir::Shape& shape =
+        guest.domain ? guest.domain->shape : graph_[guest.stores[0].value].shape;
     const auto points = static_cast<double>(guards_.hint(product(shape)));
     size_t buffers = host.read.size() + host.stores.size() + 1;
     double shared_bytes = 0;

@@ -22,7 +22,8 @@ Number identity(Op op, DType dtype) {
     return double{op == Op::Amax ? -INFINITY : INFINITY};
   }
   // `convert` wraps these to the dtype.
-  const uint64_t lowest = info(dtype).category == Category::Signed ? 1ULL << (8 * bytes(dtype) - 1) : 0;
+  const uint64_t lowest =
+      info(dtype).category == Category::Signed ? 1ULL << (8 * bytes(dtype) - 1) : 0;
   return static_cast<int64_t>(op == Op::Amax ? lowest : ~lowest);
 }
 
@@ -101,8 +102,11 @@ Value concat(std::span<const Value> pieces, int axis, const std::function<Size(S
 }
 
 Value gather(Value x, int axis, Value index) {
-  return add(*x.graph, {.op = Op::Gather, .dtype = x.dtype(), .shape = index.shape(),
-                        .operands = {x.id, index.id}, .tag = axis});
+  return add(*x.graph, {.op = Op::Gather,
+                        .dtype = x.dtype(),
+                        .shape = index.shape(),
+                        .operands = {x.id, index.id},
+                        .tag = axis});
 }
 
 Value reduce(Op op, Value x, std::span<const int> axes) {
@@ -125,7 +129,9 @@ Value cumsum(Value x, int axis) {
   if (shape[axis] == 0 || shape[axis] == 1) {
     return x;
   }
-  return add(*x.graph, {.op = Op::CumSum, .dtype = x.dtype(), .shape = shape, .operands = {x.id}, .tag = axis});
+  return add(
+      *x.graph,
+      {.op = Op::CumSum, .dtype = x.dtype(), .shape = shape, .operands = {x.id}, .tag = axis});
 }
 
 Value bits(Value x) { return conversion(Op::Bits, x, DType::U32); }

@@ -128,7 +128,25 @@ void Guards::require_equal(const Size& a, const Size& b) {
 int64_t Guards::pin(const Size& size) {
   const int64_t value = hint(size);
   equal(size, value);
+  // A product is a constant only once its factors are.
+  if (const Size rest = resolve(size); !rest.constant() && is_product(rest)) {
+    for (const Atom& factor : rest.terms()[0].factors) {
+      equal(Size(factor), hint(Size(factor)));
+    }
+  }
   return value;
+}
+
+void Guards::factor_out(const Size& size, int64_t factor) {
+  const Size whole = resolve(size);
+  const Atom* atom = whole.atom();
+  if (atom == nullptr || (*atom)->kind != Atom::Kind::Symbol || (*atom)->minimum != 2 ||
+      !divisible(whole, factor)) {
+    return;
+  }
+  // The same symbol with another minimum is another atom, so the replacement does not recur.
+  const Size rest = quotient(Size::symbol((*atom)->id, 1), factor);
+  replacements_.emplace(*atom, factor * extent(rest));
 }
 
 bool Guards::divisible(const Size& index, int64_t divisor) {
@@ -193,6 +211,16 @@ void Guards::record(Condition condition) {
 void Guards::learn(const Size& a, const Size& b) {
   if (a == b) {
     return;
+  }
+  if (is_product(a) && is_product(b)) {
+    std::vector<Atom> common;
+    std::set_intersection(a.terms()[0].factors.begin(), a.terms()[0].factors.end(),
+                          b.terms()[0].factors.begin(), b.terms()[0].factors.end(),
+                          std::back_inserter(common));
+    if (const Size shared({Term{common, 1}}); !common.empty()) {
+      learn(quotient(a, shared), quotient(b, shared));
+      return;
+    }
   }
   // One unknown, linearly: 2 * s - 1 == 5 gives s = 3.
   const Size difference = expand(a - b);

@@ -45,11 +45,13 @@ Fault check_along_axes(const Graph& graph, const Node& node) {
   if (source.dtype != node.dtype || !contains(info(node.op).types, node.dtype)) {
     return "an operand of another dtype, or of one that it does not take";
   }
-  if (source.shape.size() != node.shape.size() || node.tag < 0 || node.tag >= std::ssize(node.shape)) {
+  if (source.shape.size() != node.shape.size() || node.tag < 0 ||
+      node.tag >= std::ssize(node.shape)) {
     return "an operand of another rank, or no such axis";
   }
   for (int axis = 0; axis < std::ssize(node.shape); ++axis) {
-    const bool free = reduces(node.op) ? node.shape[axis] == 1 : node.op == Op::Gather && axis == node.tag;
+    const bool free =
+        reduces(node.op) ? node.shape[axis] == 1 : node.op == Op::Gather && axis == node.tag;
     if (!free && node.shape[axis] != source.shape[axis]) {
       return "an operand of another shape";
     }
@@ -84,7 +86,8 @@ Fault check_pointwise(const Graph& graph, const Node& node) {
     case Op::Cast:
       return nullptr;
     case Op::Bits:
-      return dtype == DType::F32 && node.dtype == DType::U32 ? nullptr : "other dtypes than f32 and u32";
+      return dtype == DType::F32 && node.dtype == DType::U32 ? nullptr
+                                                             : "other dtypes than f32 and u32";
     case Op::Widen:
       return node.dtype == DType::F32 ? nullptr : "a result that is not f32";
     case Op::Narrow:

@@ -71,7 +71,9 @@ class Binder {
     const bool limits = atom->kind == Atom::Kind::Minimum;
     const Size divisor = limits || atom->bound.constant() ? bind(atom->bound, named, block)
                                                           : parameter(atom->bound, Kind::Divisor);
-    const Name name = kernel_.declare(limits ? "clamped" : atom->kind == Atom::Kind::Quotient ? "quotient" : "remainder",
+    const Name name = kernel_.declare(limits                               ? "clamped"
+                                      : atom->kind == Atom::Kind::Quotient ? "quotient"
+                                                                           : "remainder",
                                       Kind::Value, kernel_.index_type);
     block.emplace_back(
         Define{name, Size(Atom({.kind = atom->kind, .operand = dividend, .bound = divisor}))});

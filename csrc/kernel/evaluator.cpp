@@ -18,12 +18,14 @@ namespace {
 
 /// The letters and digits of an operator's name. Nothing else may enter the source.
 std::string identifier(std::string name) {
-  std::replace_if(name.begin(), name.end(), [](unsigned char c) { return std::isalnum(c) == 0; }, ' ');
+  std::replace_if(
+      name.begin(), name.end(), [](unsigned char c) { return std::isalnum(c) == 0; }, ' ');
   return join(words(name), "_");
 }
 
 bool depends_on_data(const Size& coordinate) {
-  return coordinate.mentions([](const ir::Atom& atom) { return atom->id >= schedule::kFirstDataVariable; });
+  return coordinate.mentions(
+      [](const ir::Atom& atom) { return atom->id >= schedule::kFirstDataVariable; });
 }
 
 }  // namespace
@@ -63,7 +65,8 @@ void Evaluator::note_operator(const ir::Node& node) {
 
 void Evaluator::name_kernel() {
   constexpr size_t kMostInName = 5;
-  std::vector<std::string> names = operators_.empty() ? std::vector<std::string>{"copy"} : operators_;
+  std::vector<std::string> names =
+      operators_.empty() ? std::vector<std::string>{"copy"} : operators_;
   kernel_.comments.push_back("Operators: " + join(names));
   names.resize(std::min(names.size(), kMostInName));
   kernel_.name = "fused_" + join(names, "_");
@@ -97,8 +100,8 @@ Operand Evaluator::emit(const Visit& visit, Scope& scope) {
     case Op::Index: {
       const Name index = local("index", kernel_.index_type);
       const Name value = local("cast", node.dtype);
-      scope.block->emplace_back(
-          Define{index, place(scope.placement->position, substitute(node.indices[0], visit.coordinates))});
+      scope.block->emplace_back(Define{
+          index, place(scope.placement->position, substitute(node.indices[0], visit.coordinates))});
       scope.block->emplace_back(Compute{value, Op::Cast, node.dtype, {index}});
       return value;
     }
@@ -142,7 +145,8 @@ Operand Evaluator::emit_gather(const Visit& visit, Scope& scope) {
   const Operand index = evaluate(operands[1], scope);
   const Size extent = program_.graph[node.operands[0]].shape[node.tag];
   const Name checked = local("checked", kernel_.index_type);
-  scope.block->emplace_back(CheckIndex{checked, index, extent, node.origin ? identifier(node.origin->name) : "gather"});
+  scope.block->emplace_back(
+      CheckIndex{checked, index, extent, node.origin ? identifier(node.origin->name) : "gather"});
   // Each evaluation has an index of its own, so what it leads to is not shared with another's.
   const int id = schedule::kFirstDataVariable + checked;
   data_variables_[id] = Size::variable(checked, extent);
@@ -156,7 +160,8 @@ Operand Evaluator::emit_short_reduction(const Visit& visit, Scope& scope) {
   const ir::Shape& shape = program_.graph[node.operands[0]].shape;
   const std::vector<int> axes = reduced_axes(program_.graph, node);
   const auto length = product(shape, axes).constant();
-  ensure(length.has_value(), "no schedule has placed a reduction of ", product(shape, axes), " elements");
+  ensure(length.has_value(), "no schedule has placed a reduction of ", product(shape, axes),
+         " elements");
   const Name partial = accumulators(visit.node, "partial", 1, *scope.block);
   for (int64_t at = 0; at < *length; ++at) {
     Visit element{node.operands[0], visit.coordinates};
@@ -195,8 +200,9 @@ Operand Evaluator::emit_concat(const Visit& visit, Scope& scope) {
   // If all lanes fall into one piece, the branch goes in front of their loop, and each piece gets
   // a loop of its own, whose accesses can be wide.
   const Size position = place(scope.placement->position, coordinate);
-  
-  const bool indexed = std::any_of(visit.coordinates.begin(), visit.coordinates.end(), depends_on_data);
+
+  const bool indexed =
+      std::any_of(visit.coordinates.begin(), visit.coordinates.end(), depends_on_data);
   if (scope.lanes != nullptr && scope.lanes->count > 1 && !indexed) {
     const Size lane = scope.lanes->variable();
     const LaneSplit split = split_lanes(position, lane, guards_);

@@ -50,7 +50,6 @@ class Evaluator {
   /// Emits what one piece of a concatenation does into a branch.
   using Piece = std::function<void(size_t, Block&)>;
 
-  
   Operand emit(const schedule::Visit& visit, Scope& scope);
   Operand emit_pointwise(const schedule::Visit& visit, Scope& scope);
   Operand emit_concat(const schedule::Visit& visit, Scope& scope);
@@ -59,7 +58,8 @@ class Evaluator {
   void note_operator(const ir::Node& node);
   void branch(const ir::Size& position, std::span<const ir::Size> bounds, size_t first, size_t last,
               Block& block, const Piece& piece);
-  ir::Size place(const std::function<ir::Size(const ir::Size&)>& placement, const ir::Size& index) const;
+  ir::Size place(const std::function<ir::Size(const ir::Size&)>& placement,
+                 const ir::Size& index) const;
   Name pointer(int buffer, Declaration::Kind kind);
   Name argument(ir::Id id);
   Name local(const std::string& stem, ir::DType dtype);

@@ -36,12 +36,14 @@ std::vector<ir::Size*> indices_of(Statement& statement) {
       [](Transfer& s) { return Indices{&s.array_index, &s.index}; },
       [](If& s) { return Indices{&s.left, &s.right}; },
       [](CheckIndex& s) { return Indices{&s.extent}; },
-      [](Allocate& s) { return Indices{&s.offset}; },
-      [](Repeat& s) { return Indices{&s.count}; },
+      [](Allocate& s) { return Indices{&s.offset}; }, [](Repeat& s) { return Indices{&s.count}; },
       [](Accumulate& s) { return Indices{&s.index, &s.left, &s.right}; },
-      [](Combine& s) { return Indices{&s.team.part, &s.team.parts, &s.meeting.counter, &s.meeting.partials}; },
+      [](Combine& s) {
+        return Indices{&s.team.part, &s.team.parts, &s.meeting.counter, &s.meeting.partials};
+      },
       [](Broadcast& s) { return Indices{&s.team.parts, &s.meeting.partials}; },
-      [](Sync& s) { return Indices{&s.parts, &s.meeting.counter}; }, [](auto& /*other*/) { return Indices{}; });
+      [](Sync& s) { return Indices{&s.parts, &s.meeting.counter}; },
+      [](auto& /*other*/) { return Indices{}; });
 }
 
 std::vector<Block*> blocks_of(Statement& statement) {

@@ -20,8 +20,8 @@ struct Declaration {
     Builtin,  ///< blockIdx.x and the like
     Input,    ///< a pointer to global memory
     Output,
-    Array,    ///< in registers
-    Divisor,  ///< a parameter that divides by multiplying
+    Array,        ///< in registers
+    Divisor,      ///< a parameter that divides by multiplying
     Shared,       ///< an array in shared memory
     Accumulator,  ///< an array of partial results of `reduction`
     Workspace,    ///< a parameter: global memory through which blocks exchange partial results
@@ -235,7 +235,8 @@ struct Kernel {
   Block body;
 
   /// Declares a shared array in `block`, after those that exist.
-  Name allocate_shared(const std::string& stem, ir::DType dtype, const ir::Size& count, Block& block);
+  Name allocate_shared(const std::string& stem, ir::DType dtype, const ir::Size& count,
+                       Block& block);
 
   /// A new name: `stem` and a number, or just `stem` for a builtin.
   Name declare(const std::string& stem, Declaration::Kind kind, ir::DType dtype);

@@ -48,8 +48,9 @@ class PointwiseLowering {
  private:
   void full_block(Block& block) {
     const int64_t threads = schedule_.threads;
-    const Size first = draft_.define("vector", threads * schedule_.tiles * draft_.block + draft_.thread,
-                                     draft_.unique(schedule_.points, 1), block);
+    const Size first =
+        draft_.define("vector", threads * schedule_.tiles * draft_.block + draft_.thread,
+                      draft_.unique(schedule_.points, 1), block);
     For tiles = draft_.loop(For::Over::Tiles, schedule_.tiles);
     For lanes = draft_.loop(For::Over::Lanes, schedule_.lanes);
     lanes.across_warp = schedule_.staged_stores ? first : 0;

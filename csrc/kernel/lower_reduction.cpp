@@ -50,7 +50,8 @@ class ReductionLowering {
     if (schedule_.span == Span::Grid) {
       workspace_ = kernel_.declare("workspace", Kind::Workspace, ir::DType::U8);
       kernel_.parameters.push_back({workspace_});
-      kernel_.workspace_bytes = kernel_.counter_bytes = counter_bytes() * std::ssize(passes) * groups_;
+      kernel_.workspace_bytes = kernel_.counter_bytes =
+          counter_bytes() * std::ssize(passes) * groups_;
     }
     if (schedule_.span == Span::Cluster) {
       // No block may write into another's shared memory before that one has started.
@@ -84,7 +85,8 @@ class ReductionLowering {
     const Size slow = quotient(draft_.thread, inner);
     reducer_ = draft_.define("reducer", schedule_.columns ? slow : fast, schedule_.reducers, body);
     const Size unit = slots * group_ + (schedule_.columns ? fast : slow);
-    row_ = draft_.define("row", slots == 1 && units != 1 ? unit : minimum(unit, units - 1), units, body);
+    row_ = draft_.define("row", slots == 1 && units != 1 ? unit : minimum(unit, units - 1), units,
+                         body);
 
     const int lanes = schedule_.lanes / row_lanes_;
     const Size length = domain_.length();
@@ -103,7 +105,8 @@ class ReductionLowering {
     }
     middle_.tiles = draft_.loop(For::Over::Tiles, schedule_.tiles);
     middle_.lanes = draft_.loop(For::Over::Lanes, schedule_.lanes);
-    ends_.tiles = draft_.loop(For::Over::Tiles, std::max(2 * lanes - 3, 0) / schedule_.reducers + 1);
+    ends_.tiles =
+        draft_.loop(For::Over::Tiles, std::max(2 * lanes - 3, 0) / schedule_.reducers + 1);
     ends_.lanes = draft_.loop(For::Over::Lanes, 1);
   }
 
@@ -113,19 +116,23 @@ class ReductionLowering {
     const int lanes = schedule_.lanes / row_lanes_;
     Size step = step_ ? Size::variable(*step_, 0) : 0;
     step = backward ? steps_ - 1 - step : step;
-    middle_.left = reducers * (schedule_.tiles * (schedule_.parts * step + part_) + middle_.tiles.variable()) + reducer;
+    middle_.left =
+        reducers * (schedule_.tiles * (schedule_.parts * step + part_) + middle_.tiles.variable()) +
+        reducer;
     middle_.right = count_;
     middle_.position = head_ + lanes * minimum(middle_.left, count_ - 1) +
                        (schedule_.columns ? 0 : middle_.lanes.variable());
     // The tail of a ragged row, and then around to its head.
     ends_.left = reducers * (ends_.tiles.count * part_ + ends_.tiles.variable()) + reducer;
     ends_.right = domain_.length() - lanes * count_;
-    ends_.position = remainder(head_ + lanes * count_ + minimum(ends_.left, 2 * lanes - 2), domain_.length());
+    ends_.position =
+        remainder(head_ + lanes * count_ + minimum(ends_.left, 2 * lanes - 2), domain_.length());
   }
 
   /// Emits `body` inside a loop over `lanes`, for the element at `position` of this thread's rows.
   template <class Body>
-  void for_lanes(For lanes, const Size& position, const Sweep* sweep, Block& block, const Body& body) {
+  void for_lanes(For lanes, const Size& position, const Sweep* sweep, Block& block,
+                 const Body& body) {
     const Size lane = schedule_.columns ? lanes.variable() : 0;
     Placement placement = Draft::place(domain_.shape, {schedule_.kept, schedule_.reduced},
                                        {row_lanes_ * row_ + lane, position});
@@ -151,7 +158,8 @@ class ReductionLowering {
   }
 
   Name array_for(const Visit& visit, const std::string& stem, int64_t count) {
-    const Name array = kernel_.declare(stem, Kind::Array, compute_type(program_.graph[visit.node].dtype));
+    const Name array =
+        kernel_.declare(stem, Kind::Array, compute_type(program_.graph[visit.node].dtype));
     kernel_.body.emplace_back(Allocate{array, count});
     return array;
   }
@@ -161,16 +169,18 @@ class ReductionLowering {
     for (const Visit& visit : visits) {
       arrays[visit] = array_for(visit, "of_row", row_lanes_);
     }
-    for_lanes(draft_.loop(For::Over::Lanes, row_lanes_), 0, nullptr, kernel_.body, [&](Scope& scope, const Size& lane) {
-      for (const Visit& visit : visits) {
-        const Operand value = draft_.evaluator.evaluate(visit, scope);
-        scope.block->emplace_back(Store{arrays.at(visit), lane, value});
-      }
-    });
+    for_lanes(draft_.loop(For::Over::Lanes, row_lanes_), 0, nullptr, kernel_.body,
+              [&](Scope& scope, const Size& lane) {
+                for (const Visit& visit : visits) {
+                  const Operand value = draft_.evaluator.evaluate(visit, scope);
+                  scope.block->emplace_back(Store{arrays.at(visit), lane, value});
+                }
+              });
     row_values_.merge(arrays);
   }
 
-  void sweep(Sweep& sweep, const schedule::Pass& pass, const std::vector<Name>& accumulators, Block& block) {
+  void sweep(Sweep& sweep, const schedule::Pass& pass, const std::vector<Name>& accumulators,
+             Block& block) {
     std::map<Visit, Name> handed_on;
     if (schedule_.residence == Residence::Registers || &sweep == &ends_) {
       for (const Visit& visit : pass.handed_on) {
@@ -181,10 +191,12 @@ class ReductionLowering {
     for_lanes(sweep.lanes, sweep.position, &sweep, tiles.body, [&](Scope& scope, const Size& lane) {
       for (size_t at = 0; at < accumulators.size(); ++at) {
         const ir::Node& reduction = program_.graph[pass.reductions[at]];
-        const Operand value = draft_.evaluator.evaluate({reduction.operands[0], axes_of(domain_.shape)}, scope);
+        const Operand value =
+            draft_.evaluator.evaluate({reduction.operands[0], axes_of(domain_.shape)}, scope);
         const bool repeats_count = reduction.op != Op::Amax && reduction.op != Op::Amin;
-        scope.block->emplace_back(repeats_count ? Accumulate{accumulators[at], lane, value, sweep.left, sweep.right}
-                                                : Accumulate{accumulators[at], lane, value});
+        scope.block->emplace_back(
+            repeats_count ? Accumulate{accumulators[at], lane, value, sweep.left, sweep.right}
+                          : Accumulate{accumulators[at], lane, value});
       }
       for (const int at : pass.stores) {
         const ir::Store& store = program_.stores[at];
@@ -199,14 +211,16 @@ class ReductionLowering {
     sweep.kept.merge(handed_on);
   }
 
-  /// Sums go through accumulators of their own in each step, which keeps their rounding errors small.
+  /// Sums go through accumulators of their own in each step, which keeps their rounding errors
+  /// small.
   void sweep_in_steps(const schedule::Pass& pass, const std::vector<Name>& totals) {
     Repeat steps{*step_, steps_};
     std::vector<Name> partials = totals;
     For merge = draft_.loop(For::Over::Lanes, row_lanes_);
     for (size_t at = 0; at < totals.size(); ++at) {
       if (kernel_[totals[at]].reduction == Op::Sum && is_floating(kernel_[totals[at]].dtype)) {
-        partials[at] = draft_.evaluator.accumulators(pass.reductions[at], "partial", row_lanes_, steps.body);
+        partials[at] =
+            draft_.evaluator.accumulators(pass.reductions[at], "partial", row_lanes_, steps.body);
         merge.body.emplace_back(Accumulate{totals[at], merge.variable(), partials[at]});
         kernel_.declarations[totals[at]].in_double = schedule_.span == Span::Grid;
       }
@@ -219,7 +233,8 @@ class ReductionLowering {
   /// Gives a variable that is 1 in the one block of a team that has the totals, if only one does.
   std::optional<Size> run_pass(const schedule::Pass& pass, size_t number, bool more_follow) {
     Size reducer = reducer_;
-    if (schedule_.residence == Residence::Registers && number > 0 && schedule_.tiles >= tune("ZERO", 8)) {
+    if (schedule_.residence == Residence::Registers && number > 0 &&
+        schedule_.tiles >= tune("ZERO", 8)) {
       // Otherwise the first pass's indices, one for each tile, stay in registers until here.
       const Name zero = kernel_.declare("zero", Kind::Value, kernel_.index_type);
       kernel_.body.emplace_back(OpaqueZero{zero});
@@ -243,11 +258,13 @@ class ReductionLowering {
     for (size_t at = 0; at < totals.size(); ++at) {
       totals_[pass.reductions[at]] = totals[at];
     }
-    return totals.empty() ? std::nullopt : combine(totals, static_cast<int64_t>(number), more_follow);
+    return totals.empty() ? std::nullopt
+                          : combine(totals, static_cast<int64_t>(number), more_follow);
   }
 
   Team team() const {
-    return {schedule_.reducers, schedule_.columns ? schedule_.slots() : 1, row_lanes_, part_, schedule_.parts};
+    return {schedule_.reducers, schedule_.columns ? schedule_.slots() : 1, row_lanes_, part_,
+            schedule_.parts};
   }
 
   Name scratch(int64_t bytes) {
@@ -262,10 +279,12 @@ class ReductionLowering {
       record += state_bytes(kernel_[total]);
     }
     const int64_t warps_records = all.reducers * all.stride > kWarp && all.reducers > 1
-                                      ? schedule_.threads / std::max(all.stride, kWarp) * all.stride : 0;
+                                      ? schedule_.threads / std::max(all.stride, kWarp) * all.stride
+                                      : 0;
     const Name between_warps = scratch(record * warps_records);
     if (all.reducers > 1) {
-      body.emplace_back(Combine{Combine::Over::Block, totals, all, between_warps, more_follow && schedule_.span != Span::Grid});
+      body.emplace_back(Combine{Combine::Over::Block, totals, all, between_warps,
+                                more_follow && schedule_.span != Span::Grid});
     }
     if (schedule_.span == Span::Cluster) {
       const Name between_blocks = scratch(record * kernel_.cluster);
@@ -280,7 +299,8 @@ class ReductionLowering {
                     kernel_.workspace_bytes + per_group * group_};
     kernel_.workspace_bytes = kernel_.workspace_bytes + per_group * groups_;
     const Name last = kernel_.declare("last", Kind::Value, kernel_.index_type);
-    body.emplace_back(Combine{Combine::Over::Grid, totals, all, between_warps, false, meeting, last});
+    body.emplace_back(
+        Combine{Combine::Over::Grid, totals, all, between_warps, false, meeting, last});
     if (!more_follow) {
       return Size::variable(last, 2);
     }
@@ -296,14 +316,16 @@ class ReductionLowering {
   void store_rows(const Size& writer) {
     If first{reducer_ + writer, 1};
     bool any = false;
-    for_lanes(draft_.loop(For::Over::Lanes, row_lanes_), 0, nullptr, first.then, [&](Scope& scope, const Size& /*lane*/) {
-      for (const ir::Store& store : program_.stores) {
-        if (const Visit visit = visit_of(program_, store, domain_); !domain_.varies(visit.coordinates)) {
-          draft_.evaluator.store(store, visit.coordinates, scope);
-          any = true;
-        }
-      }
-    });
+    for_lanes(draft_.loop(For::Over::Lanes, row_lanes_), 0, nullptr, first.then,
+              [&](Scope& scope, const Size& /*lane*/) {
+                for (const ir::Store& store : program_.stores) {
+                  if (const Visit visit = visit_of(program_, store, domain_);
+                      !domain_.varies(visit.coordinates)) {
+                    draft_.evaluator.store(store, visit.coordinates, scope);
+                    any = true;
+                  }
+                }
+              });
     if (any) {
       kernel_.body.emplace_back(std::move(first));
     }
@@ -322,18 +344,23 @@ class ReductionLowering {
     const Name values = array_for(sums, "running", schedule_.lanes);
     const Name between_warps = scratch(int64_t{8} * schedule_.threads / kWarp);
     Repeat steps{*step_, steps_};
-    for_lanes(middle_.lanes, middle_.position, nullptr, steps.body, [&](Scope& scope, const Size& /*lane*/) {
-      const Operand value = draft_.evaluator.evaluate({program_.graph[id].operands[0], sums.coordinates}, scope);
-      scope.block->emplace_back(Store{values, own_element(middle_), value});
-    });
-    steps.body.emplace_back(Scan{values, carry, {schedule_.reducers, 1, schedule_.lanes}, between_warps});
+    for_lanes(middle_.lanes, middle_.position, nullptr, steps.body,
+              [&](Scope& scope, const Size& /*lane*/) {
+                const Operand value = draft_.evaluator.evaluate(
+                    {program_.graph[id].operands[0], sums.coordinates}, scope);
+                scope.block->emplace_back(Store{values, own_element(middle_), value});
+              });
+    steps.body.emplace_back(
+        Scan{values, carry, {schedule_.reducers, 1, schedule_.lanes}, between_warps});
     middle_.kept[sums] = values;
     If inside{middle_.left, middle_.right};
-    for_lanes(middle_.lanes, middle_.position, &middle_, inside.then, [&](Scope& scope, const Size& /*lane*/) {
-      for (const ir::Store& store : program_.stores) {
-        draft_.evaluator.store(store, visit_of(program_, store, domain_).coordinates, scope);
-      }
-    });
+    for_lanes(middle_.lanes, middle_.position, &middle_, inside.then,
+              [&](Scope& scope, const Size& /*lane*/) {
+                for (const ir::Store& store : program_.stores) {
+                  draft_.evaluator.store(store, visit_of(program_, store, domain_).coordinates,
+                                         scope);
+                }
+              });
     steps.body.emplace_back(std::move(inside));
     kernel_.body.emplace_back(std::move(steps));
   }

@@ -10,7 +10,9 @@ using schedule::Visit;
 class TransposeLowering {
  public:
   TransposeLowering(Draft& draft, const schedule::Transpose& schedule)
-      : draft_(draft), schedule_(schedule), shape_(draft.program.graph[draft.program.stores[0].value].shape) {}
+      : draft_(draft),
+        schedule_(schedule),
+        shape_(draft.program.graph[draft.program.stores[0].value].shape) {}
 
   void run() {
     Kernel& kernel = draft_.kernel;

@@ -19,7 +19,8 @@ struct Draft {
   Draft(const ir::Program& program, ir::Guards& guards, ir::DType index_type, int threads);
 
   /// A variable for `value`, or `value` itself if the host knows it.
-  ir::Size define(const std::string& stem, const ir::Size& value, const ir::Size& extent, Block& block);
+  ir::Size define(const std::string& stem, const ir::Size& value, const ir::Size& extent,
+                  Block& block);
   For loop(For::Over over, int count);
   /// `value` as a parameter of its own, which nothing is simplified with.
   ir::Size unique(const ir::Size& value, std::optional<int64_t> minimum);

@@ -73,19 +73,25 @@ std::string to_string(const Kernel& kernel, const Statement& statement) {
       [&](const For& s) { return str("for ", show(s.index), " < ", s.count, ":"); },
       [&](const Repeat& s) { return str("repeat ", show(s.index), " < ", show(s.count), ":"); },
       [&](const OpaqueZero& s) { return str(show(s.result), " = opaque zero"); },
-      [&](const CheckIndex& s) { return str(show(s.result), " = check ", show(s.value), " < ", show(s.extent)); },
+      [&](const CheckIndex& s) {
+        return str(show(s.result), " = check ", show(s.value), " < ", show(s.extent));
+      },
       [&](const Accumulate& s) {
-        return str(element(s.accumulator, s.index), " <- ", show(s.value),
-                   s.right == 1 && s.left == 0 ? "" : str(" if ", show(s.left), " < ", show(s.right)));
+        return str(
+            element(s.accumulator, s.index), " <- ", show(s.value),
+            s.right == 1 && s.left == 0 ? "" : str(" if ", show(s.left), " < ", show(s.right)));
       },
       [&](const Combine& s) {
         constexpr std::array kSpans = {"block", "cluster", "grid"};
-        return str(kSpans[static_cast<size_t>(s.over)], " combine ", join(s.accumulators, ", ", show), team(s.team));
+        return str(kSpans[static_cast<size_t>(s.over)], " combine ",
+                   join(s.accumulators, ", ", show), team(s.team));
       },
       [&](const Broadcast& s) {
         return str("grid ", s.sends ? "send " : "receive ", join(s.accumulators, ", ", show));
       },
-      [&](const Scan& s) { return str("scan ", show(s.values), " from ", show(s.carry), team(s.team)); },
+      [&](const Scan& s) {
+        return str("scan ", show(s.values), " from ", show(s.carry), team(s.team));
+      },
       [&](const Sync& s) {
         constexpr std::array kPeers = {"transfers", "block", "cluster", "grid"};
         return str("sync with ", kPeers[static_cast<size_t>(s.with)]);

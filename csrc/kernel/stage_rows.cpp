@@ -17,10 +17,12 @@ struct Family {
 using Families = std::map<std::tuple<Name, Size, int>, Family>;
 
 /// Loads in branches are left out: they may be out of bounds elsewhere.
-void collect(const Kernel& kernel, Block& block, const Repeat& steps, const For* tiles, Families& families) {
+void collect(const Kernel& kernel, Block& block, const Repeat& steps, const For* tiles,
+             Families& families) {
   constexpr int kNarrowestCopy = 4;
   for (Statement& statement : block) {
-    if (auto* loop = std::get_if<For>(&statement); loop != nullptr && loop->over == For::Over::Tiles) {
+    if (auto* loop = std::get_if<For>(&statement);
+        loop != nullptr && loop->over == For::Over::Tiles) {
       collect(kernel, loop->body, steps, loop, families);
     }
     auto* load = std::get_if<Transfer>(&statement);
@@ -49,9 +51,12 @@ Kernel stage_rows(Kernel kernel, int64_t shared_bytes, ir::Guards& guards) {
   for (auto& [key, family] : families) {
     const auto& [memory, index, count] = key;
     const ir::DType dtype = kernel[memory].dtype;
-    const For tiles = family.tiles != nullptr ? For{For::Over::Tiles, family.tiles->index, family.tiles->count} : For{};
+    const For tiles = family.tiles != nullptr
+                          ? For{For::Over::Tiles, family.tiles->index, family.tiles->count}
+                          : For{};
     const Size elements = family.steps->count * tiles.count * kernel.threads * count;
-    if (family.loads.size() < 2 || guards.less(shared_bytes, kernel.shared_bytes + elements * bytes(dtype))) {
+    if (family.loads.size() < 2 ||
+        guards.less(shared_bytes, kernel.shared_bytes + elements * bytes(dtype))) {
       continue;
     }
     const Name row = kernel.allocate_shared("staged", dtype, elements, prologue);
@@ -69,9 +74,11 @@ Kernel stage_rows(Kernel kernel, int64_t shared_bytes, ir::Guards& guards) {
   }
   if (!prologue.empty()) {
     Block& body = kernel.body;
-    body.insert(std::find_if(body.begin(), body.end(), [](const Statement& s) { return std::holds_alternative<Repeat>(s); }),
+    body.insert(std::find_if(body.begin(), body.end(),
+                             [](const Statement& s) { return std::holds_alternative<Repeat>(s); }),
                 Sync{Sync::With::Transfers});
-    body.insert(std::find_if(body.begin(), body.end(), [](const Statement& s) { return !std::holds_alternative<Define>(s); }),
+    body.insert(std::find_if(body.begin(), body.end(),
+                             [](const Statement& s) { return !std::holds_alternative<Define>(s); }),
                 prologue.begin(), prologue.end());
   }
   return kernel;

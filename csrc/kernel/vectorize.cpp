@@ -121,14 +121,17 @@ class Vectorizer {
     return thread != nullptr && memory.kind == Kind::Output && run > kWidestAccess &&
            run % kWidestAccess == 0 && std::ssize(window.elements) == window.span() &&
            !(window.base - window.span() * loop.across_warp).mentions(*thread) &&
-           *kernel_.shared_bytes.constant() + kernel_.threads * (run + kWidestAccess) <= kMostStaged &&
-           guards_.divisible(addresses_.at(window.memory) + size * (window.base + window.first()), kWidestAccess);
+           *kernel_.shared_bytes.constant() + kernel_.threads * (run + kWidestAccess) <=
+               kMostStaged &&
+           guards_.divisible(addresses_.at(window.memory) + size * (window.base + window.first()),
+                             kWidestAccess);
   }
 
   /// Each thread's share of the shared array is an odd number of accesses, which spreads the banks.
   void stage(const Window& window, Name array, Block& block) {
     const int64_t accesses = window.span() * bytes(kernel_[window.memory].dtype) / kWidestAccess;
-    const Name staging = kernel_.allocate_shared("staging", ir::DType::U32, kernel_.threads * (accesses | 1) * 4, block);
+    const Name staging = kernel_.allocate_shared("staging", ir::DType::U32,
+                                                 kernel_.threads * (accesses | 1) * 4, block);
     block.emplace_back(Transfer{array, 0, window.memory, window.base + window.first(),
                                 static_cast<int>(window.span()), staging});
   }

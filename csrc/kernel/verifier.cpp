@@ -81,7 +81,8 @@ class Verifier {
   ir::DType access(Name memory, const Size& index, int count, Kind global) const {
     const Declaration& declaration = use(memory);
     const bool reads_total = declaration.kind == Kind::Accumulator && global == Kind::Input;
-    require(declaration.kind == global || declaration.kind == Kind::Array || declaration.kind == Kind::Shared || reads_total,
+    require(declaration.kind == global || declaration.kind == Kind::Array ||
+                declaration.kind == Kind::Shared || reads_total,
             "accesses memory in a way that it must not");
     use(index);
     if (declaration.kind == Kind::Array) {
@@ -132,8 +133,9 @@ class Verifier {
 
   void check(const Transfer& s) {
     const Declaration& memory = use(s.memory);
-    require(memory.kind == Kind::Input || memory.kind == Kind::Output || memory.kind == Kind::Shared,
-            "is not with global or shared memory");
+    require(
+        memory.kind == Kind::Input || memory.kind == Kind::Output || memory.kind == Kind::Shared,
+        "is not with global or shared memory");
     const int size = s.count * bytes(memory.dtype);
     require(s.staging ? use(*s.staging).kind == Kind::Shared && size % 16 == 0
                       : std::has_single_bit(static_cast<unsigned>(size)) && size <= 16,
@@ -184,14 +186,17 @@ class Verifier {
 
   void check(const std::vector<Name>& accumulators, const Team& team) const {
     use(team.parts);
-    require(kernel_.threads % (team.reducers * team.stride) == 0, "has a team that does not tile the block");
+    require(kernel_.threads % (team.reducers * team.stride) == 0,
+            "has a team that does not tile the block");
     for (const Name name : accumulators) {
       require(use(name).kind == Kind::Accumulator && lengths_.at(name) == team.lanes,
               "needs accumulators, with one element for each lane");
     }
   }
 
-  void require_all_threads() const { require(branches_ == 0, "is in a branch, which not every thread may take"); }
+  void require_all_threads() const {
+    require(branches_ == 0, "is in a branch, which not every thread may take");
+  }
 
   void check(const Combine& s) {
     require_all_threads();
@@ -213,7 +218,8 @@ class Verifier {
 
   void check(const Sync& s) {
     require_all_threads();
-    require(s.with != Sync::With::Grid || kernel_.resident_blocks > 0, "waits for blocks that may not have started");
+    require(s.with != Sync::With::Grid || kernel_.resident_blocks > 0,
+            "waits for blocks that may not have started");
     require(s.with != Sync::With::Cluster || kernel_.cluster > 1, "is not in a cluster");
   }
 

@@ -35,7 +35,8 @@ struct EmulatedLaunch {
 };
 
 [[noreturn]] void fault(const char* what, int64_t parameter, int64_t index) {
-  fail("the emulator caught ", what, parameter < 0 ? "" : str(" to element ", index, " of parameter ", parameter));
+  fail("the emulator caught ", what,
+       parameter < 0 ? "" : str(" to element ", index, " of parameter ", parameter));
 }
 
 [[noreturn]] void assertion(const char* message) { throw DeviceAssertion(message); }
@@ -103,8 +104,9 @@ class EmulatedFunction : public Function {
       std::memset(launch.workspace, 0xff, launch.workspace_bytes);
       std::memset(launch.workspace, 0, launch.counter_bytes);
     }
-    const EmulatedLaunch emulated{launch.blocks, launch.threads, launch.together, launch.shared_bytes,
-                                  launch.arguments, launch.lengths, fault, run_threads, yield_fiber, assertion};
+    const EmulatedLaunch emulated{
+        launch.blocks,  launch.threads, launch.together, launch.shared_bytes, launch.arguments,
+        launch.lengths, fault,          run_threads,     yield_fiber,         assertion};
     const std::lock_guard lock(mutex_);  // threadIdx is a global of the kernel's library
     entry_(&emulated);
   }
@@ -128,12 +130,13 @@ class Emulator : public Target {
     const std::string input = folder.file("kernel.cpp");
     const std::string output = folder.file("kernel.so");
     std::ofstream(input) << codegen::embedded_file("emulator_shim.cuh")
- << codegen::embedded_file("emulator_threads.cuh") << source
+                         << codegen::embedded_file("emulator_threads.cuh") << source
                          << "extern \"C\" __attribute__((visibility(\"default\")))\n"
                          << "void jitfuse_entry(const EmulatedLaunch* launch) { emulate(" << name
                          << ", launch); }\n";
     run({text_setting("JITFUSE_CXX").value_or("c++"), "-std=c++17", "-O1", "-w", "-fPIC", "-shared",
-         "-nostdlib", "-fvisibility=hidden", "-ffp-contract=off", "-fno-strict-aliasing", input, "-o", output},
+         "-nostdlib", "-fvisibility=hidden", "-ffp-contract=off", "-fno-strict-aliasing", input,
+         "-o", output},
         folder.file("log"));
     return std::make_unique<EmulatedFunction>(output);
   }

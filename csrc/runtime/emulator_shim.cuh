@@ -16,7 +16,8 @@ struct EmulatedLaunch {
   void** arguments;
   const long long* lengths;
   void (*fault)(const char* what, long long parameter, long long index);
-  void (*run)(long long fibers, void (*start)(void*, long long), void* context, long long* progress);
+  void (*run)(long long fibers, void (*start)(void*, long long), void* context,
+              long long* progress);
   void (*yield)();
   void (*assertion)(const char* message);
 };
@@ -64,7 +65,8 @@ void write_words(Checked<T> to, const unsigned* from) {
   memcpy(to.span(Bytes / sizeof(T)), from, Bytes);
 }
 
-inline unsigned long long check_index(long long index, unsigned long long extent, const char* message) {
+inline unsigned long long check_index(long long index, unsigned long long extent,
+                                      const char* message) {
   if ((unsigned long long)index >= extent) {
     running->assertion(message);
   }

@@ -133,8 +133,9 @@ void run_together(long long first, Thread thread) {
     threadIdx.x = fiber % running->threads;
     thread();
   };
-  running->run(running->together * running->threads,
-               [](void* start_, long long fiber) { (*(decltype(start)*)start_)(fiber); }, &start, &progress);
+  running->run(
+      running->together * running->threads,
+      [](void* start_, long long fiber) { (*(decltype(start)*)start_)(fiber); }, &start, &progress);
   for (long long at = 0; at < running->together * (pitch - bytes); ++at) {
     if (resident[at / (pitch - bytes)].shared[bytes + at % (pitch - bytes)] != (char)0xff) {
       running->fault("a write past the end of shared memory", -1, at);
@@ -162,8 +163,8 @@ template <class... Parameters>
 void emulate(void (*kernel)(Parameters...), const EmulatedLaunch* launch) {
   running = launch;
   __builtin_free(resident);  // the previous launch's, which a fault may have ended
-  resident = (ResidentBlock*)__builtin_malloc(
-      launch->together * (sizeof(ResidentBlock) + launch->shared_bytes + 256));
+  resident = (ResidentBlock*)__builtin_malloc(launch->together *
+                                              (sizeof(ResidentBlock) + launch->shared_bytes + 256));
   int at = 0;
   Grid<Parameters...>{kernel, Argument<Parameters>::read(at++)...};  // braces go left to right
 }

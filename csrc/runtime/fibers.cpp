@@ -47,7 +47,8 @@ void enter() {
   if (!stacks || stacks->bytes < count * kStackBytes) {
     void* memory = mmap(nullptr, count * kStackBytes, PROT_READ | PROT_WRITE,
                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    ensure(memory != MAP_FAILED, "the emulator has no memory for the stacks of ", count, " threads");
+    ensure(memory != MAP_FAILED, "the emulator has no memory for the stacks of ", count,
+           " threads");
     madvise(memory, count * kStackBytes, MADV_NOHUGEPAGE);
     stacks = std::make_unique<Mapping>();
     stacks->memory = memory;
@@ -81,7 +82,8 @@ void run_fibers(int64_t count, const std::function<void(int64_t)>& body, const i
       }
       return fibers.finished;
     });
-    ensure(finished > 0 || progress != before, "the emulator caught a barrier that not all its threads reach");
+    ensure(finished > 0 || progress != before,
+           "the emulator caught a barrier that not all its threads reach");
   }
   if (fibers.error) {
     std::rethrow_exception(fibers.error);

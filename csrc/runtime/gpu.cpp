@@ -71,16 +71,20 @@ class ContextGuard {
 
 class GpuFunction : public Function {
  public:
-  GpuFunction(CUcontext context, const DeviceProperties& device, const std::string& image, const std::string& name)
+  GpuFunction(CUcontext context, const DeviceProperties& device, const std::string& image,
+              const std::string& name)
       : context_(context) {
     const ContextGuard guard(context_);
     CUmodule module = nullptr;
     check(driver().cuModuleLoadData(&module, image.data()), "cuModuleLoadData");
     check(driver().cuModuleGetFunction(&function_, module, name.c_str()), "cuModuleGetFunction");
     check(driver().cuFuncSetAttribute(function_, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
-                                      static_cast<int>(device.shared_bytes_per_block)), "cuFuncSetAttribute");
+                                      static_cast<int>(device.shared_bytes_per_block)),
+          "cuFuncSetAttribute");
     if (device.largest_cluster > kPortableCluster) {
-      check(driver().cuFuncSetAttribute(function_, CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1), "cuFuncSetAttribute");
+      check(driver().cuFuncSetAttribute(function_,
+                                        CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1),
+            "cuFuncSetAttribute");
     }
   }
 
@@ -91,11 +95,13 @@ class GpuFunction : public Function {
     const auto threads = static_cast<unsigned>(launch.threads);
     const auto shared_bytes = static_cast<unsigned>(launch.shared_bytes);
     if (launch.counter_bytes > 0) {
-      check(driver().cuMemsetD8Async(reinterpret_cast<CUdeviceptr>(launch.workspace), 0, launch.counter_bytes, stream),
+      check(driver().cuMemsetD8Async(reinterpret_cast<CUdeviceptr>(launch.workspace), 0,
+                                     launch.counter_bytes, stream),
             "cuMemsetD8Async");
     }
     if (launch.cluster == 1 && !launch.cooperative) {
-      check(driver().cuLaunchKernel(function_, blocks, 1, 1, threads, 1, 1, shared_bytes, stream, launch.arguments, nullptr),
+      check(driver().cuLaunchKernel(function_, blocks, 1, 1, threads, 1, 1, shared_bytes, stream,
+                                    launch.arguments, nullptr),
             "cuLaunchKernel");
       return;
     }
@@ -108,7 +114,8 @@ class GpuFunction : public Function {
       attribute.value.clusterDim = {static_cast<unsigned>(launch.cluster), 1, 1};
     }
     const CUlaunchConfig config{blocks, 1, 1, threads, 1, 1, shared_bytes, stream, &attribute, 1};
-    check(driver().cuLaunchKernelEx(&config, function_, launch.arguments, nullptr), "cuLaunchKernelEx");
+    check(driver().cuLaunchKernelEx(&config, function_, launch.arguments, nullptr),
+          "cuLaunchKernelEx");
   }
 
  private:
@@ -129,7 +136,8 @@ DeviceProperties properties_of(CUdevice device) {
   properties.shared_bytes_per_block = get(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
   // Twice the portable size needs a data-centre GPU that is not partitioned.
   const bool whole = properties.architecture < 110 && properties.multiprocessors >= 100;
-  properties.largest_cluster = get(CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH) == 0 ? 1 : kPortableCluster * (whole ? 2 : 1);
+  properties.largest_cluster =
+      get(CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH) == 0 ? 1 : kPortableCluster * (whole ? 2 : 1);
   properties.max_blocks = get(CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X);
   properties.cycles_per_us = get(CU_DEVICE_ATTRIBUTE_CLOCK_RATE) / 1e3;
   // Two transfers a cycle, of which a copy reaches nine tenths. Integrated GPUs report no clock.

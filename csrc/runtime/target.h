@@ -66,7 +66,8 @@ Target& gpu(int index);
 
 /// Compiles the same source with the host's C++ compiler (JITFUSE_CXX, or else `c++`) and runs it
 /// on host memory, with fibers for threads. Outputs are poisoned first, and a stray or misaligned
-/// access or a divergent barrier is a failure. If NVRTC is installed, it must accept the source too.
+/// access or a divergent barrier is a failure. If NVRTC is installed, it must accept the source
+/// too.
 Target& emulator();
 
 }  // namespace jitfuse::runtime

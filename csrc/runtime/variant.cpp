@@ -41,7 +41,8 @@ Variant::Variant(const fusion::Segment& segment, Target& target, const schedule:
   const DeviceProperties device = limited_by_settings(target.properties());
   const kernel::Kernel kernel = build_kernel(segment.program, device, history, guards);
   ensure(!guards.less(device.shared_bytes_per_block, kernel.shared_bytes), "a kernel needs ",
-         guards.hint(kernel.shared_bytes), " bytes of shared memory, which is more than the device has");
+         guards.hint(kernel.shared_bytes),
+         " bytes of shared memory, which is more than the device has");
   ensure(!guards.less(device.max_blocks, kernel.blocks), "a kernel needs ",
          guards.hint(kernel.blocks), " blocks, which is more than the device can launch");
   ensure(kernel.parameters.size() <= kMostArguments, "a kernel has ", kernel.parameters.size(),
@@ -82,7 +83,8 @@ bool Variant::prepare(std::vector<int64_t>& registers) const {
   return sizes_.run(registers.data(), 0, sizes_.length());
 }
 
-void Variant::launch(std::span<const int64_t> registers, std::span<void* const> buffers, void* workspace, void* stream) const {
+void Variant::launch(std::span<const int64_t> registers, std::span<void* const> buffers,
+                     void* workspace, void* stream) const {
   // Left uninitialised: only the first few are used, and this is the hot path.
   std::array<Slot, kMostArguments> slots;
   std::array<void*, kMostArguments> pointers;
@@ -115,8 +117,9 @@ void Variant::launch(std::span<const int64_t> registers, std::span<void* const> 
         break;
     }
   }
-  function_->launch({registers[blocks_], threads_, pointers.data(), lengths.data(), stream, cluster_, cooperative_,
- registers[together_], registers[shared_bytes_], workspace, registers[workspace_bytes_], registers[counter_bytes_]});
+  function_->launch({registers[blocks_], threads_, pointers.data(), lengths.data(), stream,
+                     cluster_, cooperative_, registers[together_], registers[shared_bytes_],
+                     workspace, registers[workspace_bytes_], registers[counter_bytes_]});
   count(Counter::launches);
 }
 

@@ -17,9 +17,12 @@ class Variant {
   /// Whether it serves this call. If so, `registers` has grown by what `launch` needs.
   bool prepare(std::vector<int64_t>& registers) const;
 
-  int64_t workspace_bytes(std::span<const int64_t> registers) const { return registers[workspace_bytes_]; }
+  int64_t workspace_bytes(std::span<const int64_t> registers) const {
+    return registers[workspace_bytes_];
+  }
 
-  void launch(std::span<const int64_t> registers, std::span<void* const> buffers, void* workspace, void* stream) const;
+  void launch(std::span<const int64_t> registers, std::span<void* const> buffers, void* workspace,
+              void* stream) const;
 
  private:
   enum class Form : uint8_t { Pointer, Workspace, Bits32, Bits64, Float, Divisor32, Divisor64 };

@@ -67,7 +67,8 @@ bool Domain::varies(std::span<const Size> coordinates) const {
 
 Domain domain_of(const ir::Graph& graph, const ir::Node& node) {
   const bool scans = node.op == ir::Op::CumSum;
-  return {graph[node.operands[0]].shape, scans ? std::vector{node.tag} : reduced_axes(graph, node), scans};
+  return {graph[node.operands[0]].shape, scans ? std::vector{node.tag} : reduced_axes(graph, node),
+          scans};
 }
 
 std::optional<Domain> domain_of(const ir::Graph& graph) {

@@ -44,7 +44,8 @@ std::vector<Pass> plan_passes(const ir::Program& program, const Domain& domain,
     }
   }
   for (int at = 0; at < std::ssize(program.stores); ++at) {
-    if (const Visit visit = visit_of(program, program.stores[at], domain); domain.varies(visit.coordinates)) {
+    if (const Visit visit = visit_of(program, program.stores[at], domain);
+        domain.varies(visit.coordinates)) {
       add_root(visit).stores.push_back(at);
     }
   }

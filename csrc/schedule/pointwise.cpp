@@ -130,10 +130,11 @@ void choose_work_per_thread(Pointwise& schedule, const ir::Program& program, con
     schedule.lanes /= 2;
   }
   schedule.staged_stores = run * schedule.lanes * widest > kWidestAccess && tune("STAGE", 1);
-  // One wide load from each thread covers the latency. Several narrow ones of the same lines do not.
-  const bool narrow_loads = std::any_of(survey.loads.begin(), survey.loads.end(), [](const Access& load) {
-    return load.streams() && !load.aligned;
-  });
+  // One wide load from each thread covers the latency. Several narrow ones of the same lines do
+  // not.
+  const bool narrow_loads =
+      std::any_of(survey.loads.begin(), survey.loads.end(),
+                  [](const Access& load) { return load.streams() && !load.aligned; });
   if (narrow_loads && schedule.unrolled.empty() && affordable(int64_t{2} * schedule.lanes)) {
     schedule.tiles = 2;
   }
@@ -170,10 +171,12 @@ Pointwise schedule_pointwise(const ir::Program& program, const Survey& survey,
       schedule.unrolled.empty() && strides <= kMostUniversalStrides &&
       (history.exhausted || (history.unsettled && guards.less(product(shape), kSmall)));
   if (!schedule.universal) {
-    const int64_t copies = guards.hint(product(shape)) / guards.hint(product(coarsened(shape, schedule)));
+    const int64_t copies =
+        guards.hint(product(shape)) / guards.hint(product(coarsened(shape, schedule)));
     std::vector<int> order = first.order;
     std::erase_if(order, [&](int axis) { return shape[axis] == 1; });
-    const bool runs = std::is_permutation(schedule.unrolled.begin(), schedule.unrolled.end(), order.rbegin());
+    const bool runs =
+        std::is_permutation(schedule.unrolled.begin(), schedule.unrolled.end(), order.rbegin());
     // The survey has counted the loads and instructions of all pieces already.
     const bool switches = std::any_of(schedule.unrolled.begin(), schedule.unrolled.end(),
                                       [&](int axis) { return survey.switched.contains(axis); });
@@ -196,11 +199,14 @@ std::optional<Pointwise> schedule_narrow_rows(const ir::Program& program, const 
   const Domain& domain = *survey.domain;
   const std::vector<int> order = memory_order(domain.shape, survey.loads);
   const int64_t length = guards.hint(domain.length());
-  const bool runs = std::is_permutation(domain.reduced.begin(), domain.reduced.end(), order.rbegin());
+  const bool runs =
+      std::is_permutation(domain.reduced.begin(), domain.reduced.end(), order.rbegin());
   const int64_t row_bytes = length * widest_type(program, survey);
   // Where a row is a few wide accesses, as many threads can share it.
-  const bool narrow = runs ? row_bytes <= tune("NARROW", 32) || (row_bytes % kWidestAccess != 0 && length <= tune("NARROWODD", 16))
-                           : length <= (domain.length().constant() ? kLargestWindow : kLongestUnrolledAxis);
+  const bool narrow =
+      runs ? row_bytes <= tune("NARROW", 32) ||
+                 (row_bytes % kWidestAccess != 0 && length <= tune("NARROWODD", 16))
+           : length <= (domain.length().constant() ? kLargestWindow : kLongestUnrolledAxis);
   const bool fixable = domain.length().constant() ||
                        (history.may_fix(domain.length()) && !domain.is_reduced(order[0]));
   if (domain.scans || !narrow || !fixable || length * survey.instructions > kMostInstructions) {

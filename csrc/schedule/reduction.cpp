@@ -24,7 +24,8 @@ int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 /// The power of two at or above `value`, within limits.
 int power_of_two(int64_t value, int least, int most) {
-  return static_cast<int>(std::bit_ceil(static_cast<uint64_t>(std::clamp<int64_t>(value, least, most))));
+  return static_cast<int>(
+      std::bit_ceil(static_cast<uint64_t>(std::clamp<int64_t>(value, least, most))));
 }
 
 class Scheduler {
@@ -69,7 +70,8 @@ class Scheduler {
  private:
   /// The most elements that a thread should work on at once.
   int64_t most_elements(int64_t registers = 32) const {
-    return std::max<int64_t>(1, std::min(registers / resident_words_, kMostInstructions / survey_.instructions));
+    return std::max<int64_t>(
+        1, std::min(registers / resident_words_, kMostInstructions / survey_.instructions));
   }
 
   int widest_lanes() const {
@@ -102,13 +104,17 @@ class Scheduler {
   /// Tiles that put about 64 bytes of each thread in flight, or as many as `count` positions fill.
   int tiles_for(int64_t count) const {
     const int64_t each = schedule_.lanes * std::max<int64_t>(survey_.streamed_bytes(), 1);
-    const int64_t wanted = std::min({tune("FLIGHT", 64) / each, int64_t{tune("MOSTTILES", 16)}, most_elements() / schedule_.lanes});
-    return static_cast<int>(std::clamp<int64_t>(divide_up(count, schedule_.reducers), 1, std::max<int64_t>(wanted, 1)));
+    const int64_t wanted = std::min({tune("FLIGHT", 64) / each, int64_t{tune("MOSTTILES", 16)},
+                                     most_elements() / schedule_.lanes});
+    return static_cast<int>(
+        std::clamp<int64_t>(divide_up(count, schedule_.reducers), 1, std::max<int64_t>(wanted, 1)));
   }
 
   bool keep_in_registers(const Size& positions, int64_t count) {
     const int64_t tiles = divide_up(count, schedule_.reducers);
-    if (history_.exhausted || tiles * schedule_.lanes > most_elements(schedule_.reducers <= 256 && !schedule_.columns ? 64 : 32)) {
+    if (history_.exhausted ||
+        tiles * schedule_.lanes >
+            most_elements(schedule_.reducers <= 256 && !schedule_.columns ? 64 : 32)) {
       return false;
     }
     schedule_.tiles = static_cast<int>(tiles);
@@ -131,12 +137,16 @@ class Scheduler {
     const bool few_rows = guards_.less(rows_, int64_t{2} * device_.multiprocessors);
     // Two blocks of 256 threads with 64 elements each overlap better than one of 512 with 32.
     const bool long_and_narrow = rereads_ && widest_ <= 2 && count > 512 && resident_words_ == 1;
-    const int64_t per_thread = few_rows ? 1 : std::max(1, (long_and_narrow ? 128 : tune("ROWBYTES", 64)) / (s.lanes * widest_));
+    const int64_t per_thread =
+        few_rows
+            ? 1
+            : std::max(1, (long_and_narrow ? 128 : tune("ROWBYTES", 64)) / (s.lanes * widest_));
     const int64_t wanted = divide_up(count, std::min<int64_t>(per_thread, tune("MOSTTILES", 16)));
     if (rereads_) {
       s.reducers = power_of_two(wanted, fewest, tune("MOSTREDUCERS", 512));
       s.threads = std::max(s.reducers, tune("ROWTHREADS", 128));
-      if (keep_in_registers(positions, count) || keep_in_shared_memory(positions, count, few_rows)) {
+      if (keep_in_registers(positions, count) ||
+          keep_in_shared_memory(positions, count, few_rows)) {
         return;
       }
     }
@@ -151,14 +161,19 @@ class Scheduler {
   bool keep_in_shared_memory(const Size& positions, int64_t count, bool few_rows) {
     Reduction& s = schedule_;
     const int64_t each = s.lanes * survey_.streamed_bytes();
-    const int64_t comfortable = std::min<int64_t>(tune("SHARED", s.ragged ? 64 : 32) * 1024, device_.shared_bytes_per_block / 2);
-    const int parts = power_of_two(divide_up(count * each, few_rows ? comfortable / 4 : comfortable), 1,
-                                   std::min(device_.largest_cluster, tune("CLUSTER", 16)));
+    const int64_t comfortable = std::min<int64_t>(tune("SHARED", s.ragged ? 64 : 32) * 1024,
+                                                  device_.shared_bytes_per_block / 2);
+    const int parts =
+        power_of_two(divide_up(count * each, few_rows ? comfortable / 4 : comfortable), 1,
+                     std::min(device_.largest_cluster, tune("CLUSTER", 16)));
     s.threads = s.reducers = tune("LONGTHREADS", 256);
-    s.tiles = static_cast<int>(std::clamp<int64_t>(most_elements() / s.lanes / 2, 1, tune("LONGTILES", 2)));
+    s.tiles = static_cast<int>(
+        std::clamp<int64_t>(most_elements() / s.lanes / 2, 1, tune("LONGTILES", 2)));
     const int64_t grain = int64_t{parts} * s.threads * s.tiles;
-    const int64_t most = device_.shared_bytes_per_block * 3 / 4 / std::max<int64_t>(each, 1) * parts / grain * grain;
-    if (each == 0 || !device_.has_async_copies() || history_.exhausted || guards_.less(most, positions)) {
+    const int64_t most =
+        device_.shared_bytes_per_block * 3 / 4 / std::max<int64_t>(each, 1) * parts / grain * grain;
+    if (each == 0 || !device_.has_async_copies() || history_.exhausted ||
+        guards_.less(most, positions)) {
       return false;
     }
     s.residence = Residence::SharedMemory;
@@ -171,7 +186,8 @@ class Scheduler {
     Reduction& s = schedule_;
     s.lanes = lanes_dividing(rows_);
     const Size units = quotient(rows_, s.lanes);
-    const int widest_slots = power_of_two(tune("COLBYTES", 512) / (s.lanes * widest_), tune("COLMIN", 32), 64);
+    const int widest_slots =
+        power_of_two(tune("COLBYTES", 512) / (s.lanes * widest_), tune("COLMIN", 32), 64);
     const int slots = power_of_two(size_class(units, widest_slots), 1, widest_slots);
     const int64_t count = size_class(length_, 1024);
     s.reducers = power_of_two(divide_up(count, 4), 1, s.threads / slots);
@@ -192,15 +208,20 @@ class Scheduler {
   /// All those blocks are resident at once, which a grid-wide sync needs.
   void split_across_grid(const Size& units, const Size& positions) {
     Reduction& s = schedule_;
-    
+
     const int64_t least_per_part = int64_t{2} * s.reducers * s.tiles;
     const Size groups = ceil_quotient(units, s.slots());
-    // Where no block waits for another, many groups can have twice the blocks, and divide more evenly.
+    // Where no block waits for another, many groups can have twice the blocks, and divide more
+    // evenly.
     const bool many = !rereads_ && guards_.less(device_.multiprocessors, groups);
-    const int64_t resident = int64_t{rereads_ ? kResidentBlocks : many ? 8 : tune("RESIDENT", kResidentBlocks)} * device_.multiprocessors;
+    const int64_t resident = int64_t{rereads_ ? kResidentBlocks
+                                     : many   ? 8
+                                              : tune("RESIDENT", kResidentBlocks)} *
+                             device_.multiprocessors;
     if (!guards_.less(resident, 2 * groups) && !guards_.less(positions, 4 * least_per_part)) {
       s.span = Span::Grid;
-      s.parts = Size::opaque(minimum(quotient(resident, groups), quotient(positions, least_per_part)), 2);
+      s.parts =
+          Size::opaque(minimum(quotient(resident, groups), quotient(positions, least_per_part)), 2);
     }
   }
 

@@ -13,12 +13,14 @@ Value count_of(Value x, std::span<const int> axes) {
   return cast(argument(*x.graph, product(x.shape(), axes), ir::DType::I64), x.dtype());
 }
 
-Value mean(Value x, std::span<const int> axes) { return reduce(Op::Sum, x, axes) / count_of(x, axes); }
+Value mean(Value x, std::span<const int> axes) {
+  return reduce(Op::Sum, x, axes) / count_of(x, axes);
+}
 
 }  // namespace
 
 ir::Program split_interleaved_reductions(const ir::Program& program, const ir::Guards& guards) {
-  constexpr int64_t kShortRun = 64;   // elements
+  constexpr int64_t kShortRun = 64;  // elements
   constexpr int64_t kLongStride = 256;
   return transform(program, [&](ir::Graph& graph, ir::Id /*old*/, ir::Node node) {
     if (!reduces(node.op)) {

@@ -69,8 +69,8 @@ void note_concat(Survey& survey, const ir::Graph& graph, const Visit& visit,
 
 bool History::may_fix(const Size& size) const {
   return size.constant() || (!exhausted && !size.mentions([&](const Atom& atom) {
-    return atom->kind == Atom::Kind::Symbol && varied[atom->id];
-  }));
+           return atom->kind == Atom::Kind::Symbol && varied[atom->id];
+         }));
 }
 
 int64_t Survey::streamed_bytes() const {
@@ -127,14 +127,16 @@ std::vector<Access> loads_of(const ir::Graph& graph, ir::Id value, const ir::Gua
 std::vector<int> memory_order(const ir::Shape& shape, std::span<const Access> loads) {
   std::vector<int> order = ir::natural_order(shape.size());
   std::erase_if(order, [&](int axis) { return shape[axis] == 1; });
-  const auto largest = std::min_element(loads.begin(), loads.end(), [](const Access& a, const Access& b) {
-    return std::pair(a.repeats, -a.bytes) < std::pair(b.repeats, -b.bytes);
-  });
+  const auto largest =
+      std::min_element(loads.begin(), loads.end(), [](const Access& a, const Access& b) {
+        return std::pair(a.repeats, -a.bytes) < std::pair(b.repeats, -b.bytes);
+      });
   if (largest != loads.end() && largest->streams()) {
     const auto stride = [&](int axis) {
       return largest->strides[axis] != 0 ? largest->strides[axis] : INT64_MAX;
     };
-    std::stable_sort(order.begin(), order.end(), [&](int a, int b) { return stride(a) > stride(b); });
+    std::stable_sort(order.begin(), order.end(),
+                     [&](int a, int b) { return stride(a) > stride(b); });
   }
   return order;
 }

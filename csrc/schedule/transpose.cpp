@@ -39,12 +39,14 @@ std::optional<Transpose> schedule_transpose(const ir::Program& program, const Su
                                             const History& history, ir::Guards& guards) {
   const ir::Store& first = program.stores[0];
   const ir::Shape& shape = program.graph[first.value].shape;
-  const bool alike = std::all_of(program.stores.begin(), program.stores.end(), [&](const ir::Store& s) {
-    return program.graph[s.value].shape == shape && s.order == first.order;
-  });
+  const bool alike =
+      std::all_of(program.stores.begin(), program.stores.end(), [&](const ir::Store& s) {
+        return program.graph[s.value].shape == shape && s.order == first.order;
+      });
   std::vector<int> order = first.order;
   std::erase_if(order, [&](int axis) { return shape[axis] == 1; });
-  if (survey.domain || !alike || order.size() < 2 || history.exhausted || !is_unconditional(program.graph)) {
+  if (survey.domain || !alike || order.size() < 2 || history.exhausted ||
+      !is_unconditional(program.graph)) {
     return std::nullopt;
   }
   for (const Access& load : survey.loads) {
@@ -55,8 +57,10 @@ std::optional<Transpose> schedule_transpose(const ir::Program& program, const Su
     // The two groups take turns to grow outward, each until it meets the other.
     Transpose schedule{{order.back()}, {own.back()}};
     for (size_t depth = 1; depth < order.size(); ++depth) {
-      const auto grow = [&](std::vector<int>& group, const std::vector<int>& axes, const std::vector<int>& other) {
-        if (const int axis = axes[axes.size() - 1 - depth]; group.size() == depth && !contains(other, axis)) {
+      const auto grow = [&](std::vector<int>& group, const std::vector<int>& axes,
+                            const std::vector<int>& other) {
+        if (const int axis = axes[axes.size() - 1 - depth];
+            group.size() == depth && !contains(other, axis)) {
           group.insert(group.begin(), axis);
         }
       };
@@ -86,7 +90,8 @@ std::vector<Visit> transposed_loads(const ir::Program& program, const Transpose&
                                     const ir::Guards& guards) {
   std::vector<Visit> visits;
   for (const Access& load : survey(program, guards).loads) {
-    if (visits.size() < kMostLoads && is_transposed(load, schedule.read.back(), schedule.written.back())) {
+    if (visits.size() < kMostLoads &&
+        is_transposed(load, schedule.read.back(), schedule.written.back())) {
       visits.push_back(load.visit);
     }
   }

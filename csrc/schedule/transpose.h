@@ -18,7 +18,8 @@ struct Transpose {
   int written_lanes = 1;
 };
 
-/// Declines a kernel with a domain, without a transposed load, or whose tiles would be mostly empty.
+/// Declines a kernel with a domain, without a transposed load, or whose tiles would be mostly
+/// empty.
 std::optional<Transpose> schedule_transpose(const ir::Program& program, const Survey& survey,
                                             const History& history, ir::Guards& guards);
 

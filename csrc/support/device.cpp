@@ -19,7 +19,8 @@ DeviceProperties limited_by_settings(DeviceProperties device) {
   if (std::from_chars(text->data() + (text->starts_with("sm_") ? 3 : 0), last, limit).ptr != last ||
       limit < 75) {
     throw std::invalid_argument(
-        str("JITFUSE_MAX_ARCH is \"", *text, "\", but must be an architecture from 75 on, such as 80 or sm_86"));
+        str("JITFUSE_MAX_ARCH is \"", *text,
+            "\", but must be an architecture from 75 on, such as 80 or sm_86"));
   }
   device.architecture = std::min(device.architecture, limit);
   if (limit < 90) {

@@ -6,4 +6,4 @@ inline int tune(const char* name, int usual) {
   const char* e = std::getenv((std::string("X_") + name).c_str());
   return e ? std::atoi(e) : usual;
 }
-}
+}  // namespace jitfuse
