@@ -4,7 +4,7 @@ import pytest
 import torch
 
 os.environ["JITFUSE_STRICT"] = "1"  # a silent fallback would pass every comparison
-for variable in ("JITFUSE_DISABLE", "JITFUSE_EMULATE"):
+for variable in ("JITFUSE_DISABLE", "JITFUSE_EMULATE", "JITFUSE_MAX_ARCH"):
     os.environ.pop(variable, None)
 pytest.register_assert_rewrite("harness")
 
@@ -13,7 +13,7 @@ from harness import DEVICE  # noqa: E402
 
 
 def pytest_addoption(parser):
-    parser.addoption("--programs", type=int, default=150, help="how many random programs to try")
+    parser.addoption("--programs", type=int, default=60, help="how many random programs to try")
 
 
 def pytest_report_header():

@@ -130,7 +130,7 @@ def test_emulate_variable(monkeypatch):
     assert_matches_eager(chain, x, launches=1)
 
 
-@pytest.mark.parametrize("name", ["JITFUSE_STRICT", "JITFUSE_DISABLE", "JITFUSE_EMULATE"])
+@pytest.mark.parametrize("name", ["JITFUSE_STRICT", "JITFUSE_DISABLE", "JITFUSE_EMULATE", "JITFUSE_MAX_ARCH"])
 def test_a_bad_setting_is_named(monkeypatch, name):
     monkeypatch.setenv(name, "maybe")
     with pytest.raises(ValueError, match=f'{name} is "maybe"'):

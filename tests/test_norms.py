@@ -7,8 +7,8 @@ import pytest
 import torch
 from torch import Tensor
 
+from changing_calls import channels_last, functional, sweep, with_special_values
 from harness import DEVICE, FLOATS, assert_matches_eager, assert_same, fresh_script, make, run_python
-from sweep import channels_last, functional, sweep, with_special_values
 
 
 @pytest.mark.parametrize(

@@ -5,8 +5,8 @@ import math
 import pytest
 import torch
 
+from changing_calls import functional, sweep, with_special_values
 from harness import DEVICE, DTYPES, FLOATS, assert_matches_eager, make
-from sweep import functional, sweep, with_special_values
 
 EXPRESSIONS = [
     "x.sum()",

@@ -7,9 +7,9 @@ import sys
 
 import pytest
 import torch
-from harness import DEVICE, assert_same, expression, make, name_of, tensors
 
 import jitfuse
+from harness import DEVICE, assert_same, expression, make, name_of, tensors
 
 F32, BF16, F64 = torch.float32, torch.bfloat16, torch.float64
 SOFTMAX, COLUMN_SOFTMAX = "torch.softmax(x, -1)", "torch.softmax(x, 0)"
@@ -42,7 +42,7 @@ def assert_kernel_has(source, *wanted):
 
 SCHEDULES = [
     (SOFTMAX, (3000, 3), ["pointwise", "unrolled", "store_across_warp"]),
-    (NORM, (2500, 7), ["pointwise", "store_across_warp"]),
+    (NORM, (2500, 7), ["pointwise", "load_across_warp", "store_across_warp"]),
     ("x.sum(1), x.argmax(1)", (3000, 5), ["pointwise", "unrolled"]),
     ("torch.cross(x, x.flip(0) + 1, dim=1)", (3000, 3), ["store_across_warp"]),
     (SOFTMAX, (301, 24), ["rows in registers"]),
@@ -59,7 +59,7 @@ SCHEDULES = [
     (MOMENTS.format(1), (3, 140000), ["rows across the grid", "Welford<float>", "total_0, total_1, total_2"]),
     ("x.sum(0)", (40, 2052), ["columns,"]),
     ("x.abs().sum(0)", (300_007, 3), ["columns across the grid"]),
-    (MOMENTS.format(0), (700, 264), ["columns across the grid", "Welford<float>", "total_0, total_1, total_2"]),
+    (MOMENTS.format(0), (2500, 264), ["columns across the grid", "Welford<float>", "total_0, total_1, total_2"]),
     (COLUMN_SOFTMAX, (50, 520), ["columns in registers"]),
     (COLUMN_SOFTMAX, (1500, 41), ["columns across the grid", "grid_sync"]),
     ("(x - x.mean(0)) / x.std(0), x.mean(0)", (1300, 136), ["grid_send", "grid_sync", "grid_receive"]),
@@ -74,7 +74,9 @@ SCHEDULES = [
 
 
 @pytest.mark.parametrize("dtype", [F32, BF16], ids=name_of)
-@pytest.mark.parametrize(("text", "shape", "wanted"), SCHEDULES, ids=[f"{text}-{shape}" for text, shape, _ in SCHEDULES])
+@pytest.mark.parametrize(
+    ("text", "shape", "wanted"), SCHEDULES, ids=[f"{text}-{shape}" for text, shape, _ in SCHEDULES]
+)
 def test_schedule(run, text, shape, wanted, dtype):
     (source,) = run(text, make(*shape, dtype=dtype))
     assert_kernel_has(source, *wanted)
@@ -101,6 +103,12 @@ def test_row_lengths(run, axis, length):
     x = make(length, 2) if axis == 0 else make(2, length)
     extremes = f", x.argmin({axis}), x.amax({axis})" if length > 0 else ""
     run(f"x.sum({axis}), x.mean({axis}){extremes}", x)
+
+
+def test_a_long_running_sum_is_cut_into_chunks():
+    program = expression("x.cumsum(-1)")
+    for shape in ((2, 70_001), (3, 5000), (2, 9), (2, 131_072)):
+        assert_same(program.scripted, program.eager, make(*shape, dtype=torch.int32), launches=4)
 
 
 def test_a_row_of_millions_is_reduced_and_used_in_one_kernel(run):
@@ -133,7 +141,10 @@ def test_other_widths(run, shape, axis, dtype):
 
 def test_an_outer_size_above_65535(run):
     run("x.amax(1), x.sum(1)", make(70_000, 3, 2)[..., 0].t().contiguous().t())
-    run("x.transpose(1, 2).contiguous()", make(66_000, 16, 16, dtype=torch.uint8) if DEVICE == "cuda" else make(70, 16, 16))
+    run(
+        "x.transpose(1, 2).contiguous()",
+        make(66_000, 16, 16, dtype=torch.uint8) if DEVICE == "cuda" else make(70, 16, 16),
+    )
 
 
 def test_reduced_axes_on_both_sides_of_a_kept_one(run):

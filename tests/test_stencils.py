@@ -5,8 +5,8 @@ import math
 import pytest
 import torch
 
+from changing_calls import channels_last, functional, sweep, with_special_values
 from harness import DTYPES, FLOATS, assert_matches_eager, make
-from sweep import channels_last, functional, sweep, with_special_values
 
 MOVES = [
     "x.roll(1, 0)",

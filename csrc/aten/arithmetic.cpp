@@ -142,7 +142,7 @@ Traced nan_to_num(Call& call) {
   };
   const double largest = info(call.dtype()).largest;
   const Value finite =
-      where(eq(x, INFINITY), or_else(2, largest), where(eq(x, -INFINITY), or_else(3, -largest), x));
+      where(eq(x, HUGE_VAL), or_else(2, largest), where(eq(x, -HUGE_VAL), or_else(3, -largest), x));
   return call.out(where(is_nan(x), or_else(1, 0), finite));
 }
 

@@ -41,10 +41,10 @@ void define_logic(Table& table) {
   comparison(table, "ge", ir::operator>=);
 
   classification(table, "isnan", ir::is_nan, false);
-  classification(table, "isinf", [](Value x) { return eq(abs(x), INFINITY); }, false);
-  classification(table, "isposinf", [](Value x) { return eq(x, INFINITY); }, false);
-  classification(table, "isneginf", [](Value x) { return eq(x, -INFINITY); }, false);
-  classification(table, "isfinite", [](Value x) { return abs(x) < INFINITY; }, true);
+  classification(table, "isinf", [](Value x) { return eq(abs(x), HUGE_VAL); }, false);
+  classification(table, "isposinf", [](Value x) { return eq(x, HUGE_VAL); }, false);
+  classification(table, "isneginf", [](Value x) { return eq(x, -HUGE_VAL); }, false);
+  classification(table, "isfinite", [](Value x) { return abs(x) < HUGE_VAL; }, true);
   table.define("signbit",
                [](Call& call) { return call.out(signbit(widen(call.elements(*call.tensor(0))))); });
 

@@ -13,7 +13,7 @@ using ir::Shape;
 using ir::Value;
 
 /// ATen's numbers for the argument `reduction`.
-enum class Reduction : int64_t { None, Mean, Sum };
+enum class Reduction : uint8_t { None, Mean, Sum };
 
 Reduction reduction_of(const Call& call, size_t at) {
   const int64_t number = call.integer(at);

@@ -94,7 +94,7 @@ Windows sliding_windows(Call& call, const std::vector<Slide>& slides) {
 /// The greatest of each window of `x`, and its place in the input's plane if that is asked for.
 Traced greatest(Call& call, const Windows& windows, Value x) {
   const Value top = amax(x, windows.axes);
-  const TensorRef values = reduced(call, top, windows.axes);
+  TensorRef values = reduced(call, top, windows.axes);
   if (call.results() == 1) {
     return values;
   }
@@ -120,7 +120,7 @@ Traced max_pool(Call& call, int dimensions) {
     return greatest(call, windows, widen(windows.read.nearest()));
   }
   supported_if(call.results() == 1 && is_floating(call.dtype()));
-  return greatest(call, windows, windows.read.filled(-INFINITY));
+  return greatest(call, windows, windows.read.filled(-HUGE_VAL));
 }
 
 /// How many elements of the window at `stop` count towards its average.

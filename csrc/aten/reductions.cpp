@@ -26,7 +26,7 @@ Value nansum(Value x, const Axes& axes) { return total(where(is_nan(x), 0, x), a
 
 Value logsumexp(Value x, const Axes& axes) {
   const Value top = amax(x, axes);
-  const Value shift = where(eq(abs(top), INFINITY), 0, top);
+  const Value shift = where(eq(abs(top), HUGE_VAL), 0, top);
   return log(sum(exp(x - broadcast(shift, x.shape())), axes)) + shift;
 }
 
@@ -61,7 +61,7 @@ Lowering spread(size_t axes_at, size_t correction_at, bool root) {
     const Value x = input(call);
     const Value square =
         variance(x, axes, call.has(correction_at) ? call.precise(correction_at) : x.like(1.0));
-    const TensorRef first = reduced(call, root ? sqrt(square) : square, axes);
+    TensorRef first = reduced(call, root ? sqrt(square) : square, axes);
     if (call.results() == 1) {
       return first;
     }

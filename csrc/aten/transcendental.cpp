@@ -13,7 +13,7 @@ using ir::Value;
 
 /// `log(x + y)` from `log(x)` and `log(y)`. `correction` is given minus their distance.
 Value add_logarithms(Value a, Value b, Value (*correction)(Value)) {
-  return where(eq(a, b) & eq(abs(a), INFINITY), a, max(a, b) + correction(-abs(a - b)));
+  return where(eq(a, b) & eq(abs(a), HUGE_VAL), a, max(a, b) + correction(-abs(a - b)));
 }
 
 Value times_logarithm(Value x, Value y, Value logarithm) {

@@ -4,6 +4,7 @@
 #include "runtime/compiler.h"
 #include "script/backend.h"
 #include "support/counters.h"
+#include "support/device.h"
 #include "support/settings.h"
 
 namespace py = pybind11;
@@ -19,6 +20,10 @@ PYBIND11_MODULE(_C, module) {
   module.def("counters", jitfuse::counters);
   module.def("reset_counters", jitfuse::reset_counters);
   module.def("flag_setting", jitfuse::flag_setting);
+  module.def("check_settings", [] {
+    jitfuse::flag_setting("JITFUSE_STRICT");
+    jitfuse::limited_by_settings({});
+  });
   module.def("lowered_operators", jitfuse::script::lowered_operators);
   module.def("nvrtc_version", jitfuse::runtime::nvrtc_version);
   module.def("compile_with_nvrtc", [](const std::string& source, int architecture) {

@@ -187,7 +187,9 @@ class Printer {
     const std::string array = address(s.array, s.array_index);
     const std::string memory = address(s.memory, s.index);
     const std::string types = str("<", type(kernel_[s.memory].dtype), ", ", s.count, ">(");
-    if (s.staging) {
+    if (s.staging && kernel_[s.memory].kind == Kind::Input) {
+      line("load_across_warp", types, array, ", ", memory, ", ", name(*s.staging), ");");
+    } else if (s.staging) {
       line("store_across_warp", types, memory, ", ", array, ", ", name(*s.staging), ");");
     } else if (kernel_[s.memory].kind == Kind::Output) {
       line("store", types, memory, ", ", array, ");");

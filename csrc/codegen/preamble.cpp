@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <regex>
 #include <set>
 
 #include "codegen/embedded.h"
@@ -33,13 +34,14 @@ std::set<std::string> identifiers(const std::string& code) {
 }
 
 std::vector<Helper> read_helpers() {
+  const std::regex heading(R"(^/// \w+(, \w+)*:)");
   std::vector<Helper> helpers;
   for (const std::string_view file : {"hardware.cuh", "floats.cuh", "integers.cuh", "memory.cuh",
                                       "accumulators.cuh", "collectives.cuh"}) {
     const size_t older = helpers.size();
     std::istringstream lines(embedded_file(file));
     for (std::string line; std::getline(lines, line);) {
-      if (line.starts_with("/// ")) {
+      if (std::regex_search(line, heading)) {
         helpers.push_back(
             {file == "hardware.cuh", identifiers(line.substr(4, line.find(':') - 4)), {}});
       }

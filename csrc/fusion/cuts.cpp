@@ -94,7 +94,7 @@ using Sites = std::map<Site, double>;
 
 double evaluations(const Sites& sites) {
   std::map<Site, double> distinct;
-  for (auto [site, runs] : sites) {
+  for (const auto& [site, runs] : sites) {
     distinct[{site.coordinates, site.points, 0, site.work}] = runs;
   }
   double total = 0;

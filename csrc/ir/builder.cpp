@@ -19,7 +19,7 @@ Number identity(Op op, DType dtype) {
     return int64_t{op == Op::Prod ? 1 : 0};
   }
   if (is_floating(dtype)) {
-    return double{op == Op::Amax ? -INFINITY : INFINITY};
+    return op == Op::Amax ? -HUGE_VAL : HUGE_VAL;
   }
   // `convert` wraps these to the dtype.
   const uint64_t lowest =

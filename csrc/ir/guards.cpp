@@ -188,7 +188,7 @@ Size Guards::extent(const Size& size) {
   if (is_product(resolved)) {
     return resolved;
   }
-  const Size expanded = resolve(expand(resolved));
+  Size expanded = resolve(expand(resolved));
   if (is_product(expanded)) {
     return expanded;
   }

@@ -105,7 +105,7 @@ struct Transfer {
   Name memory = 0;
   ir::Size index;
   int count = 1;
-  /// For a store of several accesses' length that continues the previous thread's: the shared
+  /// For a transfer of several accesses' length that continues the previous thread's: the shared
   /// array through which the warp reorders them, so that each of its accesses is contiguous.
   std::optional<Name> staging;
 };
@@ -117,7 +117,7 @@ struct For {
   Name index = 0;
   int count = 1;
   Block body;
-  /// A variable that counts the threads of whole warps, if the stores in `body` may be staged.
+  /// A variable that counts the threads of whole warps, if the accesses in `body` may be staged.
   ir::Size across_warp;
 
   ir::Size variable() const { return ir::Size::variable(index, count); }

@@ -31,7 +31,7 @@ class PointwiseLowering {
     const int64_t threads = schedule_.threads;
     const int64_t per_block = threads * schedule_.tiles * schedule_.lanes;
     const Size own = threads * draft_.block + draft_.thread;
-    if (per_block == threads && !schedule_.staged_stores) {
+    if (per_block == threads && !schedule_.staged) {
       kernel.blocks = ceil_quotient(points, threads);
       one_point_each(own, /*wide=*/true, kernel.body);
       return;
@@ -53,7 +53,7 @@ class PointwiseLowering {
                       draft_.unique(schedule_.points, 1), block);
     For tiles = draft_.loop(For::Over::Tiles, schedule_.tiles);
     For lanes = draft_.loop(For::Over::Lanes, schedule_.lanes);
-    lanes.across_warp = schedule_.staged_stores ? first : 0;
+    lanes.across_warp = schedule_.staged ? first : 0;
     const Size point = schedule_.lanes * (first + threads * tiles.variable()) + lanes.variable();
     store_point(point, lanes.body, &lanes, &tiles.body);
     tiles.body.emplace_back(std::move(lanes));

@@ -1,7 +1,6 @@
 #include "ir/simplify.h"
 #include "kernel/lowering.h"
 #include "schedule/passes.h"
-#include "support/tune.h"
 
 namespace jitfuse::kernel {
 namespace {
@@ -14,10 +13,13 @@ using Residence = schedule::Reduction::Residence;
 using Span = schedule::Reduction::Span;
 
 constexpr int kWarp = 32;
+constexpr int kManyTiles = 8;
 
 /// The size of an accumulator in a record, as `record_bytes` in collectives.cuh has it.
 int64_t state_bytes(const Declaration& accumulator) {
-  return (bytes(accumulator.dtype) * (accumulator.reduction == Op::Deviation ? 4 : 1) + 7) / 8 * 8;
+  return (int64_t{bytes(accumulator.dtype)} * (accumulator.reduction == Op::Deviation ? 4 : 1) +
+          7) /
+         8 * 8;
 }
 
 /// Some of a thread's elements of a row: the loops over them, and where they are.
@@ -234,7 +236,7 @@ class ReductionLowering {
   std::optional<Size> run_pass(const schedule::Pass& pass, size_t number, bool more_follow) {
     Size reducer = reducer_;
     if (schedule_.residence == Residence::Registers && number > 0 &&
-        schedule_.tiles >= tune("ZERO", 8)) {
+        schedule_.tiles >= kManyTiles) {
       // Otherwise the first pass's indices, one for each tile, stay in registers until here.
       const Name zero = kernel_.declare("zero", Kind::Value, kernel_.index_type);
       kernel_.body.emplace_back(OpaqueZero{zero});

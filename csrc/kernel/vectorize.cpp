@@ -98,7 +98,7 @@ class Vectorizer {
           .emplace_back(Allocate{array, window.span() * (early ? tiles->count : 1)});
       Block& loads_block = early ? tiles->body : block;
       if (is_run_across_warp(window, loop)) {
-        stage(window, array, stores);
+        stage(window, array, origin, loads ? loads_block : stores);
       } else {
         transfer(window, array, origin, loads ? loads_block : stores);
       }
@@ -111,14 +111,15 @@ class Vectorizer {
     append(block, std::move(stores));
   }
 
-  /// Whether each thread stores several wide accesses' worth, right behind its neighbour's.
+  /// Whether each thread moves several wide accesses' worth, right behind its neighbour's. The
+  /// cache makes up for the gaps between a few loads, but not for those between stores.
   bool is_run_across_warp(const Window& window, const For& loop) {
     constexpr int64_t kMostStaged = 40 << 10;
     const Declaration& memory = kernel_[window.memory];
     const int size = bytes(memory.dtype);
     const int64_t run = window.span() * size;
     const ir::Atom* thread = loop.across_warp.atom();
-    return thread != nullptr && memory.kind == Kind::Output && run > kWidestAccess &&
+    return thread != nullptr && run > (memory.kind == Kind::Output ? 1 : 3) * kWidestAccess &&
            run % kWidestAccess == 0 && std::ssize(window.elements) == window.span() &&
            !(window.base - window.span() * loop.across_warp).mentions(*thread) &&
            *kernel_.shared_bytes.constant() + kernel_.threads * (run + kWidestAccess) <=
@@ -128,12 +129,13 @@ class Vectorizer {
   }
 
   /// Each thread's share of the shared array is an odd number of accesses, which spreads the banks.
-  void stage(const Window& window, Name array, Block& block) {
+  void stage(const Window& window, Name array, const Size& origin, Block& block) {
     const int64_t accesses = window.span() * bytes(kernel_[window.memory].dtype) / kWidestAccess;
     const Name staging = kernel_.allocate_shared("staging", ir::DType::U32,
                                                  kernel_.threads * (accesses | 1) * 4, block);
-    block.emplace_back(Transfer{array, 0, window.memory, window.base + window.first(),
-                                static_cast<int>(window.span()), staging});
+    block.emplace_back(Transfer{array, origin + window.first(), window.memory,
+                                window.base + window.first(), static_cast<int>(window.span()),
+                                staging});
   }
 
   /// Simplifies every index in `block` by what the lanes have in common.

@@ -31,7 +31,9 @@ class Library {
 /// A member that points to the function `name` of `library`. CUDA's headers rename some functions
 /// with macros, hence the two steps.
 #define JITFUSE_QUOTE(name) #name
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is declared, not evaluated
 #define JITFUSE_IMPORT(name) \
   decltype(&::name) name = library.symbol<decltype(&::name)>(JITFUSE_QUOTE(name))
+// NOLINTEND(bugprone-macro-parentheses)
 
 }  // namespace jitfuse::runtime

@@ -27,6 +27,7 @@ fusion::Segmentation partition(const ir::Program& traced, const DeviceProperties
   ir::Program program = verified(specialize(traced, guards));
   program = verified(settle_precision(program));
   program = verified(schedule::split_interleaved_reductions(program, guards));
+  program = verified(schedule::split_long_scans(program, guards));
   return fusion::segment(program, device, guards);
 }
 

@@ -20,7 +20,7 @@ constexpr size_t kMostArguments = 1024;
 
 template <class T>
 void put(Slot& slot, const T& value) {
-  std::memcpy(slot.data(), &value, sizeof value);
+  std::memcpy(slot.data(), static_cast<const void*>(&value), sizeof value);
 }
 
 /// The fields of `Divisor` in codegen/device/integers.cuh (Granlund and Montgomery, 1994).

@@ -6,7 +6,6 @@
 
 #include "ir/simplify.h"
 #include "support/text.h"
-#include "support/tune.h"
 
 namespace jitfuse::schedule {
 namespace {
@@ -94,7 +93,7 @@ void fix_short_strides(int inner, const Size& extent, const Survey& survey, cons
 /// In an outer product, a point reads far more from the caches than it moves through memory.
 void choose_reuse(Pointwise& schedule, const ir::Program& program, const Survey& survey, int inner,
                   const ir::Guards& guards) {
-  const int kReuse = tune("REUSE", 4);
+  constexpr int kReuse = 4;
   const ir::Store& first = program.stores[0];
   const ir::Shape& shape = program.graph[first.value].shape;
   int64_t most = 2 * (survey.streamed_bytes() + bytes(program.graph[first.value].dtype));
@@ -103,7 +102,7 @@ void choose_reuse(Pointwise& schedule, const ir::Program& program, const Survey&
     for (const Access& load : survey.loads) {
       shared += load.strides[inner] != 0 && load.strides[axis] == 0 ? load.bytes : 0;
     }
-    if (shared > most && guards.hint(shape[axis]) >= 4 * kReuse &&
+    if (shared > most && guards.hint(shape[axis]) >= int64_t{4} * kReuse &&
         survey.instructions * schedule.lanes * kReuse <= kMostInstructions) {
       most = shared;
       schedule.reused_axis = axis;
@@ -129,7 +128,8 @@ void choose_work_per_thread(Pointwise& schedule, const ir::Program& program, con
   while (schedule.lanes > 1 && !affordable(schedule.lanes)) {
     schedule.lanes /= 2;
   }
-  schedule.staged_stores = run * schedule.lanes * widest > kWidestAccess && tune("STAGE", 1);
+  schedule.staged = run * schedule.lanes * widest > kWidestAccess;
+  schedule.threads = schedule.staged ? 128 : schedule.threads;
   // One wide load from each thread covers the latency. Several narrow ones of the same lines do
   // not.
   const bool narrow_loads =
@@ -138,8 +138,6 @@ void choose_work_per_thread(Pointwise& schedule, const ir::Program& program, con
   if (narrow_loads && schedule.unrolled.empty() && affordable(int64_t{2} * schedule.lanes)) {
     schedule.tiles = 2;
   }
-  schedule.tiles = tune("TILES", schedule.tiles);
-  schedule.threads = tune("THREADS", schedule.threads);
 }
 
 /// `shape` as the flat axis covers it.
@@ -196,6 +194,7 @@ Pointwise schedule_pointwise(const ir::Program& program, const Survey& survey,
 std::optional<Pointwise> schedule_narrow_rows(const ir::Program& program, const Survey& survey,
                                               const History& history, ir::Guards& guards) {
   constexpr int64_t kLargestWindow = 64;
+  constexpr int64_t kLongestOddRow = 16;
   const Domain& domain = *survey.domain;
   const std::vector<int> order = memory_order(domain.shape, survey.loads);
   const int64_t length = guards.hint(domain.length());
@@ -204,8 +203,8 @@ std::optional<Pointwise> schedule_narrow_rows(const ir::Program& program, const 
   const int64_t row_bytes = length * widest_type(program, survey);
   // Where a row is a few wide accesses, as many threads can share it.
   const bool narrow =
-      runs ? row_bytes <= tune("NARROW", 32) ||
-                 (row_bytes % kWidestAccess != 0 && length <= tune("NARROWODD", 16))
+      runs ? row_bytes <= 2 * kWidestAccess ||
+                 (row_bytes % kWidestAccess != 0 && length <= kLongestOddRow)
            : length <= (domain.length().constant() ? kLargestWindow : kLongestUnrolledAxis);
   const bool fixable = domain.length().constant() ||
                        (history.may_fix(domain.length()) && !domain.is_reduced(order[0]));
@@ -267,7 +266,7 @@ std::ostream& operator<<(std::ostream& out, const Pointwise& schedule) {
   if (schedule.reuse > 1) {
     out << ", loads reused " << schedule.reuse << " times";
   }
-  return out << (schedule.staged_stores ? ", stores staged" : "");
+  return out << (schedule.staged ? ", staged" : "");
 }
 
 }  // namespace jitfuse::schedule

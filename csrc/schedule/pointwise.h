@@ -24,8 +24,8 @@ struct Pointwise {
   int threads = 256;
   int tiles = 1;
   int lanes = 1;  ///< consecutive points of one thread, which wide accesses move together
-  /// A thread's results are a run longer than one access, so warps exchange them before storing.
-  bool staged_stores = false;
+  /// A thread's elements are a run longer than one access, so warps reorder them in shared memory.
+  bool staged = false;
   /// Every extent and stride is a parameter, even those of 0 and 1, so that one kernel serves
   /// all shapes and layouts of a rank.
   bool universal = false;

@@ -7,7 +7,6 @@
 
 #include "ir/simplify.h"
 #include "schedule/passes.h"
-#include "support/tune.h"
 
 namespace jitfuse::schedule {
 namespace {
@@ -17,6 +16,9 @@ using Residence = Reduction::Residence;
 using Span = Reduction::Span;
 
 constexpr int kWarp = 32;
+/// The loads of each thread that cover the latency of memory.
+constexpr int kBytesInFlight = 64;
+constexpr int kMostTiles = 16;
 /// What one thread may be given, because instructions cost compile time.
 constexpr int64_t kMostInstructions = 6000;
 
@@ -53,6 +55,9 @@ class Scheduler {
         words += std::max(1, bytes(program.graph[visit.node].dtype) / 4);
       }
       resident_words_ = std::max(resident_words_, words);
+      for (const ir::Id id : pass.reductions) {
+        accumulator_words_ += program.graph[id].op == ir::Op::Deviation ? 4 : 2;
+      }
     }
   }
 
@@ -68,6 +73,11 @@ class Scheduler {
   }
 
  private:
+  /// Whether the accumulators take so many registers that only half the usual blocks are resident.
+  bool heavy() const {
+    return schedule_.columns && !rereads_ && accumulator_words_ * schedule_.lanes > 16;
+  }
+
   /// The most elements that a thread should work on at once.
   int64_t most_elements(int64_t registers = 32) const {
     return std::max<int64_t>(
@@ -104,8 +114,8 @@ class Scheduler {
   /// Tiles that put about 64 bytes of each thread in flight, or as many as `count` positions fill.
   int tiles_for(int64_t count) const {
     const int64_t each = schedule_.lanes * std::max<int64_t>(survey_.streamed_bytes(), 1);
-    const int64_t wanted = std::min({tune("FLIGHT", 64) / each, int64_t{tune("MOSTTILES", 16)},
-                                     most_elements() / schedule_.lanes});
+    const int64_t wanted = std::min({kBytesInFlight * (heavy() ? 2 : 1) / each, int64_t{kMostTiles},
+                                     most_elements(heavy() ? 64 : 32) / schedule_.lanes});
     return static_cast<int>(
         std::clamp<int64_t>(divide_up(count, schedule_.reducers), 1, std::max<int64_t>(wanted, 1)));
   }
@@ -126,25 +136,27 @@ class Scheduler {
   void schedule_rows() {
     Reduction& s = schedule_;
     const int widest = widest_lanes();
-    s.ragged = widest > 1 && (rows_ == 1 || !guards_.divisible(length_, widest)) &&
-               !guards_.less(length_, tune("RAGGED", 3) * widest);
+    // Ragged ends cost a few narrow accesses, which a short row feels more than half-wide ones.
+    const bool uneven = rows_ == 1 || !guards_.divisible(length_, widest);
+    s.ragged = widest > 1 && uneven &&
+               !guards_.less(
+                   length_,
+                   int64_t{rows_ == 1 || guards_.divisible(length_, widest / 2) ? 16 : 3} * widest);
     s.lanes = s.ragged ? widest : lanes_dividing(length_);
     const Size positions = quotient(length_, s.lanes);
     const int64_t count = size_class(positions, 1 << 17);
     // Neighbouring threads should cover whole sectors.
-    const int sector = tune("SECTOR", 64) / (s.lanes * widest_);
+    const int sector = (rereads_ || s.ragged ? 64 : 128) / (s.lanes * widest_);
     const int fewest = std::min(power_of_two(count, 1, kWarp), power_of_two(sector, 1, kWarp));
     const bool few_rows = guards_.less(rows_, int64_t{2} * device_.multiprocessors);
     // Two blocks of 256 threads with 64 elements each overlap better than one of 512 with 32.
     const bool long_and_narrow = rereads_ && widest_ <= 2 && count > 512 && resident_words_ == 1;
     const int64_t per_thread =
-        few_rows
-            ? 1
-            : std::max(1, (long_and_narrow ? 128 : tune("ROWBYTES", 64)) / (s.lanes * widest_));
-    const int64_t wanted = divide_up(count, std::min<int64_t>(per_thread, tune("MOSTTILES", 16)));
+        few_rows ? 1 : std::max(1, (long_and_narrow ? 128 : kBytesInFlight) / (s.lanes * widest_));
+    const int64_t wanted = divide_up(count, std::min<int64_t>(per_thread, kMostTiles));
     if (rereads_) {
-      s.reducers = power_of_two(wanted, fewest, tune("MOSTREDUCERS", 512));
-      s.threads = std::max(s.reducers, tune("ROWTHREADS", 128));
+      s.reducers = power_of_two(wanted, fewest, 512);
+      s.threads = std::max(s.reducers, 128);
       if (keep_in_registers(positions, count) ||
           keep_in_shared_memory(positions, count, few_rows)) {
         return;
@@ -160,15 +172,14 @@ class Scheduler {
   /// while another computes.
   bool keep_in_shared_memory(const Size& positions, int64_t count, bool few_rows) {
     Reduction& s = schedule_;
-    const int64_t each = s.lanes * survey_.streamed_bytes();
-    const int64_t comfortable = std::min<int64_t>(tune("SHARED", s.ragged ? 64 : 32) * 1024,
-                                                  device_.shared_bytes_per_block / 2);
+    const int64_t each = int64_t{s.lanes} * survey_.streamed_bytes();
+    const int64_t comfortable =
+        std::min<int64_t>((s.ragged ? 64 : 32) << 10, device_.shared_bytes_per_block / 2);
     const int parts =
         power_of_two(divide_up(count * each, few_rows ? comfortable / 4 : comfortable), 1,
-                     std::min(device_.largest_cluster, tune("CLUSTER", 16)));
-    s.threads = s.reducers = tune("LONGTHREADS", 256);
-    s.tiles = static_cast<int>(
-        std::clamp<int64_t>(most_elements() / s.lanes / 2, 1, tune("LONGTILES", 2)));
+                     device_.largest_cluster);
+    s.threads = s.reducers = 256;
+    s.tiles = static_cast<int>(std::clamp<int64_t>(most_elements() / s.lanes / 2, 1, 2));
     const int64_t grain = int64_t{parts} * s.threads * s.tiles;
     const int64_t most =
         device_.shared_bytes_per_block * 3 / 4 / std::max<int64_t>(each, 1) * parts / grain * grain;
@@ -185,9 +196,16 @@ class Scheduler {
   void schedule_columns() {
     Reduction& s = schedule_;
     s.lanes = lanes_dividing(rows_);
+    s.lanes = heavy() && accumulator_words_ > 4 ? std::min(s.lanes, 4) : s.lanes;
     const Size units = quotient(rows_, s.lanes);
+    // Few rows to a block leave little for the last block to merge, and may make splitting
+    // needless.
+    const int64_t filling = int64_t{2} * kResidentBlocks * device_.multiprocessors;
+    const bool plenty = !guards_.less(units, filling * 7) && guards_.less(units, filling * 14);
     const int widest_slots =
-        power_of_two(tune("COLBYTES", 512) / (s.lanes * widest_), tune("COLMIN", 32), 64);
+        heavy() && s.lanes >= 4
+            ? 16
+            : power_of_two((plenty ? 128 : 256) / (int64_t{s.lanes} * widest_), 8, 64);
     const int slots = power_of_two(size_class(units, widest_slots), 1, widest_slots);
     const int64_t count = size_class(length_, 1024);
     s.reducers = power_of_two(divide_up(count, 4), 1, s.threads / slots);
@@ -211,13 +229,15 @@ class Scheduler {
 
     const int64_t least_per_part = int64_t{2} * s.reducers * s.tiles;
     const Size groups = ceil_quotient(units, s.slots());
-    // Where no block waits for another, many groups can have twice the blocks, and divide more
-    // evenly.
-    const bool many = !rereads_ && guards_.less(device_.multiprocessors, groups);
-    const int64_t resident = int64_t{rereads_ ? kResidentBlocks
-                                     : many   ? 8
-                                              : tune("RESIDENT", kResidentBlocks)} *
-                             device_.multiprocessors;
+    int64_t resident = kResidentBlocks;
+    if (heavy()) {
+      resident = 2;
+    } else if (!rereads_ && s.columns && s.lanes > 1) {
+      resident = 3;  // fewer parts have less to merge
+    } else if (!rereads_ && s.lanes == 1 && guards_.less(device_.multiprocessors, groups)) {
+      resident = 8;  // narrow loads need more threads, and without a sync nothing limits them
+    }
+    resident *= device_.multiprocessors;
     if (!guards_.less(resident, 2 * groups) && !guards_.less(positions, 4 * least_per_part)) {
       s.span = Span::Grid;
       s.parts =
@@ -245,6 +265,7 @@ class Scheduler {
   int widest_;
   bool rereads_ = false;
   int64_t resident_words_ = 1;  ///< registers that an element takes between two passes
+  int64_t accumulator_words_ = 0;
   Reduction schedule_;
 };
 

@@ -1,6 +1,9 @@
 #include "schedule/rewrites.h"
 
+#include <array>
+
 #include "ir/builder.h"
+#include "ir/simplify.h"
 #include "schedule/survey.h"
 
 namespace jitfuse::schedule {
@@ -46,6 +49,40 @@ ir::Program split_interleaved_reductions(const ir::Program& program, const ir::G
     // The spread within each part, and that of the parts' means.
     const Value within = reduce(Op::Sum, first, inner);
     return (within + reduce(Op::Deviation, mean(x, outer), inner) * count_of(x, outer)).id;
+  });
+}
+
+ir::Program split_long_scans(const ir::Program& program, const ir::Guards& guards) {
+  constexpr int64_t kChunk = 4096;
+  constexpr int64_t kEnoughRows = 64;
+  return transform(program, [&](ir::Graph& graph, ir::Id /*old*/, ir::Node node) {
+    const int axis = node.tag;
+    if (node.op != Op::CumSum || guards.hint(node.shape[axis]) < 16 * kChunk ||
+        guards.hint(domain_of(graph, node).rows()) >= kEnoughRows) {
+      return graph.add(std::move(node));
+    }
+    graph.set_origin({node.origin ? node.origin->name : ""});
+    ir::Shape shape = node.shape;
+    const ir::Size chunks = ceil_quotient(shape[axis], kChunk);
+    shape[axis] = chunks.constant() ? chunks : ir::Size::opaque(chunks, 1);
+    shape.insert(shape.begin() + axis + 1, kChunk);
+    // The last chunk is filled up with the last element, after which no sum is used.
+    std::vector<ir::Size> at = axes_of(shape);
+    at[axis] = minimum(at[axis] * kChunk + at[axis + 1], node.shape[axis] - 1);
+    at.erase(at.begin() + axis + 1);
+    const Value x = reindex({&graph, node.operands[0]}, shape, at);
+    const Value through = cumsum(reduce(Op::Sum, x, std::array{axis + 1}), axis);
+
+    at = axes_of(shape);
+    const ir::Size chunk = at[axis];
+    at[axis] = chunk - minimum(chunk, 1);
+    at[axis + 1] = 0;
+    const Value before =
+        where(index_value(graph, shape, chunk) > 0, reindex(through, shape, at), 0);
+    at = axes_of(node.shape);
+    at.insert(at.begin() + axis + 1, remainder(at[axis], kChunk));
+    at[axis] = quotient(at[axis], kChunk);
+    return reindex(before + cumsum(x, axis + 1), node.shape, at).id;
   });
 }
 

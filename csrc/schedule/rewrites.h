@@ -12,6 +12,11 @@ namespace jitfuse::schedule {
 ///   sum(x[n, hw, g, c], {hw, c})   =>   sum(sum(x, {hw}), {c})
 ir::Program split_interleaved_reductions(const ir::Program& program, const ir::Guards& guards);
 
+/// Cuts the running sum of a few long rows into chunks, so that many blocks can work on it.
+///
+///   cumsum(x[n])   =>   cumsum(x[c, 4096], 1) + (cumsum(sum(x[c, 4096], 1)) of the chunk before)
+ir::Program split_long_scans(const ir::Program& program, const ir::Guards& guards);
+
 /// Replaces Welford's method by two passes, which is cheaper where the row is on chip.
 ///
 ///   deviation(x)   =>   d = x - sum(x) / n;  sum(d * d)

@@ -4,7 +4,6 @@
 #include <ostream>
 
 #include "support/text.h"
-#include "support/tune.h"
 
 namespace jitfuse::schedule {
 namespace {
@@ -12,6 +11,8 @@ namespace {
 /// Below this the strided reads hit the cache, and a tile gains nothing.
 constexpr int64_t kFewestElements = 1 << 14;
 constexpr int64_t kShortestSide = 16;
+/// From here on a tile of 64, whose rows are longer runs of memory, wastes little at the edges.
+constexpr int64_t kRoomySide = 256;
 /// The tiles of so many loads fit into the shared memory that every GPU has.
 constexpr size_t kMostLoads = 3;
 
@@ -77,8 +78,10 @@ std::optional<Transpose> schedule_transpose(const ir::Program& program, const Su
       return std::nullopt;
     }
     const int lanes = std::min(8, kWidestAccess / widest_type(program, survey));
-    schedule.side = tune("SIDE", lanes == 8 ? 64 : 32);
-    schedule.threads = tune("THREADS", 4 * schedule.side);
+    const bool roomy =
+        lanes >= 4 && !guards.less(read, kRoomySide) && !guards.less(written, kRoomySide);
+    schedule.side = lanes == 8 || roomy ? 64 : 32;
+    schedule.threads = 4 * schedule.side;
     schedule.read_lanes = guards.divisible(read, lanes) ? lanes : 1;
     schedule.written_lanes = guards.divisible(written, lanes) ? lanes : 1;
     return schedule;

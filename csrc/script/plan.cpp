@@ -123,7 +123,7 @@ class Host {
     for (const int item : s.items) {
       list.push_back(frame_[item]);
     }
-    frame_[s.result] = std::move(list);
+    frame_[s.result] = list;
     return true;
   }
 

@@ -233,7 +233,7 @@ Traced Recorder::open_number(int slot, const IValue& number, bool from_tensor) {
                   mix(slots_[slot].source, 1));
   }
   const auto bits = std::bit_cast<int64_t>(number.toDouble());
-  const aten::Real real{number.toDouble(), symbol(bits, 0), symbol(bits & INT64_MAX, 0)};
+  aten::Real real{number.toDouble(), symbol(bits, 0), symbol(bits & INT64_MAX, 0)};
   real_slots_.emplace(real.bits, slot);
   return real;
 }

@@ -156,7 +156,8 @@ class Region {
 
 }  // namespace
 
-std::function<void(Stack&)> make_region(std::shared_ptr<torch::jit::Graph> graph, size_t inputs) {
+std::function<void(Stack&)> make_region(const std::shared_ptr<torch::jit::Graph>& graph,
+                                        size_t inputs) {
   try {
     return [region = std::make_shared<Region>(graph, inputs)](Stack& stack) { region->run(stack); };
   } catch (const std::exception& failure) {

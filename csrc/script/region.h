@@ -5,7 +5,8 @@
 namespace jitfuse::script {
 
 /// The operation of a `jitfuse::Region` node whose subgraph is `graph`, with so many inputs.
-std::function<void(Stack&)> make_region(std::shared_ptr<torch::jit::Graph> graph, size_t inputs);
+std::function<void(Stack&)> make_region(const std::shared_ptr<torch::jit::Graph>& graph,
+                                        size_t inputs);
 
 /// Warns, once for each message, that an error of ours has cost a fallback. Under JITFUSE_STRICT
 /// it throws instead.

@@ -7,7 +7,7 @@
 
 namespace jitfuse {
 
-enum class Counter { regions, plans, kernels_compiled, cache_hits, launches, fallbacks };
+enum class Counter : uint8_t { regions, plans, kernels_compiled, cache_hits, launches, fallbacks };
 
 void count(Counter counter);
 

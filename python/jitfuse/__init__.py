@@ -22,7 +22,7 @@ def enable(emulate: bool | None = None) -> None:
     With `emulate`, CPU tensors fuse too, in the emulator; JITFUSE_EMULATE gives its default.
     While JITFUSE_DISABLE is set, jitfuse stays off.
     """
-    _C.flag_setting("JITFUSE_STRICT")  # a bad value is reported now, not in the middle of a failure
+    _C.check_settings()  # a bad value is reported now, not in the middle of a call
     if emulate is None:
         emulate = _C.flag_setting("JITFUSE_EMULATE")
     if _C.flag_setting("JITFUSE_DISABLE"):

@@ -86,7 +86,8 @@ struct Shift : testing::Test {
 
   void run(const Kernel& kernel) {
     std::array<void*, 2> buffers{input.data(), output.data()};
-    std::array<void*, 2> arguments{&buffers[0], &buffers[1]};
+    std::array<void*, 2> arguments{static_cast<void*>(&buffers[0]),
+                                   static_cast<void*>(&buffers[1])};
     const std::array<int64_t, 2> lengths{4, 3};
     runtime::emulator()
         .function(kernel.name, codegen::generate_cuda(kernel, 1))

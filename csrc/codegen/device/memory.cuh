@@ -61,6 +61,28 @@ __device__ inline void store(Output<T> to, const Register* from) {
   write_words<Count * sizeof(T)>(to, words);
 }
 
+/// load_across_warp: each thread's elements follow its neighbour's, and no load leaves a gap.
+template <class T, int Count, class Register>
+__device__ inline void load_across_warp(Register* to, Input<T> from, unsigned* staging) {
+  constexpr int each = 16 / sizeof(T), accesses = Count / each, pitch = accesses | 1;
+  const int lane = threadIdx.x % 32;
+  Words<16>* const warps = (Words<16>*)staging + (threadIdx.x - lane) * pitch;
+#pragma unroll
+  for (int i = 0; i < accesses; ++i) {
+    const unsigned access = i * 32 + lane;
+    Words<16> words;
+    read_words<16>(words.at, from + ((int)access * each - lane * Count));
+    warps[access / accesses * pitch + access % accesses] = words;
+  }
+  __syncwarp();
+#pragma unroll
+  for (int i = 0; i < accesses; ++i) {
+    const Words<16> words = warps[lane * pitch + i];
+    from_words<T, each>(to + i * each, words.at);
+  }
+  __syncwarp();
+}
+
 /// store_across_warp: each thread's elements follow its neighbour's, and no store leaves a gap.
 template <class T, int Count, class Register>
 __device__ inline void store_across_warp(Output<T> to, const Register* from, unsigned* staging) {
