@@ -7,7 +7,7 @@ namespace jitfuse::runtime {
 namespace {
 
 /// From this many variants of a kernel on, the next is one that serves every call.
-constexpr size_t kMostVariants = 24;
+constexpr size_t kMostVariants = 64;
 
 }  // namespace
 

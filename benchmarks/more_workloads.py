@@ -1,6 +1,6 @@
-"""More pointwise workloads for the yardstick's runner, so that speed does not rest on its own four.
+"""More workloads for the yardstick's runner, so that speed does not rest on its own.
 
-python benchmarks/yardstick/run.py --suite benchmarks/pointwise.py
+python benchmarks/yardstick/run.py --suite benchmarks/more_workloads.py
 """
 
 from collections.abc import Callable
@@ -139,3 +139,76 @@ def _leapfrog(x: Tensor, v: Tensor, force: Tensor, mass: Tensor, dt: float) -> t
 def leapfrog(m: Maker) -> Built:
     atoms = m.size(1 << 22, 130)
     return _leapfrog, [(*(m.randn(atoms, 3, dtype=F64) for _ in range(3)), m.rand(atoms, dtype=F64) + 1, 0.01)]
+
+
+def _add_rms_norm(x: Tensor, residual: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+    total = x + residual
+    wide = total.float()
+    return total, (wide * torch.rsqrt(wide.square().mean(-1, keepdim=True) + 1e-6)).to(x.dtype) * weight
+
+
+@workload("bandwidth")
+def add_rms_norm(m: Maker) -> Built:
+    rows, cols = m.size(16384, 9), m.size(5120, 64)
+    return _add_rms_norm, [tuple(m.randn(*shape, dtype=BF16) for shape in ((rows, cols), (rows, cols), (cols,)))]
+
+
+def _standardize(x: Tensor) -> Tensor:
+    return torch.relu(F.batch_norm(x, None, None, None, None, True))
+
+
+@workload("bandwidth")
+def batch_statistics(m: Maker) -> Built:
+    side = m.size(56, 5)
+    return _standardize, [(m.randn(m.size(128, 4), m.size(128, 6), side, side),)]
+
+
+def _class_map(logits: Tensor) -> tuple[Tensor, Tensor]:
+    return torch.softmax(logits, 1), logits.argmax(1)
+
+
+@workload("bandwidth")
+def channel_softmax(m: Maker) -> Built:
+    side = m.size(512, 6)
+    return _class_map, [(m.randn(m.size(16, 2), 21, side, side),)]
+
+
+def _token_loss(logits: Tensor, target: Tensor) -> Tensor:
+    return F.cross_entropy(logits.float(), target)
+
+
+@workload("bandwidth")
+def token_loss(m: Maker) -> Built:
+    rows, classes = m.size(4096, 6), m.size(32000, 301)
+    return _token_loss, [(m.randn(rows, classes, dtype=BF16), m.indices(classes, rows))]
+
+
+def _pool(x: Tensor) -> Tensor:
+    return F.max_pool2d(torch.relu(x), 3, 2, 1)
+
+
+@workload("bandwidth")
+def max_pool(m: Maker) -> Built:
+    side = m.size(112, 8)
+    x = m.randn(m.size(128, 2), m.size(64, 8), side, side, dtype=F16)
+    return _pool, [(x.contiguous(memory_format=torch.channels_last),)]
+
+
+def _similarity(a: Tensor, b: Tensor) -> Tensor:
+    return F.cosine_similarity(a, b, dim=1)
+
+
+@workload("bandwidth")
+def cosine_similarity(m: Maker) -> Built:
+    rows, cols = m.size(65536, 9), m.size(768, 40)
+    return _similarity, [(m.randn(rows, cols), m.randn(rows, cols))]
+
+
+def _to_channels_last(x: Tensor) -> Tensor:
+    return F.silu(x).permute(0, 2, 3, 1).contiguous()
+
+
+@workload("bandwidth")
+def to_channels_last(m: Maker) -> Built:
+    side = m.size(56, 6)
+    return _to_channels_last, [(m.randn(m.size(128, 2), m.size(192, 20), side, side, dtype=BF16),)]
