@@ -203,7 +203,7 @@ std::optional<Pointwise> schedule_narrow_rows(const ir::Program& program, const 
   const int64_t row_bytes = length * widest_type(program, survey);
   // Where a row is a few wide accesses, as many threads can share it.
   const bool narrow =
-      runs ? row_bytes <= 2 * kWidestAccess ||
+      runs ? row_bytes <= int64_t{2} * kWidestAccess ||
                  (row_bytes % kWidestAccess != 0 && length <= kLongestOddRow)
            : length <= (domain.length().constant() ? kLargestWindow : kLongestUnrolledAxis);
   const bool fixable = domain.length().constant() ||
