@@ -7,6 +7,7 @@ import pytest
 import torch
 from torch import Tensor
 
+import jitfuse
 from changing_calls import channels_last, functional, sweep, with_special_values
 from harness import DEVICE, FLOATS, assert_matches_eager, assert_same, fresh_script, make, run_python
 
@@ -110,6 +111,15 @@ def handwritten_group_norm(x: Tensor, w: Tensor):
 )
 def test_a_handwritten_norm_is_one_kernel_too(norm):
     assert_matches_eager(norm, (make(3, 4, 24), make(24)), (make(5, 6, 16), make(16)))
+
+
+def test_a_handwritten_group_norm_with_a_changing_count_is_one_kernel():
+    def f(x: Tensor, groups: int):
+        y = x.view(x.size(0), groups, -1)
+        return ((y - y.mean(-1, keepdim=True)) / y.std(-1, keepdim=True)).view(x.shape).relu()
+
+    assert_matches_eager(f, (make(2, 8, 5, 6), 4), (make(3, 12, 7, 7), 3), (make(3, 10, 4, 5), 2))
+    assert jitfuse.counters()["plans"] == 1
 
 
 @pytest.mark.parametrize("layer", [torch.nn.BatchNorm1d, torch.nn.InstanceNorm1d])

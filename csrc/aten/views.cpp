@@ -151,7 +151,7 @@ Shape complete(Shape sizes, const Size& total, ir::Guards& guards) {
   return guards.resolve(sizes);
 }
 
-/// Where a constant size takes the outer part of an old axis, as in `view(n, groups, -1)`, tells
+/// Where a size takes the outer part of an old axis, as in `view(n, groups, -1)`, tells
 /// the guards that this axis is a multiple of it.
 void note_splits(const Shape& before, const Shape& wanted, ir::Guards& guards) {
   size_t axis = 0;
@@ -161,10 +161,10 @@ void note_splits(const Shape& before, const Shape& wanted, ir::Guards& guards) {
     for (; axis < before.size() && (passed < taken || before[axis] == 1); ++axis) {
       passed *= guards.hint(before[axis]);
     }
-    const int64_t factor = size.constant().value_or(0);
+    const int64_t factor = guards.hint(size);
     if (axis < before.size() && passed == taken && factor > 1 &&
         guards.hint(before[axis]) > factor) {
-      guards.factor_out(before[axis], factor);
+      guards.factor_out(before[axis], size);
     }
     if (taken *= guards.hint(size); taken <= 0) {
       return;

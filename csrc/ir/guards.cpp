@@ -137,13 +137,18 @@ int64_t Guards::pin(const Size& size) {
   return value;
 }
 
-void Guards::factor_out(const Size& size, int64_t factor) {
+void Guards::factor_out(const Size& size, const Size& divisor) {
+  const Size factor = extent(divisor);
   const Size whole = resolve(size);
   const Atom* atom = whole.atom();
   if (atom == nullptr || (*atom)->kind != Atom::Kind::Symbol || (*atom)->minimum != 2 ||
-      !divisible(whole, factor)) {
+      factor.mentions([&](const Atom& part) {
+        return part->kind != Atom::Kind::Symbol || part->id == (*atom)->id;
+      }) ||
+      hint(whole) % hint(factor) != 0) {
     return;
   }
+  record({remainder(whole, factor), Relation::Equal, 0});
   // The same symbol with another minimum is another atom, so the replacement does not recur.
   const Size rest = quotient(Size::symbol((*atom)->id, 1), factor);
   replacements_.emplace(*atom, factor * extent(rest));

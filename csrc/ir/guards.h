@@ -46,9 +46,9 @@ class Guards {
   void require_equal(const Size& a, const Size& b);
   /// The value in this call, which later calls must have too.
   int64_t pin(const Size& size);
-  /// If `size` is a symbol and a multiple of `factor`, writes it as that multiple from now on, so
+  /// If `size` is a symbol and a multiple of `divisor`, writes it as that multiple from now on, so
   /// that splitting its axis keeps every product exact.
-  void factor_out(const Size& size, int64_t factor);
+  void factor_out(const Size& size, const Size& divisor);
   /// Whether `index` is a multiple of `divisor` at every value of its variables.
   bool divisible(const Size& index, int64_t divisor);
 

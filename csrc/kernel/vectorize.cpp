@@ -119,7 +119,8 @@ class Vectorizer {
     const int size = bytes(memory.dtype);
     const int64_t run = window.span() * size;
     const ir::Atom* thread = loop.across_warp.atom();
-    return thread != nullptr && run > int64_t{memory.kind == Kind::Output ? 1 : 3} * kWidestAccess &&
+    return thread != nullptr &&
+           run > int64_t{memory.kind == Kind::Output ? 1 : 3} * kWidestAccess &&
            run % kWidestAccess == 0 && std::ssize(window.elements) == window.span() &&
            !(window.base - window.span() * loop.across_warp).mentions(*thread) &&
            *kernel_.shared_bytes.constant() + kernel_.threads * (run + kWidestAccess) <=

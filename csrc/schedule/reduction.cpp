@@ -114,8 +114,9 @@ class Scheduler {
   /// Tiles that put about 64 bytes of each thread in flight, or as many as `count` positions fill.
   int tiles_for(int64_t count) const {
     const int64_t each = schedule_.lanes * std::max<int64_t>(survey_.streamed_bytes(), 1);
-    const int64_t wanted = std::min({int64_t{kBytesInFlight} * (heavy() ? 2 : 1) / each, int64_t{kMostTiles},
-                                     most_elements(heavy() ? 64 : 32) / schedule_.lanes});
+    const int64_t wanted =
+        std::min({int64_t{kBytesInFlight} * (heavy() ? 2 : 1) / each, int64_t{kMostTiles},
+                  most_elements(heavy() ? 64 : 32) / schedule_.lanes});
     return static_cast<int>(
         std::clamp<int64_t>(divide_up(count, schedule_.reducers), 1, std::max<int64_t>(wanted, 1)));
   }
