@@ -35,7 +35,7 @@ bool fits(const Size& number, DType dtype, ir::Guards& guards) {
 }
 
 bool fits(const Real& number, DType dtype, ir::Guards& guards) {
-  if (dtype == DType::F64 || dtype == DType::Bool) {
+  if (part_type(dtype) == DType::F64 || dtype == DType::Bool) {
     return true;
   }
   return guards.less(number.magnitude, std::bit_cast<int64_t>(info(dtype).largest)) &&
@@ -81,6 +81,7 @@ Size Call::size(size_t at) const { return guards_.resolve(std::get<Size>((*this)
 ir::Shape Call::sizes(size_t at) const { return guards_.resolve(items_of<Size>((*this)[at])); }
 
 double Call::real(size_t at) const {
+  supported_if(!std::holds_alternative<std::complex<double>>((*this)[at]));
   if (const auto* number = std::get_if<Real>(&(*this)[at])) {
     guards_.pin(number->bits);
     return number->value;
@@ -143,6 +144,15 @@ const ir::Shape& Call::shape() {
 }
 
 Value Call::scalar(const Traced& number, DType dtype) const {
+  if (is_complex(dtype)) {
+    const auto* whole = std::get_if<std::complex<double>>(&number);
+    const Value real =
+        scalar(whole != nullptr ? Real::constant(whole->real()) : number, part_type(dtype));
+    const Value imag = real.like(whole != nullptr ? whole->imag() : 0.0);
+    return {&graph_,
+            graph_.add({.op = ir::Op::Complex, .dtype = dtype, .operands = {real.id, imag.id}})};
+  }
+
   return match(
       number, [&](bool value) { return constant(graph_, int64_t{value}, dtype); },
       [&](const Size& value) {
@@ -152,7 +162,7 @@ Value Call::scalar(const Traced& number, DType dtype) const {
         const DType passed = is_floating(dtype) ? compute_type(dtype) : DType::F64;
         return cast(argument(graph_, guards_.resolve(value.bits), passed), dtype);
       },
-      [](const auto& /*complex*/) -> Value { throw Unsupported(); });
+      [](const auto& /*other*/) -> Value { throw Unsupported(); });
 }
 
 Value Call::in(size_t at, DType dtype) {

@@ -2,6 +2,7 @@
 
 #include "aten/traced.h"
 #include "ir/guards.h"
+#include "ir/indexing.h"
 
 namespace jitfuse::aten {
 

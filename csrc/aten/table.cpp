@@ -16,13 +16,21 @@ std::string qualified(const std::string& name) {
 
 void Table::define(std::string_view names, const Lowering& lower, Entry::Role role) {
   for (const std::string& name : words(names)) {
-    ensure(entries_.emplace(qualified(name), Entry{role, lower}).second, name, " is defined twice");
+    ensure(entries_.emplace(qualified(name), Entry{role, lower, {}, role != Entry::Role::Compute})
+               .second,
+           name, " is defined twice");
   }
 }
 
 void Table::effect(std::string_view names, const Effect& has_effect) {
   for (const std::string& name : words(names)) {
     entries_.at(qualified(name)).has_effect = has_effect;
+  }
+}
+
+void Table::complex(std::string_view names) {
+  for (const std::string& name : words(names)) {
+    entries_.at(qualified(name)).takes_complex = true;
   }
 }
 
@@ -49,10 +57,12 @@ const Table& operators() {
   static const Table table = [] {
     Table all;
     for (const auto define :
-         {define_arithmetic, define_logic, define_transcendental, define_activations, define_copies,
-          define_factories, define_views, define_slices, define_queries, define_reductions,
-          define_extrema, define_norms, define_losses, define_shuffles, define_padding,
-          define_pooling, define_upsampling}) {
+         {define_arithmetic, define_logic,      define_transcendental, define_activations,
+          define_copies,     define_factories,  define_views,          define_slices,
+          define_queries,    define_reductions, define_extrema,        define_norms,
+          define_losses,     define_shuffles,   define_padding,        define_pooling,
+          define_upsampling, define_special,    define_products,       define_assembly,
+          define_indexing,   define_scatters,   define_complex_numbers}) {
       define(all);
     }
     return all;

@@ -24,6 +24,8 @@ struct Entry {
   Lowering lower;
   /// A call that has an effect is not rehearsed: the plan ends before it.
   Effect has_effect;
+  /// Otherwise a call with a complex tensor, number or result cuts the plan.
+  bool takes_complex = false;
 };
 
 /// What each operator means, by its name and overload, such as "add.Tensor". The namespace is
@@ -41,6 +43,9 @@ class Table {
 
   /// For operators that are already defined.
   void effect(std::string_view names, const Effect& has_effect);
+
+  /// Says of operators that are already defined that their lowerings take complex numbers.
+  void complex(std::string_view names);
 
   /// Pointwise operators whose operands are converted to the result's dtype.
   void unary(std::string_view names, const std::function<ir::Value(ir::Value)>& math);
@@ -74,5 +79,11 @@ void define_shuffles(Table& table);
 void define_padding(Table& table);
 void define_pooling(Table& table);
 void define_upsampling(Table& table);
+void define_special(Table& table);
+void define_products(Table& table);
+void define_complex_numbers(Table& table);
+void define_assembly(Table& table);
+void define_indexing(Table& table);
+void define_scatters(Table& table);
 
 }  // namespace jitfuse::aten

@@ -2,6 +2,7 @@
 
 // What the tracer knows of a TorchScript value: enough to compute it in any later call.
 
+#include <complex>
 #include <exception>
 
 #include "ir/builder.h"
@@ -72,9 +73,9 @@ struct Constant {
 struct List;
 using ListRef = std::shared_ptr<List>;
 
-/// A bool is always known: whatever decided it is guarded.
-using Traced =
-    std::variant<None, bool, ir::Size, Real, std::string, TensorRef, ListRef, Outside, Constant>;
+/// A bool is always known: whatever decided it is guarded. So is a complex number.
+using Traced = std::variant<None, bool, ir::Size, Real, std::complex<double>, std::string,
+                            TensorRef, ListRef, Outside, Constant>;
 
 /// A list or a tuple.
 struct List {

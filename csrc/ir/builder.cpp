@@ -101,14 +101,6 @@ Value concat(std::span<const Value> pieces, int axis, const std::function<Size(S
   return add(*pieces[0].graph, std::move(node));
 }
 
-Value gather(Value x, int axis, Value index) {
-  return add(*x.graph, {.op = Op::Gather,
-                        .dtype = x.dtype(),
-                        .shape = index.shape(),
-                        .operands = {x.id, index.id},
-                        .tag = axis});
-}
-
 Value reduce(Op op, Value x, std::span<const int> axes) {
   Shape shape = x.shape();
   Size count = 1;

@@ -30,9 +30,6 @@ Value broadcast(Value x, const Shape& shape);
 /// `extent_of` gives the sum of some pieces' extents in the form that extents have.
 Value concat(std::span<const Value> pieces, int axis, const std::function<Size(Size)>& extent_of);
 
-/// As `torch.gather`, where `index` is an int64 of `x`'s shape except along `axis`.
-Value gather(Value x, int axis, Value index);
-
 /// Sum, Prod, Amax, Amin or Deviation over `axes`, which stay with size 1. Over no elements the
 /// result is the identity: 0, 1, or the lowest or highest value.
 Value reduce(Op op, Value x, std::span<const int> axes);

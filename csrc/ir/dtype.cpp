@@ -30,6 +30,8 @@ constexpr std::array kDTypes = {
     DTypeInfo{"bf16", "bfloat16", Category::Floating, 2, 0x1.fep127},
     row<float>("f32", "float", Category::Floating),
     row<double>("f64", "double", Category::Floating),
+    DTypeInfo{"c64", "complex64", Category::Complex, 8, std::numeric_limits<float>::max()},
+    DTypeInfo{"c128", "complex128", Category::Complex, 16, std::numeric_limits<double>::max()},
 };
 
 int64_t truncate(double real) {

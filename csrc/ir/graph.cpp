@@ -81,6 +81,17 @@ std::optional<Id> Graph::simplify(const Node& node) {
       return simplify_conversion(node);
     case Op::Concat:
       return node.operands.size() == 1 ? std::optional(node.operands[0]) : std::nullopt;
+    case Op::Real:
+    case Op::Imag:
+      if (const Node& whole = nodes_[node.operands[0]]; whole.op == Op::Complex) {
+        const Id part = whole.operands[node.op == Op::Real ? 0 : 1];
+        return add({.op = Op::Reindex,
+                    .dtype = node.dtype,
+                    .shape = node.shape,
+                    .operands = {part},
+                    .indices = axes_of(nodes_[part].shape)});
+      }
+      return std::nullopt;
     case Op::Argument:
       if (const auto value = node.indices[0].constant()) {
         const Number number =

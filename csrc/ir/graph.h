@@ -23,15 +23,19 @@ struct Origin {
 ///   Constant  `constant`
 ///   Argument  the host's value of `indices[0]`; for a floating dtype, the bits of a double
 ///   Index     `indices[0]`, in terms of the node's axes
-///   Load      element `indices[0]` of buffer `tag`
+///   Load      element `indices[0]` of buffer `tag`, which lies in the region numbered `constant`
 ///   Reindex   the operand at the coordinates `indices`, in terms of the node's axes
 ///   Concat    the operands one after the other along axis `tag`
-///   Gather    operand 0, with the coordinate along axis `tag` read from operand 1, which has the
-///             node's shape; one out of range is an error on the device
+///   Gather    operand 0 at the coordinates `indices`. For each axis whose bit is set in `tag`,
+///             `indices` has its extent instead, and the next operand, an int64 of the node's
+///             shape, is the coordinate. One out of range is an error on the device.
+///   Put, …    the elements of operand 0, each bound for the place that a Gather would read
+///   Scatter   operand 0, after operand 1, which is a Put, has replaced or updated its elements
 ///   Sum, …    reduce the axes along which the node has size 1
 ///   Deviation is the sum of squared distances from the mean, along those axes
 ///   CumSum    running sums along axis `tag`
 ///   Bits      of a float32, as a uint32
+///   Complex   joins two parts, which Real and Imag take out again
 ///   Cast      converts, and rounds as the dtype demands
 ///   Widen     takes a 16-bit float to float32 to compute with it
 ///   Narrow    takes that result back; it rounds only if it is stored
@@ -70,6 +74,9 @@ class Graph {
 
 /// The axes of its operand that a reduction removes.
 std::vector<int> reduced_axes(const Graph& graph, const Node& node);
+
+/// Whether a Gather or a Put takes the coordinate along `axis` from an operand.
+inline bool is_indexed(const Node& node, size_t axis) { return (node.tag >> axis & 1) != 0; }
 
 /// Index expressions grow with each reshape of a permutation. Past this weight they are not
 /// composed any further: the value is stored instead.

@@ -35,8 +35,12 @@ bool contains(Types types, DType dtype) {
   if (is_reduced(dtype)) {
     return types == Types::Any || types == Types::Reduced;
   }
+  if (is_complex(dtype)) {
+    return types == Types::Any || types == Types::Held || types == Types::Complex;
+  }
   switch (types) {
     case Types::Any:
+    case Types::Held:
     case Types::Computed:
       return true;
     case Types::Numeric:
@@ -47,6 +51,9 @@ bool contains(Types types, DType dtype) {
       return is_integer(dtype);
     case Types::Logical:
       return !is_floating(dtype);
+    case Types::Atomic:
+      return bytes(dtype) >= 4;
+    case Types::Complex:
     case Types::Reduced:
       break;
   }

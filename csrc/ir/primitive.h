@@ -14,12 +14,24 @@ enum class Op : uint8_t {
 #undef PRIMITIVE
 };
 
-/// Sets of dtypes. Only Any and Reduced hold the 16-bit floats.
-enum class Types : uint8_t { Any, Reduced, Computed, Numeric, Floating, Integer, Logical };
+/// Sets of dtypes. Only Any and Reduced hold the 16-bit floats, and only Any, Held and Complex the
+/// complex types. Atomic is the numbers of 32 and 64 bits.
+enum class Types : uint8_t {
+  Any,
+  Reduced,
+  Held,
+  Computed,
+  Numeric,
+  Floating,
+  Integer,
+  Logical,
+  Complex,
+  Atomic
+};
 
 /// A row of primitives.def.
 struct Primitive {
-  enum Traits : uint8_t { Plain = 0, Test = 1, Step = 2, Reduces = 4 };
+  enum Traits : uint8_t { Plain = 0, Test = 1, Step = 2, Reduces = 4, Puts = 8 };
 
   std::string name;
   int operands;
@@ -34,6 +46,7 @@ const Primitive& info(Op op);
 
 inline bool reduces(Op op) { return (info(op).traits & Primitive::Reduces) != 0; }
 
+inline bool puts(Op op) { return (info(op).traits & Primitive::Puts) != 0; }
 bool contains(Types types, DType dtype);
 
 std::ostream& operator<<(std::ostream& out, Op op);

@@ -17,8 +17,13 @@ std::ostream& operator<<(std::ostream& out, const Node& node) {
   if (!node.operands.empty()) {
     out << ' ' << join(node.operands, ", ", [](Id id) { return str("t", id); });
   }
-  if (node.op == Op::Concat || node.op == Op::Gather || node.op == Op::CumSum) {
+  if (node.op == Op::Concat || node.op == Op::CumSum) {
     out << " along " << node.tag;
+  }
+  if (node.op == Op::Gather || puts(node.op)) {
+    std::vector<int> axes = natural_order(node.indices.size());
+    std::erase_if(axes, [&](int axis) { return !is_indexed(node, axis); });
+    out << " along " << join(axes);
   }
   if (!node.indices.empty()) {
     out << " [" << join(node.indices) << ']';
@@ -27,8 +32,11 @@ std::ostream& operator<<(std::ostream& out, const Node& node) {
 }
 
 std::ostream& operator<<(std::ostream& out, const Store& store) {
-  return out << 'b' << store.buffer << " = t" << store.value << " in order (" << join(store.order)
-             << ')';
+  out << 'b' << store.buffer;
+  if (store.part) {
+    out << '[' << store.part->offset << " in steps of " << join(store.part->strides) << ']';
+  }
+  return out << " = t" << store.value << " in order (" << join(store.order) << ')';
 }
 
 std::ostream& operator<<(std::ostream& out, const Program& program) {

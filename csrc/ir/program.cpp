@@ -1,8 +1,28 @@
 #include "ir/program.h"
 
+#include <algorithm>
+
 #include "ir/simplify.h"
 
 namespace jitfuse::ir {
+
+Layout layout_of(const Graph& graph, const Store& store) {
+  return store.part ? *store.part : Layout{0, dense_strides(graph[store.value].shape, store.order)};
+}
+
+Size offset_of(const Graph& graph, const Store& store) {
+  const Layout layout = layout_of(graph, store);
+  return layout.offset + dot(axes_of(graph[store.value].shape), layout.strides);
+}
+
+bool is_unrepeatable(const Graph& graph, const Store& store) {
+  return !store.overwritten.empty() || puts(graph[store.value].op);
+}
+
+bool has_unrepeatable_store(const Program& program) {
+  return std::any_of(program.stores.begin(), program.stores.end(),
+                     [&](const Store& store) { return is_unrepeatable(program.graph, store); });
+}
 
 std::vector<bool> live_nodes(const Program& program) {
   std::vector<bool> live(program.graph.size());
@@ -46,6 +66,11 @@ Program specialize(const Program& program, const Guards& guards) {
     }
     return graph.add(std::move(node));
   });
+  for (Store& store : result.stores) {
+    if (store.part) {
+      store.part = {guards.resolve(store.part->offset), guards.resolve(store.part->strides)};
+    }
+  }
   for (Buffer& buffer : result.buffers) {
     buffer.length = guards.resolve(buffer.length);
   }

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <optional>
+#include <set>
+
 #include "ir/graph.h"
 #include "ir/guards.h"
 
@@ -12,11 +15,24 @@ struct Buffer {
   Size address;  ///< in bytes; 0 for fresh memory, which is aligned for any access
 };
 
-/// Writes every element of `value` into a dense buffer whose axes lie in `order`, outermost first.
+/// Where the elements of a value lie in a buffer.
+struct Layout {
+  Size offset;
+  std::vector<Size> strides;
+};
+
+/// Writes every element of `value`. Its axes lie in memory in `order`, outermost first.
+///
+/// A load gives what the buffer held before the program ran, and no two stores overlap. Only in a
+/// kernel's own program can `value` be a Put, whose coordinates are then what the layout is for.
 struct Store {
   Id value = 0;
   int buffer = 0;
   std::vector<int> order;
+  /// Without it, the value fills a fresh buffer densely.
+  std::optional<Layout> part;
+  /// The regions of the buffer, as its loads number them, that may share elements with this part.
+  std::set<int64_t> overwritten;
 };
 
 /// A graph and what it is for. A whole plan is one, and so is each kernel that it is cut into.
@@ -25,6 +41,14 @@ struct Program {
   std::vector<Buffer> buffers;
   std::vector<Store> stores;
 };
+
+Layout layout_of(const Graph& graph, const Store& store);
+/// The element of the buffer that each element of a value that is no Put goes to.
+Size offset_of(const Graph& graph, const Store& store);
+
+/// Whether running a store twice for one element would change the result.
+bool is_unrepeatable(const Graph& graph, const Store& store);
+bool has_unrepeatable_store(const Program& program);
 
 /// For each node, whether a store needs it.
 std::vector<bool> live_nodes(const Program& program);

@@ -1,6 +1,7 @@
 #include "ir/verifier.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "ir/printer.h"
 #include "support/error.h"
@@ -50,16 +51,44 @@ Fault check_along_axes(const Graph& graph, const Node& node) {
     return "an operand of another rank, or no such axis";
   }
   for (int axis = 0; axis < std::ssize(node.shape); ++axis) {
-    const bool free =
-        reduces(node.op) ? node.shape[axis] == 1 : node.op == Op::Gather && axis == node.tag;
+    const bool free = reduces(node.op) && node.shape[axis] == 1;
     if (!free && node.shape[axis] != source.shape[axis]) {
       return "an operand of another shape";
     }
   }
-  const Node& index = graph[node.operands.back()];
-  return node.op != Op::Gather || (index.dtype == DType::I64 && index.shape == node.shape)
+  return nullptr;
+}
+
+/// Of a Gather or a Put.
+Fault check_indexed(const Graph& graph, const Node& node) {
+  if (std::ssize(node.operands) != 1 + std::popcount(static_cast<unsigned>(node.tag))) {
+    return "not one index for each indexed axis";
+  }
+  const Node& source = graph[node.operands[0]];
+  if (source.dtype != node.dtype || !contains(info(node.op).types, node.dtype)) {
+    return "an operand of another dtype, or of one that it does not take";
+  }
+  for (const Id index : std::span(node.operands).subspan(1)) {
+    if (graph[index].dtype != DType::I64 || graph[index].shape != node.shape) {
+      return "an index that is not an i64 of its shape";
+    }
+  }
+  if (node.op == Op::Gather) {
+    return check_indices(node, source.shape.size());
+  }
+  return source.shape == node.shape ? check_indices(node, node.indices.size())
+                                    : "an operand of another shape";
+}
+
+Fault check_scatter(const Graph& graph, const Node& node) {
+  const Node& base = graph[node.operands[0]];
+  const Node& put = graph[node.operands[1]];
+  if (base.dtype != node.dtype || base.shape != node.shape) {
+    return "a base of another dtype or shape";
+  }
+  return puts(put.op) && put.dtype == node.dtype && put.indices.size() == node.shape.size()
              ? nullptr
-             : "an index that is not an i64 of its shape";
+             : "an update that is no Put of its dtype and rank";
 }
 
 Fault check_pointwise(const Graph& graph, const Node& node) {
@@ -84,7 +113,16 @@ Fault check_pointwise(const Graph& graph, const Node& node) {
   }
   switch (node.op) {
     case Op::Cast:
-      return nullptr;
+      return is_complex(dtype) == is_complex(node.dtype) &&
+                     (!is_complex(dtype) || dtype == node.dtype)
+                 ? nullptr
+                 : "a complex dtype, whose parts are converted one by one";
+    case Op::Complex:
+      return is_complex(node.dtype) && part_type(node.dtype) == dtype ? nullptr
+                                                                      : "parts of another dtype";
+    case Op::Real:
+    case Op::Imag:
+      return part_type(dtype) == node.dtype ? nullptr : "another dtype than its operand's parts";
     case Op::Bits:
       return dtype == DType::F32 && node.dtype == DType::U32 ? nullptr
                                                              : "other dtypes than f32 and u32";
@@ -128,9 +166,16 @@ Fault check(const Graph& graph, const Node& node) {
     case Op::Concat:
       return check_concat(graph, node);
     case Op::Gather:
+      return check_indexed(graph, node);
+    case Op::Scatter:
+      return check_scatter(graph, node);
     case Op::CumSum:
       return check_along_axes(graph, node);
     default:
+      if (puts(node.op)) {
+        return check_indexed(graph, node);
+      }
+
       return reduces(node.op) ? check_along_axes(graph, node) : check_pointwise(graph, node);
   }
 }
@@ -149,11 +194,10 @@ void verify(const Program& program) {
     return buffer >= 0 && buffer < std::ssize(program.buffers) &&
            program.buffers[buffer].dtype == dtype;
   };
-  std::set<int> stored;
   for (const Store& store : program.stores) {
     ensure(store.value >= 0 && store.value < graph.size() &&
-               fits(store.buffer, graph[store.value].dtype) && stored.insert(store.buffer).second,
-           "invalid math IR: `", store, "` has no value, or no buffer of its own and of its dtype");
+               fits(store.buffer, graph[store.value].dtype),
+           "invalid math IR: `", store, "` has no value, or no buffer of its dtype");
     const std::vector<int> axes = natural_order(graph[store.value].shape.size());
     ensure(std::is_permutation(axes.begin(), axes.end(), store.order.begin(), store.order.end()),
            "invalid math IR: `", store, "` does not name each axis once");
@@ -161,8 +205,8 @@ void verify(const Program& program) {
   for (Id id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
     verify(graph, node);
-    ensure(node.op != Op::Load || (fits(node.tag, node.dtype) && !stored.contains(node.tag)),
-           "invalid math IR: `", node, "` has no input buffer of its dtype");
+    ensure(node.op != Op::Load || fits(node.tag, node.dtype), "invalid math IR: `", node,
+           "` has no input buffer of its dtype");
   }
 }
 

@@ -140,18 +140,29 @@ Operand Evaluator::emit_pointwise(const Visit& visit, Scope& scope) {
 }
 
 Operand Evaluator::emit_gather(const Visit& visit, Scope& scope) {
+  return evaluate({program_.graph[visit.node].operands[0], locate(visit, scope)}, scope);
+}
+
+std::vector<Size> Evaluator::locate(const Visit& visit, Scope& scope) {
   const ir::Node& node = program_.graph[visit.node];
-  std::vector<Visit> operands = operands_of(program_.graph, visit, guards_);
-  const Operand index = evaluate(operands[1], scope);
-  const Size extent = program_.graph[node.operands[0]].shape[node.tag];
-  const Name checked = local("checked", kernel_.index_type);
-  scope.block->emplace_back(
-      CheckIndex{checked, index, extent, node.origin ? identifier(node.origin->name) : "gather"});
-  // Each evaluation has an index of its own, so what it leads to is not shared with another's.
-  const int id = schedule::kFirstDataVariable + checked;
-  data_variables_[id] = Size::variable(checked, extent);
-  operands[0].coordinates[node.tag] = Size::variable(id, extent);
-  return evaluate(operands[0], scope);
+  std::vector<Size> coordinates;
+  auto next = node.operands.begin() + 1;
+  for (size_t axis = 0; axis < node.indices.size(); ++axis) {
+    if (!is_indexed(node, axis)) {
+      coordinates.push_back(substitute(node.indices[axis], visit.coordinates));
+      continue;
+    }
+    const Size& extent = node.indices[axis];
+    const Operand index = evaluate({*next++, visit.coordinates}, scope);
+    const Name checked = local("checked", kernel_.index_type);
+    scope.block->emplace_back(
+        CheckIndex{checked, index, extent, node.origin ? identifier(node.origin->name) : "gather"});
+    // Each evaluation has an index of its own, so what it leads to is not shared with another's.
+    const int id = schedule::kFirstDataVariable + checked;
+    data_variables_[id] = Size::variable(checked, extent);
+    coordinates.push_back(Size::variable(id, extent));
+  }
+  return coordinates;
 }
 
 /// One thread does it all, element by element.

@@ -55,6 +55,8 @@ class Evaluator {
   Operand emit_concat(const schedule::Visit& visit, Scope& scope);
   Operand emit_gather(const schedule::Visit& visit, Scope& scope);
   Operand emit_short_reduction(const schedule::Visit& visit, Scope& scope);
+  /// The coordinates that a Gather reads or a Put writes, after checking those that are data.
+  std::vector<ir::Size> locate(const schedule::Visit& visit, Scope& scope);
   void note_operator(const ir::Node& node);
   void branch(const ir::Size& position, std::span<const ir::Size> bounds, size_t first, size_t last,
               Block& block, const Piece& piece);

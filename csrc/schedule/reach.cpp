@@ -39,9 +39,16 @@ std::vector<Visit> operands_of(const ir::Graph& graph, const Visit& visit,
       source.coordinates[axis] = Size::variable(axis, graph[source.node].shape[axis]);
     }
   } else if (node.op == Op::Gather) {
-    visits = {{node.operands[0], visit.coordinates}, {node.operands[1], visit.coordinates}};
-    visits[0].coordinates[node.tag] =
-        Size::variable(kFirstDataVariable + visit.node, graph[node.operands[0]].shape[node.tag]);
+    for (const ir::Id operand : node.operands) {
+      visits.push_back({operand, visit.coordinates});
+    }
+    visits[0].coordinates.clear();
+    for (int axis = 0; axis < std::ssize(node.indices); ++axis) {
+      const int id = kFirstDataVariable + 32 * visit.node + axis;
+      visits[0].coordinates.push_back(is_indexed(node, axis)
+                                          ? Size::variable(id, node.indices[axis])
+                                          : substitute(node.indices[axis], visit.coordinates));
+    }
   } else if (node.op == Op::Concat) {
     const Size& position = visit.coordinates[node.tag];
     const auto below = upper_bound(position * -1);

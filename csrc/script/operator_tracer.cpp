@@ -55,6 +55,12 @@ bool has_effect(const aten::Entry& entry, const Stack& arguments) {
   });
 }
 
+bool holds_complex(const Stack& values) {
+  const std::vector<at::Tensor> tensors = tensors_in(values);
+  return std::any_of(values.begin(), values.end(), std::mem_fn(&IValue::isComplexDouble)) ||
+         std::any_of(tensors.begin(), tensors.end(), std::mem_fn(&at::Tensor::is_complex));
+}
+
 bool is_type_variable(const c10::Argument& argument) {
   return argument.type()->kind() == c10::TypeKind::VarType;
 }
@@ -128,6 +134,8 @@ std::vector<Traced> OperatorTracer::trace_lowered(const Instruction& instruction
     aten::supported_if(result.device() == device_);
     rehearsal.results.push_back(observe(result));
   }
+  aten::supported_if(instruction.entry->takes_complex ||
+                     !(holds_complex(given) || holds_complex(values)));
   if (!instruction.entry->lower) {
     return {recorder_.constant(values[0])};
   }

@@ -20,7 +20,7 @@ using ir::Size;
 
 namespace {
 
-constexpr std::array<std::pair<c10::ScalarType, DType>, 13> kDTypes{{
+constexpr std::array<std::pair<c10::ScalarType, DType>, 15> kDTypes{{
     {at::kBool, DType::Bool},
     {at::kByte, DType::U8},
     {at::kChar, DType::I8},
@@ -34,6 +34,8 @@ constexpr std::array<std::pair<c10::ScalarType, DType>, 13> kDTypes{{
     {at::kBFloat16, DType::BF16},
     {at::kFloat, DType::F32},
     {at::kDouble, DType::F64},
+    {at::kComplexFloat, DType::C64},
+    {at::kComplexDouble, DType::C128},
 }};
 
 c10::ScalarType scalar_type_of(DType dtype) { return kDTypes[static_cast<size_t>(dtype)].first; }
@@ -133,6 +135,9 @@ Traced Recorder::constant(const IValue& value) {
   if (value.isString()) {
     return value.toStringRef();
   }
+  if (value.isComplexDouble()) {
+    return std::complex<double>(value.toComplexDouble());
+  }
   if (!is_frozen(value)) {
     return aten::Outside{place_constant(value)};
   }
@@ -220,7 +225,8 @@ Traced Recorder::open(int slot) {
   if (is_sequence(value)) {
     return open_list(slot);
   }
-  aten::supported_if(value.isNone() || value.isBool() || value.isString() || value.isDevice());
+  aten::supported_if(value.isNone() || value.isBool() || value.isString() || value.isDevice() ||
+                     value.isComplexDouble());
   check(step::ExpectValue{slot, value});
   return constant(value);
 }
@@ -286,7 +292,7 @@ Traced Recorder::read_scalar(const Traced& tensor) {
     const at::Tensor& real = slot.value.toTensor();
     Tensor scalar{.kind = Tensor::Kind::Scalar, .slot = outside->slot, .observed = observe(real)};
     const auto dtype = scalar.observed.dtype;
-    aten::supported_if(dtype && *dtype != DType::U64);
+    aten::supported_if(dtype && *dtype != DType::U64 && !is_complex(*dtype));
     const Traced number = open_number(outside->slot, real.item(), /*from_tensor=*/true);
     scalar.value = is_floating(*dtype)
                        ? argument(graph(), std::get<aten::Real>(number).bits, compute_type(*dtype))
@@ -344,6 +350,7 @@ int Recorder::place(const Traced& value, Memo* memo) {
       value, [&](aten::None /*none*/) { return place_constant({}); },
       [&](bool truth) { return place_constant(truth); },
       [&](const std::string& text) { return place_constant(text); },
+      [&](std::complex<double> number) { return place_constant(c10::complex<double>(number)); },
       [&](const aten::Real& real) {
         return real.bits.constant() ? place_constant(real.value) : real_slots_.at(real.bits);
       },

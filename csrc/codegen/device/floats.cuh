@@ -47,3 +47,15 @@ template <>
 __device__ inline unsigned pack<bfloat16>(float low, float high) {
   return pack_bfloat16s(low, high);
 }
+
+/// complex64, complex128, make_complex: kernels only move them, and compute on their parts.
+template <class T>
+struct alignas(2 * sizeof(T)) Complex {
+  T real, imag;
+};
+using complex64 = Complex<float>;
+using complex128 = Complex<double>;
+template <class T>
+__device__ inline Complex<T> make_complex(T real, T imag) {
+  return {real, imag};
+}

@@ -1,0 +1,7 @@
+#include "aten/table.h"
+
+namespace jitfuse::aten {
+
+void define_special(Table& /*table*/) {}
+
+}  // namespace jitfuse::aten
