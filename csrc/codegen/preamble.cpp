@@ -36,8 +36,9 @@ std::set<std::string> identifiers(const std::string& code) {
 std::vector<Helper> read_helpers() {
   const std::regex heading(R"(^/// \w+(, \w+)*:)");
   std::vector<Helper> helpers;
-  for (const std::string_view file : {"hardware.cuh", "floats.cuh", "integers.cuh", "memory.cuh",
-                                      "accumulators.cuh", "collectives.cuh"}) {
+  for (const std::string_view file :
+       {"hardware.cuh", "floats.cuh", "integers.cuh", "memory.cuh", "atomics.cuh", "special.cuh",
+        "accumulators.cuh", "collectives.cuh"}) {
     const size_t older = helpers.size();
     std::istringstream lines(embedded_file(file));
     for (std::string line; std::getline(lines, line);) {

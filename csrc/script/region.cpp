@@ -89,7 +89,11 @@ class Region {
       if (plan == nullptr) {
         break;
       }
-      pc = plan->end == Plan::End::Cut ? code_.step(plan->exit, frame) : plan->exit;
+      pc = plan->exit;
+      if (plan->end == Plan::End::Cut) {
+        count(Counter::cuts);
+        pc = code_.step(pc, frame);
+      }
     }
     return pc;
   }

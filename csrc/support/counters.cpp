@@ -6,8 +6,8 @@
 namespace jitfuse {
 namespace {
 
-constexpr std::array kNames = {"regions",    "plans",    "kernels_compiled",
-                               "cache_hits", "launches", "fallbacks"};
+constexpr std::array kNames = {"regions",   "plans", "kernels_compiled", "cache_hits", "launches",
+                               "fallbacks", "cuts"};
 
 std::array<std::atomic<int64_t>, kNames.size()> values;
 

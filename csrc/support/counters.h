@@ -7,7 +7,15 @@
 
 namespace jitfuse {
 
-enum class Counter : uint8_t { regions, plans, kernels_compiled, cache_hits, launches, fallbacks };
+enum class Counter : uint8_t {
+  regions,
+  plans,
+  kernels_compiled,
+  cache_hits,
+  launches,
+  fallbacks,
+  cuts
+};
 
 void count(Counter counter);
 

@@ -1,0 +1,1 @@
+// Special functions that CUDA's math library does not have.
