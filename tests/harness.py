@@ -1,6 +1,7 @@
 """What the tests mean by "equal to eager", and how they make programs and inputs."""
 
 import contextlib
+import copy
 import io
 import math
 import os
@@ -131,6 +132,44 @@ def assert_matches_eager(program, *calls, launches=1, fallbacks=0):
         arguments = call if isinstance(call, tuple) else (call,)
         assert_same(scripted, eager, *arguments, launches=launches, fallbacks=fallbacks)
     return scripted
+
+
+def versions(tree):
+    return [None if t.is_inference() else t._version for t in tensors(tree)]
+
+
+def whole_storages(tree):
+    """Each tensor's storage from end to end, so that a write beside the tensor shows too."""
+    return [t.as_strided([t.untyped_storage().nbytes() // t.element_size()], [1], 0) for t in tensors(tree)]
+
+
+def assert_same_effects(scripted, eager, *arguments, launches=None, cuts=0):
+    """As `assert_same` for a call that writes: each side gets copies, which overlap as the arguments do."""
+
+    def outcome(function, given):
+        before = versions(given)
+        results = function(*given)
+        written = [now if then is None else now - then for now, then in zip(versions(given), before, strict=True)]
+        return [results, whole_storages(given)], {**describe(results, given), "versions": [written, versions(results)]}
+
+    want, want_facts = outcome(eager, copy.deepcopy(arguments))
+    with counting() as counted:
+        got, got_facts = outcome(scripted, copy.deepcopy(arguments))
+    assert (counted["fallbacks"], counted["cuts"]) == (0, cuts)
+    assert counted["launches"] > 0 if launches is None else counted["launches"] == launches
+    assert got_facts == want_facts
+    assert_values_equal(got, want, lambda: outcome(eager, widened(copy.deepcopy(arguments)))[0])
+
+
+def assert_effects_match_eager(program, *calls, launches=1, cuts=0):
+    for call in calls:
+        arguments = call if isinstance(call, tuple) else (call,)
+        assert_same_effects(program.scripted, program.eager, *arguments, launches=launches, cuts=cuts)
+
+
+def statements(text, parameters="x"):
+    """A program of statements that are separated by semicolons."""
+    return Program(f"def f({parameters}):\n" + "".join(f"    {line.strip()}\n" for line in text.split(";")))
 
 
 def run_python(folder, source, **variables):

@@ -66,14 +66,14 @@ bool Call::has(size_t at) const {
 
 bool Call::is_scalar(size_t at) const {
   const auto* tensor = std::get_if<TensorRef>(&(*this)[at]);
-  return tensor == nullptr || (*tensor)->kind == Tensor::Kind::Scalar;
+  return tensor == nullptr || (on_gpu() && (*tensor)->on_host && (*tensor)->rank() == 0);
 }
 
 std::vector<TensorRef> Call::tensors(size_t at) const { return items_of<TensorRef>((*this)[at]); }
 
 Value Call::elements(const Tensor& tensor) const {
-  supported_if(tensor.value.graph != nullptr);
-  return broadcast(tensor.value, guards_.resolve(tensor.sizes));
+  const Value value = read(tensor, guards_);
+  return broadcast(value, guards_.resolve(tensor.sizes));
 }
 
 Size Call::size(size_t at) const { return guards_.resolve(std::get<Size>((*this)[at])); }
@@ -170,8 +170,7 @@ Value Call::in(size_t at, DType dtype) {
   if (tensor == nullptr) {
     return widen(scalar((*this)[at], dtype));
   }
-  supported_if((*tensor)->value.graph != nullptr);
-  const Value value = (*tensor)->value;
+  const Value value = read(**tensor, guards_);
   return widen(cast((*tensor)->rank() == 0 ? value : broadcast(value, shape()), dtype));
 }
 
@@ -208,7 +207,7 @@ bool Call::returns_view(const TensorRef& tensor) const {
 }
 
 Tensor Call::begin_result(const ir::Shape& sizes) {
-  Tensor result{.observed = observed()};
+  Tensor result{.on_host = rehearsal_.on_host, .observed = observed()};
   ensure(guards_.hints(sizes) == result.observed.sizes, "its sizes are (",
          join(result.observed.sizes), "), not (", join(guards_.hints(sizes)), ")");
   for (const Size& size : sizes) {
@@ -229,21 +228,26 @@ TensorRef Call::fresh(Value value, const ir::Shape& sizes, Tensor::Kind kind) {
   for (int axis = 0; axis < result.rank() && !seen.empty(); ++axis) {
     supported_if(seen.sizes[axis] == 1 || guards_.hint(dense[axis]) == seen.strides[axis]);
   }
-  result.kind = seen.empty() ? Tensor::Kind::Unfilled : kind;
+  supported_if(seen.storage_offset == 0 && !seen.lazy);
+  result.kind = result.on_host ? Tensor::Kind::Replayed
+                : seen.empty() ? Tensor::Kind::Unfilled
+                               : kind;
   result.strides = explain_strides(seen, result.sizes, dense, operands_, guards_);
-  result.value = broadcast(seen.empty() ? value.like(int64_t{0}) : value, result.sizes);
+  hold(result, seen.empty() ? value.like(int64_t{0}) : value);
+  result.memory->version = seen.version;
   ++made_;
   return std::make_shared<const Tensor>(std::move(result));
 }
 
 TensorRef Call::view(const TensorRef& source, const ir::Shape& sizes,
-                     const std::vector<Size>& strides, const Size& skip, const Locate& locate) {
+                     const std::vector<Size>& strides, const Size& skip, const Locate& locate,
+                     const Locate& inverse) {
   if (returns_self(source)) {
     begin_result(sizes);
     ++made_;
     return source;
   }
-  supported_if(source->value.graph != nullptr);
+  supported_if(source->memory != nullptr);
   ensure(returns_view(source), "it returns a new tensor, not a view");
   Tensor result = begin_result(sizes);
   const Observed& seen = result.observed;
@@ -255,17 +259,14 @@ TensorRef Call::view(const TensorRef& source, const ir::Shape& sizes,
   }
   result.kind = Tensor::Kind::View;
   result.base = source->kind == Tensor::Kind::View ? source->base : source;
-  result.buffer = source->buffer;
+  result.on_host = source->on_host;
   result.offset = source->offset + skip;
   result.strides = explain_strides(seen, result.sizes, strides, {&source, 1}, guards_);
-  const std::vector<Size> axes = axes_of(result.sizes);
   if (seen.empty()) {
-    result.value = broadcast(source->value.like(int64_t{0}), result.sizes);
-  } else if (result.buffer >= 0) {
-    result.value = load(graph_, result.buffer, source->value.dtype(), result.sizes,
-                        result.offset + dot(axes, result.strides));
+    result.memory = source->memory;
   } else {
-    result.value = reindex(source->value, result.sizes, locate(axes));
+    const auto back = [&] { return inverse(axes_of(source->sizes)); };
+    look_at(result, source, locate(axes_of(result.sizes)), inverse ? std::function(back) : nullptr);
   }
   ++made_;
   return std::make_shared<const Tensor>(std::move(result));
@@ -273,11 +274,35 @@ TensorRef Call::view(const TensorRef& source, const ir::Shape& sizes,
 
 TensorRef Call::detached(const TensorRef& source) {
   Tensor result = *source;
-  result.kind = Tensor::Kind::Detached;
-  result.base = source;
+  result.kind = Tensor::Kind::Replayed;
   result.observed = observed();
   ++made_;
   return std::make_shared<const Tensor>(std::move(result));
+}
+
+TensorRef Call::converted(const TensorRef& source, const ir::Shape& sizes,
+                          const std::vector<Size>& strides, Lens lens) {
+  supported_if(source->memory != nullptr && observed().dtype.has_value());
+  ensure(returns_view(source), "it returns a new tensor, not a view");
+  Tensor result = begin_result(sizes);
+  result.kind = Tensor::Kind::Replayed;
+  result.on_host = source->on_host;
+  result.strides = explain_strides(result.observed, result.sizes, strides, {&source, 1}, guards_);
+  lens.converts = true;
+  look_through(result, source, std::move(lens));
+  ++made_;
+  return std::make_shared<const Tensor>(std::move(result));
+}
+
+void Call::overwrite(const TensorRef& target, Value value) {
+  for (const TensorRef& operand : operands_) {
+    supported_if(are_same_or_apart(*target, *operand, guards_));
+  }
+  const ir::Shape shape = value.shape();
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    guards_.require_equal(shape[axis], target->sizes.at(axis));
+  }
+  write(*target, broadcast(value, guards_.resolve(target->sizes)), guards_);
 }
 
 TensorRef Call::same(const TensorRef& source) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "aten/memory.h"
 #include "aten/traced.h"
 #include "ir/guards.h"
 #include "ir/indexing.h"
@@ -13,6 +14,12 @@ struct Rehearsal {
   std::function<std::optional<ir::DType>()> promoted;
   /// Otherwise the emulator runs the plan, and the answers to give are those of ATen on the CPU.
   bool on_gpu = true;
+  bool deterministic = false;  ///< the same calls must give the same bits
+  bool in_place = false;       ///< the result will replace the first argument
+  bool on_host = false;        ///< so are all tensors among the arguments, and the results
+  /// The first result's elements, from a copy that the plan keeps on the device. It is for results
+  /// that are the same in each call, and is empty while the device is not known.
+  std::function<ir::Value()> keep;
 };
 
 /// One call of an operator, as its lowering sees it. Arguments are numbered as in the schema.
@@ -26,6 +33,7 @@ class Call {
   ir::Graph& graph() const { return graph_; }
   ir::Guards& guards() const { return guards_; }
   bool on_gpu() const { return rehearsal_.on_gpu; }
+  const Rehearsal& rehearsal() const { return rehearsal_; }
 
   // Arguments
 
@@ -38,6 +46,8 @@ class Call {
   /// The elements of a tensor, in its own shape and dtype.
   ir::Value elements(const Tensor& tensor) const;
   ir::Value elements(size_t at) const { return elements(*tensor(at)); }
+  /// A number as a 0-dim value.
+  ir::Value scalar(const Traced& number, ir::DType dtype) const;
   ir::Size size(size_t at) const;
   ir::Shape sizes(size_t at) const;
   bool flag(size_t at) const { return std::get<bool>((*this)[at]); }
@@ -85,16 +95,23 @@ class Call {
   /// The same in the shape of `value`, which is in the result's dtype or its compute type.
   TensorRef fresh(ir::Value value) { return fresh(narrow(value, dtype()), value.shape()); }
   /// A view that begins `skip` elements into `source`. `locate` maps the view's axes to
-  /// coordinates of `source`; it is not called for a view without elements.
+  /// coordinates of `source`; it is not called for a view without elements. `inverse` maps the
+  /// other way, and lets a view that changes the shape be written to.
   using Locate = std::function<std::vector<ir::Size>(const std::vector<ir::Size>&)>;
   TensorRef view(const TensorRef& source, const ir::Shape& sizes,
-                 const std::vector<ir::Size>& strides, const ir::Size& skip, const Locate& locate);
+                 const std::vector<ir::Size>& strides, const ir::Size& skip, const Locate& locate,
+                 const Locate& inverse = {});
   TensorRef detached(const TensorRef& source);
+  /// A view that shows the memory of `source` as other numbers.
+  TensorRef converted(const TensorRef& source, const ir::Shape& sizes,
+                      const std::vector<ir::Size>& strides, Lens lens);
   /// `source` itself, where its layout lets ATen do without a copy.
   TensorRef same(const TensorRef& source);
 
+  /// Writes to an argument. `value` has its dtype, and is guarded to have its shape.
+  void overwrite(const TensorRef& target, ir::Value value);
+
  private:
-  ir::Value scalar(const Traced& number, ir::DType dtype) const;
   Tensor begin_result(const ir::Shape& sizes);
 
   std::vector<Traced> arguments_;

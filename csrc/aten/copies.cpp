@@ -19,6 +19,21 @@ Traced convert(Call& call) {
   return call.fresh(cast(call.elements(*source), call.dtype()), source->sizes);
 }
 
+/// The second argument, in the first one's shape and dtype.
+Traced copy(Call& call) {
+  const TensorRef& target = call.tensor(0);
+  if (!std::holds_alternative<TensorRef>(call[1])) {
+    return call.out(call.checked(1));
+  }
+  const TensorRef& source = call.tensor(1);
+  supported_if(source->rank() <= target->rank());
+  const ir::Shape shape = call.shape();
+  for (int axis = 0; axis < target->rank(); ++axis) {
+    call.guards().require_equal(shape[axis], target->sizes[axis]);
+  }
+  return call.fresh(cast(broadcast(call.elements(*source), shape), call.dtype()), shape);
+}
+
 Traced join(Call& call, bool on_new_axis) {
   ir::Guards& guards = call.guards();
   std::vector<TensorRef> tensors = call.tensors(0);
@@ -78,6 +93,10 @@ void define_copies(Table& table) {
       "_to_copy type_as contiguous clone positive _autocast_to_reduced_precision "
       "_autocast_to_full_precision",
       convert);
+  table.update("copy copy_.Tensor copy_.int copy_.float fill.Tensor", copy);
+  table.update("zero", [](Call& call) {
+    return call.fresh(constant(call.graph(), int64_t{0}, call.dtype()), call.tensor(0)->sizes);
+  });
   table.define("cat", [](Call& call) { return join(call, false); });
   table.define("stack", [](Call& call) { return join(call, true); });
 }

@@ -78,6 +78,18 @@ void guard_layout(const Tensor& tensor, ir::Guards& guards) {
   }
 }
 
+bool is_without_overlap(const ir::Shape& sizes, std::span<const Size> strides,
+                        std::span<const int> order, ir::Guards& guards) {
+  Size last;  // the offset of the last element of the axes so far
+  for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
+    if (sizes[*axis] != 1 && !guards.less(last, strides[*axis])) {
+      return false;
+    }
+    last = last + (sizes[*axis] - 1) * strides[*axis];
+  }
+  return true;
+}
+
 std::vector<Size> explain_strides(const Observed& observed, const ir::Shape& sizes,
                                   std::span<const Size> expected,
                                   std::span<const TensorRef> operands, ir::Guards& guards) {

@@ -20,6 +20,11 @@ void describe_given(Tensor& tensor, std::span<const ir::Size> sizes,
 /// lay out a result or to choose between a view and a copy.
 void guard_layout(const Tensor& tensor, ir::Guards& guards);
 
+/// Whether each element has a place of its own, because each axis steps over all that is inside
+/// it. `order` is outermost first.
+bool is_without_overlap(const ir::Shape& sizes, std::span<const ir::Size> strides,
+                        std::span<const int> order, ir::Guards& guards);
+
 /// An expression for each stride of `observed`: `expected`, if there is one and it agrees, or else
 /// a product of sizes or one of the `operands`' strides.
 std::vector<ir::Size> explain_strides(const Observed& observed, const ir::Shape& sizes,

@@ -96,6 +96,21 @@ Traced group_norm(Call& call) {
   return call.fresh(affine_by_channel(call, reindex(y, x.shape(), at), 2));
 }
 
+/// Moves the running mean and variance towards those of `x` over `axes`, averaged over the batch.
+void update_running_statistics(Call& call, Value x, const Axes& axes) {
+  const Value samples = number_like(x, count(x, axes));
+  const std::array statistics{mean(x, axes), variance(x, axes) * (samples / (samples - 1))};
+  const Value momentum = call.precise(6);
+  for (const size_t at : {3, 4}) {
+    const Value old = call.elements(at);
+    std::vector<Size> channel(x.shape().size());
+    channel[1] = axes_of(old.shape())[0];
+    const Value seen = reindex(mean(statistics[at - 3], {0}), old.shape(), channel);
+    const Value moved = (1 - momentum) * computable(call, old) + momentum * seen;
+    call.overwrite(call.tensor(at), cast(moved, old.dtype()));
+  }
+}
+
 /// Batch norm or instance norm, which differ in the axes that their own statistics span.
 Traced channel_norm(Call& call, bool over_batch) {
   const Shape& sizes = call.tensor(0)->sizes;
@@ -112,7 +127,13 @@ Traced channel_norm(Call& call, bool over_batch) {
     if (over_batch) {
       axes.insert(axes.begin(), 0);
     }
-    return call.fresh(affine_by_channel(call, standardize(x, axes, call.precise(7)), 1));
+    TensorRef result =
+        call.fresh(affine_by_channel(call, standardize(x, axes, call.precise(7)), 1));
+    if (call.has(3) || call.has(4)) {
+      supported_if(call.has(3) && call.has(4) && !result->observed.empty());
+      update_running_statistics(call, x, axes);
+    }
+    return result;
   }
   supported_if(call.has(3) && call.has(4));
   const Value center = computable(call, along(call.elements(3), 1, x.shape()));
@@ -155,9 +176,7 @@ void define_norms(Table& table) {
 
   table.define("batch_norm", [](Call& call) { return channel_norm(call, true); });
   table.define("instance_norm", [](Call& call) { return channel_norm(call, false); });
-  table.effect("batch_norm instance_norm", [](const auto& is_set) {
-    return is_set(5) && (is_set(3) || is_set(4));  // it trains, and so updates running statistics
-  });
+  table.hidden_writes("batch_norm instance_norm", {3, 4}, 5);
 }
 
 }  // namespace jitfuse::aten

@@ -24,7 +24,7 @@ void define_queries(Table& table) {
   table.query(
       "dim element_size is_floating_point is_complex prim::dtype prim::device prim::layout "
       "prim::is_cuda prim::is_cpu prim::is_meta prim::is_sparse prim::is_nested "
-      "prim::is_quantized");
+      "prim::is_quantized prim::requires_grad");
   // torch.nn.functional has warnings in branches that are rarely taken. They must not end a region.
   table.query("warn");
   table.effect("warn", [](const auto& /*is_set*/) { return true; });

@@ -149,9 +149,47 @@ Traced unfold(Call& call) {
   });
 }
 
+/// It runs along a new last axis.
+Traced diagonal(Call& call, const Size& offset, int first, int second) {
+  ir::Guards& guards = call.guards();
+  const TensorRef& source = call.tensor(0);
+  const bool below = guards.less(offset, 0);
+  const std::array<Size, 2> starts{below ? 0 - offset : 0, below ? 0 : offset};
+  const Size rows = source->sizes[first] - starts[0];
+  const Size columns = source->sizes[second] - starts[1];
+  const Size shorter = guards.less(rows, columns) ? rows : columns;
+  const bool is_empty = !guards.less(0, shorter);
+
+  std::vector<int> others = ir::natural_order(source->rank());
+  std::erase_if(others, [&](int axis) { return axis == first || axis == second; });
+  Shape sizes;
+  std::vector<Size> strides;
+  for (const int axis : others) {
+    sizes.push_back(source->sizes[axis]);
+    strides.push_back(source->strides[axis]);
+  }
+  sizes.push_back(is_empty ? 0 : shorter);
+  strides.push_back(source->strides[first] + source->strides[second]);
+  const Size skip =
+      is_empty ? 0 : starts[0] * source->strides[first] + starts[1] * source->strides[second];
+  return call.view(source, sizes, strides, skip, [&](const std::vector<Size>& at) {
+    std::vector<Size> coordinates(source->rank());
+    for (size_t kept = 0; kept < others.size(); ++kept) {
+      coordinates[others[kept]] = at[kept];
+    }
+    coordinates[first] = at.back() + starts[0];
+    coordinates[second] = at.back() + starts[1];
+    return coordinates;
+  });
+}
+
 }  // namespace
 
 void define_slices(Table& table) {
+  table.view("diagonal linalg_diagonal", [](Call& call) {
+    const int rank = call.tensor(0)->rank();
+    return diagonal(call, call.size(1), call.axis(2, rank), call.axis(3, rank));
+  });
   table.view("slice.Tensor", [](Call& call) {
     const int axis = call.axis(1, call.tensor(0)->rank());
     return slice(call, axis, call.has(2) ? call.size(2) : 0,

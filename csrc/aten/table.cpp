@@ -34,6 +34,21 @@ void Table::complex(std::string_view names) {
   }
 }
 
+void Table::update(std::string_view names, const Lowering& lower) {
+  define(names, lower);
+  for (const std::string& name : words(names)) {
+    entries_.at(qualified(name)).keeps_first = true;
+  }
+}
+
+void Table::hidden_writes(std::string_view names, const std::vector<size_t>& arguments,
+                          size_t flag) {
+  for (const std::string& name : words(names)) {
+    entries_.at(qualified(name)).writes = arguments;
+    entries_.at(qualified(name)).writes_if = flag;
+  }
+}
+
 void Table::unary(std::string_view names, const std::function<Value(Value)>& math) {
   define(names, [math](Call& call) { return call.out(math(call.in(0))); });
 }
@@ -62,7 +77,7 @@ const Table& operators() {
           define_queries,    define_reductions, define_extrema,        define_norms,
           define_losses,     define_shuffles,   define_padding,        define_pooling,
           define_upsampling, define_special,    define_products,       define_assembly,
-          define_indexing,   define_scatters,   define_complex_numbers}) {
+          define_indexing,   define_scatters,   define_literals,       define_complex_numbers}) {
       define(all);
     }
     return all;

@@ -9,7 +9,7 @@ namespace jitfuse::aten {
 /// An operator with several results returns them as a list.
 using Lowering = std::function<Traced(Call&)>;
 
-/// Says whether a call would leave a mark, by drawing random numbers or by writing to an argument.
+/// Says whether a call would leave a mark, as by drawing random numbers.
 /// It may ask whether an argument `is_set`: neither None nor false.
 using Effect = std::function<bool(const std::function<bool(size_t)>& is_set)>;
 
@@ -26,6 +26,11 @@ struct Entry {
   Effect has_effect;
   /// Otherwise a call with a complex tensor, number or result cuts the plan.
   bool takes_complex = false;
+  /// Its result has the first argument's dtype and shape, whatever the others are.
+  bool keeps_first = false;
+  /// Arguments that it writes to although its schema does not say so, if `writes_if` is set.
+  std::vector<size_t> writes;
+  size_t writes_if = 0;
 };
 
 /// What each operator means, by its name and overload, such as "add.Tensor". The namespace is
@@ -46,6 +51,12 @@ class Table {
 
   /// Says of operators that are already defined that their lowerings take complex numbers.
   void complex(std::string_view names);
+
+  /// Defines operators whose result is the first argument with some elements replaced. Their
+  /// in-place forms need no rehearsal of the functional one, which would copy all of it.
+  void update(std::string_view names, const Lowering& lower);
+  /// For operators that are already defined, and that overwrite `arguments` if `flag` is true.
+  void hidden_writes(std::string_view names, const std::vector<size_t>& arguments, size_t flag);
 
   /// Pointwise operators whose operands are converted to the result's dtype.
   void unary(std::string_view names, const std::function<ir::Value(ir::Value)>& math);
@@ -85,5 +96,6 @@ void define_complex_numbers(Table& table);
 void define_assembly(Table& table);
 void define_indexing(Table& table);
 void define_scatters(Table& table);
+void define_literals(Table& table);
 
 }  // namespace jitfuse::aten

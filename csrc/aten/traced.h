@@ -17,6 +17,8 @@ struct Observed {
   int64_t storage_offset = 0;
   const void* storage = nullptr;
   const void* identity = nullptr;
+  int64_t version = 0;
+  bool lazy = false;  ///< it has the conjugate or the negative bit
 
   bool empty() const;
   /// Its axes by stride, outermost first.
@@ -26,24 +28,34 @@ struct Observed {
 struct Tensor;
 using TensorRef = std::shared_ptr<const Tensor>;
 
+struct Memory;
+struct Lens;
+
 struct Tensor {
   enum class Kind : uint8_t {
     Given,     ///< from outside the plan, in `slot`
-    Scalar,    ///< given too, but 0-dim and on the CPU, so that it is passed as a parameter
     Fresh,     ///< dense, and owner of its memory
     Unfilled,  ///< fresh, with contents that nobody may rely on
     View,      ///< of `base`, which is no view
-    Detached,  ///< `base.detach()`
+    Replayed,  ///< if it is wanted outside the plan, ATen runs its operator again
   };
+
   Kind kind = Kind::Fresh;
-  ir::Value value;  ///< its elements, by logical position; no graph if kernels cannot read them
+  /// It is on the CPU and made of numbers that the host has, so a kernel needs no copy of it.
+  bool on_host = false;
   ir::Shape sizes;
   std::vector<ir::Size> strides;
-  ir::Size offset;  ///< from the first element of the given or fresh tensor whose memory it shares
+  ir::Size offset;  ///< from the first element of `base`, or of what that was made from
   TensorRef base;
-  int buffer = -1;  ///< that memory, if it is given
   int slot = -1;
   Observed observed;
+
+  // Where its elements are, which only memory.cpp looks at.
+  std::shared_ptr<Memory> memory;  ///< null if kernels cannot read them
+  std::shared_ptr<const Lens> lens;
+  /// Along each axis of the lens, or else of the memory: a start, plus a multiple of at most one of
+  /// its own axes.
+  std::vector<ir::Size> coordinates;
 
   int rank() const { return static_cast<int>(sizes.size()); }
 };
@@ -77,7 +89,7 @@ using ListRef = std::shared_ptr<List>;
 using Traced = std::variant<None, bool, ir::Size, Real, std::complex<double>, std::string,
                             TensorRef, ListRef, Outside, Constant>;
 
-/// A list or a tuple.
+/// A list, a tuple, or a dict. The items of a dict are its keys and values in turn.
 struct List {
   std::vector<Traced> items;
   int type = -1;  ///< its number in the tracer's table of types

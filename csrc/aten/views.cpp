@@ -221,16 +221,19 @@ Traced reshape(Call& call, const Shape& wanted) {
   const std::vector<Run> runs = find_runs(source->sizes, after, !call.returns_view(source), guards);
   const Shape before = guards.resolve(source->sizes);
   after = guards.resolve(after);
-  const auto locate = [&](const std::vector<Size>& axes) {
-    std::vector<Size> coordinates(before.size());
-    for (const Run& run : runs) {
-      const auto part = unravel(dot(axes, dense_strides(after, run.after)), before, run.before);
-      for (const int axis : run.before) {
-        coordinates[axis] = part[axis];
+  const auto translate = [&](const Shape& from, auto from_axes, const Shape& to, auto to_axes) {
+    return [&, from_axes, to_axes](const std::vector<Size>& axes) {
+      std::vector<Size> coordinates(to.size());
+      for (const Run& run : runs) {
+        const auto part = unravel(dot(axes, dense_strides(from, run.*from_axes)), to, run.*to_axes);
+        for (const int axis : run.*to_axes) {
+          coordinates[axis] = part[axis];
+        }
       }
-    }
-    return coordinates;
+      return coordinates;
+    };
   };
+  const auto locate = translate(after, &Run::after, before, &Run::before);
   if (!call.returns_view(source)) {
     return call.fresh(reindex(call.elements(*source), after, locate(axes_of(after))), after);
   }
@@ -246,7 +249,8 @@ Traced reshape(Call& call, const Shape& wanted) {
     strides[axis] = after[axis] == 1 ? inner : strides[axis];
     inner = strides[axis] * after[axis];
   }
-  return call.view(source, after, strides, 0, locate);
+  return call.view(source, after, strides, 0, locate,
+                   translate(before, &Run::before, after, &Run::after));
 }
 
 /// Puts `middle` in the place of the axes from `first` to `last`.
@@ -307,6 +311,7 @@ void define_views(Table& table) {
   table.define("reshape", to_sizes);
   table.define("reshape_as", to_other);
   table.define("flatten.using_ints", flatten);
+  table.complex("reshape reshape_as flatten.using_ints");
 }
 
 }  // namespace jitfuse::aten

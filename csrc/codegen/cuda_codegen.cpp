@@ -79,12 +79,12 @@ class Printer {
   }
 
   std::string parameter(kernel::Name parameter) const {
-    const auto& [spelling, kind, dtype, reduction, in_double] = kernel_[parameter];
+    const auto& [spelling, kind, dtype, reduction, in_double, aliased] = kernel_[parameter];
     switch (kind) {
       case Kind::Input:
-        return str("Input<", type(dtype), "> ", spelling);
+        return str(aliased ? "Aliased<" : "Input<", type(dtype), "> ", spelling);
       case Kind::Output:
-        return str("Output<", type(dtype), "> ", spelling);
+        return str(aliased ? "Aliased<" : "Output<", type(dtype), "> ", spelling);
       case Kind::Workspace:
         return "char* " + spelling;
       case Kind::Divisor:
@@ -155,7 +155,7 @@ class Printer {
   }
 
   void print(const kernel::Allocate& s) {
-    const auto& [spelling, kind, dtype, reduction, in_double] = kernel_[s.result];
+    const auto& [spelling, kind, dtype, reduction, in_double, aliased] = kernel_[s.result];
     if (kind == Kind::Shared) {
       line(type(dtype), "* const ", spelling, " = (", type(dtype), "*)shared_memory(",
            index(s.offset), ");");
@@ -181,6 +181,11 @@ class Printer {
          is_reduced(dtype) ? str("narrow<", type(dtype), ">(", operand(s.value), ")")
                            : operand(s.value),
          ";");
+  }
+
+  void print(const kernel::Atomic& s) {
+    line(info(s.put).floating, "(", name(s.store.memory), "[", index(s.store.index), "], ",
+         operand(s.store.value), ");");
   }
 
   void print(const kernel::Transfer& s) {

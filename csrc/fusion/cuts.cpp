@@ -1,6 +1,7 @@
 #include "fusion/cuts.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "ir/simplify.h"
 #include "schedule/pointwise.h"
@@ -19,6 +20,74 @@ constexpr size_t kMostCopies = 64;
 /// Lowering recurses once for each node of a chain.
 constexpr int kDeepest = 1200;
 
+/// Whether most of the arithmetic behind `concat` is shared between its pieces.
+bool has_shared_pieces(const ir::Graph& graph, const ir::Node& concat) {
+  constexpr size_t kFewestPieces = 4;
+  constexpr int kMostNodes = 4096;
+  if (concat.operands.size() < kFewestPieces) {
+    return false;
+  }
+  std::map<Id, uint64_t, std::greater<>> users;  // a bit for each piece that needs the node
+  for (size_t piece = 0; piece < concat.operands.size(); ++piece) {
+    users[concat.operands[piece]] |= uint64_t{1} << piece % 64;
+  }
+  const Size elements = product(graph[concat.operands[0]].shape);
+  double once = 0;
+  double apart = 0;
+  for (int visited = 0; visited < kMostNodes && !users.empty(); ++visited) {
+    const auto next = users.extract(users.begin());
+    const ir::Node& node = graph[next.key()];
+    if (schedule::has_domain(node) || node.op == Op::Scatter || product(node.shape) != elements) {
+      continue;
+    }
+    once += instructions(node);
+    apart += instructions(node) * std::popcount(next.mapped());
+    for (const Id operand : node.operands) {
+      users[operand] |= next.mapped();
+    }
+  }
+  return apart > 2 * once && once > 0;
+}
+
+/// Whether a pointwise schedule would give each thread all pieces anyway.
+bool is_unrolled(const ir::Node& concat, const ir::Guards& guards) {
+  const std::vector<int> order = preferred_order(concat);
+  const auto axis = std::find(order.begin(), order.end(), concat.tag);
+  return guards.hint(concat.shape[concat.tag]) <= schedule::kLongestUnrolledConcat &&
+         guards.hint(product(concat.shape, std::span(axis + 1, order.end()))) < kWarp;
+}
+
+std::vector<bool> choose_assembled(const ir::Graph& graph, const std::vector<bool>& live,
+                                   const ir::Guards& guards) {
+  // A concatenation of many pieces is a tree, which is assembled as a whole or not at all.
+  const auto subtrees = [&](const ir::Node& node) {
+    std::vector<Id> found = node.operands;
+    std::erase_if(found,
+                  [&](Id id) { return graph[id].op != Op::Concat || graph[id].tag != node.tag; });
+    return found;
+  };
+  std::vector<bool> shared(graph.size());
+  for (Id id = 0; id < graph.size(); ++id) {
+    if (live[id] && graph[id].op == Op::Concat) {
+      const std::vector<Id> inner = subtrees(graph[id]);
+      shared[id] =
+          std::any_of(inner.begin(), inner.end(), [&](Id each) -> bool { return shared[each]; }) ||
+          has_shared_pieces(graph, graph[id]);
+    }
+  }
+  std::vector<bool> assembled(graph.size());
+  for (Id id = graph.size() - 1; id >= 0; --id) {
+    const ir::Node& node = graph[id];
+    assembled[id] = assembled[id] || (live[id] && node.op == Op::Scatter) ||
+                    (shared[id] && !is_unrolled(node, guards));
+    for (const Id inner :
+         assembled[id] && node.op == Op::Concat ? subtrees(node) : std::vector<Id>()) {
+      assembled[inner] = true;
+    }
+  }
+  return assembled;
+}
+
 /// A node and all that is computed in the same kernel for it.
 struct Cone {
   double instructions = 0;  ///< an upper bound
@@ -29,7 +98,7 @@ struct Cone {
 
 /// Walks forward, and cuts the largest operands of a node until its cone fits a kernel.
 std::vector<Cone> cut_to_size(const ir::Program& program, const std::vector<bool>& live,
-                              std::vector<bool>& cut) {
+                              const std::vector<bool>& assembled, std::vector<bool>& cut) {
   const ir::Graph& graph = program.graph;
   std::vector<Cone> cones(graph.size());
   std::vector<double> before(graph.size() + 1);  // instructions of all earlier nodes
@@ -59,7 +128,7 @@ std::vector<Cone> cut_to_size(const ir::Program& program, const std::vector<bool
   };
   for (Id id = 0; id < graph.size(); ++id) {
     before[id + 1] = before[id] + (live[id] ? instructions(graph[id]) : 0);
-    if (!live[id]) {
+    if (!live[id] || assembled[id]) {
       continue;
     }
     const auto load = [](const Cone& cone) {
@@ -114,14 +183,16 @@ class Repetition {
     }
   }
 
-  void cut(const std::vector<bool>& live, const std::vector<Cone>& cones, std::vector<bool>& cut) {
+  void cut(const std::vector<bool>& live, const std::vector<bool>& assembled,
+           const std::vector<Cone>& cones, std::vector<bool>& cut) {
     for (Id id = graph_.size() - 1; id >= 0; --id) {
       if (!live[id] || graph_[id].operands.empty()) {
         continue;
       }
-      if (schedule::has_domain(graph_[id])) {
-        const Id operand = graph_[id].operands[0];
-        sites_[operand].insert(own_site(operand, preferred_order(graph_[operand])));
+      if (schedule::has_domain(graph_[id]) || assembled[id]) {
+        for (const Id operand : graph_[id].operands) {
+          sites_[operand].insert(own_site(operand, preferred_order(graph_[operand])));
+        }
         continue;
       }
       Sites sites = std::move(sites_[id]);
@@ -151,10 +222,11 @@ class Repetition {
   }
 
   bool outgrows(Id id, const Sites& sites) const {
-    return !is_alias(id) && (sites.size() > kMostCopies ||
-                             std::any_of(sites.begin(), sites.end(), [](const auto& s) {
-                               return ir::weight(s.first.coordinates) > ir::kHeaviestIndex;
-                             }));
+    return !is_alias(id) && !puts(graph_[id].op) &&
+           (sites.size() > kMostCopies ||
+            std::any_of(sites.begin(), sites.end(), [](const auto& s) {
+              return ir::weight(s.first.coordinates) > ir::kHeaviestIndex;
+            }));
   }
 
   /// Such a node does no work, and its operand is the smaller thing to store.
@@ -166,7 +238,7 @@ class Repetition {
   }
 
   bool is_cheaper_stored(Id id, const Sites& sites, const Cone& cone) const {
-    if (is_alias(id)) {
+    if (is_alias(id) || puts(graph_[id].op)) {
       return false;
     }
     const double trips = stored_.contains(id) ? 1 : 2;
@@ -212,16 +284,22 @@ std::vector<int> preferred_order(const ir::Node& node) {
              : ir::natural_order(node.shape.size());
 }
 
-std::vector<bool> choose_cuts(const ir::Program& program, const CostModel& model,
-                              const ir::Guards& guards) {
+std::vector<Cut> choose_cuts(const ir::Program& program, const CostModel& model,
+                             const ir::Guards& guards) {
   const std::vector<bool> live = live_nodes(program);
-  std::vector<bool> cut(live.size());
+  const std::vector<bool> assembled = choose_assembled(program.graph, live, guards);
+  std::vector<bool> cut = assembled;
   for (Id id = 0; id < program.graph.size(); ++id) {
-    cut[id] = live[id] && schedule::has_domain(program.graph[id]);
+    cut[id] = cut[id] || (live[id] && schedule::has_domain(program.graph[id]));
   }
-  const std::vector<Cone> cones = cut_to_size(program, live, cut);
-  Repetition(program, model, guards).cut(live, cones, cut);
-  return cut;
+  const std::vector<Cone> cones = cut_to_size(program, live, assembled, cut);
+  Repetition(program, model, guards).cut(live, assembled, cones, cut);
+
+  std::vector<Cut> cuts(cut.size());
+  for (size_t id = 0; id < cut.size(); ++id) {
+    cuts[id] = assembled[id] ? Cut::Assembled : cut[id] ? Cut::Stored : Cut::None;
+  }
+  return cuts;
 }
 
 }  // namespace jitfuse::fusion

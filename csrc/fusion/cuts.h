@@ -9,6 +9,12 @@ namespace jitfuse::fusion {
 constexpr double kMostInstructions = 6000;  ///< beyond it, compiling takes seconds
 constexpr size_t kMostBuffers = 48;         ///< their pointers and strides stay below 4 KB
 
+enum class Cut : uint8_t {
+  None,       ///< it is computed where it is used
+  Stored,     ///< one store writes it to memory
+  Assembled,  ///< several stores do: a scatter's base and updates, or a concatenation's pieces
+};
+
 /// Chooses the values that are read from memory instead of being computed where they are used.
 ///
 /// A reduction or running sum is always cut, though the segmenter may take it back into the
@@ -17,8 +23,11 @@ constexpr size_t kMostBuffers = 48;         ///< their pointers and strides stay
 /// its limits:
 ///
 ///   x[n, m] * lgamma(w[m])   =>   t = lgamma(w);  x * t        if n * m is large
-std::vector<bool> choose_cuts(const ir::Program& program, const CostModel& model,
-                              const ir::Guards& guards);
+///
+/// A scatter is assembled. So is a concatenation whose pieces build on each other, as the steps of
+/// a recurrence do, so that one thread can compute and store an element of each.
+std::vector<Cut> choose_cuts(const ir::Program& program, const CostModel& model,
+                             const ir::Guards& guards);
 
 /// How a value that is cut lies in memory: as eager would have laid it out.
 std::vector<int> preferred_order(const ir::Node& node);

@@ -3,9 +3,11 @@
 #include <algorithm>
 
 #include "fusion/cuts.h"
+#include "fusion/hazards.h"
 #include "ir/builder.h"
 #include "schedule/domain.h"
 #include "schedule/reach.h"
+#include "support/error.h"
 
 namespace jitfuse::fusion {
 namespace {
@@ -13,84 +15,104 @@ namespace {
 using ir::Id;
 using ir::Op;
 
-/// Stores that share a kernel, and all that they need.
+struct Member {
+  const Task* task = nullptr;
+  Reads reads;
+};
+
+/// Tasks that share a kernel, and all that they need.
 struct Group {
-  std::vector<ir::Store> stores;
+  std::vector<Member> members;
   std::set<Id> computed;
   std::set<Id> fetched;  ///< cut values, which an earlier kernel has stored
   std::set<int> read;    ///< buffers
+  std::set<int> written;
   double instructions = 0;
   std::optional<schedule::Domain> domain;
   int reductions = 0;
+
+  const Task& first() const { return *members[0].task; }
 };
 
 class Segmenter {
  public:
-  Segmenter(const ir::Program& program, const DeviceProperties& device, const ir::Guards& guards)
+  Segmenter(const ir::Program& program, Agenda agenda, const CostModel& model,
+            const ir::Guards& guards)
       : graph_(program.graph),
         guards_(guards),
-        model_(device),
-        cut_(choose_cuts(program, model_, guards)),
-        buffers_(program.buffers),
-        stores_(program.stores),
-        given_buffers_(static_cast<int>(program.buffers.size())) {}
-
-  Segmentation run() {
-    store_cut_values();
-    std::stable_sort(stores_.begin(), stores_.end(),
-                     [](const ir::Store& a, const ir::Store& b) { return a.value < b.value; });
-    for (const ir::Store& store : stores_) {
-      place(group_of(store));
+        model_(model),
+        agenda_(std::move(agenda)),
+        given_buffers_(static_cast<int>(program.buffers.size())) {
+    for (const ir::Store& store : program.stores) {
+      for (const int64_t region : store.overwritten) {
+        overwritten_.emplace(store.buffer, region);
+      }
     }
+    for (const Task& task : agenda_.tasks) {
+      place(group_of(task));
+    }
+  }
+
+  /// The program's stores that would overwrite something before it is read.
+  const std::set<int>& premature() const { return premature_; }
+
+  Segmentation finish() {
     drop_unread_intermediates();
-    Segmentation result{buffers_, {}};
+    Segmentation result{agenda_.buffers, {}};
     for (const Group& group : groups_) {
-      result.segments.push_back(extract(group));
+      if (!group.members.empty()) {
+        result.segments.push_back(extract(group));
+      }
     }
     return result;
   }
 
  private:
-  void store_cut_values() {
-    for (const ir::Store& store : stores_) {
-      homes_.emplace(store.value, store);
-    }
-    for (Id id = 0; id < graph_.size(); ++id) {
-      if (cut_[id] && !homes_.contains(id)) {
-        stores_.push_back({id, static_cast<int>(buffers_.size()), preferred_order(graph_[id])});
-        buffers_.push_back({graph_[id].dtype, product(graph_[id].shape), 0});
-        homes_.emplace(id, stores_.back());
-      }
-    }
-  }
+  bool is_cut(Id id) const { return agenda_.cuts[id] != Cut::None; }
+  const ir::Shape& shape_of(const Task& task) const { return graph_[task.store.value].shape; }
 
-  Group group_of(const ir::Store& store) const {
-    Group group{{store}, {store.value}};
-    if (schedule::has_domain(graph_[store.value])) {
-      group.domain = schedule::domain_of(graph_, graph_[store.value]);
+  Group group_of(const Task& task) const {
+    const Id root = task.store.value;
+    Group group{.members = {{&task}}, .written = {task.store.buffer}, .instructions = 1};
+    const auto fetch = [&](Id id) {
+      group.fetched.insert(id);
+      group.read.insert(agenda_.homes.at(id).buffer);
+    };
+    if (task.copies) {
+      fetch(root);
+      return group;
+    }
+    if (schedule::has_domain(graph_[root])) {
+      group.domain = schedule::domain_of(graph_, graph_[root]);
       group.reductions = 1;
     }
-    for (std::vector<Id> pending{store.value}; !pending.empty();) {
+    bool endangered = false;
+    group.computed = {root};
+    for (std::vector<Id> pending{root}; !pending.empty();) {
       const ir::Node& node = graph_[pending.back()];
       pending.pop_back();
       group.instructions += instructions(node);
       if (node.op == Op::Load) {
         group.read.insert(node.tag);
+        endangered =
+            endangered || overwritten_.contains({node.tag, std::get<int64_t>(node.constant)});
       }
       for (const Id operand : node.operands) {
-        if (cut_[operand]) {
-          group.fetched.insert(operand);
-          group.read.insert(homes_.at(operand).buffer);
+        if (is_cut(operand)) {
+          fetch(operand);
         } else if (group.computed.insert(operand).second) {
           pending.push_back(operand);
         }
       }
     }
+    if (endangered) {
+      group.members[0].reads = reads_of(graph_, agenda_, task, overwritten_);
+    }
     return group;
   }
 
   double unshared_instructions(const Group& host, const Group& guest) const {
-    double total = 0;
+    double total = 1;  // for the store
     for (const Id id : guest.computed) {
       total += host.computed.contains(id) ? 0 : instructions(graph_[id]);
     }
@@ -99,13 +121,13 @@ class Segmenter {
 
   /// Whether `guest` needs what `host` stores only at the points where `host` computes it.
   bool reads_in_place(const Group& host, const Group& guest, const schedule::Domain& domain) const {
-    const Id root = guest.stores[0].value;
+    const Id root = guest.first().store.value;
     std::vector<schedule::Visit> pending{{root, domain.coordinates_of(graph_[root].shape).value()}};
     for (std::set<schedule::Visit> seen; !pending.empty();) {
       const schedule::Visit visit = std::move(pending.back());
       pending.pop_back();
-      for (schedule::Visit& inner : operands_of(graph_, visit, guards_)) {
-        if (!cut_[inner.node]) {
+      for (schedule::Visit& inner : operands_of(graph_, visit)) {
+        if (!is_cut(inner.node)) {
           if (seen.insert(inner).second) {
             pending.push_back(std::move(inner));
           }
@@ -118,50 +140,76 @@ class Segmenter {
     return true;
   }
 
+  bool is_safe(const Member& writer, const Member& reader,
+               const std::optional<schedule::Domain>& domain) const {
+    return reader.reads.empty() ||
+           fusion::is_safe(graph_, agenda_, *writer.task, *reader.task, reader.reads, domain);
+  }
+
+  /// Whether no thread of a kernel with both would read what another one overwrites.
+  bool is_safe(const Group& host, const Group& guest) const {
+    const auto& domain = host.domain ? host.domain : guest.domain;
+    const Member& added = guest.members[0];
+    const auto all_members = [&](const auto& test) {
+      return std::all_of(host.members.begin(), host.members.end(), test);
+    };
+    return is_safe(added, added, domain) && all_members([&](const Member& member) {
+             return is_safe(member, added, domain) && is_safe(added, member, domain) &&
+                    (host.domain == domain || member.reads.empty() ||
+                     all_members(
+                         [&](const Member& other) { return is_safe(other, member, domain); }));
+           });
+  }
+
   /// Why no schedule covers both, or null. With `depends`, `guest` reads what `host` stores.
   const char* refusal(const Group& host, const Group& guest, bool depends) const {
     constexpr int kMostReductions = 12;
     constexpr size_t kMostNodes = 1500;
+    constexpr const char* kOverwrites = "one overwrites what the other reads elsewhere";
     const auto& domain = host.domain ? host.domain : guest.domain;
     if (!domain) {
       if (depends) {
         return "the value between them was cut for a reason";
       }
-      return product(graph_[host.stores[0].value].shape) ==
-                     product(graph_[guest.stores[0].value].shape)
-                 ? nullptr
-                 : "they have different numbers of elements";
+      if (product(shape_of(host.first())) != product(shape_of(guest.first()))) {
+        return "they have different numbers of elements";
+      }
+      return is_safe(host, guest) ? nullptr : kOverwrites;
     }
     if (host.domain && guest.domain && (host.domain != guest.domain || domain->scans)) {
       return "they reduce different axes or shapes";
     }
-    const auto fits = [&](const ir::Store& store) {
-      return domain->coordinates_of(graph_[store.value].shape).has_value();
+    const auto fits = [&](const Member& member) {
+      return domain->coordinates_of(shape_of(*member.task)).has_value();
     };
-    if (!fits(guest.stores[0]) || !std::all_of(host.stores.begin(), host.stores.end(), fits)) {
+    if (!fits(guest.members[0]) || !std::all_of(host.members.begin(), host.members.end(), fits)) {
       return "a result has neither the shape of the rows nor that of their elements";
     }
     if (host.reductions + guest.reductions > kMostReductions ||
         host.computed.size() + guest.computed.size() > kMostNodes) {
       return "the kernel would be too large";
     }
-    return reads_in_place(host, guest, *domain) ? nullptr : "one needs other rows of the other";
+    if (!guest.first().copies && !reads_in_place(host, guest, *domain)) {
+      return "one needs other rows of the other";
+    }
+    return is_safe(host, guest) ? nullptr : kOverwrites;
   }
 
   /// The time that `guest` saves by joining `host`, or 0 if it cannot.
   double saving(const Group& host, const Group& guest, bool depends) const {
-    if (refusal(host, guest, depends) != nullptr) {
+    if (host.instructions + unshared_instructions(host, guest) > kMostInstructions ||
+        refusal(host, guest, depends) != nullptr) {
       return 0;
     }
-    const ir::Shape& shape =
-        guest.domain ? guest.domain->shape : graph_[guest.stores[0].value].shape;
+    const ir::Shape& shape = guest.domain ? guest.domain->shape : shape_of(guest.first());
     const auto points = static_cast<double>(guards_.hint(product(shape)));
-    size_t buffers = host.read.size() + host.stores.size() + 1;
+    size_t buffers = host.read.size() + host.written.size() +
+                     (host.written.contains(guest.first().store.buffer) ? 0 : 1);
     double shared_bytes = 0;
     for (const int buffer : guest.read) {
       if (host.read.contains(buffer)) {
-        const auto length = static_cast<double>(guards_.hint(buffers_[buffer].length));
-        shared_bytes += std::min(points, length) * bytes(buffers_[buffer].dtype);
+        const auto length = static_cast<double>(guards_.hint(agenda_.buffers[buffer].length));
+        shared_bytes += std::min(points, length) * bytes(agenda_.buffers[buffer].dtype);
       } else {
         ++buffers;
       }
@@ -171,52 +219,107 @@ class Segmenter {
       return 0;
     }
     const double added = unshared_instructions(host, guest);
-    if (buffers > kMostBuffers || host.instructions + added > kMostInstructions) {
+    if (buffers > kMostBuffers) {
       return 0;
     }
     return (depends ? 2 : 1) * CostModel::kLaunch + model_.moving(shared_bytes) +
            model_.computing(points, guest.instructions - added);
   }
 
-  void place(Group guest) {
+  /// The first group that `guest` could join, given what it reads and what it overwrites.
+  size_t earliest_for(const Group& guest) const {
     // Looking only so far back keeps this linear, and results from being made long before their
     // use.
     constexpr size_t kMostCandidates = 32;
+    const Task& task = guest.first();
     size_t earliest = groups_.size() - std::min(groups_.size(), kMostCandidates);
-    std::optional<size_t> last_writer;
-    for (const int buffer : guest.read) {
-      if (const auto writer = writers_.find(buffer); writer != writers_.end()) {
-        last_writer = std::max(last_writer.value_or(0), writer->second);
+    for (const Id id : guest.fetched) {
+      const bool whole = agenda_.cuts[id] == Cut::Stored && !task.copies;
+      earliest = std::max(earliest, built_in_.at(id) + (whole ? 0 : 1));
+    }
+    if (task.updates && built_in_.contains(*task.updates)) {
+      earliest = std::max(earliest, built_in_.at(*task.updates) + 1);
+    }
+    for (const int64_t region : task.store.overwritten) {
+      if (const auto reader = last_readers_.find({task.store.buffer, region});
+          reader != last_readers_.end()) {
+        earliest = std::max(earliest, reader->second);
       }
     }
-    earliest = std::max(earliest, last_writer.value_or(0));
+    return earliest;
+  }
+
+  /// The groups that overwrite what `member` reads, each with the program's store that it serves.
+  std::set<std::pair<size_t, int>> overwriters_of(const Member& member) const {
+    std::set<std::pair<size_t, int>> found;
+    for (const auto& [region, offsets] : member.reads) {
+      if (const auto writers = overwriters_.find(region); writers != overwriters_.end()) {
+        found.insert(writers->second.begin(), writers->second.end());
+      }
+    }
+    return found;
+  }
+
+  void place(Group guest) {
+    const Member& member = guest.members[0];
+    const auto overwriters = overwriters_of(member);
+    const size_t end = overwriters.empty() ? groups_.size() : overwriters.begin()->first + 1;
     size_t best = groups_.size();
     double most = 0;
-    for (size_t at = earliest; at < groups_.size(); ++at) {
-      if (const double saved = saving(groups_[at], guest, at == last_writer); saved > most) {
+    for (size_t at = earliest_for(guest); at < end; ++at) {
+      const Group& host = groups_[at];
+      const bool depends = std::any_of(guest.fetched.begin(), guest.fetched.end(),
+                                       [&](Id id) { return host.computed.contains(id); });
+      if (const double saved = depends && guest.first().copies ? 0 : saving(host, guest, depends);
+          saved > most) {
         most = saved;
         best = at;
       }
     }
-    writers_[guest.stores[0].buffer] = best;
+    if (best == groups_.size()) {
+      for (const auto& [group, request] : overwriters) {
+        premature_.insert(request);
+      }
+      if (!is_safe(member, member, guest.domain)) {
+        premature_.insert(member.task->request);
+      }
+    }
+    note_accesses(member, best);
     if (best == groups_.size()) {
       groups_.push_back(std::move(guest));
-      return;
+    } else {
+      absorb(groups_[best], std::move(guest));
     }
-    Group& host = groups_[best];
+  }
+
+  void note_accesses(const Member& member, size_t group) {
+    const Task& task = *member.task;
+    for (const Id id : task.builds) {
+      built_in_[id] = std::max(built_in_[id], group);
+    }
+    for (const auto& [region, offsets] : member.reads) {
+      last_readers_[region] = std::max(last_readers_[region], group);
+    }
+    for (const int64_t region : task.store.overwritten) {
+      overwriters_[{task.store.buffer, region}].emplace(group, task.request);
+    }
+  }
+
+  void absorb(Group& host, Group guest) const {
     host.instructions += unshared_instructions(host, guest);
-    host.stores.push_back(guest.stores[0]);
+    host.members.push_back(std::move(guest.members[0]));
     host.domain = host.domain ? host.domain : guest.domain;
     host.reductions += guest.reductions;
-    for (const Id id : std::set(guest.fetched)) {
-      if (host.computed.contains(id)) {
-        guest.fetched.erase(id);
-        guest.read.erase(homes_.at(id).buffer);
+    for (const Id id : guest.fetched) {
+      if (!host.computed.contains(id)) {
+        host.fetched.insert(id);
+      } else if (agenda_.homes.at(id).buffer >= given_buffers_ && !agenda_.homes.at(id).part) {
+        guest.read.erase(agenda_.homes.at(id).buffer);
       }
     }
     host.computed.merge(guest.computed);
-    host.fetched.merge(guest.fetched);
     host.read.merge(guest.read);
+    host.written.merge(guest.written);
   }
 
   /// A value that only its own kernel uses needs no memory after all.
@@ -226,8 +329,9 @@ class Segmenter {
       read.insert(group.read.begin(), group.read.end());
     }
     for (Group& group : groups_) {
-      std::erase_if(group.stores, [&](const ir::Store& store) {
-        return store.buffer >= given_buffers_ && !read.contains(store.buffer);
+      std::erase_if(group.members, [&](const Member& member) {
+        const int buffer = member.task->store.buffer;
+        return buffer >= given_buffers_ && !read.contains(buffer);
       });
     }
   }
@@ -240,49 +344,72 @@ class Segmenter {
       const auto [place, fresh] = numbers.emplace(buffer, segment.buffers.size());
       if (fresh) {
         segment.buffers.push_back(buffer);
-        segment.program.buffers.push_back(buffers_[buffer]);
+        segment.program.buffers.push_back(agenda_.buffers[buffer]);
       }
       return place->second;
+    };
+    const auto fetch = [&](Id id) {
+      const ir::Store& home = agenda_.homes.at(id);
+      return load(graph, local(home.buffer), graph_[id].dtype, graph_[id].shape,
+                  offset_of(graph_, home))
+          .id;
     };
     std::map<Id, Id> copies;
     for (const Id id : group.computed) {
       ir::Node node = graph_[id];
       node.tag = node.op == Op::Load ? local(node.tag) : node.tag;
       for (Id& operand : node.operands) {
-        if (group.fetched.contains(operand)) {
-          const ir::Store& home = homes_.at(operand);
-          const ir::Shape& shape = graph_[operand].shape;
-          const ir::Size offset = dot(axes_of(shape), dense_strides(shape, home.order));
-          operand = load(graph, local(home.buffer), graph_[operand].dtype, shape, offset).id;
-        } else {
-          operand = copies.at(operand);
-        }
+        operand = group.fetched.contains(operand) ? fetch(operand) : copies.at(operand);
       }
       copies[id] = graph.add(std::move(node));
     }
-    for (const ir::Store& store : group.stores) {
-      segment.program.stores.push_back({copies.at(store.value), local(store.buffer), store.order});
+    for (const Member& member : group.members) {
+      ir::Store store = member.task->store;
+      store.value = member.task->copies ? fetch(store.value) : copies.at(store.value);
+      store.buffer = local(store.buffer);
+      if (!group.read.contains(member.task->store.buffer)) {
+        store.overwritten.clear();
+      }
+      segment.program.stores.push_back(std::move(store));
     }
     return segment;
   }
 
   const ir::Graph& graph_;
   const ir::Guards& guards_;
-  CostModel model_;
-  std::vector<bool> cut_;
-  std::vector<ir::Buffer> buffers_;
-  std::vector<ir::Store> stores_;
+  const CostModel& model_;
+  Agenda agenda_;
   int given_buffers_;
-  std::map<Id, ir::Store> homes_;  ///< where a stored value can be read
-  std::map<int, size_t> writers_;  ///< the group that stores a buffer
   std::vector<Group> groups_;
+  std::map<Id, size_t> built_in_;  ///< the last group that writes a cut value's home
+  std::set<Region> overwritten_;
+  std::map<Region, size_t> last_readers_;
+  std::map<Region, std::set<std::pair<size_t, int>>> overwriters_;
+  std::set<int> premature_;
 };
 
 }  // namespace
 
 Segmentation segment(const ir::Program& program, const DeviceProperties& device,
                      const ir::Guards& guards) {
-  return Segmenter(program, device, guards).run();
+  constexpr int kMostAttempts = 3;
+  const CostModel model(device);
+  const std::vector<Cut> cuts = choose_cuts(program, model, guards);
+  std::set<int> deferred;
+  for (int attempt = 1;; ++attempt) {
+    Segmenter segmenter(program, list_tasks(program, cuts, deferred), model, guards);
+    if (segmenter.premature().empty()) {
+      return segmenter.finish();
+    }
+    ensure(attempt <= kMostAttempts,
+           "no order of kernels reads each input before it is overwritten");
+    for (int at = 0; at < std::ssize(program.stores); ++at) {
+      if (attempt < kMostAttempts ? segmenter.premature().contains(at)
+                                  : !program.stores[at].overwritten.empty()) {
+        deferred.insert(at);
+      }
+    }
+  }
 }
 
 }  // namespace jitfuse::fusion

@@ -19,6 +19,9 @@ struct Segmentation {
 /// Cuts a program into kernels. Each store, and each value that `choose_cuts` picks, joins the
 /// kernel with which it saves the most modelled time, among those that a schedule accepts and that
 /// run after what it reads. A producer that is not cut is copied into every kernel that needs it.
+///
+/// A store that overwrites an input runs after all that reads the old contents, or beside it where
+/// each thread reads only what it writes. Failing both, it is a copy at the end.
 Segmentation segment(const ir::Program& program, const DeviceProperties& device,
                      const ir::Guards& guards);
 

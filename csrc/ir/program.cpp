@@ -59,7 +59,15 @@ Program transform(const Program& program, const std::function<Id(Graph&, Id, Nod
 }
 
 Program specialize(const Program& program, const Guards& guards) {
+  std::set<int> written;
+  for (const Store& store : program.stores) {
+    written.insert(store.buffer);
+  }
   Program result = transform(program, [&](Graph& graph, Id /*old*/, Node node) {
+    if (node.op == Op::Load && !written.contains(node.tag)) {
+      node.constant =
+          int64_t{0};  // its region makes no difference, and would keep equal loads apart
+    }
     node.shape = guards.resolve(node.shape);
     for (Size& index : node.indices) {
       index = recombine(guards.resolve(index));

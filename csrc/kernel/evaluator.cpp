@@ -31,14 +31,24 @@ bool depends_on_data(const Size& coordinate) {
 }  // namespace
 
 void Evaluator::store(const ir::Store& store, const std::vector<Size>& coordinates, Scope& scope) {
-  const ir::Node& node = program_.graph[store.value];
+  const ir::Graph& graph = program_.graph;
+  const ir::Node& node = graph[store.value];
   // Storing rounds, so a cast just before it has nothing to do.
   const bool rounds = node.op == Op::Cast && is_reduced(node.dtype);
-  const Operand value = evaluate({rounds ? node.operands[0] : store.value, coordinates}, scope);
+  const Operand value =
+      evaluate({rounds || puts(node.op) ? node.operands[0] : store.value, coordinates}, scope);
   note_operator(node);
-  const Size offset = recombine(dot(coordinates, dense_strides(node.shape, store.order)));
-  scope.block->emplace_back(
-      Store{pointer(store.buffer, Kind::Output), scope.placement->address(offset), value});
+  const ir::Layout layout = layout_of(graph, store);
+  const Size offset =
+      layout.offset +
+      dot(puts(node.op) ? locate({store.value, coordinates}, scope) : coordinates, layout.strides);
+  Store statement{pointer(store.buffer, Kind::Output),
+                  place(scope.placement->address, recombine(offset)), value};
+  if (puts(node.op) && node.op != Op::Put) {
+    scope.block->emplace_back(Atomic{std::move(statement), node.op});
+  } else {
+    scope.block->emplace_back(std::move(statement));
+  }
 }
 
 Operand Evaluator::evaluate(const Visit& visit, Scope& scope) {
@@ -257,10 +267,13 @@ void Evaluator::branch(const Size& position, std::span<const Size> bounds, size_
 }
 
 Name Evaluator::pointer(int buffer, Kind kind) {
-  const auto [place, fresh] = pointers_.try_emplace(buffer);
+  const auto [place, fresh] = pointers_.try_emplace({buffer, kind});
   if (fresh) {
     place->second =
         kernel_.declare(kind == Kind::Input ? "in" : "out", kind, program_.buffers[buffer].dtype);
+    kernel_.declarations[place->second].aliased =
+        std::any_of(program_.stores.begin(), program_.stores.end(),
+                    [&](const ir::Store& store) { return store.buffer == buffer && store.part; });
     kernel_.parameters.push_back({place->second, buffer, {}});
   }
   return place->second;

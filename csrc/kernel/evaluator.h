@@ -69,7 +69,7 @@ class Evaluator {
   const ir::Program& program_;
   Kernel& kernel_;
   ir::Guards& guards_;
-  std::map<int, Name> pointers_;
+  std::map<std::pair<int, Declaration::Kind>, Name> pointers_;
   std::map<ir::Id, Name> arguments_;
   std::map<int, ir::Size> data_variables_;
   std::vector<std::string> operators_;

@@ -12,6 +12,13 @@ Name Kernel::declare(const std::string& stem, Declaration::Kind kind, ir::DType 
   return static_cast<Name>(declarations.size() - 1);
 }
 
+Kernel Kernel::sibling() const {
+  Kernel next;
+  next.declarations = declarations;
+  next.numbers_ = numbers_;
+  return next;
+}
+
 Name Kernel::allocate_shared(const std::string& stem, ir::DType dtype, const ir::Size& count,
                              Block& block) {
   constexpr int kAlignment = 16;
@@ -33,6 +40,7 @@ std::vector<ir::Size*> indices_of(Statement& statement) {
   return match(
       statement.get(), [](Define& s) { return Indices{&s.index}; },
       [](Load& s) { return Indices{&s.index}; }, [](Store& s) { return Indices{&s.index}; },
+      [](Atomic& s) { return Indices{&s.store.index}; },
       [](Transfer& s) { return Indices{&s.array_index, &s.index}; },
       [](If& s) { return Indices{&s.left, &s.right}; },
       [](CheckIndex& s) { return Indices{&s.extent}; },

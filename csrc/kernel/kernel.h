@@ -31,6 +31,8 @@ struct Declaration {
   ir::DType dtype = ir::DType::F32;
   ir::Op reduction = ir::Op::Sum;
   bool in_double = false;  ///< a sum of float32 values that keeps more digits than they have
+  /// An Input or Output whose buffer the kernel both reads and writes, or writes only in part.
+  bool aliased = false;
 };
 
 struct Literal {
@@ -95,6 +97,12 @@ struct Store {
   Name memory = 0;
   ir::Size index;
   Operand value;
+};
+
+/// Updates an element of an Output as `put` does, while other threads may do the same.
+struct Atomic {
+  Store store;
+  ir::Op put = ir::Op::PutSum;
 };
 
 /// `count` consecutive elements, in one aligned access, between an array and memory: from an Input
@@ -199,11 +207,12 @@ struct If {
   ir::Size right;
   Block then;
   Block otherwise;
+  bool uniform = false;  ///< all threads of a block go the same way
 };
 
 struct Statement
-    : std::variant<Compute, Define, OpaqueZero, CheckIndex, Allocate, Assign, Load, Store, Transfer,
-                   For, Repeat, If, Accumulate, Combine, Broadcast, Scan, Sync> {
+    : std::variant<Compute, Define, OpaqueZero, CheckIndex, Allocate, Assign, Load, Store, Atomic,
+                   Transfer, For, Repeat, If, Accumulate, Combine, Broadcast, Scan, Sync> {
   using variant::variant;
   variant& get() { return *this; }
   const variant& get() const { return *this; }
@@ -233,6 +242,9 @@ struct Kernel {
   ir::Size workspace_bytes;
   ir::Size counter_bytes;  ///< at the start of the workspace, which must be zero
   Block body;
+
+  /// An empty kernel whose new names differ from all of this one's, so that the two can be merged.
+  Kernel sibling() const;
 
   /// Declares a shared array in `block`, after those that exist.
   Name allocate_shared(const std::string& stem, ir::DType dtype, const ir::Size& count,

@@ -1,6 +1,7 @@
 #include "ir/simplify.h"
 #include "kernel/lowering.h"
 #include "schedule/passes.h"
+#include "support/device.h"
 
 namespace jitfuse::kernel {
 namespace {
@@ -12,7 +13,6 @@ using Kind = Declaration::Kind;
 using Residence = schedule::Reduction::Residence;
 using Span = schedule::Reduction::Span;
 
-constexpr int kWarp = 32;
 constexpr int kManyTiles = 8;
 
 /// The size of an accumulator in a record, as `record_bytes` in collectives.cuh has it.
@@ -40,7 +40,8 @@ class ReductionLowering {
         program_(draft.program),
         schedule_(schedule),
         domain_(schedule::domain_of(program_.graph).value()),
-        row_lanes_(schedule.columns ? schedule.lanes : 1) {}
+        row_lanes_(schedule.columns ? schedule.lanes : 1),
+        stores_once_(has_unrepeatable_store(program_)) {}
 
   void run() {
     locate_thread();
@@ -77,8 +78,8 @@ class ReductionLowering {
   void locate_thread() {
     Block& body = kernel_.body;
     const int slots = schedule_.slots();
-    const Size units = quotient(domain_.rows(), row_lanes_);
-    groups_ = ceil_quotient(units, slots);
+    units_ = quotient(domain_.rows(), row_lanes_);
+    groups_ = ceil_quotient(units_, slots);
     kernel_.blocks = groups_ * schedule_.parts;
     group_ = draft_.define("group", quotient(draft_.block, schedule_.parts), 0, body);
     part_ = draft_.define("part", remainder(draft_.block, schedule_.parts), schedule_.parts, body);
@@ -86,9 +87,9 @@ class ReductionLowering {
     const Size fast = remainder(draft_.thread, inner);
     const Size slow = quotient(draft_.thread, inner);
     reducer_ = draft_.define("reducer", schedule_.columns ? slow : fast, schedule_.reducers, body);
-    const Size unit = slots * group_ + (schedule_.columns ? fast : slow);
-    row_ = draft_.define("row", slots == 1 && units != 1 ? unit : minimum(unit, units - 1), units,
-                         body);
+    unit_ = slots * group_ + (schedule_.columns ? fast : slow);
+    row_ = draft_.define("row", slots == 1 && units_ != 1 ? unit_ : minimum(unit_, units_ - 1),
+                         units_, body);
 
     const int lanes = schedule_.lanes / row_lanes_;
     const Size length = domain_.length();
@@ -155,6 +156,11 @@ class ReductionLowering {
     block.emplace_back(std::move(lanes));
   }
 
+  /// `test`, which with `stores_once_` also leaves out the threads that repeat a row.
+  If for_own_row(If test) const {
+    return stores_once_ ? If{unit_, units_, {std::move(test)}} : std::move(test);
+  }
+
   static Size own_element(const Sweep& sweep) {
     return sweep.lanes.count * sweep.tiles.variable() + sweep.lanes.variable();
   }
@@ -209,6 +215,9 @@ class ReductionLowering {
         scope.block->emplace_back(Store{array, own_element(sweep), value});
       }
     });
+    if (stores_once_ && !pass.stores.empty()) {
+      tiles.body = {for_own_row({sweep.left, sweep.right, std::move(tiles.body)})};
+    }
     block.emplace_back(std::move(tiles));
     sweep.kept.merge(handed_on);
   }
@@ -329,7 +338,7 @@ class ReductionLowering {
                 }
               });
     if (any) {
-      kernel_.body.emplace_back(std::move(first));
+      kernel_.body.emplace_back(for_own_row(std::move(first)));
     }
   }
 
@@ -363,7 +372,7 @@ class ReductionLowering {
                                          scope);
                 }
               });
-    steps.body.emplace_back(std::move(inside));
+    steps.body.emplace_back(for_own_row(std::move(inside)));
     kernel_.body.emplace_back(std::move(steps));
   }
 
@@ -372,13 +381,16 @@ class ReductionLowering {
   const ir::Program& program_;
   const schedule::Reduction& schedule_;
   schedule::Domain domain_;
-  int row_lanes_;  ///< how many rows a thread has
+  int row_lanes_;     ///< how many rows a thread has
+  bool stores_once_;  ///< threads that repeat a row or a position must not store it
 
   Size groups_;
   Size group_;
   Size part_;
   Size reducer_;
   Size row_;
+  Size unit_;  ///< the row before it is clamped
+  Size units_;
   Size head_;   ///< the elements of a ragged row before its first wide access
   Size count_;  ///< the accesses of the row's middle
   Size steps_;

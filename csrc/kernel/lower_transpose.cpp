@@ -71,7 +71,8 @@ class TransposeLowering {
   }
 
   /// Covers the tile with lanes and neighbouring threads `along` one side. Past the tensor's edge
-  /// a thread repeats the last elements; it puts them into cells that nobody reads.
+  /// a thread repeats the last elements: it puts them into cells that nobody reads, and stores
+  /// them again unless that would do harm.
   template <class Body>
   void sweep(Side& along, Side& across, const Body& body) {
     const int side = schedule_.side;
@@ -92,9 +93,14 @@ class TransposeLowering {
     across.within = fills ? row : line - first_row;
     Placement placement = Draft::place(shape_, {schedule_.outer, along.axes, across.axes},
                                        {outer_, along.lanes * vector + lanes.variable(), line});
-    Scope scope{&placement, &lanes.body, nullptr, &lanes, &tiles.body};
+    Block work;
+    Scope scope{&placement, &lanes.body, nullptr, &lanes, &work};
     body(placement, scope, cell());
-    tiles.body.emplace_back(std::move(lanes));
+    work.emplace_back(std::move(lanes));
+    if (!fills && has_unrepeatable_store(draft_.program)) {
+      work = {If{row, last_row + 1, {If{column, last_column + 1, std::move(work)}}}};
+    }
+    tiles.body = std::move(work);
     draft_.kernel.body.emplace_back(std::move(tiles));
   }
 

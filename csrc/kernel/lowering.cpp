@@ -1,5 +1,7 @@
 #include "kernel/lowering.h"
 
+#include <algorithm>
+
 #include "ir/simplify.h"
 #include "support/text.h"
 
@@ -8,8 +10,30 @@ namespace jitfuse::kernel {
 using ir::Size;
 using Kind = Declaration::Kind;
 
-Draft::Draft(const ir::Program& program, ir::Guards& guards, ir::DType index_type, int threads)
-    : program(program), guards(guards), evaluator(program, kernel, guards) {
+namespace {
+
+/// Moves the stores to aliased buffers to the end of their blocks, behind the loads of what they
+/// overwrite.
+void delay_aliased_stores(const Kernel& kernel, Block& block) {
+  for (Statement& statement : block) {
+    for (Block* inner : blocks_of(statement)) {
+      delay_aliased_stores(kernel, *inner);
+    }
+  }
+  std::stable_partition(block.begin(), block.end(), [&](const Statement& statement) {
+    const auto* store = std::get_if<Store>(&statement);
+    return store == nullptr || !kernel[store->memory].aliased;
+  });
+}
+
+}  // namespace
+
+Draft::Draft(const ir::Program& program, Kernel empty, ir::Guards& guards, ir::DType index_type,
+             int threads)
+    : program(program),
+      guards(guards),
+      kernel(std::move(empty)),
+      evaluator(program, kernel, guards) {
   kernel.index_type = index_type;
   kernel.threads = threads;
   thread = Size::variable(kernel.declare("threadIdx.x", Kind::Builtin, ir::DType::U32), threads);
@@ -54,11 +78,13 @@ Placement Draft::place(const ir::Shape& shape, const std::vector<std::vector<int
   return {place, place};
 }
 
-Kernel lower(const ir::Program& program, const schedule::Schedule& schedule, ir::Guards& guards) {
+Kernel lower(const ir::Program& program, const schedule::Schedule& schedule, Kernel empty,
+             ir::Guards& guards) {
   return std::visit(
       [&](const auto& loops) {
-        Draft draft(program, guards, schedule.index_type, loops.threads);
+        Draft draft(program, std::move(empty), guards, schedule.index_type, loops.threads);
         lower(draft, loops);
+        delay_aliased_stores(draft.kernel, draft.kernel.body);
         draft.evaluator.name_kernel();
         draft.kernel.comments.push_back(str("Schedule: ", schedule));
         return std::move(draft.kernel);

@@ -12,11 +12,15 @@ namespace jitfuse::kernel {
 ///                         for tile: for lane: out[i] = exp(in[i])
 ///                       else if i < points:
 ///                         out[i] = exp(in[i])
-Kernel lower(const ir::Program& program, const schedule::Schedule& schedule, ir::Guards& guards);
+///
+/// `empty` is the kernel to write into.
+Kernel lower(const ir::Program& program, const schedule::Schedule& schedule, Kernel empty,
+             ir::Guards& guards);
 
 /// A kernel that is being written, and what the lowerings of all schedules share.
 struct Draft {
-  Draft(const ir::Program& program, ir::Guards& guards, ir::DType index_type, int threads);
+  Draft(const ir::Program& program, Kernel empty, ir::Guards& guards, ir::DType index_type,
+        int threads);
 
   /// A variable for `value`, or `value` itself if the host knows it.
   ir::Size define(const std::string& stem, const ir::Size& value, const ir::Size& extent,

@@ -66,6 +66,9 @@ std::string to_string(const Kernel& kernel, const Statement& statement) {
       [&](const Assign& s) { return str(show(s.target), " = ", show(s.value)); },
       [&](const Load& s) { return str(show(s.result), " = ", element(s.memory, s.index)); },
       [&](const Store& s) { return str(element(s.memory, s.index), " = ", show(s.value)); },
+      [&](const Atomic& s) {
+        return str(s.put, " ", element(s.store.memory, s.store.index), ", ", show(s.store.value));
+      },
       [&](const Transfer& s) {
         return str("transfer ", s.count, ": ", element(s.array, s.array_index), " <-> ",
                    element(s.memory, s.index), s.staging ? " through " + show(*s.staging) : "");

@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "kernel/lanes.h"
+#include "support/device.h"
+#include "support/match.h"
 
 namespace jitfuse::kernel {
 namespace {
@@ -10,7 +12,6 @@ namespace {
 using ir::Size;
 using Kind = Declaration::Kind;
 
-constexpr int kWidestAccess = 16;
 /// Elements further apart than this share no array.
 constexpr int64_t kWidestGap = 64;
 
@@ -51,6 +52,41 @@ void append(Block& block, For loop) {
   }
 }
 
+/// Moves what all lanes of `loop` compute alike in front of it, and says which names that defines.
+/// An index that they share is then checked once, and the accesses behind it can be wide.
+std::set<Name> hoist_shared_work(const Kernel& kernel, For& loop, Block& preheader) {
+  std::set<Name> varying{loop.index};
+  std::set<Name> hoisted;
+  const auto is_shared = [&](const Operand& operand) {
+    return !std::holds_alternative<Name>(operand) || !varying.contains(std::get<Name>(operand));
+  };
+  const auto is_fixed = [&](const Size& index) {
+    return !index.mentions([&](const ir::Atom& atom) {
+      return atom->kind == ir::Atom::Kind::Variable && varying.contains(atom->id);
+    });
+  };
+  using Verdict = std::pair<Name, bool>;
+  Block kept;
+  for (Statement& statement : loop.body) {
+    const auto [result, moves] = match(
+        statement.get(),
+        [&](Compute& s) {
+          return Verdict{s.result, std::all_of(s.operands.begin(), s.operands.end(), is_shared)};
+        },
+        [&](Define& s) { return Verdict{s.result, is_fixed(s.index)}; },
+        [&](CheckIndex& s) { return Verdict{s.result, is_shared(s.value)}; },
+        [&](Load& s) {
+          return Verdict{s.result, kernel[s.memory].kind == Kind::Input && is_fixed(s.index)};
+        },
+        [&](Allocate& s) { return Verdict{s.result, false}; },
+        [&](auto& /*other*/) { return Verdict{loop.index, false}; });
+    (moves ? hoisted : varying).insert(result);
+    (moves ? preheader : kept).push_back(std::move(statement));
+  }
+  loop.body = std::move(kept);
+  return hoisted;
+}
+
 class Vectorizer {
  public:
   Vectorizer(Kernel& kernel, const std::vector<ir::Buffer>& buffers, ir::Guards& guards)
@@ -86,18 +122,28 @@ class Vectorizer {
 
  private:
   void vectorize(For loop, Block& block, For* tiles, Block* arrays) {
+    linearize(loop.body, loop.variable());
+    const bool indexes = std::any_of(loop.body.begin(), loop.body.end(), [](const Statement& s) {
+      return std::holds_alternative<CheckIndex>(s);
+    });
+    const std::set<Name> hoisted =
+        indexes && loop.count > 1 ? hoist_shared_work(kernel_, loop, block) : std::set<Name>();
+    const auto is_hoisted = [&](const ir::Atom& atom) {
+      return atom->kind == ir::Atom::Kind::Variable && hoisted.contains(atom->id);
+    };
     Block stores;
     for (const Window& window : find_windows(loop)) {
       const Declaration memory = kernel_[window.memory];
       const bool loads = memory.kind == Kind::Input;
-      const bool early = loads && tiles != nullptr;
+      const bool indexed = window.base.mentions(is_hoisted);
+      const bool early = loads && tiles != nullptr && !indexed;
       const Name array =
           kernel_.declare(loads ? "loaded" : "result", Kind::Array, compute_type(memory.dtype));
       const Size origin = (early ? tiles->variable() * window.span() : 0) - window.first();
       (early ? *arrays : block)
           .emplace_back(Allocate{array, window.span() * (early ? tiles->count : 1)});
       Block& loads_block = early ? tiles->body : block;
-      if (is_run_across_warp(window, loop)) {
+      if (!indexed && is_run_across_warp(window, loop)) {
         stage(window, array, origin, loads ? loads_block : stores);
       } else {
         transfer(window, array, origin, loads ? loads_block : stores);
@@ -153,7 +199,6 @@ class Vectorizer {
   }
 
   std::vector<Window> find_windows(For& loop) {
-    linearize(loop.body, loop.variable());
     std::map<std::pair<Name, Size>, std::vector<Access>> families;
     std::set<int> checked;
     const auto is_checked = [&](const ir::Atom& atom) {

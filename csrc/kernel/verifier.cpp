@@ -131,6 +131,12 @@ class Verifier {
     require(access(s.memory, s.index, 1, Kind::Output) == use(s.value), "stores another dtype");
   }
 
+  void check(const Atomic& s) {
+    check(s.store);
+    require(use(s.store.memory).aliased && contains(ir::Types::Atomic, use(s.store.memory).dtype),
+            "updates something that has no atomic operations");
+  }
+
   void check(const Transfer& s) {
     const Declaration& memory = use(s.memory);
     require(
@@ -160,10 +166,10 @@ class Verifier {
   void check(const If& s) {
     use(s.left);
     use(s.right);
-    ++branches_;
+    branches_ += s.uniform ? 0 : 1;
     check(s.then);
     check(s.otherwise);
-    --branches_;
+    branches_ -= s.uniform ? 0 : 1;
   }
 
   void check(const OpaqueZero& s) { check(Define{s.result, 0}); }

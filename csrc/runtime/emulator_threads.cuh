@@ -72,9 +72,19 @@ inline unsigned __shfl_sync(unsigned, unsigned word, unsigned lane) {
   return words[lane];
 }
 
-inline unsigned atomicAdd(unsigned* counter, unsigned amount) {
+template <class T>
+T atomicAdd(T* place, T amount) {
   ++progress;
-  return (*counter += amount) - amount;
+  const T old = *place;
+  *place += amount;
+  return old;
+}
+
+template <class T>
+T atomicCAS(T* place, T expected, T wanted) {
+  const T old = *place;
+  *place = old == expected ? wanted : old;
+  return old;
 }
 
 inline char* shared_memory(unsigned offset) { return own_block().shared + offset; }
@@ -100,12 +110,19 @@ inline void wait_for_copies() {
 }
 
 template <class T>
+struct Aliased : Checked<T> {};
+
+template <class T>
 struct Argument {
   static T read(int at) { return *(T*)running->arguments[at]; }
 };
 template <class T>
 struct Argument<Checked<const T>> {
   static Input<T> read(int at) { return {*(const T**)running->arguments[at], at, 0}; }
+};
+template <class T>
+struct Argument<Aliased<T>> {
+  static Aliased<T> read(int at) { return {{*(T**)running->arguments[at], at, 0}}; }
 };
 template <class T>
 struct Argument<Checked<T>> {

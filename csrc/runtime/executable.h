@@ -2,6 +2,7 @@
 
 #include <deque>
 
+#include "runtime/pipeline.h"
 #include "runtime/variant.h"
 #include "support/append_list.h"
 
@@ -20,8 +21,9 @@ class Workspace {
 /// variant, when a call's sizes or alignment do not suit the schedules so far.
 class Executable {
  public:
-  /// The intermediates' sizes are appended to `sizes`, which a call must have run.
-  Executable(const ir::Program& traced, const ir::Guards& guards, Target& target,
+  /// The intermediates' sizes are appended to `sizes`, which a call must have run. `symbols` are
+  /// those of the traced call.
+  Executable(Partition whole, size_t given_buffers, std::vector<int64_t> symbols, Target& target,
              schedule::History history, ir::SizeProgram& sizes);
 
   /// `registers` holds the results of `sizes`, and `buffers` the program's. Both grow.
@@ -30,16 +32,19 @@ class Executable {
 
  private:
   struct Step {
-    fusion::Segment segment;
+    fusion::Bundle bundle;
+    bool writes_input = false;
     std::vector<int> allocated;  ///< intermediates, by their number among those
     std::vector<int> released;
     AppendList<Variant> variants;
   };
 
+  const Variant& prepare(Step& step, std::vector<int64_t>& registers, size_t reserved);
   const Variant& compile(Step& step, std::vector<int64_t>& registers, size_t reserved);
 
   Target& target_;
   size_t given_buffers_;
+  bool writes_input_early_ = false;  ///< before its last step
   std::vector<ir::SizeProgram::Register> intermediate_bytes_;
   std::deque<Step> steps_;
   std::mutex compiling_;

@@ -1,19 +1,31 @@
 #pragma once
 
+#include "fusion/bundles.h"
 #include "fusion/segmenter.h"
 #include "kernel/kernel.h"
 #include "schedule/survey.h"
 
 namespace jitfuse::runtime {
 
+struct Partition {
+  std::vector<ir::Buffer> buffers;      ///< the program's, then the intermediates
+  std::vector<fusion::Bundle> bundles;  ///< in an order in which they can run
+};
+
 /// From a traced program to the programs of its kernels. The result suits every call that meets
-/// the trace's `guards`.
-fusion::Segmentation partition(const ir::Program& traced, const DeviceProperties& device,
-                               const ir::Guards& guards);
+/// the trace's `guards`, to which it may add.
+Partition partition(const ir::Program& traced, const DeviceProperties& device,
+                    const schedule::History& history, ir::Guards& guards);
 
 /// From a kernel's program to the IR that codegen prints. The result suits every call that also
 /// meets what this adds to `guards`.
 kernel::Kernel build_kernel(const ir::Program& program, const DeviceProperties& device,
                             const schedule::History& history, ir::Guards& guards);
+
+/// The same for a bundle, in as few kernels as its schedules allow. Their parameters number the
+/// buffers of all its segments, one segment after the other.
+std::vector<kernel::Kernel> build_kernels(const fusion::Bundle& bundle,
+                                          const DeviceProperties& device,
+                                          const schedule::History& history, ir::Guards& guards);
 
 }  // namespace jitfuse::runtime

@@ -32,14 +32,8 @@ std::array<T, 3> divisor(int64_t signed_value) {
   return {value, static_cast<T>((excess << (8 * sizeof(T))) / value + 1), shift};
 }
 
-}  // namespace
-
-Variant::Variant(const fusion::Segment& segment, Target& target, const schedule::History& history,
-                 std::span<const int64_t> registers)
-    : sizes_(registers.size()) {
-  ir::Guards guards({registers.begin(), registers.end()});
-  const DeviceProperties device = limited_by_settings(target.properties());
-  const kernel::Kernel kernel = build_kernel(segment.program, device, history, guards);
+void require_limits(const kernel::Kernel& kernel, const DeviceProperties& device,
+                    ir::Guards& guards) {
   ensure(!guards.less(device.shared_bytes_per_block, kernel.shared_bytes), "a kernel needs ",
          guards.hint(kernel.shared_bytes),
          " bytes of shared memory, which is more than the device has");
@@ -47,33 +41,70 @@ Variant::Variant(const fusion::Segment& segment, Target& target, const schedule:
          guards.hint(kernel.blocks), " blocks, which is more than the device can launch");
   ensure(kernel.parameters.size() <= kMostArguments, "a kernel has ", kernel.parameters.size(),
          " parameters, which is too many");
+}
+
+}  // namespace
+
+Variant::Variant(const fusion::Bundle& bundle, Target& target, const schedule::History& history,
+                 std::span<const int64_t> registers)
+    : sizes_(registers.size()) {
+  ir::Guards guards({registers.begin(), registers.end()});
+  const DeviceProperties device = limited_by_settings(target.properties());
+  const std::vector<kernel::Kernel> kernels = build_kernels(bundle, device, history, guards);
+  for (const kernel::Kernel& kernel : kernels) {
+    require_limits(kernel, device, guards);
+  }
   for (const ir::Condition& condition : guards.conditions()) {
     sizes_.require(condition);
   }
+
+  std::vector<Argument> pointers;
+  for (const fusion::Segment& segment : bundle) {
+    for (size_t at = 0; at < segment.buffers.size(); ++at) {
+      pointers.push_back(
+          {Form::Pointer, segment.buffers[at], sizes_.compute(segment.program.buffers[at].length)});
+    }
+  }
+  for (const kernel::Kernel& kernel : kernels) {
+    calls_.push_back(describe(kernel, pointers));
+    calls_.back().function =
+        &target.function(kernel.name, codegen::generate_cuda(kernel, guards.hint(kernel.blocks)));
+  }
+}
+
+Variant::Call Variant::describe(const kernel::Kernel& kernel,
+                                const std::vector<Argument>& pointers) {
+  Call call{.blocks = sizes_.compute(kernel.blocks),
+            .together = sizes_.compute(kernel.together),
+            .shared_bytes = sizes_.compute(kernel.shared_bytes),
+            .workspace_bytes = sizes_.compute(kernel.workspace_bytes),
+            .counter_bytes = sizes_.compute(kernel.counter_bytes),
+            .threads = kernel.threads,
+            .cluster = kernel.cluster,
+            .cooperative = kernel.resident_blocks > 0};
   for (const auto& [name, buffer, value] : kernel.parameters) {
     const bool wide = bytes(kernel[name].dtype) == 8;
     if (buffer >= 0) {
-      arguments_.push_back({Form::Pointer, segment.buffers[buffer],
-                            sizes_.compute(segment.program.buffers[buffer].length)});
+      call.arguments.push_back(pointers[buffer]);
     } else if (kernel[name].kind == kernel::Declaration::Kind::Workspace) {
-      arguments_.push_back({Form::Workspace, 0, 0});
+      call.arguments.push_back({Form::Workspace, 0, 0});
     } else if (kernel[name].kind == kernel::Declaration::Kind::Divisor) {
-      arguments_.push_back({wide ? Form::Divisor64 : Form::Divisor32, 0, sizes_.compute(value)});
+      call.arguments.push_back(
+          {wide ? Form::Divisor64 : Form::Divisor32, 0, sizes_.compute(value)});
     } else {
       const Form narrow = kernel[name].dtype == ir::DType::F32 ? Form::Float : Form::Bits32;
-      arguments_.push_back({wide ? Form::Bits64 : narrow, 0, sizes_.compute(value)});
+      call.arguments.push_back({wide ? Form::Bits64 : narrow, 0, sizes_.compute(value)});
     }
   }
-  blocks_ = sizes_.compute(kernel.blocks);
-  together_ = sizes_.compute(kernel.together);
-  shared_bytes_ = sizes_.compute(kernel.shared_bytes);
-  workspace_bytes_ = sizes_.compute(kernel.workspace_bytes);
-  counter_bytes_ = sizes_.compute(kernel.counter_bytes);
-  threads_ = kernel.threads;
-  cluster_ = kernel.cluster;
-  cooperative_ = kernel.resident_blocks > 0;
-  function_ =
-      &target.function(kernel.name, codegen::generate_cuda(kernel, guards.hint(kernel.blocks)));
+  return call;
+}
+
+int64_t Variant::workspace_bytes(std::span<const int64_t> registers) const {
+  int64_t most = 0;
+  for (const Call& call : calls_) {
+    most = std::max(most, registers[call.workspace_bytes]);
+  }
+  return most;
 }
 
 bool Variant::prepare(std::vector<int64_t>& registers) const {
@@ -85,17 +116,24 @@ bool Variant::prepare(std::vector<int64_t>& registers) const {
 
 void Variant::launch(std::span<const int64_t> registers, std::span<void* const> buffers,
                      void* workspace, void* stream) const {
+  for (const Call& call : calls_) {
+    launch(call, registers, buffers, workspace, stream);
+  }
+}
+
+void Variant::launch(const Call& call, std::span<const int64_t> registers,
+                     std::span<void* const> buffers, void* workspace, void* stream) {
   // Left uninitialised: only the first few are used, and this is the hot path.
   std::array<Slot, kMostArguments> slots;
   std::array<void*, kMostArguments> pointers;
   std::array<int64_t, kMostArguments> lengths;
-  for (size_t at = 0; at < arguments_.size(); ++at) {
-    const int64_t value = registers[arguments_[at].value];
+  for (size_t at = 0; at < call.arguments.size(); ++at) {
+    const int64_t value = registers[call.arguments[at].value];
     pointers[at] = &slots[at];
     lengths[at] = value;
-    switch (arguments_[at].form) {
+    switch (call.arguments[at].form) {
       case Form::Pointer:
-        put(slots[at], buffers[arguments_[at].buffer]);
+        put(slots[at], buffers[call.arguments[at].buffer]);
         break;
       case Form::Workspace:
         put(slots[at], workspace);
@@ -117,9 +155,10 @@ void Variant::launch(std::span<const int64_t> registers, std::span<void* const> 
         break;
     }
   }
-  function_->launch({registers[blocks_], threads_, pointers.data(), lengths.data(), stream,
-                     cluster_, cooperative_, registers[together_], registers[shared_bytes_],
-                     workspace, registers[workspace_bytes_], registers[counter_bytes_]});
+  call.function->launch({registers[call.blocks], call.threads, pointers.data(), lengths.data(),
+                         stream, call.cluster, call.cooperative, registers[call.together],
+                         registers[call.shared_bytes], workspace, registers[call.workspace_bytes],
+                         registers[call.counter_bytes]});
   count(Counter::launches);
 }
 

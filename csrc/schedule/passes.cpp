@@ -30,8 +30,7 @@ std::vector<Pass> plan_passes(const ir::Program& program, const Domain& domain,
   const std::vector<size_t> levels = levels_of(graph);
   std::vector<Pass> passes;
   std::vector<std::vector<Visit>> roots;
-  const auto add_root = [&](Visit visit) -> Pass& {
-    const size_t level = levels[visit.node];
+  const auto add_root = [&](Visit visit, size_t level) -> Pass& {
     passes.resize(std::max(passes.size(), level + 1));
     roots.resize(passes.size());
     roots[level].push_back(std::move(visit));
@@ -40,14 +39,22 @@ std::vector<Pass> plan_passes(const ir::Program& program, const Domain& domain,
   const std::vector<bool> live = live_nodes(program);
   for (ir::Id id = 0; id < graph.size(); ++id) {
     if (live[id] && reduces(graph[id].op)) {
-      add_root({graph[id].operands[0], axes_of(domain.shape)}).reductions.push_back(id);
+      add_root({graph[id].operands[0], axes_of(domain.shape)}, levels[id] - 1)
+          .reductions.push_back(id);
     }
   }
+  std::map<int, Visit> stored;
+  size_t last = passes.size() - 1;
   for (int at = 0; at < std::ssize(program.stores); ++at) {
-    if (const Visit visit = visit_of(program, program.stores[at], domain);
+    if (Visit visit = visit_of(program, program.stores[at], domain);
         domain.varies(visit.coordinates)) {
-      add_root(visit).stores.push_back(at);
+      last = std::max(last, levels[visit.node]);
+      stored.emplace(at, std::move(visit));
     }
+  }
+  const bool late = has_unrepeatable_store(program);
+  for (const auto& [at, visit] : stored) {
+    add_root(visit, late ? last : levels[visit.node]).stores.push_back(at);
   }
 
   std::map<Visit, size_t> computed_in;

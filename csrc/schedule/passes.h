@@ -16,7 +16,8 @@ struct Pass {
 };
 
 /// Orders a kernel's work by what it must wait for. Reductions that do not depend on each other
-/// share a pass, and an element is stored in the first pass that can.
+/// share a pass, and an element is stored in the first pass that can. In a kernel that overwrites
+/// what it reads, all are stored in the last.
 ///
 ///   e = exp(x - amax(x)); e / sum(e)   =>   amax, handing on x;  sum, handing on e;  the store
 std::vector<Pass> plan_passes(const ir::Program& program, const Domain& domain,

@@ -35,7 +35,6 @@ std::vector<int> without(std::vector<int> axes, const std::vector<int>& others) 
 
 /// Whether a thread should own all of `axis`, which is short, and has `inside` points within it.
 bool gains_by_unrolling(int axis, int64_t extent, int64_t inside, const Survey& survey) {
-  constexpr int64_t kWarp = 32;
   if (survey.switched.contains(axis) && inside < kWarp) {
     // Otherwise each lane would branch on its own.
     return survey.switched.at(axis) * inside % kWidestAccess != 0;
@@ -181,7 +180,8 @@ Pointwise schedule_pointwise(const ir::Program& program, const Survey& survey,
     choose_work_per_thread(schedule, program, survey, runs ? copies : 1, switches ? 1 : copies);
     if (order = without(order, schedule.unrolled); one_shape && !order.empty()) {
       fix_short_strides(order.back(), shape[order.back()], survey, history, guards);
-      if (schedule.unrolled.empty() && guards.hint(product(shape)) >= kSmall) {
+      if (schedule.unrolled.empty() && guards.hint(product(shape)) >= kSmall &&
+          !has_unrepeatable_store(program)) {
         choose_reuse(schedule, program, survey, order.back(), guards);
       }
     }

@@ -24,8 +24,11 @@ Visit visit_piece(const ir::Graph& graph, const Visit& visit, size_t piece, cons
   return inner;
 }
 
-std::vector<Visit> operands_of(const ir::Graph& graph, const Visit& visit,
-                               const ir::Guards& guards) {
+namespace {
+
+/// `is_less` says whether one host expression is known to be less than another.
+template <class Less>
+std::vector<Visit> visit_operands(const ir::Graph& graph, const Visit& visit, const Less& is_less) {
   const ir::Node& node = graph[visit.node];
   std::vector<Visit> visits;
   if (node.op == Op::Reindex) {
@@ -55,8 +58,8 @@ std::vector<Visit> operands_of(const ir::Graph& graph, const Visit& visit,
     const auto above = upper_bound(position);
     const std::vector<Size> bounds = piece_bounds(graph, node);
     for (size_t piece = 0; piece < node.operands.size(); ++piece) {
-      if ((!above || guards.hint(*above) >= guards.hint(bounds[piece])) &&
-          (!below || -guards.hint(*below) < guards.hint(bounds[piece + 1]))) {
+      if (!(above && is_less(*above, bounds[piece])) &&
+          !(below && is_less(bounds[piece + 1] - 1, *below * -1))) {
         visits.push_back(visit_piece(graph, visit, piece, bounds[piece]));
       }
     }
@@ -69,10 +72,25 @@ std::vector<Visit> operands_of(const ir::Graph& graph, const Visit& visit,
   return visits;
 }
 
+}  // namespace
+
+std::vector<Visit> operands_of(const ir::Graph& graph, const Visit& visit,
+                               const ir::Guards& guards) {
+  return visit_operands(
+      graph, visit, [&](const Size& a, const Size& b) { return guards.hint(a) < guards.hint(b); });
+}
+
+std::vector<Visit> operands_of(const ir::Graph& graph, const Visit& visit) {
+  return visit_operands(graph, visit,
+                        [](const Size& a, const Size& b) { return is_nonnegative(b - a - 1); });
+}
+
 std::vector<Visit> reach(const ir::Graph& graph, const Visit& start, const ir::Guards& guards,
-                         size_t limit) {
-  std::vector<Visit> found{start};
-  std::set<Visit> seen;
+                         std::set<Visit>& seen, size_t limit) {
+  std::vector<Visit> found;
+  if (seen.insert(start).second) {
+    found.push_back(start);
+  }
   for (size_t next = 0; next < std::min(found.size(), limit); ++next) {
     if (has_domain(graph[found[next].node])) {
       continue;

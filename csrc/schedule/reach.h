@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "ir/program.h"
 
 namespace jitfuse::schedule {
@@ -18,10 +20,13 @@ struct Visit {
 std::vector<Visit> operands_of(const ir::Graph& graph, const Visit& visit,
                                const ir::Guards& guards);
 
+/// The same with every piece that some call could reach, and not only this one.
+std::vector<Visit> operands_of(const ir::Graph& graph, const Visit& visit);
+
 /// The distinct visits that `start` leads to, nearest first, up to a `limit`. It does not look
-/// behind a reduction or a running sum.
+/// behind a reduction or a running sum, nor at what is `seen` already.
 std::vector<Visit> reach(const ir::Graph& graph, const Visit& start, const ir::Guards& guards,
-                         size_t limit = SIZE_MAX);
+                         std::set<Visit>& seen, size_t limit = SIZE_MAX);
 
 /// The variables that stand for data-dependent coordinates are numbered from here, past any axis.
 constexpr int kFirstDataVariable = 1 << 20;

@@ -15,7 +15,6 @@ using ir::Size;
 using Residence = Reduction::Residence;
 using Span = Reduction::Span;
 
-constexpr int kWarp = 32;
 /// The loads of each thread that cover the latency of memory.
 constexpr int kBytesInFlight = 64;
 constexpr int kMostTiles = 16;
@@ -224,7 +223,7 @@ class Scheduler {
   }
 
   /// Gives each group of rows several blocks, if there are too few groups to fill the device.
-  /// All those blocks are resident at once, which a grid-wide sync needs.
+  /// With a second pass all those blocks are resident at once, which its grid-wide sync needs.
   void split_across_grid(const Size& units, const Size& positions) {
     Reduction& s = schedule_;
 

@@ -12,7 +12,7 @@ namespace jitfuse::schedule {
 ///   positions  =>  [step, part, tile, reducer]           and [lane] otherwise
 ///
 /// The `parts` blocks of a group share its rows. Threads past the end of either axis repeat the
-/// last row or position, so that no load or store needs a branch.
+/// last row or position, so that no load needs a branch, and no store that can be repeated.
 struct Reduction {
   /// Where a row stays between one pass over it and the next.
   enum class Residence : uint8_t { Registers, SharedMemory, Nowhere };

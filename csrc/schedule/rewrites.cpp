@@ -86,6 +86,48 @@ ir::Program split_long_scans(const ir::Program& program, const ir::Guards& guard
   });
 }
 
+std::optional<ir::Program> unroll_short_reductions(const ir::Program& program,
+                                                   const History& history, ir::Guards& guards) {
+  constexpr int64_t kLongest = 16;
+  /// Beyond so many elements, the wide accesses of a schedule for narrow rows gain more.
+  constexpr int64_t kMostElements = 1 << 20;
+  static const std::map<Op, Op> steps{
+      {Op::Sum, Op::Add}, {Op::Prod, Op::Mul}, {Op::Amax, Op::Max}, {Op::Amin, Op::Min}};
+
+  bool any = false;
+  ir::Program unrolled = transform(program, [&](ir::Graph& graph, ir::Id /*old*/, ir::Node node) {
+    if (!steps.contains(node.op)) {
+      return graph.add(std::move(node));
+    }
+    const Domain domain = domain_of(graph, node);
+    // The outermost axis is usually the batch, which is the first to change.
+    const bool fixable =
+        domain.length().constant() || (history.may_fix(domain.length()) && !domain.is_reduced(0));
+    if (!fixable || guards.hint(domain.length()) > kLongest ||
+        !guards.less(product(domain.shape), kMostElements)) {
+      return graph.add(std::move(node));
+    }
+    any = true;
+    graph.set_origin(node.origin ? *node.origin : ir::Origin());
+    const Value x{&graph, node.operands[0]};
+    ir::Shape fixed = domain.shape;
+    for (const int axis : domain.reduced) {
+      fixed[axis] = guards.pin(fixed[axis]);
+    }
+    Value total = x.like(int64_t{0});
+    for (int64_t at = 0; at < guards.hint(domain.length()); ++at) {
+      std::vector<ir::Size> coordinates = unravel(at, fixed, domain.reduced);
+      for (const int axis : domain.kept()) {
+        coordinates[axis] = ir::Size::variable(axis, fixed[axis]);
+      }
+      const Value element = reindex(x, node.shape, coordinates);
+      total = at == 0 && node.op != Op::Sum ? element : apply(steps.at(node.op), {total, element});
+    }
+    return total.id;
+  });
+  return any ? std::optional(specialize(unrolled, guards)) : std::nullopt;
+}
+
 ir::Program expand_deviations(const ir::Program& program) {
   return transform(program, [&](ir::Graph& graph, ir::Id /*old*/, ir::Node node) {
     if (node.op != Op::Deviation) {

@@ -3,6 +3,7 @@
 // Other ways to compute a reduction, which suit some layouts or schedules better.
 
 #include "ir/program.h"
+#include "schedule/survey.h"
 
 namespace jitfuse::schedule {
 
@@ -16,6 +17,13 @@ ir::Program split_interleaved_reductions(const ir::Program& program, const ir::G
 ///
 ///   cumsum(x[n])   =>   cumsum(x[c, 4096], 1) + (cumsum(sum(x[c, 4096], 1)) of the chunk before)
 ir::Program split_long_scans(const ir::Program& program, const ir::Guards& guards);
+
+/// Writes out the short reductions of small tensors as arithmetic, so that they have no domain to
+/// keep them from sharing a kernel. It fixes their lengths. Nothing if there is no such reduction.
+///
+///   sum(x[n, 3], 1)   =>   0 + x[:, 0] + x[:, 1] + x[:, 2]
+std::optional<ir::Program> unroll_short_reductions(const ir::Program& program,
+                                                   const History& history, ir::Guards& guards);
 
 /// Replaces Welford's method by two passes, which is cheaper where the row is on chip.
 ///

@@ -14,6 +14,28 @@ bool Schedule::stages_rows() const {
   return reduction != nullptr && reduction->residence == Reduction::Residence::SharedMemory;
 }
 
+int Schedule::threads() const {
+  return std::visit([](const auto& each) { return each.threads; }, loops);
+}
+
+bool Schedule::can_share_launch(int wanted) const {
+  const auto* reduction = std::get_if<Reduction>(&loops);
+  if (index_type != ir::DType::U32 || stages_rows() ||
+      (reduction != nullptr && reduction->span != Reduction::Span::Block)) {
+    return false;
+  }
+  // More threads are more points, or more rows.
+  const bool adapts =
+      std::holds_alternative<Pointwise>(loops) || (reduction != nullptr && !reduction->columns);
+  return wanted == threads() || (adapts && wanted > threads());
+}
+
+Schedule Schedule::with_threads(int wanted) const {
+  Schedule adapted = *this;
+  std::visit([&](auto& each) { each.threads = wanted; }, adapted.loops);
+  return adapted;
+}
+
 Schedule choose_schedule(const ir::Program& program, const DeviceProperties& device,
                          const History& history, ir::Guards& guards) {
   const Survey found = survey(program, guards);

@@ -13,6 +13,11 @@ struct Schedule {
   /// Whether a second pass over a row costs no access to memory.
   bool keeps_rows_on_chip() const;
   bool stages_rows() const;
+  int threads() const;
+  /// Whether its blocks can be some among those of another kernel with so many `threads`.
+  bool can_share_launch(int threads) const;
+  /// The same schedule for blocks of that size.
+  Schedule with_threads(int threads) const;
 };
 
 /// Asks the schedulers in turn, the most special first, for the call that `guards` describes.

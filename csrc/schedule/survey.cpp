@@ -86,10 +86,7 @@ Survey survey(const ir::Program& program, const ir::Guards& guards) {
   Survey found{domain_of(graph)};
   std::set<Visit> counted;
   const auto walk = [&](const Visit& start, const ir::Shape& shape) {
-    for (const Visit& visit : reach(graph, start, guards)) {
-      if (!counted.insert(visit).second) {
-        continue;
-      }
+    for (const Visit& visit : reach(graph, start, guards, counted)) {
       const ir::Node& node = graph[visit.node];
       found.instructions += info(node.op).cost;
       if (node.op == Op::Load) {
@@ -116,7 +113,8 @@ std::vector<Access> loads_of(const ir::Graph& graph, ir::Id value, const ir::Gua
   constexpr size_t kMostVisits = 256;  // before it is cut, a graph can have exponentially many
   const ir::Shape& shape = graph[value].shape;
   std::vector<Access> loads;
-  for (const Visit& visit : reach(graph, {value, axes_of(shape)}, guards, kMostVisits)) {
+  std::set<Visit> seen;
+  for (const Visit& visit : reach(graph, {value, axes_of(shape)}, guards, seen, kMostVisits)) {
     if (graph[visit.node].op == Op::Load) {
       loads.push_back(describe(graph[visit.node], visit, shape, guards));
     }

@@ -4,11 +4,9 @@
 
 #include "schedule/domain.h"
 #include "schedule/reach.h"
+#include "support/device.h"
 
 namespace jitfuse::schedule {
-
-/// The bytes of the widest load or store.
-constexpr int kWidestAccess = 16;
 
 /// What earlier calls of the same code have shown.
 struct History {

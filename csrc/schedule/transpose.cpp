@@ -23,7 +23,7 @@ bool is_transposed(const Access& load, int read_axis, int written_axis) {
 /// A load in a branch, or behind an index, cannot be made ahead of time.
 bool is_unconditional(const ir::Graph& graph) {
   for (ir::Id id = 0; id < graph.size(); ++id) {
-    if (graph[id].op == ir::Op::Concat || graph[id].op == ir::Op::Gather) {
+    if (graph[id].op == ir::Op::Concat || graph[id].op == ir::Op::Gather || puts(graph[id].op)) {
       return false;
     }
   }

@@ -7,7 +7,6 @@
 #include <mutex>
 #include <set>
 
-#include "aten/table.h"
 #include "support/error.h"
 
 namespace jitfuse::script {
@@ -16,40 +15,6 @@ namespace jit = torch::jit;
 namespace prim = c10::prim;
 
 namespace {
-
-std::string name_of(const jit::Node* node) {
-  const c10::FunctionSchema* schema = node->maybeSchema();
-  return schema != nullptr ? c10::toString(schema->operator_name()) : node->kind().toQualString();
-}
-
-bool is_plain_data(const c10::TypePtr& type) {
-  switch (type->kind()) {
-    case c10::TypeKind::IntType:
-    case c10::TypeKind::FloatType:
-    case c10::TypeKind::BoolType:
-    case c10::TypeKind::NumberType:
-    case c10::TypeKind::StringType:
-    case c10::TypeKind::DeviceObjType:
-      return true;
-    case c10::TypeKind::ListType:
-    case c10::TypeKind::OptionalType:
-      return is_plain_data(type->containedType(0));
-    default:
-      return false;
-  }
-}
-
-bool is_scalar_function(const jit::Node* node) {
-  const c10::FunctionSchema* schema = node->maybeSchema();
-  const auto plain = [](const std::vector<c10::Argument>& all) {
-    return !all.empty() && std::all_of(all.begin(), all.end(), [](const c10::Argument& each) {
-      return is_plain_data(each.type());
-    });
-  };
-  return schema != nullptr && (node->kind().is_aten() || node->kind().is_prim()) &&
-         !schema->is_mutable() && !node->hasSideEffects() && plain(schema->arguments()) &&
-         plain(schema->returns());
-}
 
 std::shared_ptr<jit::Graph> graph_around(jit::Node* node) {
   auto graph = std::make_shared<jit::Graph>();
@@ -63,44 +28,6 @@ std::shared_ptr<jit::Graph> graph_around(jit::Node* node) {
 }
 
 }  // namespace
-
-const aten::Entry* entry_of(const jit::Node* node) {
-  const auto& entries = aten::operators().entries();
-  const auto found = entries.find(name_of(node));
-  return found != entries.end() ? &found->second : nullptr;
-}
-
-std::optional<Role> role_of(const jit::Node* node) {
-  static const std::map<std::string, Role> named = [] {
-    std::map<std::string, Role> roles;
-    const auto assign = [&](Role role, std::string_view names) {
-      for (const std::string& name : words(names)) {
-        roles.emplace(name, role);
-      }
-    };
-    assign(Role::Scalar, "aten::format prim::RaiseException prim::Uninitialized");
-    assign(Role::Construct, "prim::ListConstruct prim::TupleConstruct");
-    assign(Role::Unpack, "prim::ListUnpack prim::TupleUnpack");
-    assign(Role::Attribute, "prim::GetAttr");
-    assign(Role::Forward, "prim::unchecked_cast");
-    assign(Role::Container,
-           "prim::TupleIndex aten::__getitem__.t aten::select.t aten::len.t aten::slice.t "
-           "aten::list.t aten::copy.t aten::add.t aten::mul.left_t aten::mul.right_ aten::append.t "
-           "aten::extend.t aten::insert.t aten::pop.t aten::reverse.t aten::clear.t "
-           "aten::_set_item.t aten::add_.t aten::Delete.t");
-    assign(Role::Inspect,
-           "aten::__is__ aten::__isnot__ prim::isinstance aten::__getitem__.Dict_str "
-           "aten::__getitem__.Dict_int aten::__contains__.str aten::__contains__.int");
-    return roles;
-  }();
-  if (const auto found = named.find(name_of(node)); found != named.end()) {
-    return found->second;
-  }
-  if (entry_of(node) != nullptr) {
-    return Role::Lowered;
-  }
-  return is_scalar_function(node) ? std::optional(Role::Scalar) : std::nullopt;
-}
 
 struct Interpreted::State {
   std::function<std::shared_ptr<jit::Graph>()> make_graph;
@@ -248,7 +175,7 @@ class Bytecode::Builder {
         code_.instructions_[add(*role, std::move(inputs), define(node->outputs(), pc() + 1))];
     instruction.name = name_of(node);
     instruction.schema = node->maybeSchema();
-    instruction.entry = entry_of(node);
+    instruction.meaning = meaning_of(node);
     instruction.type = node->outputs().empty() ? nullptr : node->output(0)->type();
     instruction.run = instruction.interpret = Interpreted([node] { return graph_around(node); });
     if (*role == Role::Attribute) {

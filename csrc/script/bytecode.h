@@ -8,42 +8,15 @@
 
 #include <optional>
 
+#include "script/roles.h"
+
 namespace torch::jit {
 struct Graph;
-struct Node;
 }  // namespace torch::jit
-
-namespace jitfuse::aten {
-struct Entry;
-}
 
 namespace jitfuse::script {
 
-using c10::IValue;
-using torch::jit::Stack;
 using Frame = std::vector<IValue>;
-
-/// How the tracer treats an instruction.
-enum class Role : uint8_t {
-  Jump,        ///< outputs = inputs, and on to `target`
-  Branch,      ///< on to `target` unless the input is true
-  EnterLoop,   ///< inputs: trip count, condition, carried; outputs: counter, condition, carried
-  TestLoop,    ///< inputs: counter, trip count, condition, carried; when done, outputs = carried
-               ///< and on to `target`
-  RepeatLoop,  ///< inputs and outputs: counter, condition, carried; back to the test at `target`
-  Lowered,     ///< an operator of the aten/ table
-  Scalar,      ///< a pure function of numbers and strings
-  Construct,   ///< of a list or tuple
-  Unpack,
-  Attribute,
-  Forward,    ///< changes only the static type
-  Container,  ///< works on lists or tuples without looking at their items
-  Inspect,    ///< asks a question about any value, or reads a dict
-};
-
-/// The role of an operator that a region can hold. `If`, `Loop` and constants have none.
-std::optional<Role> role_of(const torch::jit::Node* node);
-const aten::Entry* entry_of(const torch::jit::Node* node);
 
 /// Runs a graph in TorchScript's interpreter, which adds the script's source line to any error.
 class Interpreted {
@@ -67,7 +40,7 @@ struct Instruction {
   // Only for operators:
   std::string name;                             ///< such as "aten::add.Tensor"
   const c10::FunctionSchema* schema = nullptr;  ///< if it has one
-  const aten::Entry* entry = nullptr;
+  Meaning meaning;
   c10::TypePtr type;  ///< of the first output
   size_t attribute = 0;
   std::function<void(Stack&)> run;

@@ -55,7 +55,7 @@ bool is_foreign(const jit::Node* node) {
 }
 
 bool computes(const jit::Node* node) {
-  const aten::Entry* entry = entry_of(node);
+  const aten::Entry* entry = meaning_of(node).entry;
   return entry != nullptr && entry->role == aten::Entry::Role::Compute;
 }
 

@@ -2,7 +2,7 @@
 
 #include <ATen/core/Tensor.h>
 #include <ATen/core/function_schema.h>
-#include <ATen/ops/result_type.h>
+#include <ATen/core/jit_type.h>
 
 #include "aten/table.h"
 #include "script/scalars.h"
@@ -16,49 +16,25 @@ using ir::Size;
 
 namespace {
 
-void rehearse(const Instruction& instruction, Stack& values) {
-  try {
-    instruction.run(values);
-  } catch (const std::exception&) {
-    throw Postponed();
+/// Where a dict has `key`, or else the number of its items.
+size_t position_of(const aten::List& dict, const Traced& key) {
+  const auto is_key = [&](const Traced& other) {
+    const auto* number = std::get_if<Size>(&key);
+    return number != nullptr ? std::get<Size>(other) == *number
+                             : std::get<std::string>(other) == std::get<std::string>(key);
+  };
+  size_t at = 0;
+  while (at < dict.items.size() && !is_key(dict.items[at])) {
+    at += 2;
   }
+  return at;
 }
 
-std::vector<at::Tensor> tensors_in(const Stack& values) {
-  std::vector<at::Tensor> tensors;
-  for (const IValue& value : values) {
-    for (const IValue& item : value.isList() ? value.toListRef() : c10::ArrayRef<IValue>(value)) {
-      if (item.isTensor()) {
-        tensors.push_back(item.toTensor());
-      }
-    }
-  }
-  return tensors;
-}
-
-std::optional<ir::DType> promoted(const Stack& arguments) {
-  const at::Tensor& first = arguments[0].toTensor();
-  return dtype_of(arguments[1].isTensor() ? at::result_type(first, arguments[1].toTensor())
-                                          : at::result_type(first, arguments[1].toScalar()));
-}
-
-/// Whether a lowering takes this argument as it is in the rehearsal, without looking at it.
-bool is_option(const c10::Argument& argument) {
-  static const std::set<std::string> options = {"dtype", "layout", "cuda_dtype", "memory_format",
-                                                "cpu_dtype"};
-  return options.contains(argument.name());
-}
-
-bool has_effect(const aten::Entry& entry, const Stack& arguments) {
-  return entry.has_effect && entry.has_effect([&](size_t at) {
-    return arguments[at].isBool() ? arguments[at].toBool() : !arguments[at].isNone();
-  });
-}
-
-bool holds_complex(const Stack& values) {
-  const std::vector<at::Tensor> tensors = tensors_in(values);
-  return std::any_of(values.begin(), values.end(), std::mem_fn(&IValue::isComplexDouble)) ||
-         std::any_of(tensors.begin(), tensors.end(), std::mem_fn(&at::Tensor::is_complex));
+void assign(aten::List& dict, const Traced& key, const Traced& value) {
+  const size_t at = position_of(dict, key);
+  dict.items.resize(std::max(dict.items.size(), at + 2));
+  dict.items[at] = key;
+  dict.items[at + 1] = value;
 }
 
 bool is_type_variable(const c10::Argument& argument) {
@@ -71,17 +47,25 @@ std::vector<Traced> OperatorTracer::trace(const Instruction& instruction, const 
                                           Stack& values) {
   switch (instruction.role) {
     case Role::Lowered:
-      return trace_lowered(instruction, arguments, values);
+      return tensors_.trace(instruction, arguments, values);
     case Role::Scalar:
       return trace_scalar(instruction, arguments, values);
     case Role::Container:
       return trace_container(instruction, arguments, values);
     case Role::Inspect:
       return trace_inspection(instruction, arguments, values);
+    case Role::Dictionary:
+      return trace_dictionary(instruction, arguments, values);
+    case Role::Number: {
+      const auto* tensor = std::get_if<aten::TensorRef>(arguments.data());
+      aten::supported_if(tensor != nullptr && (*tensor)->on_host);
+      rehearse(instruction.run, values);
+      return recorder_.replay(instruction, arguments, values);
+    }
     case Role::Forward:
       return arguments;
     default:
-      rehearse(instruction, values);
+      rehearse(instruction.run, values);
   }
   if (instruction.role == Role::Construct) {
     return {std::make_shared<aten::List>(
@@ -91,91 +75,6 @@ std::vector<Traced> OperatorTracer::trace(const Instruction& instruction, const 
     return {recorder_.attribute(arguments[0], instruction.attribute, values[0])};
   }
   return std::get<ListRef>(recorder_.look(arguments[0]))->items;
-}
-
-void OperatorTracer::adopt(c10::Device device) {
-  if (!device_) {
-    target_ = device.is_cuda() ? &runtime::gpu(device.index()) : &runtime::emulator();
-    device_ = device;
-    if (target_->is_capturing(current_stream(device))) {
-      throw Postponed();  // the rehearsal would be captured
-    }
-  }
-}
-
-std::vector<Traced> OperatorTracer::trace_lowered(const Instruction& instruction,
-                                                  const Results& arguments, Stack& values) {
-  const bool is_query = instruction.entry->role == aten::Entry::Role::Query;
-  const std::vector<c10::Argument>& formals = instruction.schema->arguments();
-  bool reads_outside = false;
-  for (size_t at = 0; at < arguments.size(); ++at) {
-    for (const TensorKind& kind : recorder_.kinds_in(arguments[at])) {
-      reads_outside = true;
-      if (!kind.is_plain()) {
-        throw Declined();
-      }
-      if (kind.device.is_cuda() && !is_query) {
-        adopt(kind.device);
-      }
-    }
-  }
-  aten::supported_if(!has_effect(*instruction.entry, values));
-
-  const Stack given = values;
-  rehearse(instruction, values);
-  aten::Rehearsal rehearsal{{}, [&] { return promoted(given); }};
-  for (const at::Tensor& result : tensors_in(values)) {
-    if ((mode_.grad && result.requires_grad()) ||
-        (!can_fuse(result.device()) && reads_outside && !sees_device_ && !device_)) {
-      throw Declined();
-    }
-    aten::supported_if(can_fuse(result.device()) && TensorKind::of(result).is_plain());
-    adopt(result.device());
-    aten::supported_if(result.device() == device_);
-    rehearsal.results.push_back(observe(result));
-  }
-  aten::supported_if(instruction.entry->takes_complex ||
-                     !(holds_complex(given) || holds_complex(values)));
-  if (!instruction.entry->lower) {
-    return {recorder_.constant(values[0])};
-  }
-
-  std::vector<Traced> seen;
-  for (size_t at = 0; at < arguments.size(); ++at) {
-    const IValue& value = given[at];
-    if (!is_query && value.isTensor() && value.toTensor().is_cpu() && value.toTensor().dim() == 0 &&
-        device().is_cuda()) {
-      seen.push_back(recorder_.read_scalar(arguments[at]));
-      continue;
-    }
-    for (const at::Tensor& operand : is_query ? std::vector<at::Tensor>() : tensors_in({value})) {
-      aten::supported_if(operand.device() == device_);
-    }
-    seen.push_back(recorder_.look_deep(arguments[at]));
-    if (const auto* option = std::get_if<Size>(&seen.back()); option && is_option(formals[at])) {
-      recorder_.guards().pin(*option);
-    }
-    if (value.isDevice() && value.toDevice().is_cuda() && !value.toDevice().has_index()) {
-      recorder_.expect_current_device(device());
-    }
-  }
-  rehearsal.on_gpu = device().is_cuda();
-  recorder_.graph().set_origin(
-      {instruction.schema->name().substr(instruction.schema->name().rfind(':') + 1),
-       rehearsal.results.empty() ? std::vector<int>() : rehearsal.results[0].order()});
-  try {
-    aten::Call call(std::move(seen), std::move(rehearsal), recorder_.graph(), recorder_.guards());
-    Traced result = instruction.entry->lower(call);
-    if (instruction.outputs.size() > 1) {
-      return std::get<ListRef>(result)->items;
-    }
-    if (const auto* list = std::get_if<ListRef>(&result)) {
-      (*list)->type = recorder_.type_number(instruction.type);
-    }
-    return {std::move(result)};
-  } catch (const Failure& failure) {
-    fail("the lowering of ", instruction.name, " went wrong: ", failure.what());
-  }
 }
 
 std::vector<Traced> OperatorTracer::fold_or_replay(const Instruction& instruction,
@@ -197,7 +96,7 @@ std::vector<Traced> OperatorTracer::trace_scalar(const Instruction& instruction,
                                                  const Results& arguments, Stack& values) {
   /// Arithmetic that has grown past this is no size, and is not worth reasoning about.
   constexpr int64_t kHeaviest = 64;
-  rehearse(instruction, values);
+  rehearse(instruction.run, values);
   if (const ScalarRule* rule = find_scalar_rule(instruction.name)) {
     Results seen;
     for (const Traced& argument : arguments) {
@@ -215,7 +114,7 @@ std::vector<Traced> OperatorTracer::trace_scalar(const Instruction& instruction,
 
 std::vector<Traced> OperatorTracer::trace_inspection(const Instruction& instruction,
                                                      const Results& arguments, Stack& values) {
-  rehearse(instruction, values);
+  rehearse(instruction.run, values);
   // What was made here has a type that is known, and is not None.
   const auto is_made_here = [](const Traced& value) {
     return std::holds_alternative<aten::TensorRef>(value) || std::holds_alternative<ListRef>(value);
@@ -234,7 +133,7 @@ std::vector<Traced> OperatorTracer::trace_container(const Instruction& instructi
   const auto* own = std::get_if<ListRef>(arguments.data());
   // A list from outside is the caller's, and only a real run may change it.
   aten::supported_if(own != nullptr || !instruction.schema->is_mutable());
-  rehearse(instruction, values);
+  rehearse(instruction.run, values);
 
   const bool picks =
       name == "prim::TupleIndex" || name == "aten::__getitem__.t" || name == "aten::select.t";
@@ -253,6 +152,64 @@ std::vector<Traced> OperatorTracer::trace_container(const Instruction& instructi
     return {*own};
   }
   return shuffle_items(instruction, arguments);
+}
+
+/// A dict that is made here has fixed keys. One from outside is asked again on each call.
+std::vector<Traced> OperatorTracer::trace_dictionary(const Instruction& instruction,
+                                                     const Results& arguments, Stack& values) {
+  const auto is = [&](std::string_view stem) {
+    return instruction.name.starts_with(str("aten::", stem, "."));
+  };
+  const auto make = [&](const c10::TypePtr& type, Results items) {
+    return std::make_shared<aten::List>(aten::List{std::move(items), recorder_.type_number(type)});
+  };
+  if (instruction.name == "prim::DictConstruct" || instruction.name == "aten::dict") {
+    const ListRef dict = make(instruction.type, {});
+    for (size_t at = 0; at < arguments.size(); at += 2) {
+      assign(*dict, key_of(arguments[at]), arguments[at + 1]);
+    }
+    rehearse(instruction.run, values);
+    return {dict};
+  }
+  const auto* own = std::get_if<ListRef>(arguments.data());
+  aten::supported_if(own != nullptr || !instruction.schema->is_mutable());
+  const Traced key = own != nullptr && arguments.size() > 1 ? key_of(arguments[1]) : aten::None{};
+  rehearse(instruction.run, values);
+  if (own == nullptr) {
+    return recorder_.replay(instruction, arguments, values);
+  }
+
+  const Results& items = (*own)->items;
+  if (is("_set_item")) {
+    assign(**own, key, arguments[2]);
+    return {};
+  }
+  if (is("len") || is("__contains__")) {
+    return {recorder_.constant(values[0])};
+  }
+  if (is("get") || is("__getitem__")) {
+    const size_t at = position_of(**own, key);
+    return {at < items.size() ? items[at + 1] : arguments.size() > 2 ? arguments[2] : aten::None{}};
+  }
+  if (is("copy")) {
+    return {make(instruction.type, items)};
+  }
+  Results listed;
+  for (size_t at = 0; at < items.size(); at += 2) {
+    listed.push_back(is("items")
+                         ? make(instruction.type->containedType(0), {items[at], items[at + 1]})
+                         : items[is("keys") ? at : at + 1]);
+  }
+  return {make(instruction.type, listed)};
+}
+
+Traced OperatorTracer::key_of(const Traced& value) {
+  Traced key = recorder_.look(value);
+  if (const auto* number = std::get_if<Size>(&key)) {
+    return Size(recorder_.guards().pin(*number));
+  }
+  aten::supported_if(std::holds_alternative<std::string>(key));
+  return key;
 }
 
 /// Runs the operator on lists of numbers that stand for the items, and sees where they go.

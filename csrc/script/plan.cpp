@@ -1,11 +1,13 @@
 #include "script/plan.h"
 
+#include <ATen/Context.h>
 #include <ATen/EmptyTensor.h>
 #include <ATen/core/Tensor.h>
 #include <ATen/core/grad_mode.h>
 #include <ATen/core/jit_type.h>
 #include <c10/core/DefaultDtype.h>
 #include <c10/core/DeviceGuard.h>
+#include <c10/core/impl/COW.h>
 #include <c10/core/impl/LocalDispatchKeySet.h>
 
 #include <bit>
@@ -72,6 +74,38 @@ class Host {
     return s.value.isNone() ? value.isNone() : !value.isTensor() && value == s.value;
   }
 
+  bool operator()(const step::ExpectSameTensor& s) const {
+    return frame_[s.slot].isTensor() &&
+           frame_[s.slot].toTensor().is_same(frame_[s.other].toTensor());
+  }
+
+  bool operator()(const step::ExpectBytes& s) const {
+    const at::Tensor& tensor = frame_[s.slot].toTensor();
+    return std::string_view(static_cast<const char*>(tensor.const_data_ptr()), tensor.nbytes()) ==
+           s.bytes;
+  }
+
+  bool operator()(const step::ExpectApart& s) const {
+    c10::SmallVector<std::tuple<int64_t, int64_t, bool>, 16> ranges;
+    for (const auto& [slot, begin, end, written] : s.ranges) {
+      if (written && is_shared_lazily(frame_[slot].toTensor())) {
+        return false;
+      }
+      ranges.emplace_back(registers_[begin], registers_[end], written);
+    }
+    std::sort(ranges.begin(), ranges.end());
+    int64_t used_until = 0;
+    int64_t written_until = 0;
+    for (const auto& [begin, end, written] : ranges) {
+      if (begin < (written ? used_until : written_until)) {
+        return false;
+      }
+      used_until = std::max(used_until, end);
+      written_until = written ? end : written_until;
+    }
+    return true;
+  }
+
   bool operator()(const step::ExpectCurrentDevice& s) const {
     return c10::impl::getDeviceGuardImpl(s.device.type())->getDevice() == s.device;
   }
@@ -118,6 +152,14 @@ class Host {
                                        : c10::ivalue::Tuple::create(values(s.items));
       return true;
     }
+    if (const auto* entry = s.type->castRaw<c10::DictType>()) {
+      c10::impl::GenericDict dict(entry->getKeyType(), entry->getValueType());
+      for (size_t at = 0; at < s.items.size(); at += 2) {
+        dict.insert_or_assign(frame_[s.items[at]], frame_[s.items[at + 1]]);
+      }
+      frame_[s.result] = dict;
+      return true;
+    }
     c10::impl::GenericList list(s.type->containedType(0));
     list.reserve(s.items.size());
     for (const int item : s.items) {
@@ -142,8 +184,10 @@ class Host {
     return true;
   }
 
-  bool operator()(const step::Detach& s) const {
-    frame_[s.result] = frame_[s.base].toTensor().detach();
+  bool operator()(const step::BumpVersion& s) const {
+    for (int64_t time = 0; time < s.times; ++time) {
+      frame_[s.slot].toTensor().unsafeGetTensorImpl()->bump_version();
+    }
     return true;
   }
 
@@ -190,6 +234,7 @@ std::optional<Mode> Mode::current(bool emulating) {
               at::autocast::get_autocast_dtype(at::kCPU),
               at::autocast::get_autocast_dtype(at::kCUDA),
               at::GradMode::is_enabled(),
+              at::globalContext().deterministicAlgorithms(),
               emulating};
 }
 
@@ -215,6 +260,10 @@ bool TensorKind::is_plain() const {
                                        DispatchKey::AutocastCUDA,
                                        DispatchKey::ADInplaceOrView};
   return !keys.empty() && kPlain.isSupersetOf(keys) && !has_tangent;
+}
+
+bool is_shared_lazily(const at::Tensor& tensor) {
+  return c10::impl::cow::is_cow_data_ptr(tensor.storage().data_ptr());
 }
 
 void* current_stream(c10::Device device) {
@@ -246,7 +295,7 @@ bool Plan::accepts(const Mode& current, Frame& frame, Registers& registers) cons
 
 void Plan::run(Frame& frame, Registers& registers) {
   const Host host(frame, registers, device);
-  if (!allocations.empty()) {
+  if (!allocations.empty() || kernels) {
     const c10::DeviceGuard on_device(device);
     std::vector<void*> buffers;
     buffers.reserve(addresses.size());

@@ -20,6 +20,7 @@ struct Mode {
   c10::ScalarType autocast_dtype_cpu;
   c10::ScalarType autocast_dtype_cuda;
   bool grad;
+  bool deterministic;
   bool emulating;
 
   /// Nothing under a dispatch mode, a functorch transform or the tracer, which must see each
@@ -67,6 +68,25 @@ struct ExpectValue {
   int slot;
   IValue value;
 };
+struct ExpectSameTensor {
+  int slot;
+  int other;
+};
+/// Of a contiguous CPU tensor.
+struct ExpectBytes {
+  int slot;
+  std::string bytes;
+};
+/// That the tensors which the plan writes to own their memory, and overlap no other that it uses.
+struct ExpectApart {
+  struct Range {
+    int slot;
+    Register begin;
+    Register end;
+    bool written;
+  };
+  std::vector<Range> ranges;
+};
 struct ExpectCurrentDevice {
   c10::Device device;
 };
@@ -80,7 +100,7 @@ struct ReadAttribute {
   int result;
   size_t attribute;
 };
-/// Runs a pure operator on values from outside.
+/// Runs a pure operator through ATen.
 struct Replay {
   const Instruction* instruction;
   std::vector<int> arguments;
@@ -97,7 +117,7 @@ struct MakeInt {
 struct MakeList {
   int result;
   std::vector<int> items;
-  c10::TypePtr type;  ///< of a list or a tuple
+  c10::TypePtr type;  ///< of a list, a tuple or a dict
 };
 struct Allocate {
   int result;
@@ -113,17 +133,18 @@ struct MakeView {
   std::vector<Register> strides;
   Register skip;
 };
-struct Detach {
-  int result;
-  int base;
+struct BumpVersion {
+  int slot;
+  int64_t times;
 };
 
 }  // namespace step
 
 using Step = std::variant<step::ExpectTensor, step::ReadLayout, step::ReadNumber, step::ExpectValue,
+                          step::ExpectSameTensor, step::ExpectBytes, step::ExpectApart,
                           step::ExpectCurrentDevice, step::Unpack, step::ReadAttribute,
                           step::Replay, step::MakeConstant, step::MakeInt, step::MakeList,
-                          step::Allocate, step::MakeView, step::Detach>;
+                          step::Allocate, step::MakeView, step::BumpVersion>;
 
 /// How to get from one instruction to a later one, for every call that passes the checks.
 struct Plan {
@@ -141,7 +162,7 @@ struct Plan {
 
   /// Runs the checks, which leave what they read in the plan's own slots and in `registers`.
   bool accepts(const Mode& current, Frame& frame, Registers& registers) const;
-  /// If this throws, the frame's own slots are as they were.
+  /// If this throws a Failure, the frame's own slots and their tensors are as they were.
   void run(Frame& frame, Registers& registers);
 
   Mode mode;
@@ -162,6 +183,9 @@ struct Plan {
   /// Set when its kernels turn out not to compile or launch, so that this is tried only once.
   std::atomic<bool> failed = false;
 };
+
+/// Whether it shares its memory with another tensor until one of them is written to.
+bool is_shared_lazily(const at::Tensor& tensor);
 
 /// The stream that PyTorch's work on `device` goes to, or null for the CPU.
 void* current_stream(c10::Device device);

@@ -6,6 +6,7 @@
 #include <bit>
 
 #include "aten/layout.h"
+#include "aten/memory.h"
 #include "support/error.h"
 #include "support/hash.h"
 #include "support/match.h"
@@ -38,8 +39,6 @@ constexpr std::array<std::pair<c10::ScalarType, DType>, 15> kDTypes{{
     {at::kComplexDouble, DType::C128},
 }};
 
-c10::ScalarType scalar_type_of(DType dtype) { return kDTypes[static_cast<size_t>(dtype)].first; }
-
 bool is_sequence(const IValue& value) { return value.isList() || value.isTuple(); }
 
 c10::ArrayRef<IValue> items_of(const IValue& value) {
@@ -55,15 +54,6 @@ bool is_frozen(const IValue& value) {
   return !value.isTensor() && !value.isObject() && !value.isGenericDict();
 }
 
-std::vector<Register> compute_all(ir::SizeProgram& program, const std::vector<Size>& sizes) {
-  std::vector<Register> registers;
-  registers.reserve(sizes.size());
-  for (const Size& size : sizes) {
-    registers.push_back(program.compute(size));
-  }
-  return registers;
-}
-
 }  // namespace
 
 std::optional<DType> dtype_of(c10::ScalarType type) {
@@ -75,13 +65,17 @@ std::optional<DType> dtype_of(c10::ScalarType type) {
   return std::nullopt;
 }
 
+c10::ScalarType scalar_type_of(DType dtype) { return kDTypes[static_cast<size_t>(dtype)].first; }
+
 aten::Observed observe(const at::Tensor& tensor) {
   return {dtype_of(tensor.scalar_type()),
           tensor.sizes().vec(),
           tensor.strides().vec(),
           tensor.storage_offset(),
           tensor.storage().unsafeGetStorageImpl(),
-          tensor.unsafeGetTensorImpl()};
+          tensor.unsafeGetTensorImpl(),
+          tensor.is_inference() ? 0 : tensor._version(),
+          tensor.is_conj() || tensor.is_neg()};
 }
 
 Recorder::Recorder(const Frame& frame, size_t frame_slots, const Mode& mode, Experience& experience)
@@ -139,7 +133,9 @@ Traced Recorder::constant(const IValue& value) {
     return std::complex<double>(value.toComplexDouble());
   }
   if (!is_frozen(value)) {
-    return aten::Outside{place_constant(value)};
+    const int slot = place_constant(value);
+    slots_[slot].constant = true;
+    return aten::Outside{slot};
   }
   constants_.push_back(value);
   return aten::Constant{static_cast<int>(constants_.size() - 1)};
@@ -258,7 +254,12 @@ Traced Recorder::open_list(int slot) {
 TensorRef Recorder::open_tensor(int slot) {
   aten::supported_if(guard_kind(slot).is_plain());
   const at::Tensor& real = slots_[slot].value.toTensor();
-  Tensor tensor{.kind = Tensor::Kind::Given, .slot = slot, .observed = observe(real)};
+  if (const auto twin = opened_.find(real.unsafeGetTensorImpl()); twin != opened_.end()) {
+    check(step::ExpectSameTensor{slot, twin->second->slot});
+    return twin->second;
+  }
+  Tensor tensor{
+      .kind = Tensor::Kind::Given, .slot = slot, .observed = observe(stand_ins_.of(real))};
   check(step::ReadLayout{slot, static_cast<int>(guards_.symbols().size())});
   const Size address = symbol(reinterpret_cast<intptr_t>(real.const_data_ptr()), 0);
   std::vector<Size> sizes;
@@ -271,36 +272,108 @@ TensorRef Recorder::open_tensor(int slot) {
     strides.push_back(symbol(stride, 0));
   }
   describe_given(tensor, sizes, strides, guards_);
-  if (const auto dtype = tensor.observed.dtype) {
-    Size length = 1;
-    for (int axis = 0; axis < tensor.rank(); ++axis) {
-      length = length + (tensor.sizes[axis] - 1) * tensor.strides[axis];
-    }
-    tensor.buffer = static_cast<int>(program_.buffers.size());
-    program_.buffers.push_back({*dtype, length, address});
-    tensor.value = load(graph(), tensor.buffer, *dtype, tensor.sizes,
-                        dot(axes_of(tensor.sizes), tensor.strides));
+
+  Size length = 1;
+  for (int axis = 0; axis < tensor.rank(); ++axis) {
+    length = length + (tensor.sizes[axis] - 1) * tensor.strides[axis];
   }
-  return std::make_shared<const Tensor>(std::move(tensor));
+  if (const auto dtype = tensor.observed.dtype) {
+    hold(tensor, graph(), static_cast<int>(program_.buffers.size()));
+    program_.buffers.push_back({*dtype, length, address});
+  }
+  auto opened = std::make_shared<const Tensor>(std::move(tensor));
+  if (opened->memory) {
+    const Size end = address + (real.numel() > 0 ? length * real.element_size() : 0);
+    const Input input{opened, address, end, {guards_.hint(address), guards_.hint(end)}};
+    for (const size_t written : claimed_) {
+      require_apart(inputs_[written], input);
+    }
+    input_numbers_[opened->memory.get()] = inputs_.size();
+    inputs_.push_back(input);
+  }
+  return opened_[real.unsafeGetTensorImpl()] = opened;
+}
+
+/// That they are apart is guarded for all inputs at once. That they overlap is guarded here, so
+/// that the plan which this ends does not serve calls that could do better.
+void Recorder::require_apart(const Input& a, const Input& b) {
+  if (a.now.first < b.now.second && b.now.first < a.now.second && a.begin != a.end &&
+      b.begin != b.end) {
+    guards_.less(a.begin, b.end);
+    guards_.less(b.begin, a.end);
+    throw aten::Unsupported();
+  }
+}
+
+void Recorder::claim(const Tensor& target) {
+  const auto number = input_numbers_.find(target.memory.get());
+  if (number == input_numbers_.end() || inputs_[number->second].claimed) {
+    return;
+  }
+  Input& own = inputs_[number->second];
+  aten::supported_if(!is_shared_lazily(slots_[own.tensor->slot].value.toTensor()));
+  for (const Input& other : inputs_) {
+    if (&other != &own) {
+      require_apart(own, other);
+    }
+  }
+  own.claimed = true;
+  claimed_.push_back(number->second);
 }
 
 Traced Recorder::read_scalar(const Traced& tensor) {
-  const auto* outside = std::get_if<aten::Outside>(&tensor);
-  aten::supported_if(outside != nullptr);
-  Slot& slot = slots_[outside->slot];
+  const int number = std::get<aten::Outside>(tensor).slot;
+  Slot& slot = slots_[number];
   if (!slot.scalar) {
     const at::Tensor& real = slot.value.toTensor();
-    Tensor scalar{.kind = Tensor::Kind::Scalar, .slot = outside->slot, .observed = observe(real)};
+    Tensor scalar{.kind = Tensor::Kind::Given,
+                  .on_host = true,
+                  .slot = number,
+                  .observed = observe(stand_ins_.of(real))};
     const auto dtype = scalar.observed.dtype;
     aten::supported_if(dtype && *dtype != DType::U64 && !is_complex(*dtype));
-    const Traced number = open_number(outside->slot, real.item(), /*from_tensor=*/true);
-    scalar.value = is_floating(*dtype)
-                       ? argument(graph(), std::get<aten::Real>(number).bits, compute_type(*dtype))
-                       : argument(graph(), std::get<Size>(number), DType::I64);
-    scalar.value = narrow(scalar.value, *dtype);
+    const Traced read = open_number(number, real.item(), /*from_tensor=*/true);
+    hold(scalar, narrow(is_floating(*dtype) ? argument(graph(), std::get<aten::Real>(read).bits,
+                                                       compute_type(*dtype))
+                                            : argument(graph(), std::get<Size>(read), DType::I64),
+                        *dtype));
     slot.scalar = std::make_shared<const Tensor>(std::move(scalar));
   }
   return *slot.scalar;
+}
+
+bool Recorder::is_constant_tensor(const Traced& value) const {
+  const auto* outside = std::get_if<aten::Outside>(&value);
+  return outside != nullptr && slots_[outside->slot].constant &&
+         slots_[outside->slot].value.isTensor();
+}
+
+Traced Recorder::upload(const Traced& tensor, c10::Device device) {
+  // A traced model shares its constants with whoever made them, so each call compares them.
+  constexpr size_t kMostBytes = 1 << 14;
+  const int number = std::get<aten::Outside>(tensor).slot;
+  if (!slots_[number].scalar) {
+    const at::Tensor real = slots_[number].value.toTensor();
+    aten::supported_if(real.is_contiguous() && real.numel() > 0 && real.nbytes() <= kMostBytes);
+    Tensor copy = *std::get<TensorRef>(look(tensor));
+    for (const Size& size : copy.sizes) {
+      guards_.pin(size);
+    }
+    check(step::ExpectBytes{number,
+                            {static_cast<const char*>(real.const_data_ptr()), real.nbytes()}});
+    copy.on_host = true;
+    hold(copy, keep(real.to(device)));
+    slots_[number].scalar = std::make_shared<const Tensor>(std::move(copy));
+  }
+  return *slots_[number].scalar;
+}
+
+ir::Value Recorder::keep(const at::Tensor& tensor) {
+  const TensorRef kept = std::get<TensorRef>(look(constant(tensor)));
+  for (const Size& size : kept->sizes) {
+    guards_.pin(size);
+  }
+  return broadcast(read(*kept, guards_), guards_.resolve(kept->sizes));
 }
 
 Traced Recorder::attribute(const Traced& owner, size_t attribute, const IValue& result) {
@@ -337,130 +410,6 @@ void Recorder::expect_current_device(c10::Device device) {
 int Recorder::type_number(const c10::TypePtr& type) {
   types_.push_back(type);
   return static_cast<int>(types_.size() - 1);
-}
-
-int Recorder::place_constant(const IValue& value) {
-  const int slot = add_slot(value, slots_.size());
-  check(step::MakeConstant{slot, value});
-  return slot;
-}
-
-int Recorder::place(const Traced& value, Memo* memo) {
-  return match(
-      value, [&](aten::None /*none*/) { return place_constant({}); },
-      [&](bool truth) { return place_constant(truth); },
-      [&](const std::string& text) { return place_constant(text); },
-      [&](std::complex<double> number) { return place_constant(c10::complex<double>(number)); },
-      [&](const aten::Real& real) {
-        return real.bits.constant() ? place_constant(real.value) : real_slots_.at(real.bits);
-      },
-      [&](aten::Constant known) { return place_constant(constants_[known.number]); },
-      [](aten::Outside outside) { return outside.slot; },
-      [&](const Size& size) {
-        const int slot = add_slot({}, size.hash());
-        add([slot, size = guards_.resolve(size)](ir::SizeProgram& sizes) {
-          return step::MakeInt{slot, sizes.compute(size)};
-        });
-        return slot;
-      },
-      [&](const TensorRef& tensor) { return place(tensor, memo); },
-      [&](const aten::ListRef& list) {
-        if (memo != nullptr && memo->contains(list.get())) {
-          return memo->at(list.get());
-        }
-        std::vector<int> items;
-        for (const Traced& item : list->items) {
-          items.push_back(place(item, memo));
-        }
-        const int slot = add_slot({}, slots_.size());
-        check(step::MakeList{slot, std::move(items), types_.at(list->type)});
-        return memo != nullptr ? (*memo)[list.get()] = slot : slot;
-      });
-}
-
-int Recorder::place(const TensorRef& tensor, Memo* memo) {
-  if (tensor->kind == Tensor::Kind::Given || tensor->kind == Tensor::Kind::Scalar) {
-    return tensor->slot;
-  }
-  aten::supported_if(memo != nullptr);
-  if (const auto found = memo->find(tensor.get()); found != memo->end()) {
-    return found->second;
-  }
-  if (!tensor->base) {
-    return (*memo)[tensor.get()] = allocate(*tensor);
-  }
-  const int base = place(tensor->base, memo);
-  const int slot = add_slot({}, 0);
-  if (tensor->kind == Tensor::Kind::Detached) {
-    check(step::Detach{slot, base});
-  } else {
-    add([=](ir::SizeProgram& sizes) {
-      return step::MakeView{slot, base, compute_all(sizes, tensor->sizes),
-                            compute_all(sizes, tensor->strides),
-                            sizes.compute(tensor->offset - tensor->base->offset)};
-    });
-  }
-  return (*memo)[tensor.get()] = slot;
-}
-
-int Recorder::allocate(const Tensor& tensor) {
-  const DType dtype = tensor.value.dtype();
-  int buffer = -1;
-  if (tensor.kind == Tensor::Kind::Fresh) {
-    buffer = static_cast<int>(program_.buffers.size());
-    program_.buffers.push_back({dtype, product(tensor.sizes), 0});
-    program_.stores.push_back({tensor.value.id, buffer, tensor.observed.order()});
-  }
-  const int slot = add_slot({}, 0);
-  add([=](ir::SizeProgram& sizes) {
-    return step::Allocate{slot, buffer, scalar_type_of(dtype), compute_all(sizes, tensor.sizes),
-                          compute_all(sizes, tensor.strides)};
-  });
-  return slot;
-}
-
-std::unique_ptr<Plan> Recorder::finish(const std::vector<std::pair<int, Traced>>& results,
-                                       c10::Device device, runtime::Target* target) {
-  auto plan = std::make_unique<Plan>();
-  finishing_ = true;
-  Memo memo;
-  for (const auto& [slot, value] : results) {
-    if (const int source = place(value, &memo); source != slot) {
-      plan->results.emplace_back(slot, source);
-    }
-  }
-  plan->mode = mode_;
-  plan->device = device;
-  plan->slots = slots_.size();
-  ir::SizeProgram& sizes = plan->sizes = ir::SizeProgram(guards_.symbols().size());
-  size_t required = 0;
-  const auto require_up_to = [&](size_t count) {
-    for (; required < count; ++required) {
-      sizes.require(guards_.conditions()[required]);
-    }
-  };
-  for (const auto& [conditions, pending] : checks_) {
-    require_up_to(conditions);
-    Step step = pending(sizes);
-    plan->checks.push_back({sizes.length(), std::move(step)});
-  }
-  require_up_to(guards_.conditions().size());
-  for (const Pending& pending : epilogue_) {
-    Step step = pending(sizes);
-    if (auto* allocation = std::get_if<step::Allocate>(&step)) {
-      plan->allocations.push_back(std::move(*allocation));
-    } else {
-      plan->epilogue.push_back(std::move(step));
-    }
-  }
-  if (!program_.stores.empty()) {
-    ensure(target != nullptr, "a plan has kernels but no device");
-    for (const ir::Buffer& buffer : program_.buffers) {
-      plan->addresses.push_back(sizes.compute(buffer.address));
-    }
-    plan->kernels.emplace(program_, guards_, *target, history_, sizes);
-  }
-  return plan;
 }
 
 }  // namespace jitfuse::script

@@ -4,6 +4,7 @@
 
 #include "aten/call.h"
 #include "script/plan.h"
+#include "script/stand_ins.h"
 
 namespace jitfuse::script {
 
@@ -19,6 +20,7 @@ struct Experience {
 
 aten::Observed observe(const at::Tensor& tensor);
 std::optional<ir::DType> dtype_of(c10::ScalarType type);
+c10::ScalarType scalar_type_of(ir::DType dtype);
 
 /// The border between a trace and the values around it. It records how a plan reads and guards
 /// what the trace looks at, and how it makes real values of traced ones.
@@ -28,6 +30,7 @@ class Recorder {
 
   ir::Graph& graph() { return program_.graph; }
   ir::Guards& guards() { return guards_; }
+  StandIns& stand_ins() { return stand_ins_; }
 
   // From outside in.
 
@@ -42,6 +45,15 @@ class Recorder {
   std::vector<TensorKind> kinds_in(const aten::Traced& value);
   /// As `look` on a 0-dim CPU tensor, whose value is then read on each call.
   aten::Traced read_scalar(const aten::Traced& tensor);
+  /// Whether it is a tensor among the graph's constants.
+  bool is_constant_tensor(const aten::Traced& value) const;
+  /// As `look` on such a tensor on the CPU, whose elements the plan keeps on `device`.
+  aten::Traced upload(const aten::Traced& tensor, c10::Device device);
+  /// The elements of `tensor`, which the plan keeps for all its calls.
+  ir::Value keep(const at::Tensor& tensor);
+  /// Guards that nothing else from outside overlaps the memory of `target`, and throws Unsupported
+  /// if something does.
+  void claim(const aten::Tensor& target);
   aten::Traced attribute(const aten::Traced& owner, size_t attribute, const IValue& result);
   /// Has each call run the instruction again. Throws Unsupported if it needs a kernel's result.
   std::vector<aten::Traced> replay(const Instruction& instruction,
@@ -52,6 +64,10 @@ class Recorder {
 
   // From inside out.
 
+  /// Says how ATen can make a tensor of the kind Replayed.
+  void note_recipe(const aten::TensorRef& result, const Instruction& instruction,
+                   std::vector<aten::Traced> arguments);
+  bool has_recipe(const aten::TensorRef& tensor) const { return recipes_.contains(tensor.get()); }
   /// A plan that gives each of the `results` to its slot of the frame.
   /// `target` runs its kernels, if it has any.
   std::unique_ptr<Plan> finish(const std::vector<std::pair<int, aten::Traced>>& results,
@@ -63,8 +79,23 @@ class Recorder {
     IValue value;
     uint64_t source = 0;  ///< the same in every trace that reads it from the same place
     bool kind_guarded = false;
+    bool constant = false;
     std::optional<aten::Traced> seen;
     std::optional<aten::Traced> scalar;
+  };
+  /// The memory of a tensor from outside, in bytes.
+  struct Input {
+    aten::TensorRef tensor;
+    ir::Size begin;
+    ir::Size end;
+    std::pair<int64_t, int64_t> now;
+    bool claimed = false;
+  };
+  struct Recipe {
+    aten::TensorRef result;
+    const Instruction* instruction = nullptr;
+    std::vector<aten::Traced> arguments;
+    int slot = -1;  ///< once it is placed
   };
   /// A step whose sizes have no registers yet, because symbols are still being added.
   using Pending = std::function<Step(ir::SizeProgram&)>;
@@ -79,12 +110,16 @@ class Recorder {
   aten::Traced open_list(int slot);
   aten::TensorRef open_tensor(int slot);
   TensorKind guard_kind(int slot);
+  void require_apart(const Input& a, const Input& b);
   /// The slot that has `value`, after the steps that this adds. With a `memo` they are the
   /// epilogue's, and it keeps the identity of lists and tensors.
   int place(const aten::Traced& value, Memo* memo);
   int place(const aten::TensorRef& tensor, Memo* memo);
   int place_constant(const IValue& value);
   int allocate(const aten::Tensor& tensor);
+  int place_replayed(Recipe& recipe, Memo* memo);
+  void store_inputs();
+  void add_checks(Plan& plan);
 
   Mode mode_;
   Experience& experience_;
@@ -93,6 +128,12 @@ class Recorder {
   schedule::History history_;
   std::deque<Slot> slots_;
   std::vector<IValue> constants_;
+  StandIns stand_ins_;
+  std::vector<Input> inputs_;
+  std::vector<size_t> claimed_;
+  std::unordered_map<const aten::Memory*, size_t> input_numbers_;
+  std::unordered_map<const void*, aten::TensorRef> opened_;  ///< by the real tensor
+  std::unordered_map<const aten::Tensor*, Recipe> recipes_;
   std::map<std::pair<int, size_t>, int> attributes_;
   std::map<ir::Size, int> real_slots_;
   std::vector<c10::TypePtr> types_;

@@ -112,6 +112,8 @@ class Region {
       throw;
     } catch (const DeviceAssertion&) {
       throw;
+    } catch (const IrreversibleFailure&) {
+      throw;
     } catch (const std::exception& failure) {
       report_failure(failure);
       const std::lock_guard lock(planning_);

@@ -162,7 +162,8 @@ class Tracer {
     for (const int slot : end == Plan::End::Interpret ? std::vector<int>() : live) {
       results.emplace_back(slot, traced_[slot]);
     }
-    auto plan = recorder_.finish(results, operators_.device(), operators_.target());
+    auto plan =
+        recorder_.finish(results, operators_.tensors().device(), operators_.tensors().target());
     const std::set<int> kept(live.begin(), live.end());
     for (const int slot : code_.live_at(start_)) {
       if (!kept.contains(slot)) {

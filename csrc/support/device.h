@@ -4,6 +4,10 @@
 
 namespace jitfuse {
 
+constexpr int kWarp = 32;
+/// The bytes of the widest load or store.
+constexpr int kWidestAccess = 16;
+
 /// What schedules and the cost model know of a GPU. The defaults describe an H100, which the
 /// emulator stands in for.
 struct DeviceProperties {

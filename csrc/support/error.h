@@ -13,6 +13,12 @@ class Failure : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+/// A failure after kernels have written to an input, when the interpreter can no longer take over.
+class IrreversibleFailure : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
 /// What would be an assertion on a GPU, raised by the emulator. It is the user's error.
 class DeviceAssertion : public std::runtime_error {
  public:

@@ -1,26 +1,40 @@
 // What only a GPU can do. runtime/emulator_shim.cuh has a twin of each of these.
 
-/// Input, Output: a kernel's buffers never overlap what it writes.
+/// Input, Output: buffers that the kernel only reads, or writes whole and does not read.
 template <class T>
 using Input = const T* __restrict__;
 template <class T>
 using Output = T* __restrict__;
 
+/// Aliased: any other buffer.
+template <class T>
+using Aliased = T*;
+
+/// read_as: only an input may take the read-only path.
+template <class T>
+__device__ inline T read_as(const void* from) {
+  return __ldg((const T*)from);
+}
+template <class T>
+__device__ inline T read_as(void* from) {
+  return *(T*)from;
+}
+
 /// read_words: one aligned load from global memory.
-template <int Bytes>
-__device__ inline void read_words(unsigned* to, const void* from) {
+template <int Bytes, class Pointer>
+__device__ inline void read_words(unsigned* to, Pointer from) {
   if constexpr (Bytes == 16) {
-    const uint4 words = __ldg((const uint4*)from);
+    const uint4 words = read_as<uint4>(from);
     to[0] = words.x, to[1] = words.y, to[2] = words.z, to[3] = words.w;
   } else if constexpr (Bytes == 8) {
-    const uint2 words = __ldg((const uint2*)from);
+    const uint2 words = read_as<uint2>(from);
     to[0] = words.x, to[1] = words.y;
   } else if constexpr (Bytes == 4) {
-    to[0] = __ldg((const unsigned*)from);
+    to[0] = read_as<unsigned>(from);
   } else if constexpr (Bytes == 2) {
-    to[0] = __ldg((const unsigned short*)from);
+    to[0] = read_as<unsigned short>(from);
   } else {
-    to[0] = __ldg((const unsigned char*)from);
+    to[0] = read_as<unsigned char>(from);
   }
 }
 

@@ -39,8 +39,8 @@ struct alignas(Bytes) Words {
 };
 
 /// load: Count elements from an address that is a multiple of their size.
-template <class T, int Count, class Register>
-__device__ inline void load(Register* to, Input<T> from) {
+template <class T, int Count, class Register, class Pointer>
+__device__ inline void load(Register* to, Pointer from) {
   unsigned words[4];
   read_words<Count * sizeof(T)>(words, from);
   from_words<T, Count>(to, words);
@@ -54,16 +54,16 @@ __device__ inline void load_shared(Register* to, const T* from) {
 }
 
 /// store: Count elements to an address that is a multiple of their size.
-template <class T, int Count, class Register>
-__device__ inline void store(Output<T> to, const Register* from) {
+template <class T, int Count, class Register, class Pointer>
+__device__ inline void store(Pointer to, const Register* from) {
   unsigned words[4] = {};
   to_words<T, Count>(words, from);
   write_words<Count * sizeof(T)>(to, words);
 }
 
 /// load_across_warp: each thread's elements follow its neighbour's, and no load leaves a gap.
-template <class T, int Count, class Register>
-__device__ inline void load_across_warp(Register* to, Input<T> from, unsigned* staging) {
+template <class T, int Count, class Register, class Pointer>
+__device__ inline void load_across_warp(Register* to, Pointer from, unsigned* staging) {
   constexpr int each = 16 / sizeof(T), accesses = Count / each, pitch = accesses | 1;
   const int lane = threadIdx.x % 32;
   Words<16>* const warps = (Words<16>*)staging + (threadIdx.x - lane) * pitch;
@@ -84,8 +84,8 @@ __device__ inline void load_across_warp(Register* to, Input<T> from, unsigned* s
 }
 
 /// store_across_warp: each thread's elements follow its neighbour's, and no store leaves a gap.
-template <class T, int Count, class Register>
-__device__ inline void store_across_warp(Output<T> to, const Register* from, unsigned* staging) {
+template <class T, int Count, class Register, class Pointer>
+__device__ inline void store_across_warp(Pointer to, const Register* from, unsigned* staging) {
   constexpr int each = 16 / sizeof(T), accesses = Count / each, pitch = accesses | 1;
   const int lane = threadIdx.x % 32;
   Words<16>* const warps = (Words<16>*)staging + (threadIdx.x - lane) * pitch;

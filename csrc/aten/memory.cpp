@@ -1,0 +1,365 @@
+#include "aten/memory.h"
+
+#include <algorithm>
+
+#include "aten/layout.h"
+#include "ir/simplify.h"
+
+namespace jitfuse::aten {
+namespace {
+
+using ir::Size;
+using ir::Value;
+
+/// A write may store at most so many times the elements that it changes.
+constexpr int64_t kMostExcess = 4;
+
+/// What a view shows along one axis of what it looks at.
+struct Run {
+  Size start;
+  int axis = -1;  ///< of the view, if it shows more than one position
+  int64_t step = 1;
+};
+
+std::optional<std::vector<Run>> as_runs(const std::vector<Size>& coordinates) {
+  std::vector<Run> runs;
+  std::set<int> used;
+  for (const Size& coordinate : coordinates) {
+    Run& run = runs.emplace_back();
+    for (const ir::Term& term : coordinate.terms()) {
+      if (!term.on_device()) {
+        run.start = run.start + Size({term});
+        continue;
+      }
+      const ir::Atom& factor = term.factors[0];
+      if (term.factors.size() > 1 || factor->kind != ir::Atom::Kind::Variable ||
+          term.coefficient < 1 || run.axis >= 0 || !used.insert(factor->id).second) {
+        return std::nullopt;
+      }
+      run.axis = factor->id;
+      run.step = term.coefficient;
+    }
+  }
+  return runs;
+}
+
+std::vector<Run> runs_of(const Tensor& tensor) { return as_runs(tensor.coordinates).value(); }
+
+/// The smallest box around a view, in what it looks at.
+Box box_of(const Tensor& tensor) {
+  Box box;
+  for (const Run& run : runs_of(tensor)) {
+    box.begin.push_back(run.start);
+    box.end.push_back(run.start + (run.axis < 0 ? 0 : run.step * (tensor.sizes[run.axis] - 1)) + 1);
+  }
+  return box;
+}
+
+Box reach_of(const Tensor& tensor) { return tensor.lens ? tensor.lens->reach : box_of(tensor); }
+
+bool converts(const Tensor& tensor) { return tensor.lens && tensor.lens->converts; }
+
+Size count(const Box& box) {
+  Size elements = 1;
+  for (size_t axis = 0; axis < box.begin.size(); ++axis) {
+    elements = elements * (box.end[axis] - box.begin[axis]);
+  }
+  return elements;
+}
+
+Value load_original(Memory& memory, const Box& region, const ir::Shape& shape,
+                    const ir::Layout& layout) {
+  const int64_t number =
+      memory.regions.try_emplace(region, std::ssize(memory.regions)).first->second;
+  return {memory.graph,
+          memory.graph->add({.op = ir::Op::Load,
+                             .dtype = memory.dtype,
+                             .shape = shape,
+                             .indices = {layout.offset + dot(axes_of(shape), layout.strides)},
+                             .tag = memory.buffer,
+                             .constant = number})};
+}
+
+ir::Layout layout_of(const Memory& memory, const Box& box) {
+  return {dot(box.begin, memory.strides), memory.strides};
+}
+
+Patch read(Memory& memory, const Box& box, ir::Guards& guards) {
+  return memory.contents.read(
+      box,
+      [&](const Box& part) {
+        return Patch{load_original(memory, part, part.shape(guards), layout_of(memory, part)),
+                     part.begin};
+      },
+      guards);
+}
+
+/// Something that covers the box of `tensor` in what it looks at.
+Patch surroundings(const Tensor& tensor, ir::Guards& guards) {
+  const Lens* lens = tensor.lens.get();
+  if (lens == nullptr) {
+    return read(*tensor.memory, box_of(tensor), guards);
+  }
+  if (lens->shown_after != tensor.memory->writes) {
+    lens->shown = lens->show(read(*lens->source, guards));
+    lens->shown_after = tensor.memory->writes;
+  }
+  return {lens->shown, std::vector<Size>(lens->shape.size())};
+}
+
+bool has_layout(const Tensor& tensor, const ir::Shape& sizes, const ir::Layout& layout,
+                const ir::Guards& guards) {
+  if (guards.resolve(tensor.sizes) != guards.resolve(sizes) ||
+      guards.resolve(tensor.offset - layout.offset) != 0) {
+    return false;
+  }
+  for (int axis = 0; axis < tensor.rank(); ++axis) {
+    if (sizes[axis] != 1 && guards.resolve(tensor.strides[axis] - layout.strides[axis]) != 0) {
+      return false;
+    }
+  }
+  return true;
+}
+
+/// What the writes so far have done within the reach of a tensor.
+struct Past {
+  bool untouched = true;
+  std::optional<Value> own;  ///< if the only one was to this very view, what it wrote
+};
+
+Past past_of(const Tensor& tensor, ir::Guards& guards) {
+  Memory& memory = *tensor.memory;
+  Past past{memory.buffer >= 0};
+  if (memory.writes == 0) {
+    return past;
+  }
+  int pieces = 0;
+  memory.contents.visit(
+      reach_of(tensor), guards, [&](const Box& /*box*/, const Tile::Piece& piece) {
+        past.untouched = past.untouched && !piece.patch;
+        past.own.reset();
+        if (pieces++ == 0 && piece.exact && !converts(tensor)) {
+          const Value value{memory.graph, piece.exact->value};
+          past.own = has_layout(tensor, value.shape(), piece.exact->part.value(), guards)
+                         ? std::optional(value)
+                         : std::nullopt;
+        }
+      });
+  return past;
+}
+
+/// `value`, which has the shape of a view, over the view's box. Gaps keep what they hold.
+Patch spread(const Tensor& tensor, Value value, ir::Guards& guards) {
+  const Box box = box_of(tensor);
+  const ir::Shape shape = box.shape(guards);
+  const std::vector<Size> axes = axes_of(shape);
+  const std::vector<Run> runs = runs_of(tensor);
+  std::vector<Size> coordinates(tensor.rank());
+  Size in_gap;
+  for (size_t at = 0; at < runs.size(); ++at) {
+    if (runs[at].axis >= 0) {
+      coordinates[runs[at].axis] = quotient(axes[at], runs[at].step);
+      in_gap = in_gap + remainder(axes[at], runs[at].step);
+    }
+  }
+  value = reindex(value, shape, coordinates);
+  if (in_gap != 0) {
+    const Value old = broadcast(surroundings(tensor, guards).within(box, guards), shape);
+    const Value gap = index_value(*value.graph, shape, in_gap) > 0;
+    value = narrow(where(gap, widen(old), widen(value)), value.dtype());
+  }
+  return {value, box.begin};
+}
+
+/// The patch in the memory, over the reach of `tensor`, that writing `value` to it makes.
+Patch project(const Tensor& tensor, Value value, ir::Guards& guards) {
+  const std::vector<Run> runs = runs_of(tensor);
+  for (int axis = 0; axis < tensor.rank(); ++axis) {
+    supported_if(
+        tensor.sizes[axis] == 1 ||
+        std::any_of(runs.begin(), runs.end(), [&](const Run& run) { return run.axis == axis; }));
+  }
+  Patch patch = spread(tensor, value, guards);
+  const Lens* lens = tensor.lens.get();
+  if (lens == nullptr) {
+    return patch;
+  }
+  supported_if(lens->absorb != nullptr);
+  const Box whole = Box::whole(lens->shape);
+  Tile shown(whole, {surroundings(tensor, guards)});
+  shown.write(box_of(tensor), {patch}, guards);
+  const Value changed = shown.read(whole, {}, guards).within(whole, guards);
+  return project(*lens->source, lens->absorb(read(*lens->source, guards), changed), guards);
+}
+
+bool are_apart(const Box& a, const Box& b, ir::Guards& guards) {
+  for (size_t axis = 0; axis < a.begin.size(); ++axis) {
+    for (const auto& [end, begin] :
+         {std::pair(a.end[axis], b.begin[axis]), std::pair(b.end[axis], a.begin[axis])}) {
+      if (guards.hint(end) <= guards.hint(begin)) {
+        return !guards.less(begin, end);
+      }
+    }
+  }
+  return false;
+}
+
+void begin_memory(Tensor& tensor, ir::Graph& graph, ir::DType dtype, std::optional<Patch> patch) {
+  tensor.memory = std::make_shared<Memory>(
+      Memory{&graph, dtype, tensor.sizes, tensor.strides, tensor.observed.order(),
+             Tile(Box::whole(tensor.sizes), {std::move(patch)})});
+  tensor.coordinates = axes_of(tensor.sizes);
+}
+
+}  // namespace
+
+void hold(Tensor& tensor, Value value) {
+  begin_memory(tensor, *value.graph, value.dtype(),
+               Patch{broadcast(value, tensor.sizes), std::vector<Size>(tensor.rank())});
+}
+
+void hold(Tensor& tensor, ir::Graph& graph, int buffer) {
+  begin_memory(tensor, graph, tensor.observed.dtype.value(), std::nullopt);
+  tensor.memory->buffer = buffer;
+}
+
+void look_at(Tensor& view, const TensorRef& source, const std::vector<Size>& coordinates,
+             const std::function<std::vector<Size>()>& inverse) {
+  view.coordinates = source->coordinates;
+  for (Size& coordinate : view.coordinates) {
+    coordinate = substitute(coordinate, coordinates);
+  }
+  if (as_runs(view.coordinates)) {
+    view.memory = source->memory;
+    view.lens = source->lens;
+    return;
+  }
+  Lens lens{[shape = view.sizes, coordinates](Value x) { return reindex(x, shape, coordinates); }};
+  if (inverse) {
+    lens.absorb = [shape = source->sizes, back = inverse()](Value /*old*/, Value x) {
+      return reindex(x, shape, back);
+    };
+  }
+  look_through(view, source, std::move(lens));
+}
+
+void look_through(Tensor& view, const TensorRef& source, Lens lens) {
+  view.memory = source->memory;
+  if (view.observed.empty()) {
+    return;
+  }
+  lens.converts = lens.converts || converts(*source);
+  lens.source = source;
+  lens.shape = view.sizes;
+  lens.reach = reach_of(*source);
+  view.lens = std::make_shared<const Lens>(std::move(lens));
+  view.coordinates = axes_of(view.sizes);
+}
+
+Value read(const Tensor& tensor, ir::Guards& guards) {
+  supported_if(tensor.memory != nullptr);
+  Memory& memory = *tensor.memory;
+  if (tensor.observed.empty()) {
+    return broadcast(constant(*memory.graph, int64_t{0}, tensor.observed.dtype.value()),
+                     tensor.sizes);
+  }
+  const Past past = past_of(tensor, guards);
+  if (past.untouched && !converts(tensor)) {
+    return load_original(memory, reach_of(tensor), tensor.sizes, {tensor.offset, tensor.strides});
+  }
+  return past.own ? *past.own : surroundings(tensor, guards).at(tensor.sizes, tensor.coordinates);
+}
+
+void write(const Tensor& tensor, Value value, ir::Guards& guards) {
+  supported_if(tensor.memory != nullptr && !tensor.on_host);
+  if (tensor.observed.empty()) {
+    return;
+  }
+  Memory& memory = *tensor.memory;
+  if (memory.buffer >= 0 && memory.writes == 0) {
+    supported_if(is_without_overlap(memory.sizes, memory.strides, memory.order, guards));
+  }
+  const Box reach = reach_of(tensor);
+  const Size elements = product(tensor.sizes);
+  const Past past = past_of(tensor, guards);
+  const bool fills = !converts(tensor) && guards.hint(count(reach)) == guards.hint(elements) &&
+                     guards.equal(count(reach), elements);
+  const bool is_exact = fills || (!converts(tensor) && (past.untouched || past.own));
+  supported_if(is_exact || memory.buffer < 0 || !guards.less(kMostExcess * elements, count(reach)));
+
+  Tile::Piece piece{project(tensor, value, guards)};
+  if (is_exact) {
+    piece.exact = {value.id, memory.buffer, tensor.observed.order(),
+                   ir::Layout{tensor.offset, tensor.strides}};
+  }
+  memory.contents.write(reach, piece, guards);
+  ++memory.writes;
+}
+
+bool are_same_or_apart(const Tensor& a, const Tensor& b, ir::Guards& guards) {
+  if (&a == &b || a.memory != b.memory || a.observed.empty() || b.observed.empty() ||
+      are_apart(reach_of(a), reach_of(b), guards)) {
+    return true;
+  }
+  if (converts(a) || converts(b)) {
+    return false;
+  }
+  if (a.lens == b.lens) {
+    const std::vector<Run> ours = runs_of(a);
+    const std::vector<Run> theirs = runs_of(b);
+    for (size_t at = 0; at < ours.size(); ++at) {
+      if (ours[at].step == theirs[at].step &&
+          !guards.divisible(guards.resolve(ours[at].start - theirs[at].start), ours[at].step)) {
+        return true;
+      }
+    }
+    if (are_apart(box_of(a), box_of(b), guards)) {
+      return true;
+    }
+  }
+  const auto equal = [&](const Size& x, const Size& y) { return guards.equal(x, y); };
+  return equal(a.offset, b.offset) && std::ranges::equal(a.sizes, b.sizes, equal) &&
+         std::ranges::equal(a.strides, b.strides, equal);
+}
+
+ir::Store store_fresh(const Tensor& tensor, int buffer, ir::Guards& guards) {
+  const Memory& memory = *tensor.memory;
+  ir::Store store{read(tensor, guards).id, buffer, memory.order};
+  // A scatter through a view of all elements can work on the memory itself.
+  memory.contents.visit(
+      Box::whole(memory.sizes), guards, [&](const Box& /*box*/, const Tile::Piece& piece) {
+        const ir::Node* written = piece.exact ? &(*memory.graph)[piece.exact->value] : nullptr;
+        if (written != nullptr && written->op == ir::Op::Scatter &&
+            guards.resolve(product(written->shape) - product(memory.sizes)) == 0) {
+          store = *piece.exact;
+          store.buffer = buffer;
+        }
+      });
+  return store;
+}
+
+std::vector<ir::Store> store_given(Memory& memory, ir::Guards& guards) {
+  std::vector<ir::Store> stores;
+  std::map<const Tile::Piece*, size_t> numbers;
+  memory.contents.visit(
+      Box::whole(memory.sizes), guards, [&](const Box& box, const Tile::Piece& piece) {
+        if (piece.patch) {
+          numbers[&piece] = stores.size();
+          stores.push_back(piece.exact
+                               ? *piece.exact
+                               : ir::Store{piece.patch->within(box, guards).id, memory.buffer,
+                                           memory.order, layout_of(memory, box)});
+        }
+      });
+  for (const auto& [region, number] : memory.regions) {
+    memory.contents.visit(region, guards,
+                          [&, number = number](const Box& /*box*/, const Tile::Piece& piece) {
+                            if (piece.patch) {
+                              stores[numbers.at(&piece)].overwritten.insert(number);
+                            }
+                          });
+  }
+  return stores;
+}
+
+}  // namespace jitfuse::aten

@@ -1,0 +1,70 @@
+// What tensors that share memory hold at each point of a trace. A write makes new values, and only
+// the last value of each element is ever stored.
+#pragma once
+
+#include <map>
+
+#include "aten/tiles.h"
+#include "aten/traced.h"
+
+namespace jitfuse::aten {
+
+/// The elements of a given or fresh tensor, by its own axes.
+struct Memory {
+  ir::Graph* graph = nullptr;
+  ir::DType dtype = ir::DType::F32;
+  ir::Shape sizes;
+  std::vector<ir::Size> strides;
+  std::vector<int> order;
+  Tile contents;
+  int buffer = -1;                 ///< that the original contents are loaded from, if it is given
+  std::map<Box, int64_t> regions;  ///< of that buffer, which have been loaded
+  int64_t writes = 0;
+  int64_t version = 0;  ///< how far ATen has moved its version counter in the rehearsal
+};
+
+/// How a view shows its source, if that is more than slicing and reordering.
+struct Lens {
+  /// The view's elements, from the source's.
+  std::function<ir::Value(ir::Value)> show;
+  /// The source's elements after a write, from its old ones and the view's. Empty if there is no
+  /// such function.
+  std::function<ir::Value(ir::Value, ir::Value)> absorb;
+  /// The view has another dtype or sign, so that its strides do not lead to its values.
+  bool converts = false;
+
+  // Filled in by `look_through`.
+  TensorRef source;
+  ir::Shape shape;
+  Box reach;  ///< in the memory
+  mutable ir::Value shown;
+  mutable int64_t shown_after = -1;  ///< so many writes
+};
+
+/// Gives a tensor, whose sizes and strides are set, a memory of its own that holds `value`.
+void hold(Tensor& tensor, ir::Value value);
+/// The same for one whose elements are in `buffer`.
+void hold(Tensor& tensor, ir::Graph& graph, int buffer);
+
+/// Lets `view` show `source` at `coordinates`, which are in terms of the view's axes. `inverse`
+/// may give the view's coordinates in terms of the source's axes.
+void look_at(Tensor& view, const TensorRef& source, const std::vector<ir::Size>& coordinates,
+             const std::function<std::vector<ir::Size>()>& inverse);
+void look_through(Tensor& view, const TensorRef& source, Lens lens);
+
+/// Its elements now, by logical position.
+ir::Value read(const Tensor& tensor, ir::Guards& guards);
+
+/// Throws Unsupported, before it changes anything, if elements of `tensor` may share a place or if
+/// the write would have to store far more than those.
+void write(const Tensor& tensor, ir::Value value, ir::Guards& guards);
+
+/// Whether two tensors are guarded to show the same elements in the same way, or none in common.
+bool are_same_or_apart(const Tensor& a, const Tensor& b, ir::Guards& guards);
+
+/// The stores that make the memory of a fresh tensor in `buffer`.
+ir::Store store_fresh(const Tensor& tensor, int buffer, ir::Guards& guards);
+/// The stores that bring given memory up to date. Nothing may be read afterwards.
+std::vector<ir::Store> store_given(Memory& memory, ir::Guards& guards);
+
+}  // namespace jitfuse::aten

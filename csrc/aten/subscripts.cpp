@@ -1,0 +1,103 @@
+#include "aten/subscripts.h"
+
+#include <algorithm>
+
+namespace jitfuse::aten {
+
+using ir::DType;
+using ir::Shape;
+using ir::Size;
+using ir::Value;
+
+namespace {
+
+std::vector<ir::Coordinate> as_coordinates(const std::vector<Size>& axes) {
+  return {axes.begin(), axes.end()};
+}
+
+}  // namespace
+
+Value indexable(const Call& call, size_t at) {
+  const Value x = call.elements(at);
+  supported_if(x.shape().size() <= ir::kMostIndexedAxes);
+  return x.shape().empty() ? broadcast(x, {1}) : x;
+}
+
+Value wrapped(Value index, const Size& extent) {
+  index = cast(index, DType::I64);
+  return where(index < 0, index + argument(*index.graph, extent, DType::I64), index);
+}
+
+Selection select_elements(const Call& call, const Shape& sizes, int axis, Value index) {
+  Selection selection{index.shape(), as_coordinates(axes_of(index.shape()))};
+  for (int other = 0; other < std::ssize(sizes); ++other) {
+    if (other != axis) {
+      call.guards().less(sizes[other], selection.shape[other]);
+    }
+  }
+  selection.coordinates[axis] = cast(index, DType::I64);
+  return selection;
+}
+
+Selection select_slices(const Shape& sizes, int axis, Value index) {
+  Shape shape = sizes;
+  shape[axis] = index.shape()[0];
+  Selection selection{shape, as_coordinates(axes_of(shape))};
+  selection.coordinates[axis] = reindex(cast(index, DType::I64), shape, {axes_of(shape)[axis]});
+  return selection;
+}
+
+Selection select_by_subscripts(const Call& call, const Shape& sizes, const Traced& subscripts) {
+  supported_if(sizes.size() <= ir::kMostIndexedAxes);
+  std::vector<int> indexed;
+  std::vector<TensorRef> indices;
+  const std::vector<Traced>& items = std::get<ListRef>(subscripts)->items;
+  for (int axis = 0; axis < std::ssize(items); ++axis) {
+    if (const auto* index = std::get_if<TensorRef>(&items[axis])) {
+      // How many elements a mask selects is known only on the device.
+      supported_if((*index)->observed.dtype == DType::I64 ||
+                   (*index)->observed.dtype == DType::I32);
+      indexed.push_back(axis);
+      indices.push_back(*index);
+    }
+  }
+  supported_if(!indexed.empty());
+
+  // The indices' axes take the place of the indexed ones if those are neighbours, or else go first.
+  const Shape common = broadcast_shape(indices, call.guards());
+  const int first = indexed.back() - indexed[0] + 1 == std::ssize(indexed) ? indexed[0] : 0;
+  std::vector<int> others = ir::natural_order(sizes.size());
+  std::erase_if(others, [&](int axis) { return std::count(indexed.begin(), indexed.end(), axis); });
+  Selection selection{{}, std::vector<ir::Coordinate>(sizes.size())};
+  for (const int axis : others) {
+    selection.shape.push_back(sizes[axis]);
+  }
+  selection.shape.insert(selection.shape.begin() + first, common.begin(), common.end());
+  selection.shape = call.guards().resolve(selection.shape);
+
+  const std::vector<Size> axes = axes_of(selection.shape);
+  for (int at = 0; at < std::ssize(others); ++at) {
+    selection.coordinates[others[at]] = axes[at < first ? at : at + common.size()];
+  }
+  const std::vector<Size> own(axes.begin() + first, axes.begin() + first + std::ssize(common));
+  for (size_t at = 0; at < indexed.size(); ++at) {
+    const Value index = wrapped(call.elements(*indices[at]), sizes[indexed[at]]);
+    selection.coordinates[indexed[at]] = reindex(broadcast(index, common), selection.shape, own);
+  }
+  return selection;
+}
+
+Value stretched(const Call& call, Value value, const Shape& shape) {
+  const Shape own = value.shape();
+  const std::vector<Size> axes = axes_of(shape);
+  std::vector<Size> coordinates(own.size());
+  for (size_t back = 1; back <= own.size(); ++back) {
+    if (const Size& extent = own[own.size() - back]; extent != 1) {
+      supported_if(back <= shape.size() && call.guards().equal(extent, shape[shape.size() - back]));
+      coordinates[own.size() - back] = axes[shape.size() - back];
+    }
+  }
+  return reindex(value, shape, coordinates);
+}
+
+}  // namespace jitfuse::aten

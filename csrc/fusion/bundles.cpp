@@ -1,0 +1,107 @@
+#include "fusion/bundles.h"
+
+#include <algorithm>
+#include <map>
+
+#include "fusion/cuts.h"
+
+namespace jitfuse::fusion {
+namespace {
+
+/// What a bundle holds, or a segment would add to it.
+struct Load {
+  size_t segments = 1;
+  size_t buffers = 0;
+  double instructions = 0;
+  bool small = false;
+
+  Load operator+(const Load& other) const {
+    return {segments + other.segments, buffers + other.buffers, instructions + other.instructions,
+            small && other.small};
+  }
+  bool fits() const {
+    constexpr size_t kMostSegments = 16;
+    return small && segments <= kMostSegments && buffers <= 2 * kMostBuffers &&
+           instructions <= kMostInstructions;
+  }
+};
+
+/// A segment is small if it moves its data in the time of a few launches. A larger one would lose
+/// more by running with the registers and the block size of another.
+Load load_of(const ir::Program& program, const CostModel& model, const ir::Guards& guards) {
+  Load load{.buffers = program.buffers.size()};
+  int64_t points = 0;
+  for (ir::Id id = 0; id < program.graph.size(); ++id) {
+    const ir::Node& node = program.graph[id];
+    load.instructions += instructions(node);
+    points = std::max(points, node.op == ir::Op::Load ? 0 : guards.hint(product(node.shape)));
+  }
+  for (const ir::Store& store : program.stores) {
+    points = std::max(points, guards.hint(product(program.graph[store.value].shape)));
+  }
+  double moved = 0;
+  for (const ir::Buffer& buffer : program.buffers) {
+    moved +=
+        static_cast<double>(std::min(points, guards.hint(buffer.length))) * bytes(buffer.dtype);
+  }
+  load.small = model.moving(moved) < 2 * CostModel::kLaunch;
+  return load;
+}
+
+}  // namespace
+
+std::vector<Bundle> bundle(std::vector<Segment> segments, const DeviceProperties& device,
+                           const ir::Guards& guards) {
+  constexpr size_t kMostCandidates = 16;
+  const CostModel model(device);
+  std::vector<Bundle> bundles;
+  std::vector<Load> loads;
+  // For each buffer, the first bundle after those that have read it, and written it.
+  std::map<int, size_t> after_reads;
+  std::map<int, size_t> after_writes;
+  for (Segment& segment : segments) {
+    const ir::Graph& graph = segment.program.graph;
+    std::set<int> read;
+    std::set<int> written;
+    for (ir::Id id = 0; id < graph.size(); ++id) {
+      if (graph[id].op == ir::Op::Load) {
+        read.insert(segment.buffers[graph[id].tag]);
+      }
+    }
+    for (const ir::Store& store : segment.program.stores) {
+      written.insert(segment.buffers[store.buffer]);
+      if (puts(graph[store.value].op)) {
+        read.insert(segment.buffers[store.buffer]);
+      }
+    }
+
+    size_t at = bundles.size() - std::min(bundles.size(), kMostCandidates);
+    for (const int buffer : read) {
+      at = std::max(at, after_writes[buffer]);
+    }
+    for (const int buffer : written) {
+      at = std::max(at, after_reads[buffer]);
+    }
+    const Load load = load_of(segment.program, model, guards);
+    while (at < bundles.size() && !(loads[at] + load).fits()) {
+      ++at;
+    }
+    if (at == bundles.size()) {
+      bundles.emplace_back();
+      loads.push_back(load);
+    } else {
+      loads[at] = loads[at] + load;
+    }
+    bundles[at].push_back(std::move(segment));
+
+    for (const int buffer : read) {
+      after_reads[buffer] = std::max(after_reads[buffer], at + 1);
+    }
+    for (const int buffer : written) {
+      after_writes[buffer] = std::max(after_writes[buffer], at + 1);
+    }
+  }
+  return bundles;
+}
+
+}  // namespace jitfuse::fusion

@@ -1,0 +1,16 @@
+#pragma once
+
+#include "fusion/segmenter.h"
+
+namespace jitfuse::fusion {
+
+/// Segments that need nothing from each other, and share a launch if their schedules allow it.
+using Bundle = std::vector<Segment>;
+
+/// Puts each small segment into the earliest bundle of small ones that runs after what it needs.
+///
+///   a = x + 1;  b = max(y, 1);  c = a[0] * b[0]   =>   {a, b}, {c}
+std::vector<Bundle> bundle(std::vector<Segment> segments, const DeviceProperties& device,
+                           const ir::Guards& guards);
+
+}  // namespace jitfuse::fusion

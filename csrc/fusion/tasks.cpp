@@ -1,0 +1,168 @@
+#include "fusion/tasks.h"
+
+#include <algorithm>
+
+#include "schedule/reach.h"
+
+namespace jitfuse::fusion {
+namespace {
+
+using ir::Id;
+using ir::Op;
+
+class Lister {
+ public:
+  Lister(const ir::Program& program, std::vector<Cut> cuts)
+      : program_(program),
+        graph_(program.graph),
+        agenda_{program.buffers, std::move(cuts)},
+        users_(graph_.size()) {
+    const std::vector<bool> live = live_nodes(program);
+    for (Id id = 0; id < graph_.size(); ++id) {
+      for (const Id operand : graph_[id].operands) {
+        users_[operand] += live[id] ? 1 : 0;
+      }
+    }
+    for (const ir::Store& store : program.stores) {
+      ++users_[store.value];
+    }
+  }
+
+  Agenda run(const std::set<int>& deferred) {
+    for (const int request : deferred) {
+      Cut& cut = agenda_.cuts[program_.stores[request].value];
+      cut = std::max(cut, Cut::Stored);
+    }
+    for (int request = 0; request < std::ssize(program_.stores); ++request) {
+      if (!deferred.contains(request)) {
+        fill({program_.stores[request], request}, /*stays=*/true);
+      }
+    }
+    for (Id id = graph_.size() - 1; id >= 0; --id) {
+      if (agenda_.cuts[id] != Cut::None) {
+        build(id);
+      }
+    }
+    sort_tasks();
+    for (const int request : deferred) {
+      agenda_.tasks.push_back({program_.stores[request], request, /*copies=*/true});
+    }
+    for (const auto& [id, home] : homes_) {
+      agenda_.homes.emplace(id, home.store);
+    }
+    return std::move(agenda_);
+  }
+
+ private:
+  /// Sees to it that the task's place gets its value. If the value `stays` there, it is a home.
+  void fill(Task task, bool stays) {
+    const Id value = task.store.value;
+    if (stays && agenda_.cuts[value] != Cut::None && !homes_.contains(value)) {
+      homes_.emplace(value, std::move(task));
+      return;
+    }
+    task.copies = agenda_.cuts[value] == Cut::Assembled;
+    agenda_.tasks.push_back(std::move(task));
+  }
+
+  /// The same for a place that a scatter will update. It can be the home of what nobody else reads.
+  void lend(Task task) {
+    const bool is_private = users_[task.store.value] == 1;
+    if (is_private) {
+      transient_.insert(task.store.value);
+    }
+    fill(std::move(task), is_private);
+  }
+
+  void build(Id id) {
+    const ir::Node& node = graph_[id];
+    if (!homes_.contains(id)) {
+      homes_[id] = {{id, static_cast<int>(agenda_.buffers.size()), preferred_order(node)}};
+      agenda_.buffers.push_back({node.dtype, product(node.shape), 0});
+    }
+    Task home = homes_.at(id);
+    home.builds.push_back(id);
+    if (agenda_.cuts[id] == Cut::Stored) {
+      agenda_.tasks.push_back(std::move(home));
+    } else if (node.op == Op::Scatter) {
+      build_scatter(std::move(home));
+    } else {
+      build_concat(home);
+    }
+  }
+
+  void build_concat(const Task& home) {
+    const ir::Node& node = graph_[home.store.value];
+    const ir::Layout whole = layout_of(graph_, home.store);
+    const std::vector<ir::Size> bounds = schedule::piece_bounds(graph_, node);
+    for (size_t at = 0; at < node.operands.size(); ++at) {
+      Task piece = home;
+      piece.store.value = node.operands[at];
+      piece.store.part = {whole.offset + bounds[at] * whole.strides[node.tag], whole.strides};
+      if (transient_.contains(home.store.value)) {
+        lend(std::move(piece));
+      } else {
+        fill(std::move(piece), /*stays=*/true);
+      }
+    }
+  }
+
+  void build_scatter(Task home) {
+    const Id id = home.store.value;
+    const Id base = graph_[id].operands[0];
+    const Id put = graph_[id].operands[1];
+    const ir::Node& first = graph_[base];
+    if (first.op != Op::Load || first.tag != home.store.buffer ||
+        first.indices[0] != offset_of(graph_, home.store)) {
+      Task start = home;
+      start.store.value = base;
+      start.builds = {id};
+      lend(std::move(start));
+    }
+    home.store.part = layout_of(graph_, home.store);
+    home.store.value = put;
+    if (graph_[put].shape.size() != home.store.order.size()) {
+      home.store.order = ir::natural_order(graph_[put].shape.size());
+    }
+    home.updates = id;
+    agenda_.tasks.push_back(std::move(home));
+  }
+
+  /// A value's generation is how many overwritten inputs it is read through, one after the other.
+  /// Whatever can do without the next of them goes first, while the old contents are there.
+  void sort_tasks() {
+    std::vector<int> before(graph_.size());
+    const auto after = [&](Id id) {
+      const auto home = homes_.find(id);
+      return before[id] + (home != homes_.end() && !home->second.store.overwritten.empty() ? 1 : 0);
+    };
+    for (Id id = 0; id < graph_.size(); ++id) {
+      for (const Id operand : graph_[id].operands) {
+        before[id] = std::max(before[id], after(operand));
+      }
+    }
+    const auto rank = [&](const Task& task) {
+      const Id id = task.updates.value_or(task.store.value);
+      return std::tuple(task.copies ? after(id) : before[id], !task.store.overwritten.empty(), id,
+                        task.copies, task.builds.empty());
+    };
+    std::stable_sort(agenda_.tasks.begin(), agenda_.tasks.end(),
+                     [&](const Task& a, const Task& b) { return rank(a) < rank(b); });
+  }
+
+  const ir::Program& program_;
+  const ir::Graph& graph_;
+  Agenda agenda_;
+  std::vector<int> users_;
+  std::map<Id, Task> homes_;
+  std::set<Id> transient_;
+};
+
+}  // namespace
+
+Agenda list_tasks(const ir::Program& program, std::vector<Cut> cuts,
+                  const std::set<int>& deferred) {
+  return Lister(program, std::move(cuts)).run(deferred);
+}
+
+}  // namespace jitfuse::fusion

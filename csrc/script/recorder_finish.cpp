@@ -1,0 +1,227 @@
+// The half of the recorder that makes real values of traced ones, and a plan of it all.
+
+#include <ATen/core/jit_type.h>
+
+#include "aten/memory.h"
+#include "script/recorder.h"
+#include "support/error.h"
+#include "support/hash.h"
+#include "support/match.h"
+
+namespace jitfuse::script {
+
+using aten::Tensor;
+using aten::TensorRef;
+using aten::Traced;
+using ir::DType;
+using ir::Size;
+
+namespace {
+
+std::vector<Register> compute_all(ir::SizeProgram& program, const std::vector<Size>& sizes) {
+  std::vector<Register> registers;
+  registers.reserve(sizes.size());
+  for (const Size& size : sizes) {
+    registers.push_back(program.compute(size));
+  }
+  return registers;
+}
+
+/// A list may be changed after an operator has read it.
+Traced snapshot(const Traced& value) {
+  const auto* list = std::get_if<aten::ListRef>(&value);
+  if (list == nullptr) {
+    return value;
+  }
+  auto copy = std::make_shared<aten::List>(**list);
+  std::transform(copy->items.begin(), copy->items.end(), copy->items.begin(), snapshot);
+  return copy;
+}
+
+}  // namespace
+
+void Recorder::note_recipe(const TensorRef& result, const Instruction& instruction,
+                           std::vector<Traced> arguments) {
+  std::transform(arguments.begin(), arguments.end(), arguments.begin(), snapshot);
+  recipes_.try_emplace(result.get(), Recipe{result, &instruction, std::move(arguments)});
+}
+
+int Recorder::place_constant(const IValue& value) {
+  const int slot = add_slot(value, slots_.size());
+  check(step::MakeConstant{slot, value});
+  return slot;
+}
+
+int Recorder::place(const Traced& value, Memo* memo) {
+  return match(
+      value, [&](aten::None /*none*/) { return place_constant({}); },
+      [&](bool truth) { return place_constant(truth); },
+      [&](const std::string& text) { return place_constant(text); },
+      [&](std::complex<double> number) { return place_constant(c10::complex<double>(number)); },
+      [&](const aten::Real& real) {
+        return real.bits.constant() ? place_constant(real.value) : real_slots_.at(real.bits);
+      },
+      [&](aten::Constant known) { return place_constant(constants_[known.number]); },
+      [](aten::Outside outside) { return outside.slot; },
+      [&](const Size& size) {
+        const int slot = add_slot({}, size.hash());
+        add([slot, size = guards_.resolve(size)](ir::SizeProgram& sizes) {
+          return step::MakeInt{slot, sizes.compute(size)};
+        });
+        return slot;
+      },
+      [&](const TensorRef& tensor) { return place(tensor, memo); },
+      [&](const aten::ListRef& list) {
+        if (memo != nullptr && memo->contains(list.get())) {
+          return memo->at(list.get());
+        }
+        std::vector<int> items;
+        for (const Traced& item : list->items) {
+          items.push_back(place(item, memo));
+        }
+        const int slot = add_slot({}, slots_.size());
+        check(step::MakeList{slot, std::move(items), types_.at(list->type)});
+        return memo != nullptr ? (*memo)[list.get()] = slot : slot;
+      });
+}
+
+int Recorder::place(const TensorRef& tensor, Memo* memo) {
+  if (tensor->kind == Tensor::Kind::Given) {
+    return tensor->slot;
+  }
+  aten::supported_if(memo != nullptr || tensor->on_host);
+  if (tensor->kind == Tensor::Kind::Replayed) {
+    return place_replayed(recipes_.at(tensor.get()), memo);
+  }
+  if (memo != nullptr && memo->contains(tensor.get())) {
+    return memo->at(tensor.get());
+  }
+  int slot = 0;
+  if (tensor->base) {
+    const int base = place(tensor->base, memo);
+    slot = add_slot({}, 0);
+    add([=](ir::SizeProgram& sizes) {
+      return step::MakeView{slot, base, compute_all(sizes, tensor->sizes),
+                            compute_all(sizes, tensor->strides),
+                            sizes.compute(tensor->offset - tensor->base->offset)};
+    });
+  } else {
+    slot = allocate(*tensor);
+  }
+  return memo != nullptr ? (*memo)[tensor.get()] = slot : slot;
+}
+
+int Recorder::place_replayed(Recipe& recipe, Memo* memo) {
+  if (recipe.slot < 0) {
+    std::vector<int> slots;
+    uint64_t source = std::hash<std::string>()(recipe.instruction->name);
+    for (const Traced& argument : recipe.arguments) {
+      slots.push_back(place(argument, memo));
+      source = mix(source, slots_[slots.back()].source);
+    }
+    recipe.slot = add_slot({}, source);
+    check(step::Replay{recipe.instruction, std::move(slots), recipe.slot});
+  }
+  return recipe.slot;
+}
+
+int Recorder::allocate(const Tensor& tensor) {
+  const DType dtype = tensor.memory->dtype;
+  int buffer = -1;
+  if (tensor.kind == Tensor::Kind::Fresh || tensor.memory->writes > 0) {
+    buffer = static_cast<int>(program_.buffers.size());
+    program_.buffers.push_back({dtype, product(tensor.sizes), 0});
+    program_.stores.push_back(store_fresh(tensor, buffer, guards_));
+  }
+  const int slot = add_slot({}, 0);
+  add([=](ir::SizeProgram& sizes) {
+    return step::Allocate{slot, buffer, scalar_type_of(dtype), compute_all(sizes, tensor.sizes),
+                          compute_all(sizes, tensor.strides)};
+  });
+  if (tensor.memory->version > 0) {
+    check(step::BumpVersion{slot, tensor.memory->version});
+  }
+  return slot;
+}
+
+void Recorder::store_inputs() {
+  for (const size_t number : claimed_) {
+    const Tensor& tensor = *inputs_[number].tensor;
+    if (tensor.memory->writes > 0) {
+      const std::vector<ir::Store> stores = store_given(*tensor.memory, guards_);
+      program_.stores.insert(program_.stores.end(), stores.begin(), stores.end());
+    }
+    if (tensor.memory->version > 0) {
+      check(step::BumpVersion{tensor.slot, tensor.memory->version});
+    }
+  }
+}
+
+void Recorder::add_checks(Plan& plan) {
+  ir::SizeProgram& sizes = plan.sizes;
+  size_t required = 0;
+  const auto require_up_to = [&](size_t count) {
+    for (; required < count; ++required) {
+      sizes.require(guards_.conditions()[required]);
+    }
+  };
+  for (const auto& [conditions, pending] : checks_) {
+    require_up_to(conditions);
+    Step step = pending(sizes);
+    plan.checks.push_back({sizes.length(), std::move(step)});
+  }
+  require_up_to(guards_.conditions().size());
+  if (claimed_.empty()) {
+    return;
+  }
+  step::ExpectApart apart;
+  for (const Input& input : inputs_) {
+    if (input.begin != input.end) {
+      apart.ranges.push_back({input.tensor->slot, sizes.compute(input.begin),
+                              sizes.compute(guards_.resolve(input.end)), input.claimed});
+    }
+  }
+  plan.checks.push_back({sizes.length(), std::move(apart)});
+}
+
+std::unique_ptr<Plan> Recorder::finish(const std::vector<std::pair<int, Traced>>& results,
+                                       c10::Device device, runtime::Target* target) {
+  auto plan = std::make_unique<Plan>();
+  finishing_ = true;
+  Memo memo;
+  for (const auto& [slot, value] : results) {
+    if (const int source = place(value, &memo); source != slot) {
+      plan->results.emplace_back(slot, source);
+    }
+  }
+  store_inputs();
+  std::optional<runtime::Partition> kernels;
+  if (!program_.stores.empty()) {
+    ensure(target != nullptr, "a plan has kernels but no device");
+    kernels = runtime::partition(program_, target->properties(), history_, guards_);
+  }
+
+  plan->mode = mode_;
+  plan->device = device;
+  plan->slots = slots_.size();
+  ir::SizeProgram& sizes = plan->sizes = ir::SizeProgram(guards_.symbols().size());
+  add_checks(*plan);
+  for (const Pending& pending : epilogue_) {
+    Step step = pending(sizes);
+    if (auto* allocation = std::get_if<step::Allocate>(&step)) {
+      plan->allocations.push_back(std::move(*allocation));
+    } else {
+      plan->epilogue.push_back(std::move(step));
+    }
+  }
+  if (kernels) {
+    for (const ir::Buffer& buffer : program_.buffers) {
+      plan->addresses.push_back(sizes.compute(buffer.address));
+    }
+    plan->kernels.emplace(std::move(*kernels), program_.buffers.size(), guards_.symbols(), *target,
+                          history_, sizes);
+  }
+  return plan;
+}
+
+}  // namespace jitfuse::script

@@ -1,0 +1,363 @@
+#include "script/tensor_tracer.h"
+
+#include <ATen/core/function_schema.h>
+#include <ATen/ops/result_type.h>
+
+#include "aten/table.h"
+#include "support/error.h"
+
+namespace jitfuse::script {
+
+using aten::ListRef;
+using aten::supported_if;
+using aten::TensorRef;
+using aten::Traced;
+
+namespace {
+
+std::vector<at::Tensor> tensors_in(const Stack& values) {
+  std::vector<at::Tensor> tensors;
+  for (const IValue& value : values) {
+    for (const IValue& item : value.isList() ? value.toListRef() : c10::ArrayRef<IValue>(value)) {
+      if (item.isTensor()) {
+        tensors.push_back(item.toTensor());
+      }
+    }
+  }
+  return tensors;
+}
+
+bool holds_complex(const Stack& values) {
+  const std::vector<at::Tensor> tensors = tensors_in(values);
+  return std::any_of(values.begin(), values.end(), std::mem_fn(&IValue::isComplexDouble)) ||
+         std::any_of(tensors.begin(), tensors.end(), std::mem_fn(&at::Tensor::is_complex));
+}
+
+std::optional<ir::DType> promoted(const Stack& arguments) {
+  const at::Tensor& first = arguments[0].toTensor();
+  return dtype_of(arguments[1].isTensor() ? at::result_type(first, arguments[1].toTensor())
+                                          : at::result_type(first, arguments[1].toScalar()));
+}
+
+/// Whether a lowering takes this argument as it is in the rehearsal, without looking at it.
+bool is_option(const c10::Argument& argument) {
+  static const std::set<std::string> options = {"dtype", "layout", "cuda_dtype", "memory_format",
+                                                "cpu_dtype"};
+  return options.contains(argument.name());
+}
+
+bool is_set(const IValue& argument) {
+  return argument.isBool() ? argument.toBool() : !argument.isNone();
+}
+
+/// A new, dense tensor with the dtype, the sizes and the order of axes of `model`.
+aten::Observed dense_like(const at::Tensor& model) {
+  const aten::Observed seen = observe(model);
+  aten::Observed dense{seen.dtype, seen.sizes, seen.strides};
+  const std::vector<int> order = seen.order();
+  int64_t stride = 1;
+  for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
+    dense.strides[*axis] = stride;
+    stride *= std::max<int64_t>(seen.sizes[*axis], 1);
+  }
+  return dense;
+}
+
+/// Puts memories back as they were, unless it is told that all writes to them have succeeded.
+class Transaction {
+ public:
+  explicit Transaction(const std::vector<TensorRef>& targets) {
+    // One write alone changes nothing when it fails.
+    for (size_t at = 0; targets.size() > 1 && at < targets.size(); ++at) {
+      saved_.emplace_back(targets[at]->memory, *targets[at]->memory);
+    }
+  }
+  Transaction(const Transaction&) = delete;
+  Transaction& operator=(const Transaction&) = delete;
+  ~Transaction() {
+    for (auto& [memory, before] : saved_) {
+      before.regions = std::move(memory->regions);
+      *memory = std::move(before);
+    }
+  }
+  void commit() { saved_.clear(); }
+
+ private:
+  std::vector<std::pair<std::shared_ptr<aten::Memory>, aten::Memory>> saved_;
+};
+
+}  // namespace
+
+void rehearse(const std::function<void(Stack&)>& operation, Stack& values) {
+  try {
+    operation(values);
+  } catch (const std::exception&) {
+    throw Postponed();
+  }
+}
+
+std::vector<Traced> TensorTracer::trace(const Instruction& instruction, const Results& arguments,
+                                        Stack& values) {
+  const aten::Entry& entry = *instruction.meaning.entry;
+  Attempt attempt{instruction, arguments, values, instruction.meaning.written};
+  admit(attempt);
+  values = attempt.given;
+  if (attempt.written.empty()) {
+    rehearse(instruction.run, values);
+    observe_results(attempt, values);
+  } else if (instruction.meaning.written.empty()) {
+    rehearse_writes(attempt, values);
+    observe_results(attempt, values);
+  } else {
+    rehearse_twin(attempt);
+    rehearse_writes(attempt, values);
+  }
+  if (!entry.lower) {
+    return {recorder_.constant(values[0])};
+  }
+  supported_if(entry.takes_complex || !(holds_complex(attempt.given) || holds_complex(values)));
+  if (device_ && !attempt.rehearsal.on_host && attempt.written.empty() && !values.empty() &&
+      values[0].isTensor()) {
+    attempt.rehearsal.keep = [&] { return recorder_.keep(values[0].toTensor().clone()); };
+  }
+  look_at_arguments(attempt);
+  try {
+    return lower(attempt);
+  } catch (const Failure& failure) {
+    fail("the lowering of ", instruction.name, " went wrong: ", failure.what());
+  }
+}
+
+/// Guards the kinds of the tensors from outside, and throws unless they can be rehearsed with.
+void TensorTracer::admit(Attempt& attempt) {
+  const aten::Entry& entry = *attempt.instruction.meaning.entry;
+  for (const Traced& argument : attempt.arguments) {
+    for (const TensorKind& kind : recorder_.kinds_in(argument)) {
+      attempt.reads_outside = true;
+      if (!kind.is_plain()) {
+        throw Declined();
+      }
+      if (kind.device.is_cuda() && entry.role != aten::Entry::Role::Query) {
+        adopt(kind.device);
+      }
+    }
+  }
+  Stack& given = attempt.given;
+  supported_if(!entry.has_effect ||
+               !entry.has_effect([&](size_t at) { return is_set(given[at]); }));
+  if (!entry.writes.empty() && is_set(given[entry.writes_if])) {
+    std::copy_if(entry.writes.begin(), entry.writes.end(), std::back_inserter(attempt.written),
+                 [&](size_t at) { return is_set(given[at]); });
+  }
+  for (const at::Tensor& operand : tensors_in(given)) {
+    if (!attempt.written.empty() && mode_.grad && operand.requires_grad()) {
+      throw Declined();
+    }
+  }
+  recorder_.stand_ins().substitute(given);
+}
+
+void TensorTracer::rehearse_twin(Attempt& attempt) {
+  const Meaning& meaning = attempt.instruction.meaning;
+  Stack targets;
+  for (const size_t at : meaning.written) {
+    targets.push_back(attempt.given[at]);
+  }
+  observe_results(attempt, targets);
+  supported_if(!attempt.rehearsal.on_host);
+  attempt.rehearsal.in_place = meaning.in_place;
+  if (meaning.in_place && meaning.entry->keeps_first) {
+    attempt.rehearsal.results = {dense_like(targets[0].toTensor())};
+    return;
+  }
+  Stack twin(attempt.given.begin(),
+             attempt.given.end() - (meaning.in_place ? 0 : std::ssize(targets)));
+  try {
+    meaning.functional(twin);
+  } catch (const std::exception&) {
+    throw aten::Unsupported();  // the operator itself has another error, or none
+  }
+  for (size_t at = 0; at < targets.size(); ++at) {
+    // `out` would be resized, or could choose the dtype to compute in.
+    const at::Tensor& result = twin[at].toTensor();
+    const at::Tensor& target = targets[at].toTensor();
+    supported_if(result.sizes() == target.sizes() && result.device() == target.device() &&
+                 (meaning.in_place || result.dtype() == target.dtype()));
+    attempt.rehearsal.results[at] = observe(result);
+  }
+}
+
+void TensorTracer::rehearse_writes(const Attempt& attempt, Stack& values) {
+  std::vector<aten::Observed> before;
+  for (const size_t at : attempt.written) {
+    before.push_back(observe(attempt.given[at].toTensor()));
+  }
+  rehearse(
+      [&](Stack& stack) {
+        for (const size_t at : attempt.written) {
+          recorder_.stand_ins().prepare_write(stack[at].toTensor());
+        }
+        attempt.instruction.run(stack);
+      },
+      values);
+  for (size_t at = 0; at < before.size(); ++at) {
+    supported_if(attempt.given[attempt.written[at]].toTensor().strides() == before[at].strides);
+  }
+}
+
+void TensorTracer::observe_results(Attempt& attempt, const Stack& results) {
+  aten::Rehearsal& rehearsal = attempt.rehearsal;
+  const std::vector<at::Tensor> tensors = tensors_in(results);
+  rehearsal.on_host = !tensors.empty() && tensors[0].is_cpu() && is_on_host(attempt);
+  for (const at::Tensor& result : tensors) {
+    const bool fusible = rehearsal.on_host || can_fuse(result.device());
+    if ((mode_.grad && result.requires_grad()) ||
+        (!fusible && attempt.reads_outside && !sees_device_ && !device_)) {
+      throw Declined();
+    }
+    TensorKind kind = TensorKind::of(result);
+    kind.keys = kind.keys.remove(c10::DispatchKey::Conjugate).remove(c10::DispatchKey::Negative);
+    supported_if(fusible && kind.is_plain());
+    if (!rehearsal.on_host) {
+      adopt(result.device());
+      supported_if(result.device() == device_);
+    }
+    recorder_.stand_ins().adopt(result);
+    rehearsal.results.push_back(observe(result));
+  }
+  rehearsal.on_gpu = !rehearsal.on_host && device().is_cuda();
+  rehearsal.deterministic = mode_.deterministic;
+  rehearsal.promoted = [&given = attempt.given] { return promoted(given); };
+}
+
+bool TensorTracer::is_on_host(const Attempt& attempt) {
+  // The emulator treats CPU tensors as a device's, except those that stand for sizes.
+  bool wanted = !mode_.emulating || is_beside_gpu() ||
+                attempt.instruction.name.starts_with("prim::NumToTensor");
+  for (size_t at = 0; at < attempt.arguments.size(); ++at) {
+    if (tensors_in({attempt.given[at]}).empty()) {
+      continue;
+    }
+    const bool is_list = attempt.given[at].isList();
+    const Results items = is_list ? std::get<ListRef>(recorder_.look(attempt.arguments[at]))->items
+                                  : Results{attempt.arguments[at]};
+    for (size_t item = 0; item < items.size(); ++item) {
+      const IValue& value = is_list ? attempt.given[at].toListRef()[item] : attempt.given[at];
+      if (const auto* traced = std::get_if<TensorRef>(&items[item])) {
+        if (!(*traced)->on_host) {
+          return false;
+        }
+        wanted = true;
+      } else if (value.isTensor() &&
+                 !(value.toTensor().is_cpu() && value.toTensor().dim() == 0 &&
+                   (is_beside_gpu() || recorder_.is_constant_tensor(items[item])))) {
+        return false;
+      }
+    }
+  }
+  return wanted;
+}
+
+void TensorTracer::adopt(c10::Device device) {
+  if (!device_) {
+    target_ = device.is_cuda() ? &runtime::gpu(device.index()) : &runtime::emulator();
+    device_ = device;
+    if (target_->is_capturing(current_stream(device))) {
+      throw Postponed();  // the rehearsal would be captured
+    }
+  }
+}
+
+void TensorTracer::look_at_arguments(Attempt& attempt) {
+  const Instruction& instruction = attempt.instruction;
+  const bool is_query = instruction.meaning.entry->role == aten::Entry::Role::Query;
+  for (size_t at = 0; at < attempt.arguments.size(); ++at) {
+    const IValue& value = attempt.given[at];
+    Traced& seen = attempt.seen.emplace_back(attempt.arguments[at]);
+    if (is_query || tensors_in({value}).empty()) {
+      seen = recorder_.look_deep(seen);
+    } else if (value.isTensor()) {
+      seen = look_at_tensor(attempt, seen, value.toTensor());
+    } else {
+      Results items = std::get<ListRef>(recorder_.look(seen))->items;
+      for (size_t item = 0; item < items.size(); ++item) {
+        const IValue& each = value.toListRef()[item];
+        items[item] = each.isTensor() ? look_at_tensor(attempt, items[item], each.toTensor())
+                                      : recorder_.look(items[item]);
+      }
+      seen = aten::list_of(items);
+    }
+    if (const auto* option = std::get_if<ir::Size>(&seen);
+        option && is_option(instruction.schema->arguments()[at])) {
+      recorder_.guards().pin(*option);
+    }
+    if (value.isDevice() && value.toDevice().is_cuda() && !value.toDevice().has_index()) {
+      recorder_.expect_current_device(device());
+    }
+  }
+}
+
+Traced TensorTracer::look_at_tensor(const Attempt& attempt, const Traced& tensor,
+                                    const at::Tensor& value) {
+  if (const auto* traced = std::get_if<TensorRef>(&tensor);
+      traced != nullptr && (*traced)->on_host) {
+    return tensor;
+  }
+  if (!attempt.rehearsal.on_host && value.device() == device_) {
+    return recorder_.look(tensor);
+  }
+  supported_if(value.is_cpu() && std::holds_alternative<aten::Outside>(tensor));
+  if (value.dim() == 0) {
+    return recorder_.read_scalar(tensor);
+  }
+  supported_if(recorder_.is_constant_tensor(tensor));
+  return recorder_.upload(tensor, device());
+}
+
+std::vector<Traced> TensorTracer::lower(Attempt& attempt) {
+  const Instruction& instruction = attempt.instruction;
+  const Meaning& meaning = instruction.meaning;
+  std::vector<TensorRef> targets;
+  for (const size_t at : attempt.written) {
+    targets.push_back(std::get<TensorRef>(attempt.seen[at]));
+    supported_if(targets.back()->memory != nullptr);
+    recorder_.claim(*targets.back());
+  }
+  Transaction transaction(targets);
+
+  const std::string& name = instruction.schema->name();
+  const std::vector<aten::Observed>& observed = attempt.rehearsal.results;
+  recorder_.graph().set_origin({name.substr(name.rfind(':') + 1),
+                                observed.empty() ? std::vector<int>() : observed[0].order()});
+  Results inputs = attempt.seen;
+  inputs.resize(inputs.size() - (meaning.in_place ? 0 : meaning.written.size()));
+  aten::Call call(std::move(inputs), std::move(attempt.rehearsal), recorder_.graph(),
+                  recorder_.guards());
+  const Traced result = meaning.entry->lower(call);
+  const auto* list = std::get_if<ListRef>(&result);
+  Results results = instruction.outputs.size() > 1 ? (*list)->items : Results{result};
+
+  for (size_t at = 0; at < meaning.written.size(); ++at) {
+    supported_if(at == 0 || targets[at]->memory != targets[0]->memory);
+    const ir::Value value = call.elements(*std::get<TensorRef>(results[at]));
+    call.overwrite(targets[at], cast(value, targets[at]->observed.dtype.value()));
+    results[at] = targets[at];
+  }
+  for (const Traced& each : list != nullptr ? (*list)->items : Results{result}) {
+    if (const auto* tensor = std::get_if<TensorRef>(&each);
+        tensor != nullptr && (*tensor)->kind == aten::Tensor::Kind::Replayed) {
+      supported_if(list == nullptr || recorder_.has_recipe(*tensor));
+      recorder_.note_recipe(*tensor, instruction, attempt.arguments);
+    }
+  }
+  if (list != nullptr && instruction.outputs.size() == 1) {
+    (*list)->type = recorder_.type_number(instruction.type);
+  }
+  for (size_t at = 0; at < targets.size(); ++at) {
+    targets[at]->memory->version = observe(attempt.given[attempt.written[at]].toTensor()).version;
+  }
+  transaction.commit();
+  return results;
+}
+
+}  // namespace jitfuse::script
