@@ -1,0 +1,35 @@
+#pragma once
+
+// Einstein summation over a few terms, written out as pointwise arithmetic:
+//
+//   "ik,k->i" with k = 2   =>   fma(a[i, 1], b[1], a[i, 0] * b[0])
+
+#include "aten/call.h"
+
+namespace jitfuse::aten {
+
+/// A sum of more products than this is left to ATen.
+constexpr int64_t kLongestContraction = 16;
+
+/// A name for each axis of a tensor.
+using Labels = std::vector<int>;
+
+/// Axes with one label run together, except that those of size 1 are repeated. The labels that
+/// `result` lacks are summed over.
+struct Equation {
+  std::vector<Labels> operands;
+  Labels result;
+};
+
+/// Reads an equation that `torch.einsum` accepts for `tensors`.
+Equation parse_equation(std::string_view text, std::span<const TensorRef> tensors);
+
+/// The size of the axes with each label, with their equality guarded.
+std::map<int, ir::Size> extents_of(const Equation& equation, std::span<const TensorRef> tensors,
+                                   ir::Guards& guards);
+
+/// The value of `equation` in the compute type of the call's result. It fixes the sizes that are
+/// summed over, and cuts the plan if their product is too large.
+ir::Value contract(Call& call, const Equation& equation, std::span<const TensorRef> tensors);
+
+}  // namespace jitfuse::aten
