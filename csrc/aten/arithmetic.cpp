@@ -4,6 +4,7 @@
 #include <numbers>
 
 #include "aten/table.h"
+#include "ir/complex.h"
 
 namespace jitfuse::aten {
 namespace {
@@ -15,11 +16,11 @@ using ir::Value;
 /// On the CPU, a sum rounds its scalars to the tensor's dtype first.
 Value addend(Call& call, size_t at) { return call.on_gpu() ? call.precise(at) : call.in(at); }
 
-/// `a + alpha * b`, or with a minus.
+/// `a + alpha * b`, or with a minus. A complex `alpha` of 1 still turns an infinite part into NaN.
 Traced sum(Call& call, size_t a, size_t b, bool subtracts) {
   const Value x = addend(call, a);
   const Value y = addend(call, b);
-  if (call.equals(2, 1)) {
+  if (!is_complex(call.dtype()) && call.equals(2, 1)) {
     return call.out(subtracts ? x - y : x + y);
   }
   const Value alpha = call.on_gpu() ? call.parameter(2) : call.checked(2);
@@ -133,17 +134,20 @@ Traced round_to_decimals(Call& call) {
 }
 
 Traced nan_to_num(Call& call) {
-  const Value x = call.in(0);
-  if (!is_floating(call.dtype())) {
-    return call.out(x);
+  const DType dtype = part_type(call.dtype());
+  if (!is_floating(dtype)) {
+    return call.out(call.in(0));
   }
-  const auto or_else = [&](size_t at, double fallback) {
-    return call.has(at) ? call.in(at) : x.like(fallback);
+  const auto replace = [&](Value x) {
+    const auto or_else = [&](size_t at, double fallback) {
+      return call.has(at) ? call.in(at, dtype) : x.like(fallback);
+    };
+    const double largest = info(dtype).largest;
+    const Value finite = where(eq(x, HUGE_VAL), or_else(2, largest),
+                               where(eq(x, -HUGE_VAL), or_else(3, -largest), x));
+    return where(is_nan(x), or_else(1, 0), finite);
   };
-  const double largest = info(call.dtype()).largest;
-  const Value finite =
-      where(eq(x, HUGE_VAL), or_else(2, largest), where(eq(x, -HUGE_VAL), or_else(3, -largest), x));
-  return call.out(where(is_nan(x), or_else(1, 0), finite));
+  return call.out(is_complex(call.dtype()) ? on_parts(call.in(0), replace) : replace(call.in(0)));
 }
 
 Value sign(Value x) {

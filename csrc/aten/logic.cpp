@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "aten/table.h"
+#include "ir/complex.h"
 #include "support/text.h"
 
 namespace jitfuse::aten {
@@ -19,10 +20,15 @@ void comparison(Table& table, std::string_view name, Value (*test)(ir::Operand, 
   });
 }
 
-/// A test of floats, and its answer for every other dtype.
+/// A test of floats, and its answer for integers. A complex number gives that answer if both of its
+/// parts do.
 void classification(Table& table, std::string_view name, Value (*test)(Value), bool otherwise) {
   table.define(name, [=](Call& call) {
     const Value x = widen(call.elements(*call.tensor(0)));
+    if (is_complex(x.dtype())) {
+      const Value first = test(real(x));
+      return call.out(apply(otherwise ? Op::And : Op::Or, {first, test(imag(x))}));
+    }
     return call.out(
         is_floating(x.dtype()) ? test(x) : constant(call.graph(), int64_t{otherwise}, DType::Bool));
   });

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <utility>
 
+#include "ir/complex.h"
 #include "support/error.h"
 
 namespace jitfuse::ir {
@@ -39,7 +40,7 @@ Op logical(Op op) {
 Value Value::like(Number number) const { return constant(*graph, number, dtype()); }
 
 Value constant(Graph& graph, Number number, DType dtype) {
-  const DType computed = compute_type(dtype);
+  const DType computed = part_type(compute_type(dtype));
   return cast(add(graph, {.dtype = computed, .constant = convert(number, computed)}), dtype);
 }
 
@@ -102,6 +103,9 @@ Value concat(std::span<const Value> pieces, int axis, const std::function<Size(S
 }
 
 Value reduce(Op op, Value x, std::span<const int> axes) {
+  if (is_complex(x.dtype()) && op == Op::Sum) {
+    return on_parts(x, [&](Value part) { return reduce(op, part, axes); });
+  }
   Shape shape = x.shape();
   Size count = 1;
   for (const int axis : axes) {
@@ -117,6 +121,9 @@ Value reduce(Op op, Value x, std::span<const int> axes) {
 }
 
 Value cumsum(Value x, int axis) {
+  if (is_complex(x.dtype())) {
+    return on_parts(x, [&](Value part) { return cumsum(part, axis); });
+  }
   const Shape shape = x.shape();
   if (shape[axis] == 0 || shape[axis] == 1) {
     return x;
@@ -131,6 +138,15 @@ Value bits(Value x) { return conversion(Op::Bits, x, DType::U32); }
 Value cast(Value x, DType dtype) {
   if (x.dtype() == dtype) {
     return x;
+  }
+  if (is_complex(x.dtype()) && is_complex(dtype)) {
+    return on_parts(x, [&](Value part) { return cast(part, part_type(dtype)); });
+  }
+  if (is_complex(x.dtype())) {
+    return dtype == DType::Bool ? ne(x, 0) : cast(real(x), dtype);
+  }
+  if (is_complex(dtype)) {
+    return complex(cast(x, part_type(dtype)), 0);
   }
   // PyTorch takes anything to a 16-bit float by way of float32, and a float to uint8 by way of
   // int64.
@@ -155,11 +171,17 @@ Value apply(Op op, std::initializer_list<Operand> operands) {
     model = operand.value.graph != nullptr ? operand.value : model;
   }
   ensure(model.graph != nullptr, op, " needs a value among its operands");
+  std::vector<Value> values;
+  for (const Operand& operand : operands) {
+    values.push_back(operand.value.graph != nullptr ? operand.value : model.like(operand.number));
+  }
+  if (is_complex(model.dtype()) && op != Op::Where) {
+    return expand_complex(op, values);
+  }
   const bool test = (info(op).traits & Primitive::Test) != 0;
   Node node{.op = model.dtype() == DType::Bool ? logical(op) : op,
             .dtype = test ? DType::Bool : model.dtype()};
-  for (const Operand& operand : operands) {
-    const Value value = operand.value.graph != nullptr ? operand.value : model.like(operand.number);
+  for (const Value value : values) {
     node.operands.push_back(value.id);
     if (node.shape.empty()) {
       node.shape = value.shape();
@@ -169,7 +191,7 @@ Value apply(Op op, std::initializer_list<Operand> operands) {
 }
 
 Value multiply_add(Operand a, Value b, Operand c) {
-  return is_floating(b.dtype()) ? apply(Op::Fma, {a, b, c}) : a * b + c;
+  return is_floating(b.dtype()) || is_complex(b.dtype()) ? apply(Op::Fma, {a, b, c}) : a * b + c;
 }
 
 }  // namespace jitfuse::ir
