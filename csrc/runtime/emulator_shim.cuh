@@ -4,6 +4,7 @@
 #define JITFUSE_EMULATOR
 #define __device__
 #define __global__
+#define __noinline__ __attribute__((noinline))
 #define __launch_bounds__(...)
 #define memcpy __builtin_memcpy
 
@@ -87,14 +88,25 @@ inline unsigned opaque_zero() { return 0; }
 UNARY(fabs) UNARY(floor) UNARY(ceil) UNARY(rint) UNARY(trunc) UNARY(sqrt) UNARY(exp) UNARY(exp2)
 UNARY(expm1) UNARY(log) UNARY(log2) UNARY(log10) UNARY(log1p) UNARY(sin) UNARY(cos) UNARY(tan)
 UNARY(asin) UNARY(acos) UNARY(atan) UNARY(sinh) UNARY(cosh) UNARY(tanh) UNARY(asinh) UNARY(acosh)
-UNARY(atanh) UNARY(erf) UNARY(erfc) UNARY(lgamma)
+UNARY(atanh) UNARY(erf) UNARY(erfc) UNARY(lgamma) UNARY(logb) UNARY(j0) UNARY(j1) UNARY(y0) UNARY(y1)
 BINARY(fmod) BINARY(pow) BINARY(atan2) BINARY(hypot) BINARY(copysign) BINARY(nextafter)
 extern "C" float fmaf(float, float, float);
 // clang-format on
 extern "C" double fma(double, double, double);
+extern "C" float ldexpf(float, int);
+extern "C" double ldexp(double, int);
 
 inline float rsqrtf(float x) { return 1 / sqrtf(x); }
 inline double rsqrt(double x) { return 1 / sqrt(x); }
+
+// CUDA has these overloads, which helpers that are templates rely on.
+#define OVERLOAD(name) \
+  inline float name(float x) { return name##f(x); }
+// clang-format off
+OVERLOAD(fabs) OVERLOAD(floor) OVERLOAD(trunc) OVERLOAD(sqrt) OVERLOAD(rsqrt) OVERLOAD(exp)
+OVERLOAD(log) OVERLOAD(sin) OVERLOAD(cos) OVERLOAD(acos)
+inline float fma(float a, float b, float c) { return fmaf(a, b, c); }
+// clang-format on
 
 inline double erfinv(double y) {
   const double size = fabs(y);
@@ -109,6 +121,32 @@ inline double erfinv(double y) {
   return copysign(x, y);
 }
 inline float erfinvf(float y) { return erfinv(y); }
+
+inline double erfcx(double x) {
+  if (!(x > 5)) {
+    return exp(x * x) * erfc(x);
+  }
+  double fraction = x;  // Laplace's
+  for (int k = 40; k > 0; --k) {
+    fraction = x + k / (2 * fraction);
+  }
+  return 0.5641895835477563 / fraction;
+}
+inline float erfcxf(float x) { return erfcx(x); }
+
+inline double normcdfinv(double p) {
+  const double tail = p < 0.5 ? p : 1 - p;
+  if (!(tail > 0 && tail < 0.1)) {
+    return tail < 0 ? __builtin_nan("") : 1.4142135623730951 * erfinv(2 * p - 1);
+  }
+  // Newton's method, on the logarithm of the tail.
+  double x = sqrt(-log(tail));
+  for (int step = 0; step < 10; ++step) {
+    x += (log(erfcx(x) / 2) - x * x - log(tail)) * 0.886226925452758 * erfcx(x);
+  }
+  return copysign(1.4142135623730951 * x, p - 0.5);
+}
+inline float normcdfinvf(float p) { return normcdfinv(p); }
 
 inline float fast_exp(float x) { return exp2f(x * 1.442695f); }
 inline float fast_tanh(float x) { return tanhf(x); }
