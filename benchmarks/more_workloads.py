@@ -212,3 +212,68 @@ def _to_channels_last(x: Tensor) -> Tensor:
 def to_channels_last(m: Maker) -> Built:
     side = m.size(56, 6)
     return _to_channels_last, [(m.randn(m.size(128, 2), m.size(192, 20), side, side, dtype=BF16),)]
+
+
+def _embed(table: Tensor, words: Tensor, places: Tensor) -> Tensor:
+    return F.layer_norm(F.embedding(words, table) + places, [table.size(1)])
+
+
+@workload("bandwidth")
+def embed_and_norm(m: Maker) -> Built:
+    words, length, width = m.size(65536, 30), m.size(1024, 5), m.size(1024, 32)
+    table, places = m.randn(words, width, dtype=BF16), m.randn(length, width, dtype=BF16)
+    return _embed, [(table, m.indices(words, m.size(64, 2) * length).view(-1, length), places)]
+
+
+def _residual_in_place(x: Tensor, update: Tensor, weight: Tensor) -> Tensor:
+    return F.rms_norm(x.add_(update), [x.size(-1)], weight, 1e-6)
+
+
+@workload("bandwidth", mutated=(0,))
+def residual_in_place(m: Maker) -> Built:
+    rows, cols = m.size(16384, 9), m.size(4096, 64)
+    return _residual_in_place, [(m.randn(rows, cols), m.randn(rows, cols), m.randn(cols))]
+
+
+def _complex_rotary(x: Tensor, angles: Tensor) -> Tensor:
+    pairs = torch.view_as_complex(x.float().unflatten(-1, [-1, 2]))
+    turns = torch.view_as_complex(angles)
+    return torch.view_as_real(pairs * turns).flatten(-2).type_as(x)
+
+
+@workload("bandwidth")
+def complex_rotary(m: Maker) -> Built:
+    length, width = m.size(4096, 6), m.size(128, 16)
+    return _complex_rotary, [(m.randn(m.size(8, 2), length, 32, width, dtype=BF16), m.randn(length, 1, width // 2, 2))]
+
+
+def _move_points(turns: Tensor, points: Tensor, shift: Tensor) -> Tensor:
+    return torch.einsum("nij,nj->ni", turns, points) + shift
+
+
+@workload("bandwidth")
+def move_points(m: Maker) -> Built:
+    count = m.size(1 << 23, 50)
+    return _move_points, [(m.randn(count, 3, 3), m.randn(count, 3), m.randn(3))]
+
+
+def _widen(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    return F.relu(F.linear(x, weight, bias))
+
+
+@workload("bandwidth")
+def thin_linear(m: Maker) -> Built:
+    width = m.size(1024, 24)
+    return _widen, [(m.randn(m.size(65536, 9), 16), m.randn(width, 16), m.randn(width))]
+
+
+def _gather_messages(nodes: Tensor, senders: Tensor, receivers: Tensor, gates: Tensor) -> Tensor:
+    messages = nodes[senders] * torch.sigmoid(gates).unsqueeze(1)
+    return torch.zeros_like(nodes).index_add_(0, receivers, messages)
+
+
+@workload("bandwidth")
+def pass_messages(m: Maker) -> Built:
+    nodes, edges = m.size(50000, 9), m.size(1 << 20, 40)
+    ends = [m.indices(nodes, edges) for _ in range(2)]
+    return _gather_messages, [(m.randn(nodes, m.size(64, 8)), *ends, m.randn(edges))]

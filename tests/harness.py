@@ -100,7 +100,10 @@ def assert_values_equal(got, want, exact_reference):
 
 
 def widened(arguments):
-    return tree_map_only(torch.Tensor, lambda t: t.double() if t.is_floating_point() else t, arguments)
+    def widen(t):
+        return t.cdouble() if t.is_complex() else t.double() if t.is_floating_point() else t
+
+    return tree_map_only(torch.Tensor, widen, arguments)
 
 
 @contextlib.contextmanager

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "aten/layout.h"
+#include "ir/complex.h"
 #include "support/error.h"
 #include "support/match.h"
 
@@ -122,6 +123,7 @@ bool Call::equals(size_t at, double number) const {
                  return guards_.equal(number == 0 ? value.magnitude : value.bits,
                                       std::bit_cast<int64_t>(number));
                },
+               [&](std::complex<double> value) { return value == number; },
                [](const auto& /*tensor*/) { return false; });
 }
 
@@ -148,9 +150,7 @@ Value Call::scalar(const Traced& number, DType dtype) const {
     const auto* whole = std::get_if<std::complex<double>>(&number);
     const Value real =
         scalar(whole != nullptr ? Real::constant(whole->real()) : number, part_type(dtype));
-    const Value imag = real.like(whole != nullptr ? whole->imag() : 0.0);
-    return {&graph_,
-            graph_.add({.op = ir::Op::Complex, .dtype = dtype, .operands = {real.id, imag.id}})};
+    return ir::complex(real, whole != nullptr ? whole->imag() : 0.0);
   }
 
   return match(

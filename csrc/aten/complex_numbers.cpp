@@ -1,7 +1,5 @@
 // The operators that take complex numbers. Most need no more than the builder's complex arithmetic.
 
-#include "aten/complex_numbers.h"
-
 #include <cmath>
 #include <numbers>
 
@@ -19,25 +17,6 @@ using ir::Value;
 
 /// For `chosen_axes`, where an overload has no argument that names axes.
 constexpr size_t kNoAxes = SIZE_MAX;
-
-bool is_complex_call(const Call& call) {
-  const auto* first = std::get_if<TensorRef>(&call[0]);
-  return is_complex(call.dtype()) ||
-         (first != nullptr && is_complex((*first)->observed.dtype.value_or(DType::F32)));
-}
-
-/// Gives operators that are already defined a second lowering, for calls whose first argument or
-/// result is complex.
-void when_complex(Table& table, std::string_view names, const Lowering& lower) {
-  for (const std::string& name : words(names)) {
-    const Entry& entry = table.entries().at(name.starts_with("prim::") ? name : "aten::" + name);
-    Lowering& slot = const_cast<Entry&>(entry).lower;  // NOLINT(*-const-cast)
-    slot = [lower, otherwise = slot](Call& call) {
-      return is_complex_call(call) ? lower(call) : otherwise(call);
-    };
-  }
-  table.complex(names);
-}
 
 Value angle(Value z) {
   if (is_complex(z.dtype())) {
@@ -76,24 +55,24 @@ Traced direction(Call& call) {
 /// ATen's formulas for some exponents give a number where `exp(y * log(z))` gives none.
 Traced power_of_scalar(Call& call) {
   const Value z = call.in(0);
-  if (equals(call, 1, 0) || equals(call, 1, 1)) {
-    return call.out(equals(call, 1, 0) ? z.like(1.0) : z);
+  if (call.equals(1, 0) || call.equals(1, 1)) {
+    return call.out(call.equals(1, 0) ? z.like(1.0) : z);
   }
-  if (equals(call, 1, 2) || equals(call, 1, 3)) {
-    return call.out(equals(call, 1, 2) ? z * z : z * z * z);
+  if (call.equals(1, 2) || call.equals(1, 3)) {
+    return call.out(call.equals(1, 2) ? z * z : z * z * z);
   }
-  if (equals(call, 1, 0.5) || equals(call, 1, -0.5)) {
-    return call.out(equals(call, 1, 0.5) ? sqrt(z) : rsqrt(z));
+  if (call.equals(1, 0.5) || call.equals(1, -0.5)) {
+    return call.out(call.equals(1, 0.5) ? sqrt(z) : rsqrt(z));
   }
-  if (equals(call, 1, -1) || equals(call, 1, -2)) {
-    return call.out(1 / (equals(call, 1, -1) ? z : z * z));
+  if (call.equals(1, -1) || call.equals(1, -2)) {
+    return call.out(1 / (call.equals(1, -1) ? z : z * z));
   }
   return call.out(pow(z, call.checked(1)));
 }
 
 Traced power_of_tensor(Call& call) {
   const Value base = call.in(0);
-  return call.out(equals(call, 0, 1) ? base : pow(base, call.in(1)));
+  return call.out(call.equals(0, 1) ? base : pow(base, call.in(1)));
 }
 
 /// `math` reduces each part by itself.
@@ -159,11 +138,11 @@ void define_pointwise(Table& table) {
   table.unary("angle", angle);
   table.complex("complex polar conj_physical _conj_physical isreal");
 
-  when_complex(table, "angle", [](Call& call) { return call.out(angle(call.elements(0))); });
-  when_complex(table, "abs prim::abs", [](Call& call) { return call.out(abs(call.elements(0))); });
-  when_complex(table, "sgn", direction);
-  when_complex(table, "pow.Tensor_Scalar float_power.Tensor_Scalar", power_of_scalar);
-  when_complex(table, "pow.Scalar float_power.Scalar", power_of_tensor);
+  table.complex("angle", [](Call& call) { return call.out(angle(call.elements(0))); });
+  table.complex("abs prim::abs", [](Call& call) { return call.out(abs(call.elements(0))); });
+  table.complex("sgn", direction);
+  table.complex("pow.Tensor_Scalar float_power.Tensor_Scalar", power_of_scalar);
+  table.complex("pow.Scalar float_power.Scalar", power_of_tensor);
 
   table.complex(
       "add.Tensor add.Scalar sub.Tensor sub.Scalar rsub.Tensor rsub.Scalar mul.Tensor mul.Scalar "
@@ -178,35 +157,32 @@ void define_pointwise(Table& table) {
 }
 
 void define_reducing(Table& table) {
-  when_complex(table, "sum", over(kNoAxes, sum));
-  when_complex(table, "sum.dim_IntList", over(1, sum));
-  when_complex(table, "mean", over(kNoAxes, mean));
-  when_complex(table, "mean.dim", over(1, mean));
-  when_complex(table, "cumsum", running_sum);
+  table.complex("sum", over(kNoAxes, sum));
+  table.complex("sum.dim_IntList", over(1, sum));
+  table.complex("mean", over(kNoAxes, mean));
+  table.complex("mean.dim", over(1, mean));
+  table.complex("cumsum", running_sum);
   table.define("vdot", table.entries().at("aten::dot").lower);
-  when_complex(table, "vdot", [](Call& call) { return dot_product(call, true, 0); });
-  when_complex(table, "dot", [](Call& call) { return dot_product(call, false, 0); });
+  table.complex("vdot", [](Call& call) { return dot_product(call, true, 0); });
+  table.complex("dot", [](Call& call) { return dot_product(call, false, 0); });
   table.define("linalg_vecdot", [](Call& call) {
     return dot_product(call, true, call.axis(2, static_cast<int>(call.shape().size())));
   });
 
-  when_complex(table, "var var_mean", spread(kNoAxes, 1, false));
-  when_complex(table, "std std_mean", spread(kNoAxes, 1, true));
-  when_complex(table, "var.dim var.correction var_mean.dim var_mean.correction",
-               spread(1, 2, false));
-  when_complex(table, "std.dim std.correction std_mean.dim std_mean.correction",
-               spread(1, 2, true));
+  table.complex("var var_mean", spread(kNoAxes, 1, false));
+  table.complex("std std_mean", spread(kNoAxes, 1, true));
+  table.complex("var.dim var.correction var_mean.dim var_mean.correction", spread(1, 2, false));
+  table.complex("std.dim std.correction std_mean.dim std_mean.correction", spread(1, 2, true));
 
-  when_complex(table, "norm.Scalar",
-               [](Call& call) { return norm(call, order_of(call), kNoAxes); });
-  when_complex(table, "norm.ScalarOpt_dim linalg_vector_norm",
-               [](Call& call) { return norm(call, order_of(call), 2); });
-  when_complex(table, "frobenius_norm.dim", [](Call& call) { return norm(call, 2, 1); });
-  when_complex(table, "linalg_norm", [](Call& call) {
+  table.complex("norm.Scalar", [](Call& call) { return norm(call, order_of(call), kNoAxes); });
+  table.complex("norm.ScalarOpt_dim linalg_vector_norm",
+                [](Call& call) { return norm(call, order_of(call), 2); });
+  table.complex("frobenius_norm.dim", [](Call& call) { return norm(call, 2, 1); });
+  table.complex("linalg_norm", [](Call& call) {
     supported_if(!call.has(1) || chosen_axes(call, 2).size() == 1);
     return norm(call, order_of(call), 2);
   });
-  when_complex(table, "linalg_norm.ord_str", [](Call& call) {
+  table.complex("linalg_norm.ord_str", [](Call& call) {
     supported_if(call.text(1) == "fro");
     return norm(call, 2, 2);
   });

@@ -97,6 +97,7 @@ void define_copies(Table& table) {
   table.update("zero", [](Call& call) {
     return call.fresh(constant(call.graph(), int64_t{0}, call.dtype()), call.tensor(0)->sizes);
   });
+  table.complex("copy copy_.Tensor copy_.int copy_.float fill.Tensor zero");
   table.define("cat", [](Call& call) { return join(call, false); });
   table.define("stack", [](Call& call) { return join(call, true); });
 }

@@ -218,9 +218,10 @@ void hold(Tensor& tensor, Value value) {
                Patch{broadcast(value, tensor.sizes), std::vector<Size>(tensor.rank())});
 }
 
-void hold(Tensor& tensor, ir::Graph& graph, int buffer) {
+void hold(Tensor& tensor, ir::Graph& graph, int buffer, const Size& address) {
   begin_memory(tensor, graph, tensor.observed.dtype.value(), std::nullopt);
   tensor.memory->buffer = buffer;
+  tensor.memory->address = address;
 }
 
 void look_at(Tensor& view, const TensorRef& source, const std::vector<Size>& coordinates,

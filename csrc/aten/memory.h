@@ -18,6 +18,7 @@ struct Memory {
   std::vector<int> order;
   Tile contents;
   int buffer = -1;                 ///< that the original contents are loaded from, if it is given
+  ir::Size address;                ///< of that buffer, in bytes
   std::map<Box, int64_t> regions;  ///< of that buffer, which have been loaded
   int64_t writes = 0;
   int64_t version = 0;  ///< how far ATen has moved its version counter in the rehearsal
@@ -44,7 +45,7 @@ struct Lens {
 /// Gives a tensor, whose sizes and strides are set, a memory of its own that holds `value`.
 void hold(Tensor& tensor, ir::Value value);
 /// The same for one whose elements are in `buffer`.
-void hold(Tensor& tensor, ir::Graph& graph, int buffer);
+void hold(Tensor& tensor, ir::Graph& graph, int buffer, const ir::Size& address);
 
 /// Lets `view` show `source` at `coordinates`, which are in terms of the view's axes. `inverse`
 /// may give the view's coordinates in terms of the source's axes.

@@ -127,13 +127,11 @@ Traced channel_norm(Call& call, bool over_batch) {
     if (over_batch) {
       axes.insert(axes.begin(), 0);
     }
-    TensorRef result =
-        call.fresh(affine_by_channel(call, standardize(x, axes, call.precise(7)), 1));
     if (call.has(3) || call.has(4)) {
-      supported_if(call.has(3) && call.has(4) && !result->observed.empty());
+      supported_if(call.has(3) && call.has(4) && !call.observed().empty());
       update_running_statistics(call, x, axes);
     }
-    return result;
+    return call.fresh(affine_by_channel(call, standardize(x, axes, call.precise(7)), 1));
   }
   supported_if(call.has(3) && call.has(4));
   const Value center = computable(call, along(call.elements(3), 1, x.shape()));
@@ -156,7 +154,11 @@ Traced cosine_similarity(Call& call) {
 Traced pairwise_distance(Call& call) {
   supported_if(!call.shape().empty());
   const Axes last{static_cast<int>(call.shape().size()) - 1};
-  const Value gap = call.in(0) - call.in(1) + call.precise(3);
+  // ATen subtracts in the inputs' own dtype, in which integers wrap.
+  const DType given = call.promoted();
+  const Value difference = call.in(0, given) - call.in(1, given);
+  const DType dtype = is_complex(given) ? given : compute_type(call.dtype());
+  const Value gap = cast(difference, dtype) + call.in(3, dtype);
   return reduced(call, vector_norm(gap, last, call.real(2)), last);
 }
 

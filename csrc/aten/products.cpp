@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <numeric>
 
-#include "aten/complex_numbers.h"
 #include "aten/contraction.h"
 #include "aten/table.h"
 #include "ir/simplify.h"
@@ -48,18 +47,18 @@ Value addend(Call& call, size_t at, const Shape& shape) {
 Lowering accumulating(const char* equation) {
   return [=](Call& call) {
     // With an `alpha` of 0, whether a NaN in the product spreads is up to the BLAS library.
-    supported_if(!equals(call, 4, 0));
+    supported_if(!call.equals(4, 0));
     Value result = product(call, equation, {1, 2});
     const Value self = addend(call, 0, result.shape());
     const Value alpha = call.parameter(4);
-    if (!equals(call, 4, 1) && !call.tensor(1)->observed.empty()) {
+    if (!call.equals(4, 1) && !call.tensor(1)->observed.empty()) {
       result = alpha * result;
     }
-    if (equals(call, 3, 0)) {
+    if (call.equals(3, 0)) {
       return call.fresh(result);
     }
-    return call.fresh(equals(call, 3, 1) ? self + result
-                                         : multiply_add(call.parameter(3), self, result));
+    return call.fresh(call.equals(3, 1) ? self + result
+                                        : multiply_add(call.parameter(3), self, result));
   };
 }
 

@@ -214,6 +214,9 @@ void define_scatters(Table& table) {
   table.update("index_add", index_add);
   table.update("index_fill.int_Scalar index_fill.int_Tensor", index_fill);
   table.update("index_put index_put.hacked_twin", index_put);
+  table.complex(
+      "scatter.src scatter.value index_copy index_fill.int_Scalar index_fill.int_Tensor index_put "
+      "index_put.hacked_twin");
 }
 
 }  // namespace jitfuse::aten

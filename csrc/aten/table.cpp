@@ -8,6 +8,12 @@ using ir::Value;
 
 namespace {
 
+bool is_complex_call(const Call& call) {
+  const auto* first = std::get_if<TensorRef>(&call[0]);
+  return ir::is_complex(call.dtype()) ||
+         (first != nullptr && ir::is_complex((*first)->observed.dtype.value_or(ir::DType::F32)));
+}
+
 std::string qualified(const std::string& name) {
   return name.find("::") == std::string::npos ? "aten::" + name : name;
 }
@@ -32,6 +38,16 @@ void Table::complex(std::string_view names) {
   for (const std::string& name : words(names)) {
     entries_.at(qualified(name)).takes_complex = true;
   }
+}
+
+void Table::complex(std::string_view names, const Lowering& lower) {
+  for (const std::string& name : words(names)) {
+    Lowering& own = entries_.at(qualified(name)).lower;
+    own = [lower, otherwise = own](Call& call) {
+      return is_complex_call(call) ? lower(call) : otherwise(call);
+    };
+  }
+  complex(names);
 }
 
 void Table::update(std::string_view names, const Lowering& lower) {
@@ -72,12 +88,13 @@ const Table& operators() {
   static const Table table = [] {
     Table all;
     for (const auto define :
-         {define_arithmetic, define_logic,      define_transcendental, define_activations,
-          define_copies,     define_factories,  define_views,          define_slices,
-          define_queries,    define_reductions, define_extrema,        define_norms,
-          define_losses,     define_shuffles,   define_padding,        define_pooling,
-          define_upsampling, define_special,    define_products,       define_assembly,
-          define_indexing,   define_scatters,   define_literals,       define_complex_numbers}) {
+         {define_arithmetic,     define_logic,      define_transcendental, define_activations,
+          define_copies,         define_factories,  define_views,          define_slices,
+          define_queries,        define_reductions, define_extrema,        define_norms,
+          define_losses,         define_shuffles,   define_padding,        define_pooling,
+          define_upsampling,     define_special,    define_products,       define_assembly,
+          define_indexing,       define_scatters,   define_literals,       define_complex_views,
+          define_complex_numbers}) {
       define(all);
     }
     return all;

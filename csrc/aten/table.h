@@ -51,6 +51,8 @@ class Table {
 
   /// Says of operators that are already defined that their lowerings take complex numbers.
   void complex(std::string_view names);
+  /// Gives them another lowering instead, for calls whose first argument or result is complex.
+  void complex(std::string_view names, const Lowering& lower);
 
   /// Defines operators whose result is the first argument with some elements replaced. Their
   /// in-place forms need no rehearsal of the functional one, which would copy all of it.
@@ -97,5 +99,6 @@ void define_assembly(Table& table);
 void define_indexing(Table& table);
 void define_scatters(Table& table);
 void define_literals(Table& table);
+void define_complex_views(Table& table);
 
 }  // namespace jitfuse::aten

@@ -56,31 +56,35 @@ std::vector<Bundle> bundle(std::vector<Segment> segments, const DeviceProperties
   const CostModel model(device);
   std::vector<Bundle> bundles;
   std::vector<Load> loads;
-  // For each buffer, the first bundle after those that have read it, and written it.
-  std::map<int, size_t> after_reads;
-  std::map<int, size_t> after_writes;
+  // For each region, the first bundle after those that have read it, and written it.
+  std::map<ir::Region, size_t> after_reads;
+  std::map<ir::Region, size_t> after_writes;
   for (Segment& segment : segments) {
     const ir::Graph& graph = segment.program.graph;
-    std::set<int> read;
-    std::set<int> written;
+    std::set<ir::Region> read;
+    std::set<ir::Region> written;
     for (ir::Id id = 0; id < graph.size(); ++id) {
       if (graph[id].op == ir::Op::Load) {
-        read.insert(segment.buffers[graph[id].tag]);
+        read.emplace(segment.buffers[graph[id].tag], region_of(graph[id]).second);
       }
     }
     for (const ir::Store& store : segment.program.stores) {
-      written.insert(segment.buffers[store.buffer]);
+      const int buffer = segment.buffers[store.buffer];
+      written.emplace(buffer, ir::kStoredRegion);
+      for (const int64_t region : store.overwritten) {
+        written.emplace(buffer, region);
+      }
       if (puts(graph[store.value].op)) {
-        read.insert(segment.buffers[store.buffer]);
+        read.emplace(buffer, ir::kStoredRegion);
       }
     }
 
     size_t at = bundles.size() - std::min(bundles.size(), kMostCandidates);
-    for (const int buffer : read) {
-      at = std::max(at, after_writes[buffer]);
+    for (const ir::Region& region : read) {
+      at = std::max(at, after_writes[region]);
     }
-    for (const int buffer : written) {
-      at = std::max(at, after_reads[buffer]);
+    for (const ir::Region& region : written) {
+      at = std::max(at, after_reads[region]);
     }
     const Load load = load_of(segment.program, model, guards);
     while (at < bundles.size() && !(loads[at] + load).fits()) {
@@ -94,11 +98,11 @@ std::vector<Bundle> bundle(std::vector<Segment> segments, const DeviceProperties
     }
     bundles[at].push_back(std::move(segment));
 
-    for (const int buffer : read) {
-      after_reads[buffer] = std::max(after_reads[buffer], at + 1);
+    for (const ir::Region& region : read) {
+      after_reads[region] = std::max(after_reads[region], at + 1);
     }
-    for (const int buffer : written) {
-      after_writes[buffer] = std::max(after_writes[buffer], at + 1);
+    for (const ir::Region& region : written) {
+      after_writes[region] = std::max(after_writes[region], at + 1);
     }
   }
   return bundles;

@@ -35,8 +35,7 @@ Reads reads_of(const ir::Graph& graph, const Agenda& agenda, const Task& task,
     pending.pop_back();
     const ir::Node& node = graph[visit.node];
     if (node.op == ir::Op::Load) {
-      if (const Region region{node.tag, std::get<int64_t>(node.constant)};
-          overwritten.contains(region)) {
+      if (const Region region = region_of(node); overwritten.contains(region)) {
         reads[region].insert(substitute(node.indices[0], visit.coordinates));
       }
     }

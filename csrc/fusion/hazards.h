@@ -6,8 +6,7 @@
 
 namespace jitfuse::fusion {
 
-/// A buffer, and the number that its loads give to a region of it.
-using Region = std::pair<int, int64_t>;
+using ir::Region;
 
 /// What a task reads of the regions that the program overwrites: each offset, in terms of the axes
 /// of its value, or of its operand if it is a reduction.

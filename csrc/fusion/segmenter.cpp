@@ -94,8 +94,7 @@ class Segmenter {
       group.instructions += instructions(node);
       if (node.op == Op::Load) {
         group.read.insert(node.tag);
-        endangered =
-            endangered || overwritten_.contains({node.tag, std::get<int64_t>(node.constant)});
+        endangered = endangered || overwritten_.contains(region_of(node));
       }
       for (const Id operand : node.operands) {
         if (is_cut(operand)) {
@@ -350,9 +349,12 @@ class Segmenter {
     };
     const auto fetch = [&](Id id) {
       const ir::Store& home = agenda_.homes.at(id);
-      return load(graph, local(home.buffer), graph_[id].dtype, graph_[id].shape,
-                  offset_of(graph_, home))
-          .id;
+      return graph.add({.op = Op::Load,
+                        .dtype = graph_[id].dtype,
+                        .shape = graph_[id].shape,
+                        .indices = {offset_of(graph_, home)},
+                        .tag = local(home.buffer),
+                        .constant = ir::kStoredRegion});
     };
     std::map<Id, Id> copies;
     for (const Id id : group.computed) {
@@ -367,9 +369,7 @@ class Segmenter {
       ir::Store store = member.task->store;
       store.value = member.task->copies ? fetch(store.value) : copies.at(store.value);
       store.buffer = local(store.buffer);
-      if (!group.read.contains(member.task->store.buffer)) {
-        store.overwritten.clear();
-      }
+
       segment.program.stores.push_back(std::move(store));
     }
     return segment;

@@ -1,7 +1,5 @@
 #include "ir/program.h"
 
-#include <algorithm>
-
 #include "ir/simplify.h"
 
 namespace jitfuse::ir {
@@ -15,13 +13,23 @@ Size offset_of(const Graph& graph, const Store& store) {
   return layout.offset + dot(axes_of(graph[store.value].shape), layout.strides);
 }
 
-bool is_unrepeatable(const Graph& graph, const Store& store) {
-  return !store.overwritten.empty() || puts(graph[store.value].op);
-}
-
 bool has_unrepeatable_store(const Program& program) {
-  return std::any_of(program.stores.begin(), program.stores.end(),
-                     [&](const Store& store) { return is_unrepeatable(program.graph, store); });
+  const Graph& graph = program.graph;
+  std::set<Region> overwritten;
+  for (const Store& store : program.stores) {
+    if (puts(graph[store.value].op)) {
+      return true;
+    }
+    for (const int64_t region : store.overwritten) {
+      overwritten.emplace(store.buffer, region);
+    }
+  }
+  for (Id id = 0; id < graph.size(); ++id) {
+    if (graph[id].op == Op::Load && overwritten.contains(region_of(graph[id]))) {
+      return true;
+    }
+  }
+  return false;
 }
 
 std::vector<bool> live_nodes(const Program& program) {

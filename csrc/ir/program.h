@@ -42,12 +42,18 @@ struct Program {
   std::vector<Store> stores;
 };
 
+/// A buffer, and the number that its loads give to a region of it.
+using Region = std::pair<int, int64_t>;
+/// The number for the loads, in a kernel's own program, of what an earlier kernel has stored.
+constexpr int64_t kStoredRegion = -1;
+
+inline Region region_of(const Node& load) { return {load.tag, std::get<int64_t>(load.constant)}; }
+
 Layout layout_of(const Graph& graph, const Store& store);
 /// The element of the buffer that each element of a value that is no Put goes to.
 Size offset_of(const Graph& graph, const Store& store);
 
-/// Whether running a store twice for one element would change the result.
-bool is_unrepeatable(const Graph& graph, const Store& store);
+/// Whether running one of its stores twice for an element could change the result.
 bool has_unrepeatable_store(const Program& program);
 
 /// For each node, whether a store needs it.

@@ -44,7 +44,7 @@ std::vector<Pass> plan_passes(const ir::Program& program, const Domain& domain,
     }
   }
   std::map<int, Visit> stored;
-  size_t last = passes.size() - 1;
+  size_t last = std::max<size_t>(passes.size(), 1) - 1;
   for (int at = 0; at < std::ssize(program.stores); ++at) {
     if (Visit visit = visit_of(program, program.stores[at], domain);
         domain.varies(visit.coordinates)) {

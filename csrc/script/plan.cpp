@@ -295,27 +295,37 @@ bool Plan::accepts(const Mode& current, Frame& frame, Registers& registers) cons
 
 void Plan::run(Frame& frame, Registers& registers) {
   const Host host(frame, registers, device);
+  c10::OptionalDeviceGuard on_device;
+  std::vector<void*> buffers;
   if (!allocations.empty() || kernels) {
-    const c10::DeviceGuard on_device(device);
-    std::vector<void*> buffers;
+    on_device.reset_device(device);
     buffers.reserve(addresses.size());
     for (const Register address : addresses) {
       buffers.push_back(std::bit_cast<void*>(registers[address]));
     }
-    for (const step::Allocate& allocation : allocations) {
-      host(allocation);
-      if (allocation.buffer >= 0) {
-        buffers[allocation.buffer] = frame[allocation.result].toTensor().mutable_data_ptr();
-      }
+  }
+  for (const step::Allocate& allocation : allocations) {
+    host(allocation);
+    if (allocation.buffer >= 0) {
+      buffers[allocation.buffer] = frame[allocation.result].toTensor().mutable_data_ptr();
     }
-    if (kernels) {
-      AllocatorWorkspace workspace(device.type());
-      kernels->run(registers, sizes.registers(), buffers, workspace, current_stream(device));
+  }
+  // No step needs what a kernel computes, and none must fail once a kernel has written to an input.
+  for (const Step& step : epilogue) {
+    if (!std::holds_alternative<step::BumpVersion>(step)) {
+      std::visit(host, step);
     }
+  }
+  if (kernels) {
+    AllocatorWorkspace workspace(device.type());
+    kernels->run(registers, sizes.registers(), buffers, workspace, current_stream(device));
   }
   for (const Step& step : epilogue) {
-    std::visit(host, step);
+    if (const auto* bump = std::get_if<step::BumpVersion>(&step)) {
+      host(*bump);
+    }
   }
+
   // A result may come from a slot that another result goes to.
   c10::SmallVector<IValue, 8> values;
   for (const auto& [slot, source] : results) {

@@ -278,7 +278,7 @@ TensorRef Recorder::open_tensor(int slot) {
     length = length + (tensor.sizes[axis] - 1) * tensor.strides[axis];
   }
   if (const auto dtype = tensor.observed.dtype) {
-    hold(tensor, graph(), static_cast<int>(program_.buffers.size()));
+    hold(tensor, graph(), static_cast<int>(program_.buffers.size()), address);
     program_.buffers.push_back({*dtype, length, address});
   }
   auto opened = std::make_shared<const Tensor>(std::move(tensor));

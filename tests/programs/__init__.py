@@ -1,0 +1,1 @@
+"""Seeded random programs: what they are made of, how they are made and checked, and how a failure shrinks."""

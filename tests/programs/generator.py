@@ -1,0 +1,109 @@
+"""Makes a program and its calls from a seed. All of it happens on the CPU, so a seed means the same anywhere."""
+
+import dataclasses
+import random
+
+import torch
+
+from programs.steps import COMPUTING, REPEATING, VIEWING, WRITING, table_steps
+
+DTYPES = ["int8", "int32", "int64", "float16", "bfloat16", "float32", "float64"]
+INPUTS = ("v0", "v1", "v2")
+MOST_ELEMENTS = 50_000
+
+
+@dataclasses.dataclass(frozen=True)
+class Sketch:
+    steps: tuple  # each a name and the expression for it
+    results: tuple
+    calls: tuple
+
+    def source(self):
+        lines = [f"{name} = {text}" for name, text in self.steps] + [f"return [{', '.join(self.results)}]"]
+        return f"def f({', '.join(INPUTS)}, n: int):\n" + "".join(f"    {line}\n" for line in lines)
+
+    def __str__(self):
+        calls = [[(t.dtype, t.shape, t.stride(), t.storage_offset()) for t in call[:-1]] for call in self.calls]
+        return self.source() + "".join(f"{call}, n = {own[-1]}\n" for call, own in zip(calls, self.calls, strict=True))
+
+
+def random_tensor(rng, shape, dtype, may_repeat=False):
+    """Permuted, stepped, offset or expanded, each now and then."""
+    order = list(range(len(shape)))
+    if rng.random() < 0.3:
+        rng.shuffle(order)
+    steps = [rng.choice([1] * 7 + [2]) for _ in shape]
+    skips = [rng.choice([0] * 7 + [1]) for _ in shape]
+    whole = torch.randint(-4, 5, [shape[i] * steps[i] + skips[i] for i in order]).to(dtype)
+    tensor = whole.permute([order.index(i) for i in range(len(shape))])
+    tensor = tensor[tuple(slice(skip, None, step) for skip, step in zip(skips, steps, strict=True))]
+    return tensor[:1].expand(shape) if may_repeat and rng.random() < 0.2 and shape[0] > 0 else tensor
+
+
+def random_call(rng, kept, dtypes, sizes):
+    """`v1` broadcasts to `v0`, and `v2` is now and then a part of `v0`."""
+    shape = [rng.choice(sizes) for _ in kept]
+    other = [size if keep else 1 for size, keep in zip(shape, kept, strict=True)]
+    first = random_tensor(rng, shape, dtypes[0])
+    third = first[: shape[0]] if rng.random() < 0.05 else random_tensor(rng, shape, dtypes[2])
+    return first, random_tensor(rng, other, dtypes[1], may_repeat=True), third, rng.randint(-1, 2)
+
+
+def copies_on(device, call):
+    """With the same strides, offsets and overlaps."""
+    storages = {}
+
+    def move(t):
+        storage = t.untyped_storage()
+        if storage._cdata not in storages:
+            storages[storage._cdata] = t.new_empty(0).set_(storage).to(device, copy=True).untyped_storage()
+        return t.new_empty(0, device=device).set_(storages[storage._cdata], t.storage_offset(), t.shape, t.stride())
+
+    return [*map(move, call[:-1]), call[-1]]
+
+
+def random_steps(rng, call):
+    """Keeps the steps that eager accepts for `call`."""
+    scope = {"torch": torch, **dict(zip((*INPUTS, "n"), copies_on("cpu", call), strict=True))}
+    names, read_only, steps = list(INPUTS), {"v1"}, []
+    wanted = rng.randint(5, 40)
+    while len(steps) < wanted:
+        family = rng.choices([COMPUTING, table_steps(), VIEWING, REPEATING, WRITING], [30, 20, 28, 2, 20])[0]
+        operands = {key: rng.choice(names[-3:] if key == "a" and rng.random() < 0.8 else names) for key in "abc"}
+        if family is WRITING and operands["a"] in read_only:
+            continue
+        text = rng.choice(family).format(
+            **operands,
+            **{key: rng.randint(-2, 2) for key in ("axis", "other")},
+            small=rng.randint(-1, 1),
+            count=rng.randint(2, 4),
+            border=rng.choice(["reflect", "replicate"]),
+            dtype=rng.choice(DTYPES),
+        )
+        try:
+            value = eval(text, scope)
+        except (RuntimeError, IndexError, ValueError):
+            continue
+        if not (0 < value.numel() <= MOST_ELEMENTS and value.dim() <= 5):
+            continue
+        name = f"v{len(names)}"
+        if family is REPEATING or (family is VIEWING and operands["a"] in read_only):
+            read_only.add(name)
+        scope[name] = value
+        names.append(name)
+        steps.append((name, text))
+    return steps
+
+
+def random_sketch(seed):
+    rng = random.Random(seed)
+    torch.manual_seed(seed)
+    rank = rng.randint(1, 4)
+    kept = [rng.random() < 0.7 for _ in range(rank)]
+    dtypes = [getattr(torch, rng.choice(DTYPES)) for _ in INPUTS]
+    large = {1: [100, 128, 203], 2: [3, 4, 32, 45], 3: [2, 3, 8, 12], 4: [2, 3, 4, 5]}[rank]
+    first = random_call(rng, kept, dtypes, large if seed % 3 == 0 else [2, 3, 4, 6])
+    steps = random_steps(rng, first)
+    later = [random_call(rng, kept, dtypes, [0] * (rng.random() < 0.1) + [1, 2, 3, 4, 4, 6, 8]) for _ in range(2)]
+    names = [name for name, _ in steps]
+    return Sketch(tuple(steps), (names[-1], *rng.sample(names, 2)), (first, *later))
