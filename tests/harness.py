@@ -48,7 +48,7 @@ class Program:
 
     def __init__(self, source):
         self.source = textwrap.dedent(source)
-        scope = {"torch": torch, "Tensor": torch.Tensor}
+        scope = {"torch": torch, "Tensor": torch.Tensor, "List": list, "Dict": dict}
         exec(self.source, scope)
         self.eager = scope["f"]
         self.unit = torch.jit.CompilationUnit(self.source)

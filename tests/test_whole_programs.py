@@ -45,7 +45,7 @@ def test_dicts_that_are_made_here():
 
 def test_a_dict_from_outside_is_really_changed():
     program = Program("""
-        def f(x, seen: dict[str, Tensor]):
+        def f(x, seen: Dict[str, Tensor]):
             seen["last"] = x * 2
             return seen["last"] + seen["first"]
     """)
@@ -84,7 +84,9 @@ def test_literals_cost_no_copy(text):
 
 
 def test_a_literal_is_new_in_each_call():
-    program = statements("t = torch.tensor([1.0, 2.0], device=x.device); t.add_(x); return t, torch.tensor([x.size(0)])")
+    program = statements(
+        "t = torch.tensor([1.0, 2.0], device=x.device); t.add_(x); return t, torch.tensor([x.size(0)])"
+    )
     assert_effects_match_eager(program, make(2), make(2))
 
 
@@ -162,7 +164,7 @@ def test_a_list_of_5000_tensors():
 @pytest.mark.parametrize(
     "text",
     [
-        "x + 1, y * 2, z.sum(1), x.t().contiguous(), y.softmax(0), z.cumsum(1)",
+        "x + 1, y * 2, z.sum(1), x.t().contiguous(), y.softmax(0), (z > 0).cumsum(1)",
         "torch.cat([x[:, :3] * 2, x[:, 3:5]], 1), z.max(1), y.flip(0)",
         "x[:, :3].norm(2, 1) + x[:, 3:9].square().sum(1), z[:40].amax(1) * x[0, 0]",
     ],
@@ -201,7 +203,9 @@ def test_views_of_complex_numbers(text, dtype):
 
 def test_writes_through_views_of_complex_numbers():
     text = "z.real.mul_(2); z.imag[0] = 1.0; z.conj().add_(z.abs()); torch.view_as_complex(x).mul_(z[0]); return z * 2"
-    assert_effects_match_eager(statements(text, "z, x"), (torch.complex(make(4, 5), make(4, 5)), make(5, 2)), launches=None)
+    assert_effects_match_eager(
+        statements(text, "z, x"), (torch.complex(make(4, 5), make(4, 5)), make(5, 2)), launches=None
+    )
 
 
 def test_a_pair_at_an_odd_offset_is_eagers_error():

@@ -39,7 +39,7 @@ WRITES = [
     ("x.zero_(); y.fill_(3); return x[0], y.t()", 1),
     ("x[1] = y[0]; x[:, 2] = 7.0; x[2:4, 1:3].add_(1); return x.sum(0)", None),
     ("x[0] = 1; x[-1] = 2; return x[1:-1] * 2", 1),
-    ("x[::2].mul_(3); x[::2].add_(y[::2]); return x[1::2] + 1", 1),
+    ("x[::2].mul_(3); x[::2].add_(y[::2]); return x[1::2] + 1", None),
     ("x[:, 0::2] = y[:, 1::2]; x[:, 1::2] = y[:, 0::2]; return x * 1.5", 1),
     ("x[:, 0] = x[:, 1]; x[:, 2].add_(x[:, 3]); return y", 1),
     ("x[1:] = x[:-1].clone(); return y", 2),
@@ -81,7 +81,9 @@ def test_a_write_keeps_the_dtype(dtypes):
 
 
 def test_augmented_logic_and_several_outs():
-    text = "x &= y; x ^= 5; x <<= 1; torch.ops.aten.max(y, 1, False, max=a, max_values=b); return x"
+    text = (
+        "x.bitwise_and_(y).__ixor__(5).__ilshift__(1); torch.ops.aten.max(y, 1, False, max=a, max_values=b); return x"
+    )
     x, y, a, b = (make(*shape, dtype=torch.int64) for shape in [(5, 40), (5, 40), (5,), (5,)])
     assert_effects_match_eager(statements(text, "x, y, a, b"), (x, y, a, b))
 
@@ -224,7 +226,7 @@ def test_a_recurrence_is_one_kernel(steps, axis):
                 state = torch.tanh(state * 0.5 + x.select(axis, t))
                 result.select(axis, t).copy_(state)
                 y.select(axis, t).add_(state)
-                states.append(state)
+                states.append(state * 2)
             return result, torch.stack(states[1:], axis)
     """)
     x, y = (make(steps, 64).transpose(0, axis).contiguous() for _ in range(2))

@@ -27,7 +27,9 @@ def difference(sketch, sabotage=lambda source: source):
     TorchScript's own passes merge and drop operators, so eager's operators run in its interpreter.
     """
     subject = torch.jit.CompilationUnit(sabotage(sketch.source())).f
-    reference = subject if sabotage(sketch.source()) == sketch.source() else torch.jit.CompilationUnit(sketch.source()).f
+    reference = (
+        subject if sabotage(sketch.source()) == sketch.source() else torch.jit.CompilationUnit(sketch.source()).f
+    )
     for number, call in enumerate(sketch.calls):
         with counting() as counted:
             got_facts, got = outcome(subject, call)

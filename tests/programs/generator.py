@@ -81,6 +81,7 @@ def random_steps(rng, call):
             dtype=rng.choice(DTYPES),
         )
         try:
+            torch.jit.CompilationUnit(f"def f({', '.join(names)}, n: int):\n    return {text}\n")
             value = eval(text, scope)
         except (RuntimeError, IndexError, ValueError):
             continue
@@ -95,6 +96,26 @@ def random_steps(rng, call):
     return steps
 
 
+def later_calls(rng, sketch, kept, dtypes):
+    """Two that eager accepts, if chance finds them, and one that it refuses."""
+    scope = {"torch": torch}
+    exec(sketch.source(), scope)
+    accepted, refused = [], []
+    for attempt in range(16):
+        call = random_call(rng, kept, dtypes, [0] * (rng.random() < 0.1) + [1, 2, 3, 4, 4, 6, 8])
+        if attempt >= 12:  # only the strides and the number change
+            call = (*(random_tensor(rng, t.shape, t.dtype) for t in sketch.calls[0][:-1]), rng.randint(-1, 2))
+        try:
+            scope["f"](*copies_on("cpu", call))
+            accepted.append(call)
+        except (RuntimeError, IndexError, ValueError, ZeroDivisionError):
+            if call[0].numel() > 0:  # an index into nothing is an assertion on a GPU
+                refused.append(call)
+        if len(accepted) == 2:
+            break
+    return accepted + refused[:1]
+
+
 def random_sketch(seed):
     rng = random.Random(seed)
     torch.manual_seed(seed)
@@ -104,6 +125,6 @@ def random_sketch(seed):
     large = {1: [100, 128, 203], 2: [3, 4, 32, 45], 3: [2, 3, 8, 12], 4: [2, 3, 4, 5]}[rank]
     first = random_call(rng, kept, dtypes, large if seed % 3 == 0 else [2, 3, 4, 6])
     steps = random_steps(rng, first)
-    later = [random_call(rng, kept, dtypes, [0] * (rng.random() < 0.1) + [1, 2, 3, 4, 4, 6, 8]) for _ in range(2)]
     names = [name for name, _ in steps]
-    return Sketch(tuple(steps), (names[-1], *rng.sample(names, 2)), (first, *later))
+    sketch = Sketch(tuple(steps), (names[-1], *rng.sample(names, 2)), (first,))
+    return dataclasses.replace(sketch, calls=(first, *later_calls(rng, sketch, kept, dtypes)))

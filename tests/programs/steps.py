@@ -48,7 +48,7 @@ COMPUTING = [
     "torch.view_as_real(torch.complex({a}.float(), {b}.float()).conj() * complex(2, -1)).clamp(-9, 9)",
     "torch.view_as_complex(torch.stack([{a}.double(), {b}.double()], -1)).square().imag.clamp(-9, 9)",
     "{a}[{b}.long().flatten()[:7] % {a}.size(0) - {a}.size(0)]",
-    "{a}[..., {b}.long() % {a}.size(-1)]",
+    "{a}[:, {b}.long() % {a}.size(1)]",
     "{a}[{b}.long() % {a}.size(0), {c}.long() % {a}.size(1)]",
     "{a}.index_select({axis}, {b}.long().flatten()[:5] % {a}.size({axis}))",
     "{a}.gather({axis}, {a}.long() % {a}.size({axis}))",
