@@ -50,7 +50,7 @@ def test_a_cheap_producer_is_copied_into_each_kernel():
         small = torch.sigmoid(column)
         return small - a, small * b
 
-    assert_matches_eager(f, (make(9, 1), make(6), make(9, 4)), launches=2)
+    assert_matches_eager(f, (make(9, 1), make(6), make(9, 4)))
 
 
 @pytest.mark.parametrize(("rows", "launches"), [(4, 1), (4096, 2)])

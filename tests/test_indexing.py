@@ -33,6 +33,7 @@ READS = [
     "x.gather(1, i.view(1, -1, 1).expand(2, -1, 3)), x[0, 0].gather(0, i[0])",
     "torch.embedding(x[0], i), torch.embedding(x[1], i.unsqueeze(0).int()), torch.nn.functional.one_hot(i, x.size(0))",
     "(x * 2).relu()[i][:, i.flip(0)] + 1, torch.cat([x, -x])[i * 2], x[i[i % 2]]",
+    "x.slice_scatter(x[:, 1:4] * 2, 1, 0, 5, 2), x.select_scatter(x[0] + 1, 0, -2)",
     "x[i].softmax(-1), x.sum(2)[i], x[i[:0]], x[:, i].sum(1)",
 ]
 
@@ -148,7 +149,7 @@ def test_out_of_range_asserts_on_the_device(name, tmp_path):
         tmp_path,
         f"""
         jitfuse.enable()
-        f = torch.jit.CompilationUnit("def f(x, i):\\n  return {OUT_OF_RANGE[name]}").f
+        f = torch.jit.CompilationUnit("def f(x, i):\\n  return {OUT_OF_RANGE[name]}\\n").f
         x = torch.ones(6, 8, device=device)
         f(x, torch.tensor([0, 1, 3, 2], device=device))
         try:

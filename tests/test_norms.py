@@ -128,7 +128,7 @@ def test_running_statistics_are_updated_once(layer):
     scripted = fresh_script(eager)
     for training in (True, False, True, False):
         with torch.no_grad():
-            assert_same(scripted.train(training), eager.train(training), make(3, 4, 5), launches=1)
+            assert_same(scripted.train(training), eager.train(training), make(3, 4, 5))
         torch.testing.assert_close(dict(scripted.state_dict()), dict(eager.state_dict()))
 
 

@@ -16,7 +16,6 @@ from harness import (
     make,
     name_of,
     special_values,
-    widened,
 )
 
 WIDE = FLOATS[2:]
@@ -37,7 +36,7 @@ def calls_of(names, arguments="x"):
 def assert_each_equal(texts, x, y):
     """Each row of `x` and `y` is judged by itself, so that a pole does not excuse errors elsewhere."""
     program = functional(f"[{', '.join(texts)}]".replace("S.", "torch.special."), "x, y")
-    want, exact = program.eager(x, y), program.eager(*widened((x, y)))
+    want, exact = program.eager(x, y), program.eager(x.double(), y.double())
     with counting() as counted:
         got = program.scripted(x, y)
     assert (counted["launches"], counted["fallbacks"]) == (1, 0)

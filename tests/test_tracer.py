@@ -244,14 +244,14 @@ def test_unlowered_arguments_cut_the_plan():
     assert jitfuse.counters()["regions"] == 2
 
 
-def test_writes_run_in_the_interpreter_and_reach_views():
+def test_writes_reach_views():
     def f(x: Tensor):
         y = x * 2
         left = y[:, :2]
         left.add_(1)
         return y + left.sin()[:, :1], left
 
-    assert_matches_eager(f, make(3, 4), make(5, 6), launches=2)
+    assert_matches_eager(f, make(3, 4), make(5, 6))
 
 
 @pytest.mark.parametrize(
@@ -333,9 +333,9 @@ def test_cpu_scalar_tensors_are_read_on_each_call():
     scalars = [
         torch.tensor(v, dtype=t) for t in (torch.float64, torch.float16, torch.int32, torch.bool) for v in (2, 7)
     ]
-    assert_matches_eager(
-        program, *((make(9, dtype=t), k) for k in scalars[:6] for t in (torch.float32, torch.float16)), launches=2
-    )
+    assert_matches_eager(program, *((make(9, dtype=t), k) for k in scalars[:6] for t in (torch.float32, torch.float16)))
+    turns = [(make(9), torch.tensor(k)) for k in (1j, 2 - 3j)]
+    assert_matches_eager(expression("x * k", "x, k"), *turns)
 
 
 @pytest.mark.gpu

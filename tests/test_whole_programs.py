@@ -144,6 +144,21 @@ def test_buffers_are_written_and_changed_weights_are_seen(kind):
                 module.turn.weight.mul_(2)
 
 
+def test_appending_to_a_list_from_outside():
+    program = Program("""
+        def f(x, results: List[Tensor], others: List[Tensor]):
+            results.append(x * 2)
+            results.append(x + others[-1])
+            return results[-1] * len(results)
+    """)
+    x, results = make(4), []
+    for others in ([x], results, [x]):
+        want_results = list(results)
+        want = program.eager(x, want_results, want_results if others is results else others)
+        torch.testing.assert_close((program.scripted(x, results, others), results), (want, want_results))
+    assert (jitfuse.counters()["launches"], jitfuse.counters()["fallbacks"], jitfuse.counters()["cuts"]) == (7, 0, 0)
+
+
 def test_a_list_of_5000_tensors():
     def f(xs: list[Tensor]):
         total = torch.zeros_like(xs[0])
@@ -206,6 +221,11 @@ def test_writes_through_views_of_complex_numbers():
     assert_effects_match_eager(
         statements(text, "z, x"), (torch.complex(make(4, 5), make(4, 5)), make(5, 2)), launches=None
     )
+
+
+def test_arguments_with_the_conjugate_or_negative_bit():
+    z = torch.complex(make(4, 5), make(4, 5))
+    assert_matches_eager(expression("a * 2 + b, a[1:]", "a, b"), (z.conj(), z.conj().imag), (z, z.imag))
 
 
 def test_a_pair_at_an_odd_offset_is_eagers_error():

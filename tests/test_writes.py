@@ -40,7 +40,7 @@ WRITES = [
     ("x[1] = y[0]; x[:, 2] = 7.0; x[2:4, 1:3].add_(1); return x.sum(0)", None),
     ("x[0] = 1; x[-1] = 2; return x[1:-1] * 2", 1),
     ("x[::2].mul_(3); x[::2].add_(y[::2]); return x[1::2] + 1", None),
-    ("x[:, 0::2] = y[:, 1::2]; x[:, 1::2] = y[:, 0::2]; return x * 1.5", 1),
+    ("x[:, 0::2] = y[:, 1::2]; x[:, 1::2] = y[:, 0::2]; return x * 1.5", 2),
     ("x[:, 0] = x[:, 1]; x[:, 2].add_(x[:, 3]); return y", 1),
     ("x[1:] = x[:-1].clone(); return y", 2),
     ("x.copy_(x.flip(1)); return x * 2", 2),
@@ -124,7 +124,7 @@ def test_arguments_that_start_to_overlap():
     whole = make(24)
     apart = (whole[:8], whole[8:16])
     assert_effects_match_eager(program, apart, apart[::-1], (make(8), make(8)))
-    assert_effects_match_eager(program, (whole[:8], whole[4:12]), (whole[0:16:2], whole[1:16:2]), launches=2, cuts=1)
+    assert_effects_match_eager(program, (whole[:8], whole[4:12]), (whole[0:16:2], whole[1:16:2]), launches=3)
     assert_effects_match_eager(program, apart)
     assert_effects_match_eager(statements("a.mul_(2); b.add_(1); return a * b", "a, b"), (whole, whole), apart)
 

@@ -52,7 +52,7 @@ Traced join(Call& call, bool on_new_axis) {
   };
 
   ir::Shape shape = shape_of(*tensors.at(0));
-  Size total;
+  std::vector<ir::Term> total;  // added up at once, which is linear
   for (const TensorRef& tensor : tensors) {
     const ir::Shape own = shape_of(*tensor);
     for (int other = 0; other < rank; ++other) {
@@ -60,9 +60,9 @@ Traced join(Call& call, bool on_new_axis) {
         guards.require_equal(shape[other], own[other]);
       }
     }
-    total = total + own[axis];
+    total.insert(total.end(), own[axis].terms().begin(), own[axis].terms().end());
   }
-  shape[axis] = guards.extent(total);
+  shape[axis] = guards.extent(Size(std::move(total)));
   shape = guards.resolve(shape);
   if (call.observed().empty()) {
     return call.fresh(constant(call.graph(), int64_t{0}, call.dtype()), shape);

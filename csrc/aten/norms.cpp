@@ -66,8 +66,8 @@ Traced layer_norm(Call& call) {
 Traced rms_norm(Call& call) {
   const Axes axes = normalized_axes(call, {2});
   const Value x = input(call);
-  const double least = x.dtype() == DType::F64 ? std::numeric_limits<double>::epsilon()
-                                               : std::numeric_limits<float>::epsilon();
+  const double least = part_type(x.dtype()) == DType::F64 ? std::numeric_limits<double>::epsilon()
+                                                          : std::numeric_limits<float>::epsilon();
   const Value epsilon = call.has(3) ? call.precise(3) : x.like(least);
   const Value y = x * broadcast(rsqrt(mean(x * x, axes) + epsilon), x.shape());
   return call.fresh(call.has(2) ? y * computable(call, broadcast(call.elements(2), x.shape())) : y);
@@ -127,7 +127,7 @@ Traced channel_norm(Call& call, bool over_batch) {
     if (over_batch) {
       axes.insert(axes.begin(), 0);
     }
-    if (call.has(3) || call.has(4)) {
+    if ((call.has(3) || call.has(4)) && !(over_batch && call.observed().empty())) {
       supported_if(call.has(3) && call.has(4) && !call.observed().empty());
       update_running_statistics(call, x, axes);
     }
@@ -157,7 +157,7 @@ Traced pairwise_distance(Call& call) {
   // ATen subtracts in the inputs' own dtype, in which integers wrap.
   const DType given = call.promoted();
   const Value difference = call.in(0, given) - call.in(1, given);
-  const DType dtype = is_complex(given) ? given : compute_type(call.dtype());
+  const DType dtype = ir::is_complex(given) ? given : compute_type(call.dtype());
   const Value gap = cast(difference, dtype) + call.in(3, dtype);
   return reduced(call, vector_norm(gap, last, call.real(2)), last);
 }
@@ -178,6 +178,8 @@ void define_norms(Table& table) {
 
   table.define("batch_norm", [](Call& call) { return channel_norm(call, true); });
   table.define("instance_norm", [](Call& call) { return channel_norm(call, false); });
+  table.complex(
+      "softmax.int special_softmax log_softmax.int special_log_softmax pairwise_distance rms_norm");
   table.hidden_writes("batch_norm instance_norm", {3, 4}, 5);
 }
 

@@ -5,6 +5,7 @@
 
 #include "aten/subscripts.h"
 #include "aten/table.h"
+#include "ir/complex.h"
 
 namespace jitfuse::aten {
 namespace {
@@ -36,8 +37,16 @@ Value widened(Value x) { return cast(widen(x), atomic_type(x.dtype())); }
 
 Value combined(const Call& call, Op put, const Update& update) {
   const DType dtype = update.base.dtype();
+  if (is_complex(dtype)) {
+    supported_if(put == Op::PutSum);
+    const auto part = [&](Value (*of)(Value)) {
+      return combined(call, put, {of(update.base), update.selection, of(update.source)});
+    };
+    const Value first = part(ir::real);
+    return ir::complex(first, part(ir::imag));
+  }
   const bool rounds = is_floating(dtype) && (put == Op::PutSum || put == Op::PutProd);
-  supported_if(!is_complex(dtype) && !(rounds && call.rehearsal().deterministic));
+  supported_if(!(rounds && call.rehearsal().deterministic));
   // A copy of a whole table would cost more than ATen's update of a few rows.
   constexpr int64_t kMostExcess = 16;
   constexpr int64_t kCheapToCopy = 1 << 18;
@@ -89,7 +98,7 @@ Traced reduce(Call& call, Update update, const std::string& how, bool with_base 
   if (update.is_empty()) {
     return finish(call, update.base);
   }
-  supported_if(!is_complex(call.dtype()));
+  supported_if(!is_complex(call.dtype()) || (with_base && how != "mean"));
   if (!with_base) {
     const Value nothing = broadcast(widen(update.base).like(int64_t{0}), {0});
     const Value identity = narrow(reduce(reduction, nothing, std::array{0}), call.dtype());
@@ -214,6 +223,7 @@ void define_scatters(Table& table) {
   table.update("index_add", index_add);
   table.update("index_fill.int_Scalar index_fill.int_Tensor", index_fill);
   table.update("index_put index_put.hacked_twin", index_put);
+  table.complex("scatter_add scatter.reduce scatter.value_reduce index_add");
   table.complex(
       "scatter.src scatter.value index_copy index_fill.int_Scalar index_fill.int_Tensor index_put "
       "index_put.hacked_twin");

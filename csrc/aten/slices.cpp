@@ -1,4 +1,4 @@
-// Views that show a part of a tensor.
+// Views that show a part of a tensor, and copies with such a part replaced.
 
 #include "aten/table.h"
 #include "ir/simplify.h"
@@ -62,13 +62,18 @@ Traced narrow(Call& call) {
   return part(call, axis, start, call.size(3));
 }
 
-Traced select(Call& call) {
-  const int axis = call.axis(1, call.tensor(0)->rank());
+/// The position along `axis` that argument `at` gives, guarded to be in range.
+Size checked_position(Call& call, int axis, size_t at) {
   const Size& extent = call.tensor(0)->sizes[axis];
-  const Size index = from_start(call.size(2), extent, call.guards());
+  Size index = from_start(call.size(at), extent, call.guards());
   call.guards().less(index, 0);
   call.guards().less(index, extent);
-  return part(call, axis, index, std::nullopt);
+  return index;
+}
+
+Traced select(Call& call) {
+  const int axis = call.axis(1, call.tensor(0)->rank());
+  return part(call, axis, checked_position(call, axis, 2), std::nullopt);
 }
 
 Traced unbind(Call& call) {
@@ -131,7 +136,12 @@ Traced tensor_split(Call& call) {
 /// Windows of `size` elements along an axis, which may overlap. They run along a new last axis.
 Traced unfold(Call& call) {
   const TensorRef& source = call.tensor(0);
-  supported_if(source->rank() > 0);
+  if (source->rank() == 0) {
+    call.integer(1);
+    call.integer(3);
+    return call.view(source, {call.integer(2)}, {1}, 0,
+                     [](const auto& /*at*/) { return std::vector<Size>(); });
+  }
   const int axis = call.axis(1, source->rank());
   const int64_t size = call.integer(2);
   const int64_t step = call.integer(3);
@@ -147,6 +157,51 @@ Traced unfold(Call& call) {
     at.pop_back();
     return at;
   });
+}
+
+/// The first argument, with the second in the place of `count` positions along `axis`.
+Traced with_part(Call& call, int axis, const Size& start, const Size& count, int64_t step) {
+  const ir::Value x = call.elements(0);
+  const ir::Value source = cast(call.elements(1), call.dtype());
+  Shape sizes = x.shape();
+  sizes[axis] = call.guards().extent(count);
+  const bool selects = source.shape().size() < sizes.size();
+  const std::vector<Size> axes = axes_of(x.shape());
+  std::vector<Size> at = axes;
+  const Size last = (sizes[axis] - 1) * step;
+  const Size position = axes[axis] - minimum(axes[axis], start);
+  at[axis] =
+      sizes[axis] == 0 || sizes[axis] == 1 ? Size(0) : quotient(minimum(position, last), step);
+  if (selects) {
+    sizes.erase(sizes.begin() + axis);
+    at.erase(at.begin() + axis);
+  }
+  call.require_shape({1}, sizes);
+  if (call.tensor(1)->observed.empty()) {
+    return call.fresh(x);
+  }
+  const auto number = [&](const Size& size) {
+    return argument(call.graph(), size, ir::DType::I64);
+  };
+  const ir::Value distance = index_value(call.graph(), x.shape(), axes[axis]) - number(start);
+  const ir::Value inside =
+      (distance >= 0) & (distance <= number(last)) & eq(fmod(distance, number(step)), 0);
+  return call.fresh(where(inside, widen(reindex(source, x.shape(), at)), widen(x)));
+}
+
+Traced slice_scatter(Call& call) {
+  const int axis = call.axis(2, call.tensor(0)->rank());
+  const Size& extent = call.tensor(0)->sizes[axis];
+  const Size start = clamp_bound(call.has(3) ? call.size(3) : 0, 0, extent, call.guards());
+  const Size end = clamp_bound(call.has(4) ? call.size(4) : extent, start, extent, call.guards());
+  const int64_t step = call.integer(5);
+  return with_part(call, axis, start, ceil_quotient(call.guards().resolve(end - start), step),
+                   step);
+}
+
+Traced select_scatter(Call& call) {
+  const int axis = call.axis(2, call.tensor(0)->rank());
+  return with_part(call, axis, checked_position(call, axis, 3), 1, 1);
 }
 
 /// It runs along a new last axis.
@@ -195,6 +250,9 @@ void define_slices(Table& table) {
     return slice(call, axis, call.has(2) ? call.size(2) : 0,
                  call.has(3) ? call.size(3) : call.tensor(0)->sizes[axis], call.integer(4));
   });
+  table.define("slice_scatter", slice_scatter);
+  table.define("select_scatter", select_scatter);
+  table.complex("slice_scatter select_scatter");
   table.view("narrow", narrow);
   table.view("select.int", select);
   table.view("unbind.int", unbind);

@@ -34,7 +34,9 @@ Traced polygamma(Call& call) {
     return call.out(apply(order == 0 ? Op::Digamma : Op::Trigamma, {x}));
   }
   const auto next = static_cast<double>(order + 1);
-  return call.out((order % 2 == 0 ? -1 : 1) * std::tgamma(next) * apply(Op::Zeta, {next, x}));
+  const Value exact =
+      (order % 2 == 0 ? -1 : 1) * std::tgamma(next) * apply(Op::Zeta, {next, cast(x, DType::F64)});
+  return call.out(cast(exact, x.dtype()));
 }
 
 Traced multivariate_lgamma(Call& call) {
@@ -68,7 +70,7 @@ Traced ldexp(Call& call) {
   }
   // The power is a tensor of the exponent's dtype, and may overflow that.
   const DType dtype = is_floating(given) ? given : call.dtype();
-  return call.out(x * widen(cast(cast(exp2(call.in(1, dtype)), dtype), call.dtype())));
+  return call.out(x * widen(cast(cast(pow(2.0, call.in(1, dtype)), dtype), call.dtype())));
 }
 
 Traced frexp(Call& call) {

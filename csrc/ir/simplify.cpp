@@ -309,10 +309,10 @@ Size expand(const Size& size) {
 }
 
 std::optional<Size> upper_bound(const Size& size) {
-  Size sum;
+  std::vector<Term> sum;
   for (const Term& term : size.terms()) {
     if (!term.on_device()) {
-      sum = sum + of(term);
+      sum.push_back(term);
     } else if (has_sign(term)) {
       return std::nullopt;
     } else if (term.coefficient > 0) {
@@ -324,10 +324,10 @@ std::optional<Size> upper_bound(const Size& size) {
         }
         top = top * *bound;
       }
-      sum = sum + top;
+      sum.insert(sum.end(), top.terms().begin(), top.terms().end());
     }
   }
-  return sum;
+  return Size(std::move(sum));
 }
 
 bool is_nonnegative(const Size& size) {

@@ -45,6 +45,16 @@ bool is_type_variable(const c10::Argument& argument) {
 
 std::vector<Traced> OperatorTracer::trace(const Instruction& instruction, const Results& arguments,
                                           Stack& values) {
+  if (const auto* list = instruction.name == "aten::append.t"
+                             ? std::get_if<aten::Outside>(arguments.data())
+                             : nullptr) {
+    recorder_.append_later(*list, arguments[1]);
+    values.pop_back();
+    return {*list};
+  }
+  for (const Traced& argument : arguments) {
+    recorder_.require_current(argument);
+  }
   switch (instruction.role) {
     case Role::Lowered:
       return tensors_.trace(instruction, arguments, values);
@@ -131,7 +141,7 @@ std::vector<Traced> OperatorTracer::trace_container(const Instruction& instructi
                                                     const Results& arguments, Stack& values) {
   const std::string& name = instruction.name;
   const auto* own = std::get_if<ListRef>(arguments.data());
-  // A list from outside is the caller's, and only a real run may change it.
+  // A list from outside is the caller's, and a rehearsal must not change it.
   aten::supported_if(own != nullptr || !instruction.schema->is_mutable());
   rehearse(instruction.run, values);
 

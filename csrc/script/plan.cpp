@@ -59,6 +59,11 @@ class Host {
       registers_[s.first_symbol + 1] = registers_[s.first_symbol] & INT64_MAX;
       return true;
     }
+    if (s.from_tensor && number.isComplexDouble()) {
+      registers_[s.first_symbol] = std::bit_cast<int64_t>(number.toComplexDouble().real());
+      registers_[s.first_symbol + 1] = std::bit_cast<int64_t>(number.toComplexDouble().imag());
+      return true;
+    }
     if (!s.real && (number.isInt() || (s.from_tensor && number.isBool()))) {
       registers_[s.first_symbol] = number.isInt() ? number.toInt() : int64_t{number.toBool()};
       return true;
@@ -104,6 +109,11 @@ class Host {
       written_until = written ? end : written_until;
     }
     return true;
+  }
+
+  bool operator()(const step::ExpectOtherLists& s) const {
+    return std::none_of(s.lists.begin(), s.lists.end(),
+                        [&](int list) { return frame_[list].isSameIdentity(frame_[s.slot]); });
   }
 
   bool operator()(const step::ExpectCurrentDevice& s) const {
@@ -184,6 +194,11 @@ class Host {
     return true;
   }
 
+  bool operator()(const step::Append& s) const {
+    frame_[s.list].toList().push_back(frame_[s.item]);
+    return true;
+  }
+
   bool operator()(const step::BumpVersion& s) const {
     for (int64_t time = 0; time < s.times; ++time) {
       frame_[s.slot].toTensor().unsafeGetTensorImpl()->bump_version();
@@ -258,7 +273,9 @@ bool TensorKind::is_plain() const {
                                        DispatchKey::AutogradCUDA,
                                        DispatchKey::AutocastCPU,
                                        DispatchKey::AutocastCUDA,
-                                       DispatchKey::ADInplaceOrView};
+                                       DispatchKey::ADInplaceOrView,
+                                       DispatchKey::Conjugate,
+                                       DispatchKey::Negative};
   return !keys.empty() && kPlain.isSupersetOf(keys) && !has_tangent;
 }
 
@@ -310,20 +327,15 @@ void Plan::run(Frame& frame, Registers& registers) {
       buffers[allocation.buffer] = frame[allocation.result].toTensor().mutable_data_ptr();
     }
   }
-  // No step needs what a kernel computes, and none must fail once a kernel has written to an input.
-  for (const Step& step : epilogue) {
-    if (!std::holds_alternative<step::BumpVersion>(step)) {
-      std::visit(host, step);
-    }
+  for (const Step& step : assembly) {
+    std::visit(host, step);
   }
   if (kernels) {
     AllocatorWorkspace workspace(device.type());
     kernels->run(registers, sizes.registers(), buffers, workspace, current_stream(device));
   }
-  for (const Step& step : epilogue) {
-    if (const auto* bump = std::get_if<step::BumpVersion>(&step)) {
-      host(*bump);
-    }
+  for (const Step& step : effects) {
+    std::visit(host, step);
   }
 
   // A result may come from a slot that another result goes to.

@@ -56,7 +56,8 @@ struct ReadLayout {
   int slot;
   int first_symbol;
 };
-/// An int, or the two symbols of an `aten::Real`. With `from_tensor`, of a 0-dim CPU tensor.
+/// An int, or the two symbols of an `aten::Real`. With `from_tensor`, of a 0-dim CPU tensor,
+/// which may also be the two parts of a complex number.
 struct ReadNumber {
   int slot;
   int first_symbol;
@@ -86,6 +87,11 @@ struct ExpectApart {
     bool written;
   };
   std::vector<Range> ranges;
+};
+/// That none of the `lists` is the one in `slot`.
+struct ExpectOtherLists {
+  int slot;
+  std::vector<int> lists;
 };
 struct ExpectCurrentDevice {
   c10::Device device;
@@ -133,6 +139,10 @@ struct MakeView {
   std::vector<Register> strides;
   Register skip;
 };
+struct Append {
+  int list;
+  int item;
+};
 struct BumpVersion {
   int slot;
   int64_t times;
@@ -140,16 +150,17 @@ struct BumpVersion {
 
 }  // namespace step
 
-using Step = std::variant<step::ExpectTensor, step::ReadLayout, step::ReadNumber, step::ExpectValue,
-                          step::ExpectSameTensor, step::ExpectBytes, step::ExpectApart,
-                          step::ExpectCurrentDevice, step::Unpack, step::ReadAttribute,
-                          step::Replay, step::MakeConstant, step::MakeInt, step::MakeList,
-                          step::Allocate, step::MakeView, step::BumpVersion>;
+using Step =
+    std::variant<step::ExpectTensor, step::ReadLayout, step::ReadNumber, step::ExpectValue,
+                 step::ExpectSameTensor, step::ExpectBytes, step::ExpectApart,
+                 step::ExpectOtherLists, step::ExpectCurrentDevice, step::Unpack,
+                 step::ReadAttribute, step::Replay, step::MakeConstant, step::MakeInt,
+                 step::MakeList, step::Allocate, step::MakeView, step::Append, step::BumpVersion>;
 
 /// How to get from one instruction to a later one, for every call that passes the checks.
 struct Plan {
   enum class End : uint8_t {
-    Continue,   ///< at `exit`, which is the region's end or the test of a loop
+    Continue,   ///< at `exit`, with another plan unless that is the region's end
     Cut,        ///< ATen runs instruction `exit`
     Interpret,  ///< such calls cannot be fused at all
   };
@@ -173,9 +184,11 @@ struct Plan {
   c10::Device device = c10::kCPU;
   std::vector<Register> addresses;  ///< of each buffer; those that the plan allocates have 0
   std::vector<step::Allocate> allocations;
+  /// Makes the other results. None needs what a kernel computes, so it runs before the kernels:
+  /// nothing must fail once they have written to an input.
+  std::vector<Step> assembly;
   std::optional<runtime::Executable> kernels;
-
-  std::vector<Step> epilogue;
+  std::vector<Step> effects;                 ///< on what came from outside
   std::vector<int> dropped;                  ///< slots of the frame that are dead at the exit
   std::vector<std::pair<int, int>> results;  ///< a slot of the frame, and where its new value is
   int exit = 0;

@@ -7,6 +7,7 @@
 
 #include "aten/layout.h"
 #include "aten/memory.h"
+#include "ir/complex.h"
 #include "support/error.h"
 #include "support/hash.h"
 #include "support/match.h"
@@ -154,6 +155,7 @@ bool Recorder::is_constant(const Traced& value) const {
 }
 
 Traced Recorder::look(const Traced& value) {
+  require_current(value);
   if (const auto* outside = std::get_if<aten::Outside>(&value)) {
     std::optional<Traced>& seen = slots_[outside->slot].seen;
     if (!seen) {
@@ -247,6 +249,7 @@ Traced Recorder::open_list(int slot) {
   for (const IValue& item : items) {
     list->items.emplace_back(
         aten::Outside{add_slot(item, mix(slots_[slot].source, list->items.size()))});
+    slots_.back().constant = slots_[slot].constant;
   }
   return list;
 }
@@ -281,6 +284,15 @@ TensorRef Recorder::open_tensor(int slot) {
     hold(tensor, graph(), static_cast<int>(program_.buffers.size()), address);
     program_.buffers.push_back({*dtype, length, address});
   }
+  if (tensor.memory && tensor.observed.lazy) {
+    const auto resolve = [conjugated = real.is_conj(), negated = real.is_neg()](ir::Value x) {
+      x = conjugated ? conj(x) : x;
+      return negated ? narrow(-widen(x), x.dtype()) : x;
+    };
+    look_through(
+        tensor, std::make_shared<const Tensor>(tensor),
+        {resolve, [=](ir::Value /*old*/, ir::Value x) { return resolve(x); }, /*converts=*/true});
+  }
   auto opened = std::make_shared<const Tensor>(std::move(tensor));
   if (opened->memory) {
     const Size end = address + (real.numel() > 0 ? length * real.element_size() : 0);
@@ -301,7 +313,7 @@ void Recorder::require_apart(const Input& a, const Input& b) {
       b.begin != b.end) {
     guards_.less(a.begin, b.end);
     guards_.less(b.begin, a.end);
-    throw aten::Unsupported();
+    throw Conflict();
   }
 }
 
@@ -321,6 +333,22 @@ void Recorder::claim(const Tensor& target) {
   claimed_.push_back(number->second);
 }
 
+ir::Value Recorder::read_item(int slot, const IValue& item, DType dtype) {
+  if (item.isComplexDouble()) {
+    check(step::ReadNumber{slot, static_cast<int>(guards_.symbols().size()), true, true});
+    const auto part = [&](double value) {
+      return argument(graph(), symbol(std::bit_cast<int64_t>(value), 0), part_type(dtype));
+    };
+    const ir::Value first = part(item.toComplexDouble().real());
+    return ir::complex(first, part(item.toComplexDouble().imag()));
+  }
+  const Traced number = open_number(slot, item, /*from_tensor=*/true);
+  return narrow(is_floating(dtype)
+                    ? argument(graph(), std::get<aten::Real>(number).bits, compute_type(dtype))
+                    : argument(graph(), std::get<Size>(number), DType::I64),
+                dtype);
+}
+
 Traced Recorder::read_scalar(const Traced& tensor) {
   const int number = std::get<aten::Outside>(tensor).slot;
   Slot& slot = slots_[number];
@@ -331,12 +359,8 @@ Traced Recorder::read_scalar(const Traced& tensor) {
                   .slot = number,
                   .observed = observe(stand_ins_.of(real))};
     const auto dtype = scalar.observed.dtype;
-    aten::supported_if(dtype && *dtype != DType::U64 && !is_complex(*dtype));
-    const Traced read = open_number(number, real.item(), /*from_tensor=*/true);
-    hold(scalar, narrow(is_floating(*dtype) ? argument(graph(), std::get<aten::Real>(read).bits,
-                                                       compute_type(*dtype))
-                                            : argument(graph(), std::get<Size>(read), DType::I64),
-                        *dtype));
+    aten::supported_if(dtype && *dtype != DType::U64);
+    hold(scalar, read_item(number, real.item(), *dtype));
     slot.scalar = std::make_shared<const Tensor>(std::move(scalar));
   }
   return *slot.scalar;
@@ -374,6 +398,24 @@ ir::Value Recorder::keep(const at::Tensor& tensor) {
     guards_.pin(size);
   }
   return broadcast(read(*kept, guards_), guards_.resolve(kept->sizes));
+}
+
+void Recorder::append_later(aten::Outside list, Traced item) {
+  appends_.emplace_back(list.slot, std::move(item));
+  appended_.try_emplace(list.slot);
+}
+
+void Recorder::require_current(const Traced& value) {
+  const auto* outside = std::get_if<aten::Outside>(&value);
+  if (outside == nullptr || !slots_[outside->slot].value.isList()) {
+    return;
+  }
+  for (auto& [list, read] : appended_) {
+    if (slots_[list].value.isSameIdentity(slots_[outside->slot].value)) {
+      throw Conflict();
+    }
+    read.insert(outside->slot);
+  }
 }
 
 Traced Recorder::attribute(const Traced& owner, size_t attribute, const IValue& result) {

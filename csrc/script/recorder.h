@@ -18,6 +18,9 @@ struct Experience {
   std::map<int, std::set<int64_t>> trip_counts;  ///< by the loop's test
 };
 
+/// Thrown where an operator must not share a plan with what that plan has done or read so far.
+struct Conflict : aten::Unsupported {};
+
 aten::Observed observe(const at::Tensor& tensor);
 std::optional<ir::DType> dtype_of(c10::ScalarType type);
 c10::ScalarType scalar_type_of(ir::DType dtype);
@@ -51,9 +54,13 @@ class Recorder {
   aten::Traced upload(const aten::Traced& tensor, c10::Device device);
   /// The elements of `tensor`, which the plan keeps for all its calls.
   ir::Value keep(const at::Tensor& tensor);
-  /// Guards that nothing else from outside overlaps the memory of `target`, and throws Unsupported
+  /// Guards that nothing else from outside overlaps the memory of `target`, and throws Conflict
   /// if something does.
   void claim(const aten::Tensor& target);
+  /// Has the plan append to a list from outside, when all else is done.
+  void append_later(aten::Outside list, aten::Traced item);
+  /// Throws Conflict if `value` is such a list, and guards that it is not otherwise.
+  void require_current(const aten::Traced& value);
   aten::Traced attribute(const aten::Traced& owner, size_t attribute, const IValue& result);
   /// Has each call run the instruction again. Throws Unsupported if it needs a kernel's result.
   std::vector<aten::Traced> replay(const Instruction& instruction,
@@ -107,6 +114,7 @@ class Recorder {
   ir::Size symbol(int64_t value, uint64_t source);
   aten::Traced open(int slot);
   aten::Traced open_number(int slot, const IValue& number, bool from_tensor);
+  ir::Value read_item(int slot, const IValue& item, ir::DType dtype);
   aten::Traced open_list(int slot);
   aten::TensorRef open_tensor(int slot);
   TensorKind guard_kind(int slot);
@@ -131,6 +139,8 @@ class Recorder {
   StandIns stand_ins_;
   std::vector<Input> inputs_;
   std::vector<size_t> claimed_;
+  std::vector<std::pair<int, aten::Traced>> appends_;
+  std::map<int, std::set<int>> appended_;  ///< each list's slot, and those of the lists read since
   std::unordered_map<const aten::Memory*, size_t> input_numbers_;
   std::unordered_map<const void*, aten::TensorRef> opened_;  ///< by the real tensor
   std::unordered_map<const aten::Tensor*, Recipe> recipes_;

@@ -171,6 +171,10 @@ void Recorder::add_checks(Plan& plan) {
     plan.checks.push_back({sizes.length(), std::move(step)});
   }
   require_up_to(guards_.conditions().size());
+  for (const auto& [list, read] : appended_) {
+    plan.checks.push_back(
+        {sizes.length(), step::ExpectOtherLists{list, {read.begin(), read.end()}}});
+  }
   if (claimed_.empty()) {
     return;
   }
@@ -194,6 +198,9 @@ std::unique_ptr<Plan> Recorder::finish(const std::vector<std::pair<int, Traced>>
       plan->results.emplace_back(slot, source);
     }
   }
+  for (const auto& [list, item] : appends_) {
+    check(step::Append{list, place(item, &memo)});
+  }
   store_inputs();
   std::optional<runtime::Partition> kernels;
   if (!program_.stores.empty()) {
@@ -210,8 +217,11 @@ std::unique_ptr<Plan> Recorder::finish(const std::vector<std::pair<int, Traced>>
     Step step = pending(sizes);
     if (auto* allocation = std::get_if<step::Allocate>(&step)) {
       plan->allocations.push_back(std::move(*allocation));
+    } else if (std::holds_alternative<step::Append>(step) ||
+               std::holds_alternative<step::BumpVersion>(step)) {
+      plan->effects.push_back(std::move(step));
     } else {
-      plan->epilogue.push_back(std::move(step));
+      plan->assembly.push_back(std::move(step));
     }
   }
   if (kernels) {

@@ -215,9 +215,7 @@ void TensorTracer::observe_results(Attempt& attempt, const Stack& results) {
         (!fusible && attempt.reads_outside && !sees_device_ && !device_)) {
       throw Declined();
     }
-    TensorKind kind = TensorKind::of(result);
-    kind.keys = kind.keys.remove(c10::DispatchKey::Conjugate).remove(c10::DispatchKey::Negative);
-    supported_if(fusible && kind.is_plain());
+    supported_if(fusible && TensorKind::of(result).is_plain());
     if (!rehearsal.on_host) {
       adopt(result.device());
       supported_if(result.device() == device_);

@@ -47,6 +47,8 @@ class Tracer {
         pc = code_[pc].is_control() ? follow(pc) : apply(pc);
       }
       return finish(pc, Plan::End::Continue);
+    } catch (const Conflict&) {
+      return finish(pc, has_applied_ ? Plan::End::Continue : Plan::End::Cut);
     } catch (const aten::Unsupported&) {
       return finish(pc, Plan::End::Cut);
     } catch (const Declined&) {
@@ -89,6 +91,7 @@ class Tracer {
       values.push_back(code_.read(input, real_));
     }
     write(instruction, operators_.trace(instruction, read(instruction), values));
+    has_applied_ = true;
     return code_.finish(pc, std::move(values), real_);
   }
 
@@ -185,6 +188,7 @@ class Tracer {
   OperatorTracer operators_;
   std::map<int, Loop> loops_;  ///< those that the trace is in, by their test
   int64_t unrolled_ = 0;
+  bool has_applied_ = false;
 };
 
 }  // namespace
