@@ -1,0 +1,1 @@
+"""Runs the samples of PyTorch's OpInfo database through jitfuse. docs/operators.md says how."""

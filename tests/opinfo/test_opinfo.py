@@ -1,0 +1,126 @@
+"""Each sample of the database runs fused and equal to eager, and each of its errors is raised."""
+
+import random
+from collections import Counter
+
+import pytest
+import torch
+
+import jitfuse
+from harness import DEVICE, name_of
+from opinfo.catalog import NAMES, PARTS
+from opinfo.checks import Checker
+from opinfo.scripting import Script, Unscriptable
+from opinfo.skips import SKIPS, skip_for
+from opinfo.trials import ENTRIES, Trial, dtypes_of, samples_of, short, trials_of
+
+FORMS = ("functional", "in place", "out")
+
+pytestmark = pytest.mark.filterwarnings("ignore:(?!jitfuse)")
+
+
+def pytest_generate_tests(metafunc):
+    if metafunc.function is not test_samples:
+        return
+    if metafunc.config.getoption("--opinfo", "1") != "all":
+        cases = [pytest.param(name, None, 0, id=name) for name in ENTRIES]
+    else:
+        cases = [
+            pytest.param(name, dtype, part, id=f"{name}-{name_of(dtype)}-{part}")
+            for name, entry in ENTRIES.items()
+            for dtype in dtypes_of(entry)
+            for part in range(PARTS.get(name, 1))
+        ]
+    metafunc.parametrize("name, dtype, part", cases)
+
+
+@pytest.fixture
+def run(request, name):
+    """Checks every trial, also after one has failed, and reports them together."""
+
+    def run(trials, check):
+        outcomes, failures = Counter(), []
+        for trial in trials:
+            try:
+                outcomes[check(trial)] += 1
+            except (AssertionError, RuntimeError, torch.jit.Error, Unscriptable) as error:
+                outcomes["failed"] += 1
+                failures.append(f"{trial}: {type(error).__name__}: {' '.join(str(error).split())[-400:]}")
+        kernels = jitfuse.counters()["kernels_compiled"]
+        request.node.user_properties.append(("opinfo", {"entry": name, "outcomes": dict(outcomes), "kernels": kernels}))
+        if failures and (path := request.config.getoption("--opinfo-failures", None)):
+            with open(path, "a") as file:
+                file.write("".join(f"{failure}\n" for failure in failures))
+        if failures:
+            pytest.fail("\n".join([f"{len(failures)} of {outcomes.total()} calls fail", *failures[:10]]), pytrace=False)
+        if not outcomes:
+            pytest.skip("the database has nothing for it in this dtype on this device")
+
+    return run
+
+
+def every_trial(name, dtype, part):
+    """The writing forms share the functional form's lowering, so they run in float32 and one more dtype."""
+    entry = ENTRIES[name]
+    others = [each for each in dtypes_of(entry) if each != torch.float32] or [torch.float32]
+    forms = FORMS if dtype in (torch.float32, random.Random(name).choice(others)) else FORMS[:1]
+    samples, parts = samples_of(entry, dtype), PARTS.get(name, 1)
+    for sample in samples[len(samples) * part // parts : len(samples) * (part + 1) // parts]:
+        for strided in (False, True):
+            yield from trials_of(entry, dtype, sample, strided, forms)
+
+
+def drawn_trials(name, count, seed):
+    entry, draw = ENTRIES[name], random.Random(f"{name} {seed}")
+    for _ in range(count):
+        dtypes = draw.sample(dtypes_of(entry), len(dtypes_of(entry)))
+        dtype, samples = next((dtype, samples) for dtype in dtypes if (samples := samples_of(entry, dtype)))
+        sample = draw.choice(samples)
+        yield draw.choice(list(trials_of(entry, dtype, sample, draw.random() < 0.5, FORMS)))
+
+
+def test_samples(name, dtype, part, run, pytestconfig):
+    random.seed(0)  # some samples draw from it
+    if dtype is None:
+        count, seed = int(pytestconfig.getoption("--opinfo", "1")), pytestconfig.getoption("--opinfo-seed", 0)
+        run(drawn_trials(name, count, seed), Checker().check)
+    else:
+        run(every_trial(name, dtype, part), Checker().check)
+
+
+def make_plans(checker, entry, errors):
+    """Runs the valid samples that share a function with one of the `errors`, which must then get past their guards."""
+
+    def source_of(trial):
+        try:
+            return Script(trial.name, trial.form, trial.args, trial.kwargs).source
+        except Unscriptable:
+            return None
+
+    sources = set(map(source_of, errors)) - {None}
+    dtype = torch.float32 if torch.float32 in dtypes_of(entry) else dtypes_of(entry)[-1]
+    trials = (Trial.of(entry, dtype, sample) for sample in samples_of(entry, dtype))
+    for trial in [trial for trial in trials if source_of(trial) in sources][:32]:
+        checker.check(trial)
+
+
+@pytest.mark.parametrize("name", [name for name, entry in ENTRIES.items() if entry.error_inputs_func])
+def test_errors(name, run, pytestconfig):
+    entry, checker = ENTRIES[name], Checker()
+    errors = list(entry.error_inputs_func(entry, DEVICE))
+    trials = [Trial.of(entry, None, error.sample_input) for error in errors]
+    expected = {id(trial): (error.error_type, error.error_regex) for trial, error in zip(trials, errors, strict=True)}
+    if pytestconfig.getoption("--opinfo", "1") == "all":
+        make_plans(checker, entry, trials)
+
+    def check(trial):
+        if skip := skip_for(trial):
+            return f"skipped, {skip.kind.value}"
+        return checker.assert_raises(trial, *expected[id(trial)])
+
+    run(trials, check)
+
+
+def test_the_tables_name_entries_that_exist():
+    assert {short(entry.name) for entry in ENTRIES.values()} == NAMES
+    assert {name for skip in SKIPS for name in skip.names.split()} <= NAMES
