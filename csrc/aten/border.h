@@ -20,6 +20,8 @@ class BorderedRead {
   /// Where `x` is read: at the element that is nearest.
   const std::vector<ir::Size>& coordinates() const { return coordinates_; }
   ir::Value nearest() const { return reindex(x_, shape_, coordinates_); }
+  /// Where it is not the border that is read, unless that is everywhere.
+  const std::optional<ir::Value>& inside() const { return inside_; }
   /// In the compute type, with `fill` in the border.
   ir::Value filled(ir::Operand fill) const;
 

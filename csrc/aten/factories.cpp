@@ -76,21 +76,26 @@ Traced arange(Call& call, size_t given) {
 }
 
 /// The first half counts up from the start and the second down from the end, so both are exact.
-Traced linspace(Call& call) {
-  supported_if(call.dtype() == DType::F32 || call.dtype() == DType::F64);
+Value evenly_spaced(Call& call) {
+  // Which integer a point is truncated to depends on how each of ATen's kernels rounds.
+  supported_if(is_floating(part_type(call.dtype())));
   const Size count = call.guards().extent(call.size(2));
   const Value start = call.checked(0);
   if (count == 0 || count == 1) {
-    return call.fresh(start, {count});
+    return broadcast(start, {count});
   }
   const Value end = call.checked(1);
   const Value i = index_value(call.graph(), {count}, Size::variable(0, count));
   const Value last = argument(call.graph(), count - 1, DType::I64);
-  const Value step = (end - start) / cast(last, call.dtype());
-  return call.fresh(where(i < argument(call.graph(), quotient(count, 2), DType::I64),
-                          multiply_add(step, cast(i, call.dtype()), start),
-                          multiply_add(-step, cast(last - i, call.dtype()), end)),
-                    {count});
+  const Value step = (end - start) / cast(last, start.dtype());
+  return where(i < argument(call.graph(), quotient(count, 2), DType::I64),
+               multiply_add(step, cast(i, start.dtype()), start),
+               multiply_add(-step, cast(last - i, start.dtype()), end));
+}
+
+Traced logspace(Call& call) {
+  const Value exponents = evenly_spaced(call);
+  return call.fresh(pow(call.in(3), exponents));
 }
 
 Traced eye(Call& call, size_t columns) {
@@ -115,7 +120,9 @@ void define_factories(Table& table) {
   table.define("arange", [](Call& call) { return arange(call, 1); });
   table.define("arange.start", [](Call& call) { return arange(call, 2); });
   table.define("arange.start_step", [](Call& call) { return arange(call, 3); });
-  table.define("linspace", linspace);
+  table.define("linspace", [](Call& call) { return call.fresh(evenly_spaced(call)); });
+  table.define("logspace", logspace);
+  table.complex("linspace logspace");
   table.define("eye", [](Call& call) { return eye(call, 0); });
   table.define("eye.m", [](Call& call) { return eye(call, 1); });
 }

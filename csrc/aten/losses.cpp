@@ -2,6 +2,7 @@
 
 #include <numbers>
 
+#include "aten/reshaping.h"
 #include "aten/statistics.h"
 #include "aten/table.h"
 
@@ -92,8 +93,96 @@ Value poisson_nll(Call& call, Value x, Value target) {
   return loss + where(target <= 1, 0, stirling);
 }
 
-Value margin_ranking(Call& call, Value first, Value second) {
-  return max(-call.in(2) * (first - second) + call.precise(3), 0);
+/// The dtype in which ATen combines the first `count` arguments. Integers wrap in it, before a
+/// float makes the result a float.
+DType common_dtype(const Call& call, size_t count) {
+  const DType first = call.elements(0).dtype();
+  bool alike = true;
+  bool has_complex = is_complex(first);
+  for (size_t at = 1; at < count; ++at) {
+    alike = alike && call.elements(at).dtype() == first;
+    has_complex = has_complex || is_complex(call.elements(at).dtype());
+  }
+  supported_if(alike || (is_floating(first) && !has_complex));
+  return alike ? first : call.dtype();
+}
+
+Traced margin_ranking(Call& call) {
+  const DType dtype = common_dtype(call, 3);
+  const Value first = call.in(0, dtype);
+  const Value gap = first - call.in(1, dtype);
+  const Value lead = cast(-call.in(2, dtype) * gap, compute_type(call.dtype()));
+  return finish(call, max(lead + call.precise(3), 0), reduction_of(call, 4));
+}
+
+Traced l1(Call& call) {
+  const Value x = call.in(0, call.promoted());
+  const Value gap = abs(x - call.in(1, call.promoted()));
+  supported_if(is_floating(gap.dtype()));
+  return finish(call, gap, reduction_of(call, 2));
+}
+
+Traced triplet_margin(Call& call) {
+  for (const size_t at : {0, 1, 2}) {
+    supported_if(call.tensor(at)->rank() > 0 &&
+                 call.guards().equal(call.tensor(at)->sizes.back(), call.shape().back()));
+  }
+  const DType dtype = common_dtype(call, 3);
+  const Axes last{call.tensor(0)->rank() - 1};
+  const auto distance = [&](size_t from, size_t to) {
+    const Value start = call.in(from, dtype);
+    Value gap = start - call.in(to, dtype);
+    gap = is_complex(dtype) ? gap : cast(gap, compute_type(call.dtype()));
+    return vector_norm(gap + call.in(5, gap.dtype()), last, call.real(4));
+  };
+  call.real(3);  // ATen refuses a margin that is not positive
+  const Value near = distance(0, 1);
+  const Value far = distance(0, 2);
+  const Value nearest = call.flag(6) ? min(far, distance(1, 2)) : far;
+  return finish(call, drop(max(call.precise(3) + near - nearest, 0), last), reduction_of(call, 7));
+}
+
+Traced cosine_embedding(Call& call) {
+  constexpr double kEpsilon = 1e-12;
+  const int last = call.tensor(0)->rank() - 1;
+  call.require_shape({1}, call.tensor(0)->sizes);
+  const Shape& sizes = call.tensor(0)->sizes;
+  call.require_shape({2}, Shape(sizes.begin(), sizes.end() - 1));
+  const DType dtype = common_dtype(call, 2);
+  const auto inner = [&](size_t first, size_t second) {
+    const Value a = widen(cast(call.elements(first), dtype));
+    const Value products = a * widen(cast(call.elements(second), dtype));
+    return cast(drop(total(products, {last}), {last}), compute_type(call.dtype()));
+  };
+  const Value first_square = inner(0, 0) + kEpsilon;
+  const Value lengths = sqrt(first_square * (inner(1, 1) + kEpsilon));
+  const Value cosine = inner(0, 1) / lengths;
+  const Value target = widen(call.elements(2));
+  const Value apart = where(eq(target, -1), max(cosine - call.precise(3), 0), 0);
+  const Value loss = where(eq(target, 1), 1 - cosine, apart);
+  return finish(call, loss, reduction_of(call, 4));
+}
+
+Traced multi_margin(Call& call) {
+  const Shape rows = at_least(2, call.tensor(0)->sizes);
+  supported_if(!is_empty(rows));
+  call.guards().require_equal(product(call.tensor(1)->sizes), rows[0]);
+  call.require_shape({4}, {rows[1]});
+  const Shape shape = call.guards().resolve(rows);
+  const Value x = reshaped(input(call), shape);
+  const Value label = reshaped(call.elements(1), {shape[0], 1});
+  const Value excess = call.precise(3) - broadcast(gather(x, 1, label), shape) + x;
+  const Value is_other =
+      ne(index_value(call.graph(), shape, axes_of(shape)[1]), broadcast(label, shape));
+  const Value each =
+      where(is_other & (excess > 0), call.real(2) == 1 ? excess : excess * excess, 0);
+  Value loss = mean(each, {1});
+  if (call.has(4)) {
+    loss = loss * gather(widen(along(call.elements(4), 1, shape)), 1, label);
+  }
+  const Reduction reduction = reduction_of(call, 5);
+  const bool is_single = reduction == Reduction::None && call.observed().sizes.empty();
+  return finish(call, drop(loss, is_single ? Axes{0, 1} : Axes{1}), reduction);
 }
 
 Value hinge_embedding(Call& call, Value x, Value target) {
@@ -196,7 +285,7 @@ Traced cross_entropy(Call& call) {
 }  // namespace
 
 void define_losses(Table& table) {
-  table.define("l1_loss", pointwise(2, [](Call&, Value x, Value y) { return abs(x - y); }));
+  table.define("l1_loss", l1);
   table.define("mse_loss", pointwise(2, [](Call&, Value x, Value y) { return (x - y) * (x - y); }));
   table.define("soft_margin_loss",
                pointwise(2, [](Call&, Value x, Value y) { return log1p(exp(-x * y)); }));
@@ -206,10 +295,14 @@ void define_losses(Table& table) {
   table.define("binary_cross_entropy_with_logits", pointwise(4, binary_cross_entropy_with_logits));
   table.define("kl_div", pointwise(2, kl_div));
   table.define("poisson_nll_loss", pointwise(5, poisson_nll));
-  table.define("margin_ranking_loss", pointwise(4, margin_ranking));
+  table.define("margin_ranking_loss", margin_ranking);
+  table.define("triplet_margin_loss", triplet_margin);
+  table.define("cosine_embedding_loss", cosine_embedding);
+  table.define("multi_margin_loss", multi_margin);
   table.define("hinge_embedding_loss", pointwise(3, hinge_embedding));
   table.define("nll_loss nll_loss2d nll_loss_nd", nll_loss);
   table.define("cross_entropy_loss", cross_entropy);
+  table.complex("l1_loss triplet_margin_loss");
 }
 
 }  // namespace jitfuse::aten

@@ -2,10 +2,10 @@
 // reduces the window's axes.
 
 #include <algorithm>
-#include <cmath>
 #include <utility>
 
 #include "aten/border.h"
+#include "aten/reshaping.h"
 #include "aten/statistics.h"
 #include "aten/table.h"
 #include "ir/simplify.h"
@@ -91,8 +91,15 @@ Windows sliding_windows(Call& call, const std::vector<Slide>& slides) {
   return {read, axes};
 }
 
-/// The greatest of each window of `x`, and its place in the input's plane if that is asked for.
-Traced greatest(Call& call, const Windows& windows, Value x) {
+Value lowest_like(Value x) {
+  return drop(amax(zeros(*x.graph, {0}, x.dtype()), {0}), {0});  // the greatest of nothing
+}
+
+/// The greatest of each window, and its place in the input's plane if that is asked for. Unless a
+/// window `has_gaps`, the element that is nearest to its border lies in it anyway.
+Traced greatest(Call& call, const Windows& windows, bool has_gaps = false) {
+  const Value nearest = widen(windows.read.nearest());
+  const Value x = has_gaps ? windows.read.filled(lowest_like(nearest)) : nearest;
   const Value top = amax(x, windows.axes);
   TensorRef values = reduced(call, top, windows.axes);
   if (call.results() == 1) {
@@ -106,21 +113,24 @@ Traced greatest(Call& call, const Windows& windows, Value x) {
                                       dense_strides(plane, ir::natural_order(dimensions))));
   // Of equal numbers ATen takes the first, but of NaNs the last.
   const Value last = number_like(place, product(plane) - 1);
-  const Value found =
-      argmax(x, windows.axes, where(is_nan(x), last - place, place), product(plane), call.guards());
+  Value turn = where(is_nan(x), last - place, place);
+  turn = has_gaps ? where(*windows.read.inside(), turn, last) : turn;
+  const Value found = argmax(x, windows.axes, turn, product(plane), call.guards());
   return list_of(
       std::vector{values, reduced(call, where(is_nan(top), last - found, found), windows.axes)});
 }
 
 Traced max_pool(Call& call, int dimensions) {
   const std::vector<Slide> slides = slides_of(call, dimensions, {.dilation = 4, .ceil_mode = 5});
-  const Windows windows = sliding_windows(call, slides);
-  // Unless a window has gaps, the element that is nearest to its border lies in it anyway.
-  if (std::ranges::none_of(slides, [](auto& each) { return each.dilation > 1 && each.overruns; })) {
-    return greatest(call, windows, widen(windows.read.nearest()));
+  bool has_gaps = false;
+  for (const Slide& slide : slides) {
+    if (slide.dilation > 1 && slide.overruns) {
+      has_gaps = true;
+      // A window could otherwise step over the whole input, and ATen's index would lie outside it.
+      supported_if(call.results() == 1 || !call.guards().less(slide.extent, slide.dilation));
+    }
   }
-  supported_if(call.results() == 1 && is_floating(call.dtype()));
-  return greatest(call, windows, windows.read.filled(-HUGE_VAL));
+  return greatest(call, sliding_windows(call, slides), has_gaps);
 }
 
 /// How many elements of the window at `stop` count towards its average.
@@ -137,7 +147,6 @@ Size counted(const Slide& slide, const Size& stop, bool with_padding) {
 }
 
 Traced avg_pool(Call& call, int dimensions) {
-  supported_if(is_floating(call.dtype()));
   const std::vector<Slide> slides = slides_of(call, dimensions, {.ceil_mode = 4});
   const Windows windows = sliding_windows(call, slides);
   const Value total = sum(windows.read.filled(0), windows.axes);
@@ -169,7 +178,7 @@ struct AdaptiveWindows {
 
 AdaptiveWindows adaptive_windows(Call& call) {
   ir::Guards& guards = call.guards();
-  supported_if(!call.observed().empty() && !call.tensor(0)->observed.empty());
+  supported_if(!call.tensor(0)->observed.empty() || call.observed().empty());
   const Shape wanted = call.sizes(1);
   const int rank = call.tensor(0)->rank();
   const int dimensions = static_cast<int>(wanted.size());
@@ -179,9 +188,11 @@ AdaptiveWindows adaptive_windows(Call& call) {
   for (int axis = rank - dimensions; axis < rank; ++axis) {
     const Size stops = guards.extent(wanted[axes.size()]);
     const Size extent = guards.resolve(std::exchange(shape[axis], stops));
-    even.push_back(guards.equal(remainder(extent, stops), 0));
+    supported_if(extent != 0);
+    even.push_back(stops == 0 || guards.equal(remainder(extent, stops), 0));
     axes.push_back(axis + dimensions);
-    shape.push_back(guards.extent(quotient(extent, stops) + (even.back() ? 0 : 2)));
+    shape.push_back(stops == 0 ? 1
+                               : guards.extent(quotient(extent, stops) + (even.back() ? 0 : 2)));
   }
   shape = guards.resolve(shape);
   const Value x = call.elements(0);
@@ -216,10 +227,7 @@ Traced adaptive_avg_pool(Call& call) {
   return reduced(call, total / sum(cast(*is_original, x.dtype()), windows.axes), windows.axes);
 }
 
-Traced adaptive_max_pool(Call& call) {
-  const Windows windows = adaptive_windows(call).windows;
-  return greatest(call, windows, widen(windows.read.nearest()));
-}
+Traced adaptive_max_pool(Call& call) { return greatest(call, adaptive_windows(call).windows); }
 
 /// [..., c, h, w] => [..., c * window, stops]
 Traced im2col(Call& call) {
@@ -254,6 +262,7 @@ void define_pooling(Table& table) {
     table.define("adaptive_avg" + pool, adaptive_avg_pool);
   }
   table.define("im2col", im2col);
+  table.complex("im2col");
 }
 
 }  // namespace jitfuse::aten

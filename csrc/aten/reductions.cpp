@@ -4,29 +4,29 @@
 
 #include "aten/statistics.h"
 #include "aten/table.h"
+#include "ir/complex.h"
 
 namespace jitfuse::aten {
 namespace {
 
-using ir::DType;
 using ir::Op;
+using ir::Shape;
 using ir::Value;
 
 /// For `chosen_axes`, where an overload has no argument that names axes.
 constexpr size_t kNoAxes = SIZE_MAX;
 
-/// Integers wrap, so a wider sum has the same low bits. Bools add up to whether any is true.
-Value accumulable(Value x) { return is_floating(x.dtype()) ? x : cast(x, DType::I64); }
-
 Value product(Value x, const Axes& axes) { return reduce(Op::Prod, accumulable(x), axes); }
-
-Value total(Value x, const Axes& axes) { return sum(accumulable(x), axes); }
 
 Value nansum(Value x, const Axes& axes) { return total(where(is_nan(x), 0, x), axes); }
 
+Value nanmean(Value x, const Axes& axes) {
+  return nansum(x, axes) / cast(total(~is_nan(x), axes), x.dtype());
+}
+
 Value logsumexp(Value x, const Axes& axes) {
-  const Value top = amax(x, axes);
-  const Value shift = where(eq(abs(top), HUGE_VAL), 0, top);
+  const Value top = amax(is_complex(x.dtype()) ? real(x) : x, axes);
+  const Value shift = cast(where(eq(abs(top), HUGE_VAL), 0, top), x.dtype());
   return log(sum(exp(x - broadcast(shift, x.shape())), axes)) + shift;
 }
 
@@ -35,6 +35,30 @@ Lowering over(size_t axes_at, Value (*math)(Value, const Axes&)) {
     const Axes axes = chosen_axes(call, axes_at);
     return reduced(call, math(input(call), axes), axes);
   };
+}
+
+/// NaN must be left out before a conversion to integers hides it.
+Traced sum_of_numbers(Call& call) {
+  const Axes axes = chosen_axes(call, 1);
+  const Value x = widen(call.elements(0));
+  return reduced(call, total(widen(cast(where(is_nan(x), 0, x), call.dtype())), axes), axes);
+}
+
+Traced sum_to_size(Call& call) {
+  const Shape& sizes = call.tensor(0)->sizes;
+  const Shape wanted = call.sizes(1);
+  const int leading = static_cast<int>(sizes.size() - wanted.size());
+  Axes axes = ir::natural_order(leading);
+  for (int axis = leading; axis < std::ssize(sizes); ++axis) {
+    if (!call.guards().equal(wanted[axis - leading], sizes[axis])) {
+      call.guards().require_equal(wanted[axis - leading], 1);
+      axes.push_back(axis);
+    }
+  }
+  if (axes.empty() && !wanted.empty()) {
+    return call.same(call.tensor(0));
+  }
+  return call.fresh(drop(total(input(call), axes), ir::natural_order(leading)));
 }
 
 Traced count_nonzero(Call& call) {
@@ -51,6 +75,15 @@ Traced running_sum(Call& call) {
   const Axes axes = call.axes(1, call.tensor(0)->rank());
   const Value x = input(call);
   return call.fresh(axes.empty() ? x : cumsum(accumulable(x), axes[0]));
+}
+
+/// As `input`, but complex numbers stay complex although the result is real.
+Value input_of_norm(const Call& call) {
+  const Value x = call.elements(0);
+  if (!is_complex(x.dtype())) {
+    return input(call);
+  }
+  return on_parts(x, [&](Value part) { return cast(part, part_type(call.dtype())); });
 }
 
 /// The variance or its root, and the mean if the operator has a second result. The flag `unbiased`
@@ -71,15 +104,26 @@ Lowering spread(size_t axes_at, size_t correction_at, bool root) {
 
 Traced norm(Call& call, double order, size_t axes_at) {
   const Axes axes = chosen_axes(call, axes_at);
-  return reduced(call, vector_norm(input(call), axes, order), axes);
+  return reduced(call, vector_norm(input_of_norm(call), axes, order), axes);
 }
 
 double order_of(const Call& call) { return call.has(1) ? call.real(1) : 2; }
 
-/// With an order and two axes, this is a matrix norm.
+/// The greatest or least sum of a column, for the orders 1 and -1, or of a row, for infinite ones.
+Traced matrix_norm(Call& call) {
+  const double order = call.real(1);
+  const Axes axes = chosen_axes(call, 2);
+  supported_if(std::abs(order) == 1 || std::isinf(order));  // the others need singular values
+  const int summed = std::isinf(order) ? 1 : 0;
+  const Value sums = sum(abs(input_of_norm(call)), {axes[summed]});
+  const Axes other{axes[1 - summed]};
+  const Op extreme = order > 0 ? Op::Amax : Op::Amin;
+  return reduced(call, reduce(count(sums, other) == 0 ? Op::Sum : extreme, sums, other), axes);
+}
+
 Traced linalg_norm(Call& call) {
-  supported_if(!call.has(1) || chosen_axes(call, 2).size() == 1);
-  return norm(call, order_of(call), 2);
+  const bool of_matrix = call.has(1) && chosen_axes(call, 2).size() == 2;
+  return of_matrix ? matrix_norm(call) : norm(call, order_of(call), 2);
 }
 
 }  // namespace
@@ -87,11 +131,9 @@ Traced linalg_norm(Call& call) {
 void define_reductions(Table& table) {
   table.define("sum", over(kNoAxes, total));
   table.define("sum.dim_IntList", over(1, total));
-  table.define("nansum", [](Call& call) {
-    // NaN must be left out before a conversion to integers hides it.
-    supported_if(is_floating(call.dtype()) || !is_floating(call.elements(0).dtype()));
-    return over(1, nansum)(call);
-  });
+  table.define("nansum", sum_of_numbers);
+  table.define("nanmean", over(1, nanmean));
+  table.define("sum_to_size", sum_to_size);
   table.define("prod", over(kNoAxes, product));
   table.define("prod.dim_int", over(1, product));
   table.define("mean", over(kNoAxes, mean));
@@ -112,10 +154,14 @@ void define_reductions(Table& table) {
                [](Call& call) { return norm(call, order_of(call), 2); });
   table.define("frobenius_norm.dim", [](Call& call) { return norm(call, 2, 1); });
   table.define("linalg_norm", linalg_norm);
-  table.define("linalg_norm.ord_str", [](Call& call) {
+  table.define("linalg_matrix_norm", matrix_norm);
+  table.define("linalg_norm.ord_str linalg_matrix_norm.str_ord", [](Call& call) {
     supported_if(call.text(1) == "fro");
     return norm(call, 2, 2);
   });
+  table.complex(
+      "nansum nanmean sum_to_size logsumexp special_logsumexp norm.ScalarOpt_dtype "
+      "norm.ScalarOpt_dim_dtype linalg_matrix_norm linalg_matrix_norm.str_ord");
 }
 
 }  // namespace jitfuse::aten

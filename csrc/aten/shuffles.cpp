@@ -1,5 +1,6 @@
 // Operators that copy elements to other places or mask them by place, and the cross product.
 
+#include "aten/reshaping.h"
 #include "aten/statistics.h"
 #include "aten/table.h"
 #include "ir/simplify.h"
@@ -36,14 +37,62 @@ Traced roll(Call& call) {
   return call.fresh(reindex(x, shape, at));
 }
 
-Traced flip(Call& call, const Axes& axes) {
-  const Value x = call.elements(0);
+Value flipped(Value x, const Axes& axes) {
   const Shape shape = x.shape();
   std::vector<Size> at = axes_of(shape);
   for (const int axis : axes) {
     at[axis] = shape[axis] - 1 - at[axis];
   }
+  return reindex(x, shape, at);
+}
+
+Traced flip(Call& call, const Axes& axes) { return call.fresh(flipped(call.elements(0), axes)); }
+
+Traced rot90(Call& call) {
+  const Axes plane = call.axes(2, call.tensor(0)->rank());
+  const int64_t turns = call.guards().pin(remainder(call.size(1), 4));
+  if (turns % 2 == 0) {
+    return flip(call, turns == 0 ? Axes() : plane);
+  }
+  const Value x = flipped(call.elements(0), {plane[turns == 1 ? 1 : 0]});
+  Shape shape = x.shape();
+  std::swap(shape[plane[0]], shape[plane[1]]);
+  std::vector<Size> at = axes_of(shape);
+  std::swap(at[plane[0]], at[plane[1]]);
   return call.fresh(reindex(x, shape, at));
+}
+
+Traced repeat_interleave(Call& call) {
+  Value x = call.elements(0);
+  supported_if(!call.has(2) || !x.shape().empty());
+  x = call.has(2) ? x : reshaped(x, {product(x.shape())});
+  Shape shape = x.shape();
+  const int axis = call.has(2) ? call.axis(2, call.tensor(0)->rank()) : 0;
+  const Size times = call.guards().extent(call.size(1));
+  shape[axis] = shape[axis] * times;
+  if (call.has(3)) {
+    call.guards().require_equal(call.size(3), shape[axis]);
+  }
+  if (is_empty(shape)) {
+    return call.fresh(zeros(call.graph(), shape, call.dtype()));
+  }
+  std::vector<Size> at = axes_of(shape);
+  at[axis] = quotient(at[axis], times);
+  return call.fresh(reindex(x, shape, at));
+}
+
+/// [n, groups * members, ...] => [n, members * groups, ...]
+Traced channel_shuffle(Call& call) {
+  const TensorRef& source = call.tensor(0);
+  const int64_t groups = call.integer(1);
+  const int64_t members = call.guards().pin(source->sizes[1]) / groups;
+  if (call.returns_view(source)) {  // it is empty
+    return call.view(source, source->sizes, source->strides, 0, std::identity());
+  }
+  const Value x = call.elements(0);
+  std::vector<Size> at = axes_of(x.shape());
+  at[1] = remainder(at[1], groups) * members + quotient(at[1], groups);
+  return call.fresh(reindex(x, x.shape(), at));
 }
 
 Traced repeat(Call& call) {
@@ -101,7 +150,6 @@ Traced pixel_shuffle(Call& call) {
 }
 
 Traced pixel_unshuffle(Call& call) {
-  supported_if(!call.tensor(0)->observed.empty());  // ATen may then keep the shape
   ir::Guards& guards = call.guards();
   const int64_t factor = call.integer(1);
   const size_t c = call.tensor(0)->rank() - 3;
@@ -110,6 +158,10 @@ Traced pixel_unshuffle(Call& call) {
   for (const size_t axis : {c + 1, c + 2}) {
     guards.require_equal(remainder(shape[axis], factor), 0);
     shape[axis] = guards.extent(quotient(shape[axis], factor));
+  }
+  if (call.observed().empty()) {  // on the CPU, ATen then keeps the shape
+    const bool keeps = guards.hints(shape) != call.observed().sizes;
+    return call.fresh(zeros(call.graph(), keeps ? call.tensor(0)->sizes : shape, call.dtype()));
   }
   std::vector<Size> at = axes_of(shape);
   for (const size_t axis : {c + 2, c + 1}) {
@@ -161,6 +213,10 @@ void define_shuffles(Table& table) {
   table.define("pixel_shuffle", pixel_shuffle);
   table.define("pixel_unshuffle", pixel_unshuffle);
   table.define("cross linalg_cross", cross);
+  table.define("rot90", rot90);
+  table.define("repeat_interleave.self_int", repeat_interleave);
+  table.define("channel_shuffle", channel_shuffle);
+  table.complex("rot90 repeat_interleave.self_int channel_shuffle");
 }
 
 }  // namespace jitfuse::aten

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ir/complex.h"
+
 namespace jitfuse::aten {
 
 using ir::DType;
@@ -71,11 +73,20 @@ Value along(Value vector, int axis, const Shape& shape) {
   return reindex(vector, shape, {axes_of(shape)[axis]});
 }
 
+Value accumulable(Value x) { return is_floating(part_type(x.dtype())) ? x : cast(x, DType::I64); }
+
 Value mean(Value x, const Axes& axes) {
+  if (is_complex(x.dtype())) {
+    return on_parts(x, [&](Value part) { return mean(part, axes); });
+  }
   return sum(x, axes) * (1 / number_like(x, count(x, axes)));
 }
 
 Value variance(Value x, const Axes& axes, ir::Operand correction) {
+  if (is_complex(x.dtype())) {
+    const Value along_real = variance(real(x), axes, correction);
+    return along_real + variance(imag(x), axes, correction);
+  }
   const Size elements = count(x, axes);
   const Value freedom = elements == 0 ? x.like(0.0) : max(number_like(x, elements) - correction, 0);
   return reduce(Op::Deviation, x, axes) / freedom;
@@ -83,13 +94,13 @@ Value variance(Value x, const Axes& axes, ir::Operand correction) {
 
 Value vector_norm(Value x, const Axes& axes, double order) {
   if (order == 0) {
-    return sum(cast(ne(x, 0), x.dtype()), axes);
+    return sum(cast(ne(x, 0), part_type(x.dtype())), axes);
   }
   if (order == 1 || count(x, axes) == 1) {
     return sum(abs(x), axes);
   }
   if (order == 2) {
-    return sqrt(sum(x * x, axes));
+    return sqrt(sum(squared_magnitude(x), axes));
   }
   if (std::isinf(order)) {
     return reduce(order > 0 ? Op::Amax : Op::Amin, abs(x), axes);

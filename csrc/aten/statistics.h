@@ -30,9 +30,14 @@ ir::Value along(ir::Value vector, int axis, const ir::Shape& shape);
 inline ir::Value sum(ir::Value x, const Axes& axes) { return reduce(ir::Op::Sum, x, axes); }
 inline ir::Value amax(ir::Value x, const Axes& axes) { return reduce(ir::Op::Amax, x, axes); }
 inline ir::Value amin(ir::Value x, const Axes& axes) { return reduce(ir::Op::Amin, x, axes); }
+/// Integers wrap, so a wider sum has the same low bits. Bools add up to whether any is true.
+ir::Value accumulable(ir::Value x);
+inline ir::Value total(ir::Value x, const Axes& axes) { return sum(accumulable(x), axes); }
 ir::Value mean(ir::Value x, const Axes& axes);
+/// These two are real, also where `x` is complex.
 ir::Value variance(ir::Value x, const Axes& axes, ir::Operand correction = 0);
 ir::Value vector_norm(ir::Value x, const Axes& axes, double order);
+
 ir::Value log_softmax(ir::Value x, const Axes& axes);
 
 /// The least `position` at which `x` is greatest, where NaN is greater than any number.

@@ -14,7 +14,7 @@ FAMILIES = {
     "logic": """
         bitwise_and=__rand__ bitwise_left_shift bitwise_not bitwise_or=__ror__ bitwise_right_shift bitwise_xor=__rxor__
         bucketize eq ge gt isclose isfinite isin isinf isnan isneginf isposinf isreal le logical_and logical_not
-        logical_or logical_xor lt masked_fill ne signbit where
+        logical_or logical_xor lt masked_fill ne searchsorted signbit where
     """,
     "transcendental": """
         acos acosh asin asinh atan atan2 atanh cos cosh erf erfc erfinv exp exp2 expm1 hypot lgamma log log10 log1p log2
@@ -31,7 +31,7 @@ FAMILIES = {
     """,
     "copies": """
         block_diag cartesian_prod cat clone column_stack contiguous diag diag_embed diagflat dstack hstack stack
-        to=bfloat16=bool=byte=char=double=float=half=int=long=short vstack
+        to=byte=char=double=float=half=int=long=short vstack
     """,
     "factories": """
         arange empty empty_like eye fill full full_like linspace logspace new_empty new_full new_ones new_zeros ones
@@ -44,7 +44,7 @@ FAMILIES = {
     "differences and integrals": "cumulative_trapezoid diff trapezoid=trapz",
     "norms": """
         F.batch_norm F.cosine_similarity F.group_norm F.instance_norm F.layer_norm F.local_response_norm F.normalize
-        F.pairwise_distance F.rms_norm F.softmin linalg.norm log_softmax norm renorm softmax
+        F.pairwise_distance F.rms_norm F.softmin cdist linalg.matrix_norm linalg.norm log_softmax norm renorm softmax
     """,
     "losses": """
         F.binary_cross_entropy F.binary_cross_entropy_with_logits F.cosine_embedding_loss F.cross_entropy

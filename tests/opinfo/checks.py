@@ -111,8 +111,7 @@ class Checker:
             return self.assert_raises(ours, type(error), re.escape(message_of(error)))
         moved = [tensor._version - before for tensor, before in zip(theirs.tensors, versions, strict=True)]
 
-        returns_list = isinstance(want, tuple) and not isinstance(want[0], torch.Tensor)
-        script = Script(trial.name, trial.form, ours.args, ours.kwargs, returns_list)
+        script = Script(trial.name, trial.form, ours.args, ours.kwargs)
         function = self.function(script.source)
         versions = [tensor._version for tensor in ours.tensors]
         got, counted = function(script.arguments)
@@ -139,7 +138,7 @@ class Checker:
             script = Script(trial.name, trial.form, trial.args, trial.kwargs)
             function = self.function(script.source)
         except Unscriptable:
-            if kind is not TypeError:
+            if not issubclass(TypeError, kind):
                 raise
             return "refused by TorchScript's compiler, as by eager's argument parser"
         try:

@@ -7,11 +7,12 @@ import numbers
 import string
 
 import torch
+from torch.utils._pytree import tree_map_only
 
 from opinfo.catalog import VIEWS
 
 METHODS = """
-    bfloat16 bool byte char contiguous double expand expand_as float half int long new_empty new_full new_ones new_zeros
+    byte char contiguous double expand expand_as float half int long new_empty new_full new_ones new_zeros
     repeat reshape_as short sum_to_size to unfold view view_as
 """
 REFLECTED = {"add": "+", "and": "&", "div": "/", "mod": "%", "mul": "*", "or": "|", "pow": "**", "sub": "-", "xor": "^"}
@@ -28,6 +29,9 @@ SPELLINGS = {
     "slice": "torch.ops.aten.slice({rest})",
     "where": "torch.where({1}, {0}, {rest})",
 }
+
+#: TorchScript does not convert an int for a `float` parameter of a Python function.
+TAKE_FLOATS = {"F.huber_loss", "F.smooth_l1_loss", "F.threshold"}
 
 #: TorchScript takes several outputs by their names in the schema.
 OUTPUTS = {"max": ("max", "max_values"), "min": ("min", "min_indices"), "aminmax": ("min", "max")}
@@ -51,10 +55,10 @@ class Unscriptable(Exception):
     """TorchScript has no way to write the call."""
 
 
-def type_of(value):
+def type_of(value, empty="int"):
     """The type of the parameter that `value` is passed in, if there is one."""
     if isinstance(value, list | tuple):
-        items = {type_of(item) for item in value} or {"int"}
+        items = {type_of(item) for item in value} or {empty}
         return f"List[{items.pop()}]" if len(items) == 1 and None not in items else None
     if isinstance(value, bool):
         return None
@@ -65,11 +69,14 @@ def type_of(value):
 class Script:
     """The source of a function `f` that makes one call, and the arguments to give it."""
 
-    def __init__(self, name, form, args, kwargs, returns_list=False):
+    def __init__(self, name, form, args, kwargs):
         self.parameters, self.arguments = [], []
+        self.joins = name.endswith(("cat", "stack"))
         kwargs = {key: value for key, value in kwargs.items() if (key, value) != ("requires_grad", False)}
         if isinstance(kwargs.get("out"), tuple):
             kwargs.update(zip(OUTPUTS[name], kwargs.pop("out"), strict=True))
+        if name in TAKE_FLOATS:
+            args, kwargs = tree_map_only(int, float, (args, kwargs))
         words = [self.word(value) for value in args] + [f"{key}={self.word(value)}" for key, value in kwargs.items()]
 
         spelling = SPELLINGS.get(name, f"{name if name.startswith('F.') else 'torch.' + name}({{rest}})")
@@ -81,13 +88,13 @@ class Script:
         lines = [f"return {call}"]
         if name in VIEWS:
             # A view alone makes no region. This reads through it, and also takes the view of a computed value.
-            copy = "[each.clone() for each in {}]" if returns_list else "{}.clone()"
-            first = "a0.clone()" if isinstance(args[0], torch.Tensor) else "[each.clone() for each in a0]"
-            lines = [f"given = {call}", f"a0 = {first}", f"return given, {copy.format('given')}, {copy.format(call)}"]
+            copy = "{0}.clone() if isinstance({0}, Tensor) else [each.clone() for each in {0}]".format
+            lines = [f"given = {call}", f"a0 = {copy('a0')}", f"made = {call}"]
+            lines.append(f"return given, ({copy('given')}), ({copy('made')})")
         self.source = "\n    ".join([f"def f({', '.join(self.parameters)}):", *lines]) + "\n"
 
     def word(self, value):
-        if kind := type_of(value):
+        if kind := type_of(value, "Tensor" if self.joins and not self.arguments else "int"):
             self.parameters.append(f"a{len(self.arguments)}: {kind}")
             self.arguments.append(list(value) if isinstance(value, tuple) else value)
             return f"a{len(self.arguments) - 1}"

@@ -76,7 +76,9 @@ def drawn_trials(name, count, seed):
         dtypes = draw.sample(dtypes_of(entry), len(dtypes_of(entry)))
         dtype, samples = next((dtype, samples) for dtype in dtypes if (samples := samples_of(entry, dtype)))
         sample = draw.choice(samples)
-        yield draw.choice(list(trials_of(entry, dtype, sample, draw.random() < 0.5, FORMS)))
+        yield draw.choice(
+            [each for strided in (False, True) for each in trials_of(entry, dtype, sample, strided, FORMS)]
+        )
 
 
 def test_samples(name, dtype, part, run, pytestconfig):

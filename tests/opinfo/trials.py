@@ -85,6 +85,8 @@ def trials_of(entry, dtype, sample, strided, forms):
     """The `sample` in those of the `forms` that its operator has."""
     trial = Trial.of(entry, dtype, sample.noncontiguous() if strided else sample)
     is_view = trial.name in VIEWS
+    if strided and not trial.tensors:
+        return
     if "functional" in forms:
         yield trial
     if "in place" in forms and entry.inplace_variant and not is_view and isinstance(sample.input, torch.Tensor):

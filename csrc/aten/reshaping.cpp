@@ -1,0 +1,84 @@
+#include "aten/reshaping.h"
+
+#include <algorithm>
+#include <array>
+
+#include "ir/simplify.h"
+
+namespace jitfuse::aten {
+
+using ir::Shape;
+using ir::Size;
+using ir::Value;
+
+bool is_empty(const Shape& shape) { return product(shape) == 0; }
+
+Value zeros(ir::Graph& graph, const Shape& shape, ir::DType dtype) {
+  return broadcast(constant(graph, int64_t{0}, dtype), shape);
+}
+
+Value reshaped(Value x, const Shape& shape) {
+  if (is_empty(shape)) {
+    return zeros(*x.graph, shape, x.dtype());
+  }
+  const Size flat = dot(axes_of(shape), dense_strides(shape, ir::natural_order(shape.size())));
+  return reindex(x, shape, unravel(flat, x.shape(), ir::natural_order(x.shape().size())));
+}
+
+Value sliced(Value x, int axis, const Size& start, const Size& length) {
+  Shape shape = x.shape();
+  shape[axis] = length;
+  if (is_empty(shape)) {
+    return zeros(*x.graph, shape, x.dtype());
+  }
+  std::vector<Size> at = axes_of(shape);
+  at[axis] = at[axis] + start;
+  return reindex(x, shape, at);
+}
+
+Value joined(const std::vector<Value>& pieces, int axis, ir::DType dtype, ir::Guards& guards) {
+  Shape shape = pieces.at(0).shape();
+  Size total;
+  for (const Value piece : pieces) {
+    const Shape own = piece.shape();
+    supported_if(own.size() == shape.size());  // cat passes over a tensor of shape (0,)
+    for (int other = 0; other < std::ssize(shape); ++other) {
+      if (other != axis) {
+        guards.require_equal(shape[other], own[other]);
+      }
+    }
+    total = total + own[axis];
+  }
+  shape[axis] = guards.extent(total);
+  shape = guards.resolve(shape);
+  if (is_empty(shape)) {
+    return zeros(*pieces[0].graph, shape, dtype);
+  }
+  std::vector<Value> filled;
+  for (const Value piece : pieces) {
+    Shape own = shape;
+    own[axis] = guards.resolve(piece.shape()[axis]);
+    if (!is_empty(own)) {
+      filled.push_back(cast(broadcast(piece, own), dtype));
+    }
+  }
+  return broadcast(concat(filled, axis, [&](const Size& sum) { return guards.extent(sum); }),
+                   shape);
+}
+
+std::pair<Value, Value> broadcast_together(Value a, Value b, ir::Guards& guards) {
+  const std::array<TensorRef, 2> shapes{std::make_shared<Tensor>(Tensor{.sizes = a.shape()}),
+                                        std::make_shared<Tensor>(Tensor{.sizes = b.shape()})};
+  const Shape shape = broadcast_shape(shapes, guards);
+  return {broadcast(a, shape), broadcast(b, shape)};
+}
+
+Shape at_least(int rank, Shape shape) {
+  if (rank >= 2 && shape.size() == 1) {
+    shape.insert(shape.begin(), 1);
+  }
+  shape.resize(std::max<size_t>(shape.size(), rank), 1);
+  return shape;
+}
+
+}  // namespace jitfuse::aten
