@@ -25,13 +25,18 @@ Traced lower_as(const Call& call, std::string_view name, std::vector<Traced> arg
 }
 
 Traced raise_rank(const Call& call, int rank) {
-  const bool is_one = std::holds_alternative<TensorRef>(call[0]);
   std::vector<Traced> views;
-  for (const TensorRef& tensor : is_one ? std::vector{call.tensor(0)} : call.tensors(0)) {
-    views.push_back(lower_as(call, "view", {tensor, list_of(at_least(rank, tensor->sizes))},
-                             {call.rehearsal().results[views.size()]}));
+  const auto raise = [&](const TensorRef& tensor) {
+    return lower_as(call, "view", {tensor, list_of(at_least(rank, tensor->sizes))},
+                    {call.rehearsal().results[views.size()]});
+  };
+  if (std::holds_alternative<TensorRef>(call[0])) {
+    return raise(call.tensor(0));
   }
-  return is_one ? views[0] : list_of(views);
+  for (const TensorRef& tensor : call.tensors(0)) {
+    views.push_back(raise(tensor));
+  }
+  return list_of(views);
 }
 
 Traced split_along(const Call& call, int64_t axis) {

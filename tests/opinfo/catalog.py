@@ -21,10 +21,21 @@ FAMILIES = {
         logaddexp logaddexp2 logit sin sinc sinh tan tanh xlogy
     """,
     "special": """
-        digamma i0 mvlgamma polygamma=special.polygamma special.entr special.erfcx special.i0e special.i1 special.i1e
-        special.log_ndtr special.ndtr special.ndtri special.xlog1py
+        digamma frexp i0=special.modified_bessel_i0 igamma igammac mvlgamma polygamma=special.polygamma
+        special.bessel_j0 special.bessel_j1 special.bessel_y0 special.bessel_y1 special.chebyshev_polynomial_t
+        special.chebyshev_polynomial_u special.chebyshev_polynomial_v special.chebyshev_polynomial_w special.entr
+        special.erfcx special.hermite_polynomial_h special.hermite_polynomial_he special.i0e
+        special.i1=special.modified_bessel_i1 special.i1e special.laguerre_polynomial_l special.legendre_polynomial_p
+        special.log_ndtr special.modified_bessel_k0 special.modified_bessel_k1 special.ndtr special.ndtri
+        special.scaled_modified_bessel_k0 special.scaled_modified_bessel_k1 special.spherical_bessel_j0 special.xlog1py
+        special.zeta
     """,
     "complex numbers": "angle complex conj_physical polar",
+    "products": "addbmm addmm addmv addr baddbmm bmm einsum F.bilinear F.linear inner kron matmul mm mv outer tensordot",
+    "indexing": """
+        __getitem__ F.embedding F.one_hot gather index_add index_copy index_fill index_put index_reduce index_select
+        scatter scatter_add scatter_reduce select_scatter slice_scatter take take_along_dim
+    """,
     "activations": """
         F.celu F.elu F.gelu F.glu F.hardshrink F.hardsigmoid F.hardswish F.hardtanh F.leaky_relu F.logsigmoid F.mish
         F.prelu F.relu F.relu6 F.selu F.silu F.softplus F.softshrink F.softsign F.tanhshrink F.threshold sigmoid
@@ -62,9 +73,10 @@ FAMILIES = {
         F.max_pool3d F.pad=constant_pad_nd F.unfold
     """,
     "views": """
-        atleast_1d atleast_2d atleast_3d broadcast_tensors chunk dsplit expand=broadcast_to=expand_as flatten hsplit
-        meshgrid movedim mT narrow permute ravel reshape=reshape_as select slice split=split_with_sizes squeeze t=T
-        tensor_split transpose unbind unflatten unfold unsqueeze view=view_as vsplit
+        atleast_1d atleast_2d atleast_3d broadcast_tensors chunk conj diagonal=linalg.diagonal dsplit
+        expand=broadcast_to=expand_as flatten hsplit imag meshgrid movedim narrow permute ravel real reshape=reshape_as
+        select slice split=split_with_sizes squeeze tensor_split transpose=t=T=mT unbind unflatten unfold unsqueeze
+        view=view_as view_as_complex view_as_real vsplit
     """,
 }
 

@@ -34,7 +34,12 @@ SPELLINGS = {
 TAKE_FLOATS = {"F.huber_loss", "F.smooth_l1_loss", "F.threshold"}
 
 #: TorchScript takes several outputs by their names in the schema.
-OUTPUTS = {"max": ("max", "max_values"), "min": ("min", "min_indices"), "aminmax": ("min", "max")}
+OUTPUTS = {
+    "frexp": ("mantissa", "exponent"),
+    "max": ("max", "max_values"),
+    "min": ("min", "min_indices"),
+    "aminmax": ("min", "max"),
+}
 
 
 def copied(value):
@@ -77,6 +82,9 @@ class Script:
             kwargs.update(zip(OUTPUTS[name], kwargs.pop("out"), strict=True))
         if name in TAKE_FLOATS:
             args, kwargs = tree_map_only(int, float, (args, kwargs))
+        if name == "__getitem__":
+            self.source = self.function([f"return {self.word(args[0])}[{self.subscript(args[1])}]"])
+            return
         words = [self.word(value) for value in args] + [f"{key}={self.word(value)}" for key, value in kwargs.items()]
 
         spelling = SPELLINGS.get(name, f"{name if name.startswith('F.') else 'torch.' + name}({{rest}})")
@@ -91,7 +99,19 @@ class Script:
             copy = "{0}.clone() if isinstance({0}, Tensor) else [each.clone() for each in {0}]".format
             lines = [f"given = {call}", f"a0 = {copy('a0')}", f"made = {call}"]
             lines.append(f"return given, ({copy('given')}), ({copy('made')})")
-        self.source = "\n    ".join([f"def f({', '.join(self.parameters)}):", *lines]) + "\n"
+        self.source = self.function(lines)
+
+    def function(self, lines):
+        return "\n    ".join([f"def f({', '.join(self.parameters)}):", *lines]) + "\n"
+
+    def subscript(self, index):
+        if isinstance(index, tuple):
+            return ", ".join(map(self.subscript, index))
+        if isinstance(index, slice):
+            return ":".join(
+                "" if bound is None else self.word(bound) for bound in (index.start, index.stop, index.step)
+            )
+        return "..." if index is Ellipsis else self.word(index)
 
     def word(self, value):
         if kind := type_of(value, "Tensor" if self.joins and not self.arguments else "int"):

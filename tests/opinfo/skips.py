@@ -31,6 +31,10 @@ def is_complex(trial: Any) -> bool:
     return not is_error(trial) and bool(trial.dtype.is_complex)
 
 
+def has_max_norm(trial: Any) -> bool:
+    return trial.kwargs.get("max_norm") is not None
+
+
 def needs_singular_values(trial: Any) -> bool:
     order = trial.argument(1, "p" if trial.name == "norm" else "ord")
     axes = trial.argument(2, "dim")
@@ -61,7 +65,8 @@ SKIPS = [
     ),
     Skip(
         UNSCRIPTABLE,
-        "atan2 copysign eq fmod gcd ge gt le lt ne remainder pow",
+        "__radd__ __rand__ __rdiv__ __rmod__ __rmul__ __ror__ __rpow__ __rsub__ __rxor__ atan2 copysign eq fmod gcd "
+        "ge gt le lt ne polar pow remainder",
         "the error for a number in the place of a tensor, which TorchScript accepts",
         lambda t: is_error(t) and isinstance(t.args[0], int),
     ),
@@ -83,6 +88,13 @@ SKIPS = [
         "the error for a number as the bound, which eager does not raise",
         lambda t: is_error(t) and not isinstance(t.args[0], int) and isinstance(t.args[1], int),
     ),
+    Skip(
+        UNSCRIPTABLE,
+        "F.embedding",
+        "`max_norm`, with which TorchScript leaves the weight's version as it is",
+        has_max_norm,
+    ),
+    Skip(CUT, "F.embedding", "`max_norm`", has_max_norm),
     Skip(CUT, "prod", "complex numbers", is_complex),
     Skip(CUT, "linalg.matrix_norm linalg.norm norm", "a norm of singular values", needs_singular_values),
     Skip(
