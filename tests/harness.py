@@ -109,9 +109,10 @@ def widened(arguments):
 @contextlib.contextmanager
 def counting():
     """Gives a dict that holds, after the block, how far each counter went up in it."""
-    before, change = jitfuse.counters(), {}
+    before, change = {**jitfuse.counters(), "cuts": jitfuse.cuts()}, {}
     yield change
     change.update({name: value - before[name] for name, value in jitfuse.counters().items()})
+    change["cuts"] = jitfuse.cuts() - before["cuts"]
 
 
 def assert_same(scripted, eager, *arguments, launches=None, fallbacks=0):

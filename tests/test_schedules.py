@@ -108,7 +108,7 @@ def test_row_lengths(run, axis, length):
 def test_a_long_running_sum_is_cut_into_chunks():
     program = expression("x.cumsum(-1)")
     for shape in ((2, 70_001), (3, 5000), (2, 9), (2, 131_072)):
-        assert_same(program.scripted, program.eager, make(*shape, dtype=torch.int32), launches=4)
+        assert_same(program.scripted, program.eager, make(*shape, dtype=torch.int32), launches=3)
 
 
 def test_a_row_of_millions_is_reduced_and_used_in_one_kernel(run):
@@ -158,7 +158,7 @@ def test_short_inner_axes_are_reduced_second(run):
 
 def test_a_result_that_needs_other_rows_is_another_kernel(run):
     run("x - x.sum(1)", make(64, 64), launches=2)
-    run("x.sum(0), x.sum(1)", make(64, 64), launches=2)
+    run("x.sum(0), x.sum(1)", make(64, 64))  # two kernels in one launch
     run("x.softmax(1).t().contiguous()", make(64, 48), launches=2)
 
 

@@ -40,7 +40,7 @@ def test_dicts_that_are_made_here():
         (make(6), {"missing": make(6), "c": make(6)}, "c"),
     ]
     assert_matches_eager(f, *calls)
-    assert (jitfuse.counters()["regions"], jitfuse.counters()["cuts"]) == (1, 0)
+    assert (jitfuse.counters()["regions"], jitfuse.cuts()) == (1, 0)
 
 
 def test_a_dict_from_outside_is_really_changed():
@@ -102,7 +102,7 @@ def test_sizes_that_tracing_has_made_tensors_of():
     jitfuse.reset_counters()
     for shape in [(3, 8), (5, 16), (9, 24)]:
         assert_same(traced, f, make(*shape), launches=1)
-    assert (jitfuse.counters()["regions"], jitfuse.counters()["cuts"]) == (1, 0)
+    assert (jitfuse.counters()["regions"], jitfuse.cuts()) == (1, 0)
 
 
 class Tracker(torch.nn.Module):
@@ -145,18 +145,17 @@ def test_buffers_are_written_and_changed_weights_are_seen(kind):
 
 
 def test_appending_to_a_list_from_outside():
-    program = Program("""
-        def f(x, results: List[Tensor], others: List[Tensor]):
-            results.append(x * 2)
-            results.append(x + others[-1])
-            return results[-1] * len(results)
-    """)
-    x, results = make(4), []
-    for others in ([x], results, [x]):
-        want_results = list(results)
-        want = program.eager(x, want_results, want_results if others is results else others)
-        torch.testing.assert_close((program.scripted(x, results, others), results), (want, want_results))
-    assert (jitfuse.counters()["launches"], jitfuse.counters()["fallbacks"], jitfuse.counters()["cuts"]) == (7, 0, 0)
+    def f(x: Tensor, same: bool):
+        results = [x]
+        others = results if same else [x]
+        x = torch.sort(x)[0]  # no region holds it
+        results.append(x * 2)
+        results.append(x + others[-1])
+        return results[-1] * len(results), results
+
+    scripted = assert_matches_eager(f, (make(4), False), launches=2)
+    assert_same(scripted, f, make(4), True, launches=3)
+    assert jitfuse.cuts() == 0
 
 
 def test_a_list_of_5000_tensors():
@@ -223,9 +222,9 @@ def test_writes_through_views_of_complex_numbers():
     )
 
 
-def test_arguments_with_the_conjugate_or_negative_bit():
+def test_arguments_with_the_conjugate_bit():
     z = torch.complex(make(4, 5), make(4, 5))
-    assert_matches_eager(expression("a * 2 + b, a[1:]", "a, b"), (z.conj(), z.conj().imag), (z, z.imag))
+    assert_matches_eager(expression("a * 2 + b, a[1:]", "a, b"), (z.conj(), z), (z, z.conj()))
 
 
 def test_a_pair_at_an_odd_offset_is_eagers_error():

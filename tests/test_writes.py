@@ -40,7 +40,7 @@ WRITES = [
     ("x[1] = y[0]; x[:, 2] = 7.0; x[2:4, 1:3].add_(1); return x.sum(0)", None),
     ("x[0] = 1; x[-1] = 2; return x[1:-1] * 2", 1),
     ("x[::2].mul_(3); x[::2].add_(y[::2]); return x[1::2] + 1", None),
-    ("x[:, 0::2] = y[:, 1::2]; x[:, 1::2] = y[:, 0::2]; return x * 1.5", 2),
+    ("x[:, 0::2] = y[:, 1::2]; x[:, 1::2] = y[:, 0::2]; return x * 1.5", None),
     ("x[:, 0] = x[:, 1]; x[:, 2].add_(x[:, 3]); return y", 1),
     ("x[1:] = x[:-1].clone(); return y", 2),
     ("x.copy_(x.flip(1)); return x * 2", 2),

@@ -274,8 +274,7 @@ bool TensorKind::is_plain() const {
                                        DispatchKey::AutocastCPU,
                                        DispatchKey::AutocastCUDA,
                                        DispatchKey::ADInplaceOrView,
-                                       DispatchKey::Conjugate,
-                                       DispatchKey::Negative};
+                                       DispatchKey::Conjugate};
   return !keys.empty() && kPlain.isSupersetOf(keys) && !has_tangent;
 }
 

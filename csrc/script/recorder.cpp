@@ -284,14 +284,10 @@ TensorRef Recorder::open_tensor(int slot) {
     hold(tensor, graph(), static_cast<int>(program_.buffers.size()), address);
     program_.buffers.push_back({*dtype, length, address});
   }
-  if (tensor.memory && tensor.observed.lazy) {
-    const auto resolve = [conjugated = real.is_conj(), negated = real.is_neg()](ir::Value x) {
-      x = conjugated ? conj(x) : x;
-      return negated ? narrow(-widen(x), x.dtype()) : x;
-    };
+  if (tensor.memory && real.is_conj()) {
     look_through(
         tensor, std::make_shared<const Tensor>(tensor),
-        {resolve, [=](ir::Value /*old*/, ir::Value x) { return resolve(x); }, /*converts=*/true});
+        {ir::conj, [](ir::Value /*old*/, ir::Value z) { return conj(z); }, /*converts=*/true});
   }
   auto opened = std::make_shared<const Tensor>(std::move(tensor));
   if (opened->memory) {

@@ -215,7 +215,9 @@ void TensorTracer::observe_results(Attempt& attempt, const Stack& results) {
         (!fusible && attempt.reads_outside && !sees_device_ && !device_)) {
       throw Declined();
     }
-    supported_if(fusible && TensorKind::of(result).is_plain());
+    TensorKind kind = TensorKind::of(result);
+    kind.keys = kind.keys.remove(c10::DispatchKey::Negative);  // of `z.conj().imag`
+    supported_if(fusible && kind.is_plain());
     if (!rehearsal.on_host) {
       adopt(result.device());
       supported_if(result.device() == device_);

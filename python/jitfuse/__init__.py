@@ -13,7 +13,7 @@ import torch  # first, because it loads the libraries that the extension links
 
 from jitfuse import _C
 
-__all__ = ["counters", "disable", "enable", "enabled", "is_enabled", "reset", "reset_counters"]
+__all__ = ["counters", "cuts", "disable", "enable", "enabled", "is_enabled", "reset", "reset_counters"]
 
 
 def enable(emulate: bool | None = None) -> None:
@@ -72,7 +72,12 @@ def counters() -> dict[str, int]:
 
     The keys are regions, plans, kernels_compiled, cache_hits, launches and fallbacks.
     """
-    return dict(_C.counters())
+    return {name: value for name, value in _C.counters() if name != "cuts"}
+
+
+def cuts() -> int:
+    """How often since `reset_counters` ATen has run an operator of a region, between two plans."""
+    return dict(_C.counters())["cuts"]
 
 
 def reset_counters() -> None:
