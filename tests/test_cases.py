@@ -9,8 +9,8 @@ from case import CASES
 from check import check, observe
 from harness import DEVICE
 
-# These hold gradients, random numbers or writes, which the interpreter runs.
-PARTLY_INTERPRETED = {name for name, case in CASES.items() if case.grad} | {"neutral_ops_return_new_tensors"}
+# These hold gradients, which the interpreter runs.
+PARTLY_INTERPRETED = {name for name, case in CASES.items() if case.grad}
 
 
 @pytest.mark.parametrize("name", sorted(CASES.keys() - PARTLY_INTERPRETED))

@@ -188,7 +188,7 @@ def repeated(x: Tensor, steps: int):
 
 
 def test_a_long_loop_is_a_loop_over_a_planned_body():
-    assert_matches_eager(repeated, (make(3, dtype=torch.float64), 20003), launches=None)
+    assert_matches_eager(repeated, (make(3, dtype=torch.float64), 100_003), launches=None)
     assert jitfuse.counters()["plans"] <= 4
 
 

@@ -144,18 +144,59 @@ def test_buffers_are_written_and_changed_weights_are_seen(kind):
                 module.turn.weight.mul_(2)
 
 
-def test_appending_to_a_list_from_outside():
-    def f(x: Tensor, same: bool):
-        results = [x]
-        others = results if same else [x]
-        x = torch.sort(x)[0]  # no region holds it
-        results.append(x * 2)
-        results.append(x + others[-1])
-        return results[-1] * len(results), results
+class Log(torch.nn.Module):
+    entries: list[Tensor]
 
-    scripted = assert_matches_eager(f, (make(4), False), launches=2)
-    assert_same(scripted, f, make(4), True, launches=3)
+    def __init__(self):
+        super().__init__()
+        self.entries = [torch.ones(4, device=DEVICE)]
+        self.others = [torch.zeros(4, device=DEVICE)]
+
+    def forward(self, x: Tensor, same: bool):
+        others = self.entries if same else self.others
+        self.entries.append(x * 2)
+        self.entries.append(x + others[-1])
+        return self.entries[-1] * len(self.entries)
+
+
+def test_appending_to_a_list_from_outside():
+    """Reading the list again takes another plan, and no cut."""
+    eager, scripted = Log(), torch.jit.script(Log())
+    for same, launches in [(False, 2), (True, 3), (False, 2)]:
+        assert_same(scripted, eager, make(4), same, launches=launches)
+        torch.testing.assert_close(list(scripted.entries), eager.entries)
     assert jitfuse.cuts() == 0
+
+
+class Smoother(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("total", torch.zeros(5))
+        self.state = torch.zeros(5, device=DEVICE)
+        self.calls = 0
+
+    def forward(self, x: Tensor):
+        self.calls += 1
+        self.total += x
+        self.state = self.state * 0.5 + x
+        return self.state * self.calls - self.total
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_assignments_to_attributes(shared):
+    def model():
+        first = Smoother()
+        return first, first if shared else Smoother()
+
+    eager = torch.nn.Sequential(*model()).to(DEVICE)
+    parts = {part: torch.jit.script(part.to(DEVICE)) for part in model()}
+    scripted = torch.jit.script(torch.nn.Sequential(*(list(parts.values()) * 2)[:2]))
+    for _ in range(3):
+        assert_same(scripted, eager, make(5), launches=2 if shared else 1)
+    last = list(parts.values())[-1]
+    torch.testing.assert_close((last.state, last.total, last.calls), (eager[1].state, eager[1].total, eager[1].calls))
+    assert jitfuse.cuts() == 0
+    assert jitfuse.counters()["plans"] <= 2
 
 
 def test_a_list_of_5000_tensors():

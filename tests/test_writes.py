@@ -159,9 +159,18 @@ def test_an_error_leaves_what_eager_leaves(bad, message):
     assert y._version == 1
 
 
+def test_an_error_leaves_no_plan_that_cuts_later_calls():
+    program = statements("x.lerp_(y, 0.3); return x", "x, y")
+    for bad in (make(5, 1), make(5, 4)):
+        with pytest.raises(RuntimeError, match="match"):
+            program.scripted(bad, make(5, 5))
+    assert_effects_match_eager(program, (make(5, 5), make(5, 5)))
+
+
 def test_out_of_another_size_is_left_to_aten():
     program = statements("torch.add(x * 2, 1, out=y); return y * 3", "x, y")
     assert_effects_match_eager(program, (make(5), make(0)), launches=2, cuts=1)
+    assert_effects_match_eager(program, (make(5), make(5)))
 
 
 def test_a_write_invalidates_what_autograd_saved():
@@ -186,6 +195,12 @@ def test_parameters_and_inference_tensors(mode):
     assert jitfuse.counters()["fallbacks"] == 0
     torch.testing.assert_close(p.detach(), want)
     assert p._version == 1
+
+
+def test_autocast_leaves_writes_alone():
+    program = statements("x.addmm_(y, y); return x", "x, y")
+    with torch.autocast(DEVICE, torch.bfloat16):
+        assert_effects_match_eager(program, (make(4, 4), make(4, 4)))
 
 
 def test_a_lazy_clone_is_not_written_through():

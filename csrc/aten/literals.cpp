@@ -37,6 +37,7 @@ Value element(Call& call, const Traced& number) {
 }
 
 Traced literal(Call& call) {
+  supported_if(!call.has(3) || !call.flag(3));  // requires_grad
   std::vector<Traced> numbers;
   flatten(call[0], numbers);
   const ir::Shape shape(call.observed().sizes.begin(), call.observed().sizes.end());

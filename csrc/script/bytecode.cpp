@@ -178,8 +178,8 @@ class Bytecode::Builder {
     instruction.meaning = meaning_of(node);
     instruction.type = node->outputs().empty() ? nullptr : node->output(0)->type();
     instruction.run = instruction.interpret = Interpreted([node] { return graph_around(node); });
-    if (*role == Role::Attribute) {
-      const auto& owner = node->input()->type()->expectRef<c10::ClassType>();
+    if (*role == Role::Attribute || *role == Role::SetAttribute) {
+      const auto& owner = node->input(0)->type()->expectRef<c10::ClassType>();
       instruction.attribute = owner.getAttributeSlot(node->s(c10::attr::name));
     } else if (node->maybeOperator() != nullptr && node->kind() != prim::unchecked_cast &&
                !instruction.schema->is_vararg()) {

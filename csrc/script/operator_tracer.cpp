@@ -72,6 +72,10 @@ std::vector<Traced> OperatorTracer::trace(const Instruction& instruction, const 
       rehearse(instruction.run, values);
       return recorder_.replay(instruction, arguments, values);
     }
+    case Role::SetAttribute:
+      recorder_.assign_later(arguments[0], instruction.attribute, arguments[1], values[1]);
+      values.clear();
+      return {};
     case Role::Forward:
       return arguments;
     default:

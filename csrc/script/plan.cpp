@@ -111,9 +111,9 @@ class Host {
     return true;
   }
 
-  bool operator()(const step::ExpectOtherLists& s) const {
-    return std::none_of(s.lists.begin(), s.lists.end(),
-                        [&](int list) { return frame_[list].isSameIdentity(frame_[s.slot]); });
+  bool operator()(const step::ExpectDistinct& s) const {
+    return std::none_of(s.others.begin(), s.others.end(),
+                        [&](int other) { return frame_[other].isSameIdentity(frame_[s.slot]); });
   }
 
   bool operator()(const step::ExpectCurrentDevice& s) const {
@@ -196,6 +196,11 @@ class Host {
 
   bool operator()(const step::Append& s) const {
     frame_[s.list].toList().push_back(frame_[s.item]);
+    return true;
+  }
+
+  bool operator()(const step::SetAttribute& s) const {
+    frame_[s.owner].toObjectRef().setSlot(s.attribute, frame_[s.value]);
     return true;
   }
 

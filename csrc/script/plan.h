@@ -88,10 +88,10 @@ struct ExpectApart {
   };
   std::vector<Range> ranges;
 };
-/// That none of the `lists` is the one in `slot`.
-struct ExpectOtherLists {
+/// That none of the `others` is the list or the object in `slot`.
+struct ExpectDistinct {
   int slot;
-  std::vector<int> lists;
+  std::vector<int> others;
 };
 struct ExpectCurrentDevice {
   c10::Device device;
@@ -143,6 +143,11 @@ struct Append {
   int list;
   int item;
 };
+struct SetAttribute {
+  int owner;
+  size_t attribute;
+  int value;
+};
 struct BumpVersion {
   int slot;
   int64_t times;
@@ -152,10 +157,10 @@ struct BumpVersion {
 
 using Step =
     std::variant<step::ExpectTensor, step::ReadLayout, step::ReadNumber, step::ExpectValue,
-                 step::ExpectSameTensor, step::ExpectBytes, step::ExpectApart,
-                 step::ExpectOtherLists, step::ExpectCurrentDevice, step::Unpack,
-                 step::ReadAttribute, step::Replay, step::MakeConstant, step::MakeInt,
-                 step::MakeList, step::Allocate, step::MakeView, step::Append, step::BumpVersion>;
+                 step::ExpectSameTensor, step::ExpectBytes, step::ExpectApart, step::ExpectDistinct,
+                 step::ExpectCurrentDevice, step::Unpack, step::ReadAttribute, step::Replay,
+                 step::MakeConstant, step::MakeInt, step::MakeList, step::Allocate, step::MakeView,
+                 step::Append, step::SetAttribute, step::BumpVersion>;
 
 /// How to get from one instruction to a later one, for every call that passes the checks.
 struct Plan {

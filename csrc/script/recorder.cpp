@@ -398,7 +398,7 @@ ir::Value Recorder::keep(const at::Tensor& tensor) {
 
 void Recorder::append_later(aten::Outside list, Traced item) {
   appends_.emplace_back(list.slot, std::move(item));
-  appended_.try_emplace(list.slot);
+  changed_.try_emplace(list.slot);
 }
 
 void Recorder::require_current(const Traced& value) {
@@ -406,16 +406,42 @@ void Recorder::require_current(const Traced& value) {
   if (outside == nullptr || !slots_[outside->slot].value.isList()) {
     return;
   }
-  for (auto& [list, read] : appended_) {
-    if (slots_[list].value.isSameIdentity(slots_[outside->slot].value)) {
-      throw Conflict();
-    }
-    read.insert(outside->slot);
+  for (const auto& [changed, others] : changed_) {
+    require_distinct(outside->slot, changed);
   }
 }
 
-Traced Recorder::attribute(const Traced& owner, size_t attribute, const IValue& result) {
+void Recorder::require_distinct(int slot, int changed) {
+  if (slots_[slot].value.isSameIdentity(slots_[changed].value)) {
+    throw Conflict();
+  }
+  changed_[changed].insert(slot);
+}
+
+void Recorder::assign_later(const Traced& owner, size_t attribute, Traced value, IValue rehearsed) {
   const int slot = place(owner, nullptr);
+  require_own(slot, attribute);
+  assignments_.insert_or_assign({slot, attribute},
+                                std::pair(std::move(value), std::move(rehearsed)));
+  changed_.try_emplace(slot);
+}
+
+/// A shared submodule is in several slots, and an assignment is known by only one of them.
+void Recorder::require_own(int owner, size_t attribute) {
+  for (const auto& [place, value] : assignments_) {
+    if (place.first != owner && place.second == attribute) {
+      require_distinct(owner, place.first);
+    }
+  }
+}
+
+Traced Recorder::attribute(const Traced& owner, size_t attribute, IValue& result) {
+  const int slot = place(owner, nullptr);
+  require_own(slot, attribute);
+  if (const auto assigned = assignments_.find({slot, attribute}); assigned != assignments_.end()) {
+    result = assigned->second.second;
+    return assigned->second.first;
+  }
   const uint64_t source = mix(mix(slots_[slot].source, attribute), 2);
   const auto [place, fresh] = attributes_.try_emplace({slot, attribute});
   if (fresh) {

@@ -61,7 +61,11 @@ class Recorder {
   void append_later(aten::Outside list, aten::Traced item);
   /// Throws Conflict if `value` is such a list, and guards that it is not otherwise.
   void require_current(const aten::Traced& value);
-  aten::Traced attribute(const aten::Traced& owner, size_t attribute, const IValue& result);
+  /// `result` is what the real object holds, and becomes what the trace has assigned, if it has.
+  aten::Traced attribute(const aten::Traced& owner, size_t attribute, IValue& result);
+  /// Has the plan assign to an attribute, when all else is done.
+  void assign_later(const aten::Traced& owner, size_t attribute, aten::Traced value,
+                    IValue rehearsed);
   /// Has each call run the instruction again. Throws Unsupported if it needs a kernel's result.
   std::vector<aten::Traced> replay(const Instruction& instruction,
                                    const std::vector<aten::Traced>& arguments,
@@ -118,6 +122,8 @@ class Recorder {
   aten::Traced open_list(int slot);
   aten::TensorRef open_tensor(int slot);
   TensorKind guard_kind(int slot);
+  void require_own(int owner, size_t attribute);
+  void require_distinct(int slot, int changed);
   void require_apart(const Input& a, const Input& b);
   /// The slot that has `value`, after the steps that this adds. With a `memo` they are the
   /// epilogue's, and it keeps the identity of lists and tensors.
@@ -126,7 +132,7 @@ class Recorder {
   int place_constant(const IValue& value);
   int allocate(const aten::Tensor& tensor);
   int place_replayed(Recipe& recipe, Memo* memo);
-  void store_inputs();
+  void apply_effects(Memo& memo);
   void add_checks(Plan& plan);
 
   Mode mode_;
@@ -140,7 +146,9 @@ class Recorder {
   std::vector<Input> inputs_;
   std::vector<size_t> claimed_;
   std::vector<std::pair<int, aten::Traced>> appends_;
-  std::map<int, std::set<int>> appended_;  ///< each list's slot, and those of the lists read since
+  std::map<std::pair<int, size_t>, std::pair<aten::Traced, IValue>> assignments_;
+  /// The slot of each list or object that the plan changes, and those that it has used since.
+  std::map<int, std::set<int>> changed_;
   std::unordered_map<const aten::Memory*, size_t> input_numbers_;
   std::unordered_map<const void*, aten::TensorRef> opened_;  ///< by the real tensor
   std::unordered_map<const aten::Tensor*, Recipe> recipes_;

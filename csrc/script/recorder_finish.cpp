@@ -27,6 +27,12 @@ std::vector<Register> compute_all(ir::SizeProgram& program, const std::vector<Si
   return registers;
 }
 
+bool is_effect(const Step& step) {
+  return std::holds_alternative<step::Append>(step) ||
+         std::holds_alternative<step::SetAttribute>(step) ||
+         std::holds_alternative<step::BumpVersion>(step);
+}
+
 /// A list may be changed after an operator has read it.
 Traced snapshot(const Traced& value) {
   const auto* list = std::get_if<aten::ListRef>(&value);
@@ -144,7 +150,13 @@ int Recorder::allocate(const Tensor& tensor) {
   return slot;
 }
 
-void Recorder::store_inputs() {
+void Recorder::apply_effects(Memo& memo) {
+  for (const auto& [list, item] : appends_) {
+    check(step::Append{list, place(item, &memo)});
+  }
+  for (const auto& [target, value] : assignments_) {
+    check(step::SetAttribute{target.first, target.second, place(value.first, &memo)});
+  }
   for (const size_t number : claimed_) {
     const Tensor& tensor = *inputs_[number].tensor;
     if (tensor.memory->writes > 0) {
@@ -171,9 +183,9 @@ void Recorder::add_checks(Plan& plan) {
     plan.checks.push_back({sizes.length(), std::move(step)});
   }
   require_up_to(guards_.conditions().size());
-  for (const auto& [list, read] : appended_) {
+  for (const auto& [slot, others] : changed_) {
     plan.checks.push_back(
-        {sizes.length(), step::ExpectOtherLists{list, {read.begin(), read.end()}}});
+        {sizes.length(), step::ExpectDistinct{slot, {others.begin(), others.end()}}});
   }
   if (claimed_.empty()) {
     return;
@@ -198,10 +210,7 @@ std::unique_ptr<Plan> Recorder::finish(const std::vector<std::pair<int, Traced>>
       plan->results.emplace_back(slot, source);
     }
   }
-  for (const auto& [list, item] : appends_) {
-    check(step::Append{list, place(item, &memo)});
-  }
-  store_inputs();
+  apply_effects(memo);
   std::optional<runtime::Partition> kernels;
   if (!program_.stores.empty()) {
     ensure(target != nullptr, "a plan has kernels but no device");
@@ -217,8 +226,7 @@ std::unique_ptr<Plan> Recorder::finish(const std::vector<std::pair<int, Traced>>
     Step step = pending(sizes);
     if (auto* allocation = std::get_if<step::Allocate>(&step)) {
       plan->allocations.push_back(std::move(*allocation));
-    } else if (std::holds_alternative<step::Append>(step) ||
-               std::holds_alternative<step::BumpVersion>(step)) {
+    } else if (is_effect(step)) {
       plan->effects.push_back(std::move(step));
     } else {
       plan->assembly.push_back(std::move(step));

@@ -128,6 +128,7 @@ std::optional<Role> role_of(const jit::Node* node) {
     assign(Role::Construct, "prim::ListConstruct prim::TupleConstruct");
     assign(Role::Unpack, "prim::ListUnpack prim::TupleUnpack");
     assign(Role::Attribute, "prim::GetAttr");
+    assign(Role::SetAttribute, "prim::SetAttr");
     assign(Role::Forward, "prim::unchecked_cast");
     assign(Role::Container,
            "prim::TupleIndex aten::__getitem__.t aten::select.t aten::len.t aten::slice.t "

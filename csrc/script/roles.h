@@ -33,6 +33,7 @@ enum class Role : uint8_t {
   Construct,   ///< of a list or tuple
   Unpack,
   Attribute,
+  SetAttribute,
   Forward,    ///< changes only the static type
   Container,  ///< works on lists or tuples without looking at their items
   Inspect,    ///< asks a question about any value

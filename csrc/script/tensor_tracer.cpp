@@ -2,6 +2,7 @@
 
 #include <ATen/core/function_schema.h>
 #include <ATen/ops/result_type.h>
+#include <c10/core/impl/LocalDispatchKeySet.h>
 
 #include "aten/table.h"
 #include "support/error.h"
@@ -172,15 +173,19 @@ void TensorTracer::rehearse_twin(Attempt& attempt) {
   }
   Stack twin(attempt.given.begin(),
              attempt.given.end() - (meaning.in_place ? 0 : std::ssize(targets)));
-  try {
-    meaning.functional(twin);
-  } catch (const std::exception&) {
-    throw aten::Unsupported();  // the operator itself has another error, or none
+  {
+    // Autocast leaves the writing forms alone.
+    const c10::impl::ExcludeDispatchKeyGuard plain(c10::autocast_dispatch_keyset);
+    rehearse(meaning.functional, twin);
   }
   for (size_t at = 0; at < targets.size(); ++at) {
-    // `out` would be resized, or could choose the dtype to compute in.
     const at::Tensor& result = twin[at].toTensor();
     const at::Tensor& target = targets[at].toTensor();
+    if (result.sizes() != target.sizes() && (meaning.in_place || target.numel() > 0)) {
+      throw Postponed();  // an error, or a resize that ATen warns of
+    }
+    recorder_.look(attempt.arguments[meaning.written[at]]);  // which guards whether it is empty
+    // `out` would be resized, or could choose the dtype to compute in.
     supported_if(result.sizes() == target.sizes() && result.device() == target.device() &&
                  (meaning.in_place || result.dtype() == target.dtype()));
     attempt.rehearsal.results[at] = observe(result);

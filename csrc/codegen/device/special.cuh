@@ -248,14 +248,19 @@ __device__ __noinline__ T chebyshev(T x, T n, T first) {
   return x < 0 && fmod(degree, T(2)) == 1 ? -value : value;
 }
 
+/// multiply_add: rounded once.
+__device__ inline float multiply_add(float a, float b, float c) { return fmaf(a, b, c); }
+__device__ inline double multiply_add(double a, double b, double c) { return fma(a, b, c); }
+
 /// hermite: the probabilists' polynomial if `scale` is 1, and the physicists' if it is 2.
 template <class T>
 __device__ __noinline__ T hermite(T x, T n, T scale) {
   if (n >= (sizeof(T) == 4 ? 129 : 513)) {
     return not_a_number<T>();
   }
-  return recurrence(n, scale * x,
-                    [=](T k, T last, T before) { return scale * x * last - scale * k * before; });
+  return recurrence(n, scale * x, [=](T k, T last, T before) {
+    return multiply_add(scale * x, last, -(scale * k * before));
+  });
 }
 
 /// laguerre: the polynomial of degree `n`.
