@@ -219,6 +219,7 @@ Tensor Call::begin_result(const ir::Shape& sizes) {
 TensorRef Call::fresh(Value value, const ir::Shape& sizes, Tensor::Kind kind) {
   ensure(value.dtype() == dtype(), "its dtype is ", dtype(), ", not ", value.dtype());
   for (const TensorRef& operand : operands_) {
+    supported_if(!observed().empty() || !returns_view(operand));  // a shortcut of ATen's
     ensure(!returns_view(operand), "it returns a view, not a new tensor");
     guard_layout(*operand, guards_);
   }
