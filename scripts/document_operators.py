@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from jitfuse import _C
-from opinfo.catalog import FAMILIES, OPERATORS
+from opinfo.catalog import FAMILIES, OPERATORS, THINNED
 from opinfo.skips import SKIPS, Kind
 
 PAGE = Path(__file__).resolve().parent.parent / "docs" / "operators.md"
@@ -24,14 +24,14 @@ def table(heads: tuple[str, str], rows: Iterable[tuple[str, str]]) -> str:
     return "\n".join([f"| {heads[0]} | {heads[1]} |", "|---|---|", *(f"| {left} | {right} |" for left, right in rows)])
 
 
-def partly_fused() -> set[str]:
-    cut = {name for skip in SKIPS if skip.kind is Kind.CUT for name in skip.names.split()}
+def uncounted() -> set[str]:
+    cut = {name for skip in SKIPS if skip.kind is Kind.CUT for name in skip.names.split()} | set(THINNED)
     return {operator for operator, names in OPERATORS.items() if cut.intersection(names)}
 
 
 def fully_fused() -> dict[str, list[str]]:
     firsts = {family: [word.split("=")[0] for word in text.split()] for family, text in FAMILIES.items()}
-    return {family: [name for name in names if name not in partly_fused()] for family, names in firsts.items()}
+    return {family: [name for name in names if name not in uncounted()] for family, names in firsts.items()}
 
 
 def counted() -> int:
@@ -59,7 +59,7 @@ def parts() -> dict[str, str]:
     lowered = sorted({name.removeprefix("aten::").split(".")[0] for name in _C.lowered_operators()})
     return {
         "count": f"**{counted()} operators** run all their samples fused: {total - views} that compute, and "
-        f"{min(views, MOST_VIEWS)} that are counted of {views} views. Another {len(partly_fused())} fuse in part.",
+        f"{min(views, MOST_VIEWS)} that are counted of {views} views. Another {len(uncounted())} fuse in part, or are tested in part.",
         "fused": table(
             ("family", "operators"),
             ((family, ", ".join(map(with_aliases, names))) for family, names in families.items()),
@@ -67,6 +67,10 @@ def parts() -> dict[str, str]:
         "cut": skipped(Kind.CUT, "samples that ATen runs"),
         "unscriptable": skipped(Kind.UNSCRIPTABLE, "samples that TorchScript cannot express"),
         "undefined": skipped(Kind.UNDEFINED, "samples for which eager gives no answer to compare with"),
+        "foreign": skipped(Kind.FOREIGN, "samples that need `complex32`"),
+        "thinned": table(
+            ("operator", "share of its calls"), ((f"`{name}`", f"1 in {n}") for name, n in THINNED.items())
+        ),
         "lowered": "```\n" + textwrap.fill(" ".join(lowered), 120) + "\n```",
     }
 

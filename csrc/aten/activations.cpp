@@ -82,6 +82,7 @@ void define_activations(Table& table) {
   table.unary("relu6", relu6);
   table.unary("sigmoid", sigmoid);
   table.unary("silu", [](Value x) { return x / (1 + exp(-x)); });
+  table.complex("silu");
   table.unary("mish", [](Value x) { return x * tanh(log1p(exp(x))); });
   table.unary("log_sigmoid", [](Value x) { return min(x, 0) - log1p(exp(-abs(x))); });
   table.unary("hardsigmoid", [](Value x) { return relu6(x + 3) * (1.0 / 6); });

@@ -38,12 +38,14 @@ Value bisect(Value sorted, Value wanted, bool after_equals, ir::Guards& guards) 
 
 Traced search(Call& call, size_t sorted_at, size_t wanted_at, bool after_equals) {
   const Shape& rows = call.tensor(sorted_at)->sizes;
+  const bool is_tensor = std::holds_alternative<TensorRef>(call[wanted_at]);
   for (size_t axis = 0; axis + 1 < rows.size(); ++axis) {
     call.guards().require_equal(rows[axis], call.tensor(wanted_at)->sizes[axis]);
   }
   const Value sorted = cast(call.elements(sorted_at), call.promoted());
-  const Value wanted = widen(cast(call.elements(wanted_at), call.promoted()));
-  return call.fresh(bisect(sorted, wanted, after_equals, call.guards()));
+  const Value wanted = is_tensor ? cast(call.elements(wanted_at), call.promoted())
+                                 : call.scalar(call[wanted_at], call.promoted());
+  return call.fresh(bisect(sorted, widen(wanted), after_equals, call.guards()));
 }
 
 Traced searchsorted(Call& call) {
@@ -68,7 +70,7 @@ Traced isin(Call& call) {
 
 void define_searching(Table& table) {
   table.define("bucketize.Tensor", [](Call& call) { return search(call, 1, 0, call.flag(3)); });
-  table.define("searchsorted.Tensor", searchsorted);
+  table.define("searchsorted.Tensor searchsorted.Scalar", searchsorted);
   table.define("isin.Tensor_Tensor", isin);
 }
 

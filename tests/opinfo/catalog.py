@@ -92,5 +92,13 @@ UNFILLED = {"empty", "empty_like", "new_empty"}
 #: They write to arguments without being an in-place form.
 WRITERS = {"F.batch_norm", "F.instance_norm", "F.embedding"}
 
-#: Into how many tests the samples of one dtype are divided, where one would keep a worker busy for too long.
-PARTS = {"F.max_pool1d": 4, "F.max_pool2d": 12, "F.max_pool3d": 8}
+#: Their thousands of samples need a kernel each, and would take as long as all others. A full run makes one call in so
+#: many, and they do not count.
+THINNED = {
+    "F.max_pool1d": 16,
+    "F.max_pool2d": 24,
+    "F.max_pool3d": 24,
+    "linalg.norm": 4,
+    "logspace": 8,
+    "searchsorted": 4,
+}

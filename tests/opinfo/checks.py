@@ -58,7 +58,8 @@ def private_copy(trial):
             storages[storage._cdata] = storage.clone()
         if id(tensor) not in copies:
             layout = tensor.storage_offset(), tensor.shape, tensor.stride()
-            copies[id(tensor)] = tensor.new_empty(0).set_(storages[storage._cdata], *layout)
+            plain = tensor.new_empty(0).set_(storages[storage._cdata], *layout)
+            copies[id(tensor)] = plain.conj() if tensor.is_conj() else plain
         return copies[id(tensor)]
 
     return trial.map(copy)

@@ -65,9 +65,7 @@ def type_of(value, empty="int"):
     if isinstance(value, list | tuple):
         items = {type_of(item) for item in value} or {empty}
         return f"List[{items.pop()}]" if len(items) == 1 and None not in items else None
-    if isinstance(value, bool):
-        return None
-    kinds = {torch.Tensor: "Tensor", numbers.Integral: "int", float: "float", complex: "complex"}
+    kinds = {torch.Tensor: "Tensor", bool: "bool", numbers.Integral: "int", float: "float", complex: "complex"}
     return next((name for kind, name in kinds.items() if isinstance(value, kind)), None)
 
 
@@ -76,6 +74,8 @@ class Script:
 
     def __init__(self, name, form, args, kwargs):
         self.parameters, self.arguments = [], []
+        # A flag may choose the type of a Python function's result.
+        self.fixes_flags = name.startswith("F.")
         self.joins = name.endswith(("cat", "stack"))
         kwargs = {key: value for key, value in kwargs.items() if (key, value) != ("requires_grad", False)}
         if isinstance(kwargs.get("out"), tuple):
@@ -114,7 +114,8 @@ class Script:
         return "..." if index is Ellipsis else self.word(index)
 
     def word(self, value):
-        if kind := type_of(value, "Tensor" if self.joins and not self.arguments else "int"):
+        kind = type_of(value, "Tensor" if self.joins and not self.arguments else "int")
+        if kind and not (kind == "bool" and self.fixes_flags):
             self.parameters.append(f"a{len(self.arguments)}: {kind}")
             self.arguments.append(list(value) if isinstance(value, tuple) else value)
             return f"a{len(self.arguments) - 1}"

@@ -5,14 +5,17 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import torch
+
 
 class Kind(enum.Enum):
     #: It is still compared with eager, but its operator is only partly fused, and does not count.
     CUT = "ATen runs it"
     #: It is checked to fail without jitfuse too.
     UNSCRIPTABLE = "TorchScript cannot express it"
-    #: It is not run.
-    UNDEFINED = "eager's result is undefined"
+    #: These two are not run.
+    UNDEFINED = "eager's result is wrong or undefined"
+    FOREIGN = "it needs complex32"
 
 
 @dataclass(frozen=True)
@@ -28,7 +31,23 @@ def is_error(trial: Any) -> bool:
 
 
 def is_complex(trial: Any) -> bool:
-    return not is_error(trial) and bool(trial.dtype.is_complex)
+    return bool(trial.dtype.is_complex)
+
+
+def on_gpu(trial: Any) -> bool:
+    return trial.device == "cuda"
+
+
+def has_mask_or_host_index(trial: Any) -> bool:
+    indices = trial.tensors[1:] if trial.name == "__getitem__" else trial.args[1]
+    return any(index.dtype == torch.bool or index.device.type != trial.device for index in indices)
+
+
+def is_long_product(trial: Any) -> bool:
+    first, second = trial.tensors[:2]
+    if trial.name == "addbmm":
+        return bool(second.shape[0] * second.shape[2] > 16)
+    return bool(first.shape[-1] * (second.shape[-1] if trial.name == "F.bilinear" else 1) > 16)
 
 
 def has_max_norm(trial: Any) -> bool:
@@ -42,7 +61,7 @@ def needs_singular_values(trial: Any) -> bool:
     return order == "nuc" or (order in (2, -2) and trial.name != "norm" and (of_matrix or "matrix" in trial.name))
 
 
-CUT, UNSCRIPTABLE, UNDEFINED = Kind
+CUT, UNSCRIPTABLE, UNDEFINED, FOREIGN = Kind
 
 SKIPS = [
     Skip(
@@ -95,15 +114,60 @@ SKIPS = [
         has_max_norm,
     ),
     Skip(CUT, "F.embedding", "`max_norm`", has_max_norm),
+    Skip(
+        UNDEFINED,
+        "F.batch_norm",
+        "training with strided running statistics, whose update cuDNN loses",
+        lambda t: on_gpu(t) and t.kwargs.get("training") and t.args[1] is not None and not t.args[1].is_contiguous(),
+    ),
+    Skip(
+        UNDEFINED,
+        "clamp",
+        "in place with a wider bound, which on CUDA is first wrapped to the input's dtype",
+        lambda t: on_gpu(t) and t.form == "in place" and t.dtype == torch.uint8 and t.tensors[1].dtype != t.dtype,
+    ),
+    Skip(FOREIGN, "complex view_as_complex", "`float16` parts", lambda t: t.dtype == torch.float16),
+    Skip(
+        CUT,
+        "arange empty_like full_like new_empty new_full new_ones new_zeros ones_like to zeros_like",
+        "a result on the CPU",
+        lambda t: on_gpu(t) and (t.eager().is_cpu or any(each.is_cpu for each in t.tensors)),
+    ),
+    Skip(CUT, "arange empty eye full linspace logspace ones zeros", "`out=`", lambda t: t.form == "out"),
+    Skip(CUT, "polygamma", "in place", lambda t: t.form == "in place"),
+    Skip(CUT, "F.linear matmul", "`out=` with a vector first", lambda t: t.form == "out" and t.args[0].dim() == 1),
+    Skip(CUT, "addbmm F.bilinear matmul", "a contraction longer than 16, for which BLAS is faster", is_long_product),
+    Skip(
+        CUT,
+        "special.bessel_j0 special.bessel_j1 special.bessel_y0 special.bessel_y1",
+        "`float64`, in which ATen's own values are off by up to 1e-6",
+        lambda t: t.dtype == torch.float64,
+    ),
+    Skip(CUT, "__getitem__ index_put", "a mask, or an index on the CPU", has_mask_or_host_index),
+    Skip(
+        CUT,
+        "__getitem__",
+        "slices alone, which need no kernel and make no region",
+        lambda t: t.eager()._is_view(),
+    ),
+    Skip(
+        CUT, "F.one_hot", "the largest label gives the number of classes", lambda t: t.kwargs.get("num_classes", -1) < 0
+    ),
+    Skip(CUT, "tensor_split", "a tensor of positions", lambda t: isinstance(t.args[1], torch.Tensor)),
+    Skip(CUT, "narrow", "a tensor as the start", lambda t: isinstance(t.argument(2, "start"), torch.Tensor)),
+    Skip(
+        CUT,
+        "F.interpolate",
+        "in the emulator, `uint8` in the smooth modes and `float64` in the nearest ones, for which the CPU has own rules",
+        lambda t: not on_gpu(t) and t.dtype == (torch.float64 if "nearest" in t.kwargs["mode"] else torch.uint8),
+    ),
     Skip(CUT, "prod", "complex numbers", is_complex),
     Skip(CUT, "linalg.matrix_norm linalg.norm norm", "a norm of singular values", needs_singular_values),
     Skip(
         CUT,
         "linspace logspace",
         "an integer dtype, or a tensor as a bound",
-        lambda t: (
-            not is_error(t) and (len(t.tensors) > (t.form == "out") or not t.dtype.is_floating_point | is_complex(t))
-        ),
+        lambda t: t.tensors or not (t.dtype.is_floating_point or t.dtype.is_complex),
     ),
     Skip(
         CUT,
@@ -116,4 +180,6 @@ SKIPS = [
 
 
 def skip_for(trial: Any) -> Skip | None:
-    return next((skip for skip in SKIPS if trial.name in skip.names.split() and skip.applies(trial)), None)
+    """An error input must raise whether or not its operator would have been fused."""
+    named = (skip for skip in SKIPS if trial.name in skip.names.split() and not (skip.kind is CUT and is_error(trial)))
+    return next((skip for skip in named if skip.applies(trial)), None)

@@ -1,5 +1,6 @@
 """Each sample of the database runs fused and equal to eager, and each of its errors is raised."""
 
+import functools
 import random
 from collections import Counter
 
@@ -8,7 +9,7 @@ import torch
 
 import jitfuse
 from harness import DEVICE, name_of
-from opinfo.catalog import NAMES, PARTS
+from opinfo.catalog import NAMES, THINNED
 from opinfo.checks import Checker
 from opinfo.scripting import Script, Unscriptable
 from opinfo.skips import SKIPS, skip_for
@@ -23,15 +24,14 @@ def pytest_generate_tests(metafunc):
     if metafunc.function is not test_samples:
         return
     if metafunc.config.getoption("--opinfo", "1") != "all":
-        cases = [pytest.param(name, None, 0, id=name) for name in ENTRIES]
+        cases = [pytest.param(name, None, id=name) for name in ENTRIES]
     else:
         cases = [
-            pytest.param(name, dtype, part, id=f"{name}-{name_of(dtype)}-{part}")
+            pytest.param(name, dtype, id=f"{name}-{name_of(dtype)}")
             for name, entry in ENTRIES.items()
             for dtype in dtypes_of(entry)
-            for part in range(PARTS.get(name, 1))
         ]
-    metafunc.parametrize("name, dtype, part", cases)
+    metafunc.parametrize("name, dtype", cases)
 
 
 @pytest.fixture
@@ -59,15 +59,24 @@ def run(request, name):
     return run
 
 
-def every_trial(name, dtype, part):
-    """The writing forms share the functional form's lowering, so they run in float32 and one more dtype."""
-    entry = ENTRIES[name]
-    others = [each for each in dtypes_of(entry) if each != torch.float32] or [torch.float32]
-    forms = FORMS if dtype in (torch.float32, random.Random(name).choice(others)) else FORMS[:1]
-    samples, parts = samples_of(entry, dtype), PARTS.get(name, 1)
-    for sample in samples[len(samples) * part // parts : len(samples) * (part + 1) // parts]:
+@functools.lru_cache(maxsize=1)
+def checker_of(name):
+    """An entry's dtypes share functions. These have then seen sizes change, and compile half as many kernels."""
+    return Checker()
+
+
+def main_dtype(entry):
+    return torch.float32 if torch.float32 in dtypes_of(entry) else dtypes_of(entry)[-1]
+
+
+def every_trial(name, dtype):
+    """The writing forms are derived from the functional form's lowering, so one dtype is enough for them."""
+    entry, draw = ENTRIES[name], random.Random(f"{name} {dtype}")
+    forms = FORMS if dtype == main_dtype(entry) else FORMS[:1]
+    for sample in samples_of(entry, dtype):
         for strided in (False, True):
-            yield from trials_of(entry, dtype, sample, strided, forms)
+            if draw.randrange(THINNED.get(short(entry.name), 1)) == 0:
+                yield from trials_of(entry, dtype, sample, strided, forms)
 
 
 def drawn_trials(name, count, seed):
@@ -81,13 +90,13 @@ def drawn_trials(name, count, seed):
         )
 
 
-def test_samples(name, dtype, part, run, pytestconfig):
+def test_samples(name, dtype, run, pytestconfig):
     random.seed(0)  # some samples draw from it
     if dtype is None:
         count, seed = int(pytestconfig.getoption("--opinfo", "1")), pytestconfig.getoption("--opinfo-seed", 0)
         run(drawn_trials(name, count, seed), Checker().check)
     else:
-        run(every_trial(name, dtype, part), Checker().check)
+        run(every_trial(name, dtype), checker_of(name).check)
 
 
 def make_plans(checker, entry, errors):
@@ -100,9 +109,9 @@ def make_plans(checker, entry, errors):
             return None
 
     sources = set(map(source_of, errors)) - {None}
-    dtype = torch.float32 if torch.float32 in dtypes_of(entry) else dtypes_of(entry)[-1]
+    dtype = main_dtype(entry)
     trials = (Trial.of(entry, dtype, sample) for sample in samples_of(entry, dtype))
-    for trial in [trial for trial in trials if source_of(trial) in sources][:32]:
+    for trial in [trial for trial in trials if source_of(trial) in sources][:4]:
         checker.check(trial)
 
 

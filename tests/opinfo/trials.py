@@ -42,6 +42,7 @@ class Trial:
     args: tuple
     kwargs: dict
     form: str = "functional"
+    device = DEVICE
 
     @classmethod
     def of(cls, entry, dtype, sample):
