@@ -161,6 +161,12 @@ SKIPS = [
         "in the emulator, `uint8` in the smooth modes and `float64` in the nearest ones, for which the CPU has own rules",
         lambda t: not on_gpu(t) and t.dtype == (torch.float64 if "nearest" in t.kwargs["mode"] else torch.uint8),
     ),
+    Skip(
+        CUT,
+        "select_scatter slice_scatter",
+        "an input with gaps, which the result has too",
+        lambda t: not t.args[0].is_contiguous() and t.form != "out",
+    ),
     Skip(CUT, "prod", "complex numbers", is_complex),
     Skip(CUT, "linalg.matrix_norm linalg.norm norm", "a norm of singular values", needs_singular_values),
     Skip(
