@@ -167,6 +167,7 @@ SKIPS = [
         "an input with gaps, which the result has too",
         lambda t: not t.args[0].is_contiguous() and t.form != "out",
     ),
+    Skip(CUT, "F.kl_div", "the reduction `mean`, which warns", lambda t: t.kwargs.get("reduction") == "mean"),
     Skip(CUT, "prod", "complex numbers", is_complex),
     Skip(CUT, "linalg.matrix_norm linalg.norm norm", "a norm of singular values", needs_singular_values),
     Skip(
