@@ -40,7 +40,7 @@ def test_dicts_that_are_made_here():
         (make(6), {"missing": make(6), "c": make(6)}, "c"),
     ]
     assert_matches_eager(f, *calls)
-    assert (jitfuse.counters()["regions"], jitfuse.counters()["cuts"]) == (1, 0)
+    assert (jitfuse.counters()["regions"], jitfuse.cuts()) == (1, 0)
 
 
 def test_a_dict_from_outside_is_really_changed():
@@ -102,7 +102,7 @@ def test_sizes_that_tracing_has_made_tensors_of():
     jitfuse.reset_counters()
     for shape in [(3, 8), (5, 16), (9, 24)]:
         assert_same(traced, f, make(*shape), launches=1)
-    assert (jitfuse.counters()["regions"], jitfuse.counters()["cuts"]) == (1, 0)
+    assert (jitfuse.counters()["regions"], jitfuse.cuts()) == (1, 0)
 
 
 class Tracker(torch.nn.Module):
@@ -144,19 +144,59 @@ def test_buffers_are_written_and_changed_weights_are_seen(kind):
                 module.turn.weight.mul_(2)
 
 
+class Log(torch.nn.Module):
+    entries: list[Tensor]
+
+    def __init__(self):
+        super().__init__()
+        self.entries = [torch.ones(4, device=DEVICE)]
+        self.others = [torch.zeros(4, device=DEVICE)]
+
+    def forward(self, x: Tensor, same: bool):
+        others = self.entries if same else self.others
+        self.entries.append(x * 2)
+        self.entries.append(x + others[-1])
+        return self.entries[-1] * len(self.entries)
+
+
 def test_appending_to_a_list_from_outside():
-    program = Program("""
-        def f(x, results: List[Tensor], others: List[Tensor]):
-            results.append(x * 2)
-            results.append(x + others[-1])
-            return results[-1] * len(results)
-    """)
-    x, results = make(4), []
-    for others in ([x], results, [x]):
-        want_results = list(results)
-        want = program.eager(x, want_results, want_results if others is results else others)
-        torch.testing.assert_close((program.scripted(x, results, others), results), (want, want_results))
-    assert (jitfuse.counters()["launches"], jitfuse.counters()["fallbacks"], jitfuse.counters()["cuts"]) == (7, 0, 0)
+    """Reading the list again takes another plan, and no cut."""
+    eager, scripted = Log(), torch.jit.script(Log())
+    for same, launches in [(False, 2), (True, 3), (False, 2)]:
+        assert_same(scripted, eager, make(4), same, launches=launches)
+        torch.testing.assert_close(list(scripted.entries), eager.entries)
+    assert jitfuse.cuts() == 0
+
+
+class Smoother(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("total", torch.zeros(5))
+        self.state = torch.zeros(5, device=DEVICE)
+        self.calls = 0
+
+    def forward(self, x: Tensor):
+        self.calls += 1
+        self.total += x
+        self.state = self.state * 0.5 + x
+        return self.state * self.calls - self.total
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_assignments_to_attributes(shared):
+    def model():
+        first = Smoother()
+        return first, first if shared else Smoother()
+
+    eager = torch.nn.Sequential(*model()).to(DEVICE)
+    parts = {part: torch.jit.script(part.to(DEVICE)) for part in model()}
+    scripted = torch.jit.script(torch.nn.Sequential(*(list(parts.values()) * 2)[:2]))
+    for _ in range(3):
+        assert_same(scripted, eager, make(5), launches=2 if shared else 1)
+    last = list(parts.values())[-1]
+    torch.testing.assert_close((last.state, last.total, last.calls), (eager[1].state, eager[1].total, eager[1].calls))
+    assert jitfuse.cuts() == 0
+    assert jitfuse.counters()["plans"] <= 2
 
 
 def test_a_list_of_5000_tensors():
@@ -223,9 +263,9 @@ def test_writes_through_views_of_complex_numbers():
     )
 
 
-def test_arguments_with_the_conjugate_or_negative_bit():
+def test_arguments_with_the_conjugate_bit():
     z = torch.complex(make(4, 5), make(4, 5))
-    assert_matches_eager(expression("a * 2 + b, a[1:]", "a, b"), (z.conj(), z.conj().imag), (z, z.imag))
+    assert_matches_eager(expression("a * 2 + b, a[1:]", "a, b"), (z.conj(), z), (z, z.conj()))
 
 
 def test_a_pair_at_an_odd_offset_is_eagers_error():

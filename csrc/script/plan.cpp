@@ -111,9 +111,9 @@ class Host {
     return true;
   }
 
-  bool operator()(const step::ExpectOtherLists& s) const {
-    return std::none_of(s.lists.begin(), s.lists.end(),
-                        [&](int list) { return frame_[list].isSameIdentity(frame_[s.slot]); });
+  bool operator()(const step::ExpectDistinct& s) const {
+    return std::none_of(s.others.begin(), s.others.end(),
+                        [&](int other) { return frame_[other].isSameIdentity(frame_[s.slot]); });
   }
 
   bool operator()(const step::ExpectCurrentDevice& s) const {
@@ -199,6 +199,11 @@ class Host {
     return true;
   }
 
+  bool operator()(const step::SetAttribute& s) const {
+    frame_[s.owner].toObjectRef().setSlot(s.attribute, frame_[s.value]);
+    return true;
+  }
+
   bool operator()(const step::BumpVersion& s) const {
     for (int64_t time = 0; time < s.times; ++time) {
       frame_[s.slot].toTensor().unsafeGetTensorImpl()->bump_version();
@@ -274,8 +279,7 @@ bool TensorKind::is_plain() const {
                                        DispatchKey::AutocastCPU,
                                        DispatchKey::AutocastCUDA,
                                        DispatchKey::ADInplaceOrView,
-                                       DispatchKey::Conjugate,
-                                       DispatchKey::Negative};
+                                       DispatchKey::Conjugate};
   return !keys.empty() && kPlain.isSupersetOf(keys) && !has_tangent;
 }
 
