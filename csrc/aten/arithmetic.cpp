@@ -125,12 +125,15 @@ Traced lerp(Call& call) {
                         multiply_add(weight - 1, gap, end)));
 }
 
+/// On the GPU, ATen rounds the scale and each step to the tensor's dtype.
 Traced round_to_decimals(Call& call) {
-  supported_if(call.dtype() == DType::F32 || call.dtype() == DType::F64);
+  supported_if(is_floating(call.dtype()));
+  const auto rounded = [&](Value x) { return call.on_gpu() ? widen(cast(x, call.dtype())) : x; };
   const int64_t decimals = call.integer(1);
-  const double scale = std::pow(10.0, std::abs(decimals));
   const Value x = call.in(0);
-  return call.out(decimals < 0 ? round(x / scale) * scale : round(x * scale) / scale);
+  const Value scale = rounded(x.like(std::pow(10.0, std::abs(decimals))));
+  return call.out(decimals < 0 ? round(rounded(x / scale)) * scale
+                               : round(rounded(x * scale)) / scale);
 }
 
 Traced nan_to_num(Call& call) {

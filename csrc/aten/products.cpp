@@ -44,10 +44,10 @@ Value addend(Call& call, size_t at, const Shape& shape) {
 }
 
 /// `beta * self + alpha * product`. With a `beta` of 0, a NaN in `self` does not spread.
-Lowering accumulating(const char* equation) {
+Lowering accumulating(const char* equation, bool uses_blas = true) {
   return [=](Call& call) {
     // With an `alpha` of 0, whether a NaN in the product spreads is up to the BLAS library.
-    supported_if(!call.equals(4, 0));
+    supported_if(!uses_blas || !call.equals(4, 0));
     Value result = product(call, equation, {1, 2});
     const Value self = addend(call, 0, result.shape());
     const Value alpha = call.parameter(4);
@@ -173,7 +173,7 @@ void define_products(Table& table) {
   table.define("baddbmm", accumulating("bik,bkj->bij"));
   table.define("addbmm", accumulating("bik,bkj->ij"));
   table.define("addmv", accumulating("ik,k->i"));
-  table.define("addr", accumulating("i,j->ij"));
+  table.define("addr", accumulating("i,j->ij", false));
   table.define("linear", linear);
   table.define("bilinear", [](Call& call) {
     return with_bias(call, product(call, "...i,oij,...j->...o", {0, 2, 1}), 3);

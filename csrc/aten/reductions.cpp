@@ -66,9 +66,20 @@ Traced count_nonzero(Call& call) {
   return reduced(call, total(ne(widen(call.elements(0)), 0), axes), axes);
 }
 
-Traced dot_product(Call& call) {
+/// The sum along `axis` of the products of the first two arguments.
+Traced dot_product(Call& call, int axis, bool conjugates) {
+  const Value a = call.in(0);
+  return reduced(call, total((conjugates ? conj(a) : a) * call.in(1), {axis}), {axis});
+}
+
+Traced dot_of_vectors(Call& call, bool conjugates) {
   call.guards().require_equal(call.tensor(0)->sizes[0], call.tensor(1)->sizes[0]);
-  return reduced(call, total(call.in(0) * call.in(1), {0}), {0});
+  return dot_product(call, 0, conjugates);
+}
+
+Traced vecdot(Call& call) {
+  supported_if(is_floating(part_type(call.dtype())) && !call.shape().empty());
+  return dot_product(call, call.axis(2, static_cast<int>(call.shape().size())), true);
 }
 
 Traced running_sum(Call& call) {
@@ -91,9 +102,9 @@ Value input_of_norm(const Call& call) {
 Lowering spread(size_t axes_at, size_t correction_at, bool root) {
   return [=](Call& call) -> Traced {
     const Axes axes = chosen_axes(call, axes_at);
-    const Value x = input(call);
-    const Value square =
-        variance(x, axes, call.has(correction_at) ? call.precise(correction_at) : x.like(1.0));
+    const Value x = input_of_norm(call);
+    const Value square = call.has(correction_at) ? variance(x, axes, call.precise(correction_at))
+                                                 : variance(x, axes, 1);
     TensorRef first = reduced(call, root ? sqrt(square) : square, axes);
     if (call.results() == 1) {
       return first;
@@ -140,7 +151,9 @@ void define_reductions(Table& table) {
   table.define("mean.dim", over(1, mean));
   table.define("logsumexp special_logsumexp", over(1, logsumexp));
   table.define("count_nonzero count_nonzero.dim_IntList", count_nonzero);
-  table.define("dot", dot_product);
+  table.define("dot", [](Call& call) { return dot_of_vectors(call, false); });
+  table.define("vdot", [](Call& call) { return dot_of_vectors(call, true); });
+  table.define("linalg_vecdot", vecdot);
   table.define("cumsum", running_sum);
 
   table.define("var var_mean", spread(kNoAxes, 1, false));
@@ -160,8 +173,12 @@ void define_reductions(Table& table) {
     return norm(call, 2, 2);
   });
   table.complex(
-      "nansum nanmean sum_to_size logsumexp special_logsumexp norm.ScalarOpt_dtype "
-      "norm.ScalarOpt_dim_dtype linalg_matrix_norm linalg_matrix_norm.str_ord");
+      "sum sum.dim_IntList nansum sum_to_size mean mean.dim nanmean logsumexp special_logsumexp "
+      "dot vdot linalg_vecdot cumsum var var.dim var.correction var_mean var_mean.dim "
+      "var_mean.correction std std.dim std.correction std_mean std_mean.dim std_mean.correction "
+      "norm.Scalar norm.ScalarOpt_dtype norm.ScalarOpt_dim norm.ScalarOpt_dim_dtype "
+      "linalg_vector_norm frobenius_norm.dim linalg_norm linalg_norm.ord_str linalg_matrix_norm "
+      "linalg_matrix_norm.str_ord");
 }
 
 }  // namespace jitfuse::aten

@@ -63,6 +63,10 @@ Lowering single_precision(Op op) {
 Traced ldexp(Call& call) {
   const Value x = call.in(0);
   const DType given = call.elements(1).dtype();
+  if (is_complex(call.dtype())) {
+    supported_if(given == call.dtype());
+    return call.out(x * exp2(call.in(1)));
+  }
   if (is_floating(call.elements(0).dtype()) && !is_floating(given)) {
     constexpr int kBeyondAnyRange = 4096;
     const Value exponent = min(max(call.in(1, DType::I32), -kBeyondAnyRange), kBeyondAnyRange);

@@ -168,6 +168,7 @@ SKIPS = [
         lambda t: not t.args[0].is_contiguous() and t.form != "out",
     ),
     Skip(CUT, "F.kl_div", "the reduction `mean`, which warns", lambda t: t.kwargs.get("reduction") == "mean"),
+    Skip(CUT, "nextafter", "16-bit floats", lambda t: t.dtype in (torch.float16, torch.bfloat16)),
     Skip(CUT, "prod", "complex numbers", is_complex),
     Skip(CUT, "linalg.matrix_norm linalg.norm norm", "a norm of singular values", needs_singular_values),
     Skip(
