@@ -3,7 +3,6 @@
 PYTHONPATH=python:tests python scripts/document_operators.py
 """
 
-import re
 import textwrap
 from collections.abc import Iterable
 from pathlib import Path
@@ -59,7 +58,8 @@ def parts() -> dict[str, str]:
     lowered = sorted({name.removeprefix("aten::").split(".")[0] for name in _C.lowered_operators()})
     return {
         "count": f"**{counted()} operators** run all their samples fused: {total - views} that compute, and "
-        f"{min(views, MOST_VIEWS)} that are counted of {views} views. Another {len(uncounted())} fuse in part, or are tested in part.",
+        f"{min(views, MOST_VIEWS)} that are counted of {views} views.\n"
+        f"Another {len(uncounted())} fuse in part, or are tested in part.",
         "fused": table(
             ("family", "operators"),
             ((family, ", ".join(map(with_aliases, names))) for family, names in families.items()),
@@ -77,8 +77,8 @@ def parts() -> dict[str, str]:
 
 def updated(page: str) -> str:
     for name, text in parts().items():
-        before, _, after = re.split(f"(?s)(?<=<!-- generated: {name} -->\n)(.*?)(?=<!-- end -->)", page)
-        page = f"{before}{text}\n{after}"
+        start = page.index(marker := f"<!-- generated: {name} -->\n") + len(marker)
+        page = f"{page[:start]}{text}\n{page[page.index('<!-- end -->', start) :]}"
     return page
 
 

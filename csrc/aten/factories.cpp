@@ -95,6 +95,16 @@ Value evenly_spaced(Call& call) {
 
 Traced logspace(Call& call) {
   const Value exponents = evenly_spaced(call);
+  if (exponents.shape()[0] == 1) {
+    // ATen then takes the power of the numbers as they are, and refuses one that overflows.
+    if (!std::holds_alternative<std::complex<double>>(call[0])) {
+      call.real(0);
+    }
+    call.real(3);
+    const DType exact = is_complex(call.dtype()) ? DType::C128 : DType::F64;
+    const Value base = call.in(3, exact);
+    return call.fresh(cast(pow(base, call.in(0, exact)), call.dtype()), {1});
+  }
   return call.fresh(pow(call.in(3), exponents));
 }
 

@@ -31,7 +31,9 @@ FAMILIES = {
         special.zeta
     """,
     "complex numbers": "angle complex conj_physical polar",
-    "products": "addbmm addmm addmv addr baddbmm bmm einsum F.bilinear F.linear inner kron matmul mm mv outer tensordot",
+    "products": """
+        addbmm addmm addmv addr baddbmm bmm einsum F.bilinear F.linear inner kron matmul mm mv outer tensordot
+    """,
     "indexing": """
         __getitem__ F.embedding F.one_hot gather index_add index_copy index_fill index_put index_reduce index_select
         scatter scatter_add scatter_reduce select_scatter slice_scatter take take_along_dim

@@ -94,13 +94,17 @@ class Checker:
     def check(self, trial):
         """Asserts all that the table of skips does not excuse, and says how the trial went."""
         skip = skip_for(trial)
-        if skip is None:
+        if not is_excused(skip, lambda: Checker().compare(trial, must_fuse=False)):
             return self.compare(trial, must_fuse=True)
         if skip.kind is Kind.CUT:
             self.compare(trial, must_fuse=False)
-        elif skip.kind is Kind.UNSCRIPTABLE:
-            assert_unscriptable(trial)
         return f"skipped, {skip.kind.value}"
+
+    def check_error(self, trial, kind, pattern):
+        skip = skip_for(trial)
+        if is_excused(skip, lambda: Checker().assert_raises(trial, kind, pattern)):
+            return f"skipped, {skip.kind.value}"
+        return self.assert_raises(trial, kind, pattern)
 
     def compare(self, trial, must_fuse):
         writes = trial.form != "functional" or trial.name in WRITERS
@@ -158,14 +162,14 @@ def needs_kernel(trial, results):
     return has_new and trial.name not in UNFILLED
 
 
-def assert_unscriptable(trial):
-    """So that no skip hides a fault of ours: without jitfuse, the script fails or differs from eager too."""
-    before = jitfuse._C.state()
-    jitfuse.disable()
-    try:
-        Checker().compare(trial, must_fuse=False)
-    except (Unscriptable, AssertionError, RuntimeError, torch.jit.Error):
-        return
-    finally:
-        jitfuse._C.set_state(before)
-    raise AssertionError("it is skipped, though TorchScript can express it")
+def is_excused(skip, check):
+    """So that TorchScript is not blamed for a fault of ours, the `check` must then fail without jitfuse too."""
+    if skip is None or skip.kind is not Kind.UNSCRIPTABLE:
+        return skip is not None
+    with jitfuse.enabled():
+        jitfuse.disable()
+        try:
+            check()
+        except (Unscriptable, AssertionError, RuntimeError, torch.jit.Error):
+            return True
+    return False

@@ -35,7 +35,7 @@ def is_complex(trial: Any) -> bool:
 
 
 def on_gpu(trial: Any) -> bool:
-    return trial.device == "cuda"
+    return bool(trial.device == "cuda")
 
 
 def has_mask_or_host_index(trial: Any) -> bool:
@@ -129,7 +129,7 @@ SKIPS = [
     Skip(FOREIGN, "complex view_as_complex", "`float16` parts", lambda t: t.dtype == torch.float16),
     Skip(
         CUT,
-        "arange empty_like full_like new_empty new_full new_ones new_zeros ones_like to zeros_like",
+        "arange empty_like full_like linspace logspace new_empty new_full new_ones new_zeros ones_like to zeros_like",
         "a result on the CPU",
         lambda t: on_gpu(t) and (t.eager().is_cpu or any(each.is_cpu for each in t.tensors)),
     ),
@@ -158,17 +158,24 @@ SKIPS = [
     Skip(
         CUT,
         "F.interpolate",
-        "in the emulator, `uint8` in the smooth modes and `float64` in the nearest ones, for which the CPU has own rules",
+        "only in the emulator: `uint8` in the smooth modes and `float64` in the nearest ones",
         lambda t: not on_gpu(t) and t.dtype == (torch.float64 if "nearest" in t.kwargs["mode"] else torch.uint8),
     ),
     Skip(
         CUT,
         "select_scatter slice_scatter",
         "an input with gaps, which the result has too",
-        lambda t: not t.args[0].is_contiguous() and t.form != "out",
+        lambda t: not t.args[0].is_contiguous(),
     ),
     Skip(CUT, "F.kl_div", "the reduction `mean`, which warns", lambda t: t.kwargs.get("reduction") == "mean"),
     Skip(CUT, "nextafter", "16-bit floats", lambda t: t.dtype in (torch.float16, torch.bfloat16)),
+    Skip(CUT, "F.batch_norm", "an empty input with one axis", lambda t: t.args[0].dim() == 1),
+    Skip(
+        CUT,
+        "vdot",
+        "a lazily conjugated second operand, for which the result is lazily conjugated too",
+        lambda t: t.args[1].is_conj() and not t.args[0].is_conj(),
+    ),
     Skip(CUT, "prod", "complex numbers", is_complex),
     Skip(CUT, "linalg.matrix_norm linalg.norm norm", "a norm of singular values", needs_singular_values),
     Skip(

@@ -12,7 +12,7 @@ from harness import DEVICE, name_of
 from opinfo.catalog import NAMES, THINNED
 from opinfo.checks import Checker
 from opinfo.scripting import Script, Unscriptable
-from opinfo.skips import SKIPS, skip_for
+from opinfo.skips import SKIPS
 from opinfo.trials import ENTRIES, Trial, dtypes_of, samples_of, short, trials_of
 
 FORMS = ("functional", "in place", "out")
@@ -124,12 +124,7 @@ def test_errors(name, run, pytestconfig):
     if pytestconfig.getoption("--opinfo", "1") == "all":
         make_plans(checker, entry, trials)
 
-    def check(trial):
-        if skip := skip_for(trial):
-            return f"skipped, {skip.kind.value}"
-        return checker.assert_raises(trial, *expected[id(trial)])
-
-    run(trials, check)
+    run(trials, lambda trial: checker.check_error(trial, *expected[id(trial)]))
 
 
 def test_the_tables_name_entries_that_exist():
