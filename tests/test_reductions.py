@@ -129,8 +129,8 @@ def test_orders_of_norms():
     sweep(program, (make(3, 1) * 1e30, 2.0))
 
 
-def test_matrix_norms_stay_with_aten():
-    assert_matches_eager(functional("torch.linalg.norm(x, 1)"), make(4, 5), launches=0)
+def test_norms_of_singular_values_stay_with_aten():
+    assert_matches_eager(functional("torch.linalg.norm(x, 2)"), make(4, 5), launches=0)
     sweep(functional("torch.linalg.norm(x, 1)"), make(5))
     sweep(functional("torch.linalg.norm(x, 'fro'), torch.frobenius_norm(x, [0, 1])"), make(4, 5))
 
