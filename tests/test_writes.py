@@ -62,6 +62,7 @@ WRITES = [
     ("torch.cat([y[:2], y[2:] * 2], 0, out=x); return x", 1),
     ("x.lt_(y); y.triu_(); return x", 1),
     ("x.addcmul_(y, y, value=2).lerp_(y, 0.3).add_(x); return x", 1),
+    ("x.diagonal().add_(1); z = y * 2; z.diagonal(-2).copy_(z[0, 2:].sum()); return z, x * 2", None),
     ("x[:0] = 1; y.add_(1); return x", 1),
 ]
 

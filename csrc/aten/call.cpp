@@ -242,7 +242,7 @@ TensorRef Call::fresh(Value value, const ir::Shape& sizes, Tensor::Kind kind) {
 
 TensorRef Call::view(const TensorRef& source, const ir::Shape& sizes,
                      const std::vector<Size>& strides, const Size& skip, const Locate& locate,
-                     const Locate& inverse) {
+                     const Absorb& absorb) {
   if (returns_self(source)) {
     begin_result(sizes);
     ++made_;
@@ -266,8 +266,7 @@ TensorRef Call::view(const TensorRef& source, const ir::Shape& sizes,
   if (seen.empty()) {
     result.memory = source->memory;
   } else {
-    const auto back = [&] { return inverse(axes_of(source->sizes)); };
-    look_at(result, source, locate(axes_of(result.sizes)), inverse ? std::function(back) : nullptr);
+    look_at(result, source, locate(axes_of(result.sizes)), absorb);
   }
   ++made_;
   return std::make_shared<const Tensor>(std::move(result));

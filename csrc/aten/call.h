@@ -14,6 +14,7 @@ struct Rehearsal {
   std::function<std::optional<ir::DType>()> promoted;
   /// Otherwise the emulator runs the plan, and the answers to give are those of ATen on the CPU.
   bool on_gpu = true;
+  ir::DType default_dtype = ir::DType::F32;
   bool deterministic = false;  ///< the same calls must give the same bits
   bool in_place = false;       ///< the result will replace the first argument
   bool on_host = false;        ///< so are all tensors among the arguments, and the results
@@ -95,12 +96,12 @@ class Call {
   /// The same in the shape of `value`, which is in the result's dtype or its compute type.
   TensorRef fresh(ir::Value value) { return fresh(narrow(value, dtype()), value.shape()); }
   /// A view that begins `skip` elements into `source`. `locate` maps the view's axes to
-  /// coordinates of `source`; it is not called for a view without elements. `inverse` maps the
-  /// other way, and lets a view that changes the shape be written to.
+  /// coordinates of `source`; it is not called for a view without elements. A view that does more
+  /// than slice and reorder can be written to if it has `absorb`.
   using Locate = std::function<std::vector<ir::Size>(const std::vector<ir::Size>&)>;
   TensorRef view(const TensorRef& source, const ir::Shape& sizes,
                  const std::vector<ir::Size>& strides, const ir::Size& skip, const Locate& locate,
-                 const Locate& inverse = {});
+                 const Absorb& absorb = {});
   TensorRef detached(const TensorRef& source);
   /// A view that shows the memory of `source` as other numbers.
   TensorRef converted(const TensorRef& source, const ir::Shape& sizes,

@@ -62,7 +62,7 @@ Traced isclose(Call& call) {
   if (relative == 0 && absolute == 0) {
     return call.out(same);
   }
-  const DType dtype = is_floating(part_type(given)) ? given : DType::F32;
+  const DType dtype = is_floating(part_type(given)) ? given : call.rehearsal().default_dtype;
   const auto rounded = [&](Value x) { return is_reduced(dtype) ? widen(narrow(x, dtype)) : x; };
   const Value other = call.in(1, dtype);
   const Value error = abs(rounded(call.in(0, dtype) - other));

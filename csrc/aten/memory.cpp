@@ -225,7 +225,7 @@ void hold(Tensor& tensor, ir::Graph& graph, int buffer, const Size& address) {
 }
 
 void look_at(Tensor& view, const TensorRef& source, const std::vector<Size>& coordinates,
-             const std::function<std::vector<Size>()>& inverse) {
+             const Absorb& absorb) {
   view.coordinates = source->coordinates;
   for (Size& coordinate : view.coordinates) {
     coordinate = substitute(coordinate, coordinates);
@@ -235,13 +235,10 @@ void look_at(Tensor& view, const TensorRef& source, const std::vector<Size>& coo
     view.lens = source->lens;
     return;
   }
-  Lens lens{[shape = view.sizes, coordinates](Value x) { return reindex(x, shape, coordinates); }};
-  if (inverse) {
-    lens.absorb = [shape = source->sizes, back = inverse()](Value /*old*/, Value x) {
-      return reindex(x, shape, back);
-    };
-  }
-  look_through(view, source, std::move(lens));
+  const auto show = [shape = view.sizes, coordinates](Value x) {
+    return reindex(x, shape, coordinates);
+  };
+  look_through(view, source, {show, absorb});
 }
 
 void look_through(Tensor& view, const TensorRef& source, Lens lens) {

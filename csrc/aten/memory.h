@@ -24,13 +24,14 @@ struct Memory {
   int64_t version = 0;  ///< how far ATen has moved its version counter in the rehearsal
 };
 
+/// Gives the elements of a view's source after a write, from its old ones and the view's.
+using Absorb = std::function<ir::Value(ir::Value, ir::Value)>;
+
 /// How a view shows its source, if that is more than slicing and reordering.
 struct Lens {
   /// The view's elements, from the source's.
   std::function<ir::Value(ir::Value)> show;
-  /// The source's elements after a write, from its old ones and the view's. Empty if there is no
-  /// such function.
-  std::function<ir::Value(ir::Value, ir::Value)> absorb;
+  Absorb absorb;  ///< empty if the view cannot be written to
   /// The view has another dtype or sign, so that its strides do not lead to its values.
   bool converts = false;
 
@@ -47,10 +48,9 @@ void hold(Tensor& tensor, ir::Value value);
 /// The same for one whose elements are in `buffer`.
 void hold(Tensor& tensor, ir::Graph& graph, int buffer, const ir::Size& address);
 
-/// Lets `view` show `source` at `coordinates`, which are in terms of the view's axes. `inverse`
-/// may give the view's coordinates in terms of the source's axes.
+/// Lets `view` show `source` at `coordinates`, which are in terms of the view's axes.
 void look_at(Tensor& view, const TensorRef& source, const std::vector<ir::Size>& coordinates,
-             const std::function<std::vector<ir::Size>()>& inverse);
+             const Absorb& absorb);
 void look_through(Tensor& view, const TensorRef& source, Lens lens);
 
 /// Its elements now, by logical position.

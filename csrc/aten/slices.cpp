@@ -227,7 +227,20 @@ Traced diagonal(Call& call, const Size& offset, int first, int second) {
   strides.push_back(source->strides[first] + source->strides[second]);
   const Size skip =
       is_empty ? 0 : starts[0] * source->strides[first] + starts[1] * source->strides[second];
-  return call.view(source, sizes, strides, skip, [&](const std::vector<Size>& at) {
+  const auto absorb = [=](ir::Value old, ir::Value x) {
+    const Shape shape = old.shape();
+    const std::vector<Size> axes = axes_of(shape);
+    std::vector<Size> at;
+    for (const int axis : others) {
+      at.push_back(axes[axis]);
+    }
+    at.push_back(minimum(axes[first] - minimum(axes[first], starts[0]), x.shape().back() - 1));
+    const ir::Value above =
+        index_value(*x.graph, shape, axes[second]) - index_value(*x.graph, shape, axes[first]);
+    const ir::Value on_diagonal = eq(above, argument(*x.graph, offset, ir::DType::I64));
+    return ir::narrow(where(on_diagonal, widen(reindex(x, shape, at)), widen(old)), x.dtype());
+  };
+  const auto locate = [&](const std::vector<Size>& at) {
     std::vector<Size> coordinates(source->rank());
     for (size_t kept = 0; kept < others.size(); ++kept) {
       coordinates[others[kept]] = at[kept];
@@ -235,7 +248,8 @@ Traced diagonal(Call& call, const Size& offset, int first, int second) {
     coordinates[first] = at.back() + starts[0];
     coordinates[second] = at.back() + starts[1];
     return coordinates;
-  });
+  };
+  return call.view(source, sizes, strides, skip, locate, absorb);
 }
 
 }  // namespace

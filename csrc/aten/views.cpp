@@ -211,6 +211,20 @@ std::vector<Run> find_runs(const Shape& before, const Shape& after, bool copies,
   return runs;
 }
 
+/// Where in the shape `before` the element at `coordinates` of the shape `after` is.
+std::vector<Size> translate(const std::vector<Size>& coordinates, const Shape& after,
+                            const Shape& before, const std::vector<Run>& runs) {
+  std::vector<Size> found(before.size());
+  for (const Run& run : runs) {
+    const auto part =
+        unravel(dot(coordinates, dense_strides(after, run.after)), before, run.before);
+    for (const int axis : run.before) {
+      found[axis] = part[axis];
+    }
+  }
+  return found;
+}
+
 /// Whether this is a view or a copy depends on the strides, and shows in ATen's result.
 Traced reshape(Call& call, const Shape& wanted) {
   ir::Guards& guards = call.guards();
@@ -221,19 +235,9 @@ Traced reshape(Call& call, const Shape& wanted) {
   const std::vector<Run> runs = find_runs(source->sizes, after, !call.returns_view(source), guards);
   const Shape before = guards.resolve(source->sizes);
   after = guards.resolve(after);
-  const auto translate = [&](const Shape& from, auto from_axes, const Shape& to, auto to_axes) {
-    return [&, from_axes, to_axes](const std::vector<Size>& axes) {
-      std::vector<Size> coordinates(to.size());
-      for (const Run& run : runs) {
-        const auto part = unravel(dot(axes, dense_strides(from, run.*from_axes)), to, run.*to_axes);
-        for (const int axis : run.*to_axes) {
-          coordinates[axis] = part[axis];
-        }
-      }
-      return coordinates;
-    };
+  const auto locate = [&](const std::vector<Size>& axes) {
+    return translate(axes, after, before, runs);
   };
-  const auto locate = translate(after, &Run::after, before, &Run::before);
   if (!call.returns_view(source)) {
     return call.fresh(reindex(call.elements(*source), after, locate(axes_of(after))), after);
   }
@@ -249,8 +253,14 @@ Traced reshape(Call& call, const Shape& wanted) {
     strides[axis] = after[axis] == 1 ? inner : strides[axis];
     inner = strides[axis] * after[axis];
   }
-  return call.view(source, after, strides, 0, locate,
-                   translate(before, &Run::before, after, &Run::after));
+  const auto absorb = [before, after, runs](ir::Value /*old*/, ir::Value x) {
+    std::vector<Run> back = runs;
+    for (Run& run : back) {
+      std::swap(run.before, run.after);
+    }
+    return reindex(x, before, translate(axes_of(before), before, after, back));
+  };
+  return call.view(source, after, strides, 0, locate, absorb);
 }
 
 /// Puts `middle` in the place of the axes from `first` to `last`.

@@ -302,33 +302,6 @@ TensorRef Recorder::open_tensor(int slot) {
   return opened_[real.unsafeGetTensorImpl()] = opened;
 }
 
-/// That they are apart is guarded for all inputs at once. That they overlap is guarded here, so
-/// that the plan which this ends does not serve calls that could do better.
-void Recorder::require_apart(const Input& a, const Input& b) {
-  if (a.now.first < b.now.second && b.now.first < a.now.second && a.begin != a.end &&
-      b.begin != b.end) {
-    guards_.less(a.begin, b.end);
-    guards_.less(b.begin, a.end);
-    throw Conflict();
-  }
-}
-
-void Recorder::claim(const Tensor& target) {
-  const auto number = input_numbers_.find(target.memory.get());
-  if (number == input_numbers_.end() || inputs_[number->second].claimed) {
-    return;
-  }
-  Input& own = inputs_[number->second];
-  aten::supported_if(!is_shared_lazily(slots_[own.tensor->slot].value.toTensor()));
-  for (const Input& other : inputs_) {
-    if (&other != &own) {
-      require_apart(own, other);
-    }
-  }
-  own.claimed = true;
-  claimed_.push_back(number->second);
-}
-
 ir::Value Recorder::read_item(int slot, const IValue& item, DType dtype) {
   if (item.isComplexDouble()) {
     check(step::ReadNumber{slot, static_cast<int>(guards_.symbols().size()), true, true});
@@ -394,61 +367,6 @@ ir::Value Recorder::keep(const at::Tensor& tensor) {
     guards_.pin(size);
   }
   return broadcast(read(*kept, guards_), guards_.resolve(kept->sizes));
-}
-
-void Recorder::append_later(aten::Outside list, Traced item) {
-  appends_.emplace_back(list.slot, std::move(item));
-  changed_.try_emplace(list.slot);
-}
-
-void Recorder::require_current(const Traced& value) {
-  const auto* outside = std::get_if<aten::Outside>(&value);
-  if (outside == nullptr || !slots_[outside->slot].value.isList()) {
-    return;
-  }
-  for (const auto& [changed, others] : changed_) {
-    require_distinct(outside->slot, changed);
-  }
-}
-
-void Recorder::require_distinct(int slot, int changed) {
-  if (slots_[slot].value.isSameIdentity(slots_[changed].value)) {
-    throw Conflict();
-  }
-  changed_[changed].insert(slot);
-}
-
-void Recorder::assign_later(const Traced& owner, size_t attribute, Traced value, IValue rehearsed) {
-  const int slot = place(owner, nullptr);
-  require_own(slot, attribute);
-  assignments_.insert_or_assign({slot, attribute},
-                                std::pair(std::move(value), std::move(rehearsed)));
-  changed_.try_emplace(slot);
-}
-
-/// A shared submodule is in several slots, and an assignment is known by only one of them.
-void Recorder::require_own(int owner, size_t attribute) {
-  for (const auto& [place, value] : assignments_) {
-    if (place.first != owner && place.second == attribute) {
-      require_distinct(owner, place.first);
-    }
-  }
-}
-
-Traced Recorder::attribute(const Traced& owner, size_t attribute, IValue& result) {
-  const int slot = place(owner, nullptr);
-  require_own(slot, attribute);
-  if (const auto assigned = assignments_.find({slot, attribute}); assigned != assignments_.end()) {
-    result = assigned->second.second;
-    return assigned->second.first;
-  }
-  const uint64_t source = mix(mix(slots_[slot].source, attribute), 2);
-  const auto [place, fresh] = attributes_.try_emplace({slot, attribute});
-  if (fresh) {
-    place->second = add_slot(result, source);
-    check(step::ReadAttribute{slot, place->second, attribute});
-  }
-  return aten::Outside{place->second};
 }
 
 std::vector<Traced> Recorder::replay(const Instruction& instruction,

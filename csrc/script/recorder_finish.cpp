@@ -1,4 +1,4 @@
-// The half of the recorder that makes real values of traced ones, and a plan of it all.
+// The part of the recorder that makes real values of traced ones, and a plan of it all.
 
 #include <ATen/core/jit_type.h>
 
@@ -148,25 +148,6 @@ int Recorder::allocate(const Tensor& tensor) {
     check(step::BumpVersion{slot, tensor.memory->version});
   }
   return slot;
-}
-
-void Recorder::apply_effects(Memo& memo) {
-  for (const auto& [list, item] : appends_) {
-    check(step::Append{list, place(item, &memo)});
-  }
-  for (const auto& [target, value] : assignments_) {
-    check(step::SetAttribute{target.first, target.second, place(value.first, &memo)});
-  }
-  for (const size_t number : claimed_) {
-    const Tensor& tensor = *inputs_[number].tensor;
-    if (tensor.memory->writes > 0) {
-      const std::vector<ir::Store> stores = store_given(*tensor.memory, guards_);
-      program_.stores.insert(program_.stores.end(), stores.begin(), stores.end());
-    }
-    if (tensor.memory->version > 0) {
-      check(step::BumpVersion{tensor.slot, tensor.memory->version});
-    }
-  }
 }
 
 void Recorder::add_checks(Plan& plan) {

@@ -231,6 +231,7 @@ void TensorTracer::observe_results(Attempt& attempt, const Stack& results) {
     rehearsal.results.push_back(observe(result));
   }
   rehearsal.on_gpu = !rehearsal.on_host && device().is_cuda();
+  rehearsal.default_dtype = dtype_of(mode_.default_dtype).value();
   rehearsal.deterministic = mode_.deterministic;
   rehearsal.promoted = [&given = attempt.given] { return promoted(given); };
 }
