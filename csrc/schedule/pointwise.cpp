@@ -93,7 +93,7 @@ void fix_short_strides(int inner, const Size& extent, const Survey& survey, cons
 void choose_reuse(Pointwise& schedule, const ir::Program& program, const Survey& survey, int inner,
                   const ir::Guards& guards) {
   constexpr int kReuse = 4;
- constexpr int kLongReuse = 16;
+  constexpr int kLongReuse = 8;
   const ir::Store& first = program.stores[0];
   const ir::Shape& shape = program.graph[first.value].shape;
   int64_t most = 2 * (survey.streamed_bytes() + bytes(program.graph[first.value].dtype));
@@ -108,9 +108,10 @@ void choose_reuse(Pointwise& schedule, const ir::Program& program, const Survey&
     }
     // A warp's load of scattered lines is slow, as with the weights of a thin linear layer.
     int reuse = lines > kWidestAccess ? kLongReuse : kReuse;
-    if (getenv("TUNE_REUSE")) reuse = atoi(getenv("TUNE_REUSE"));
-    if (getenv("TUNE_LANES")) schedule.lanes = atoi(getenv("TUNE_LANES"));
-    while (reuse > kReuse && (guards.hint(shape[axis]) < int64_t{4} * reuse || survey.instructions * schedule.lanes * reuse > 2 * kMostInstructions)) {
+
+    while (reuse > kReuse &&
+           (guards.hint(shape[axis]) < int64_t{4} * reuse ||
+            survey.instructions * schedule.lanes * reuse > 2 * kMostInstructions)) {
       reuse /= 2;
     }
     if (shared > most && guards.hint(shape[axis]) >= int64_t{4} * kReuse &&

@@ -2,6 +2,7 @@
 
 import dataclasses
 import random
+import re
 
 import torch
 
@@ -108,8 +109,9 @@ def later_calls(rng, sketch, kept, dtypes):
         try:
             scope["f"](*copies_on("cpu", call))
             accepted.append(call)
-        except (RuntimeError, IndexError, ValueError, ZeroDivisionError):
-            if call[0].numel() > 0:  # an index into nothing is an assertion on a GPU
+        except (RuntimeError, IndexError, ValueError, ZeroDivisionError) as error:
+            # A GPU divides by zero without an error, and a bad index is then an assertion.
+            if not re.search("ZeroDivision|[Ii]ndex", str(error)):
                 refused.append(call)
         if len(accepted) == 2:
             break
