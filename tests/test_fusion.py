@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 import jitfuse
-from harness import Program, assert_matches_eager, expression, make
+from harness import Program, assert_effects_match_eager, assert_matches_eager, expression, make
 
 SIZES = [1, 2, 3, 4, 7, 8, 17, 32, 51, 96]
 
@@ -84,3 +84,10 @@ def test_a_kernel_splits_before_its_parameters_overflow():
 def test_a_very_long_chain():
     program = Program("def f(x):\n" + "    x = x * 0.999 + 0.01\n" * 1500 + "    return x\n")
     assert_matches_eager(program, make(5, dtype=torch.float64), launches=None)
+
+
+def test_many_interwoven_chains_are_cut_together():
+    steps = [f"    x[{i % 16}].mul_(3).add_(x[{(i + 7) % 16}] % 11).remainder_(101)\n" for i in range(160)]
+    program = Program("def f(x):\n" + "".join(steps) + "    return x\n")
+    assert_effects_match_eager(program, make(16, 5, dtype=torch.int32), launches=None)
+    assert jitfuse.counters()["launches"] <= 12

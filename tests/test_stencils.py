@@ -158,3 +158,8 @@ def test_upsampling_rounds_as_eager_does():
 def test_other_interpolations_stay_with_aten():
     assert_matches_eager(functional("F.interpolate(x.sin(), scale_factor=2.0, mode='bilinear')"), make(2, 3, 4, 5))
     assert_matches_eager(functional("F.interpolate(x.sin(), scale_factor=1.7)"), make(2, 3, 4, 5))
+
+
+def test_a_border_whose_index_is_bounded_only_step_by_step():
+    program = functional("F.pad(x, [1, -1, 2, 0], 'replicate')")
+    assert_matches_eager(program, make(3, 4, 8, dtype=torch.int8)[:, 1:])

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 #include "ir/simplify.h"
 #include "schedule/pointwise.h"
@@ -19,6 +20,8 @@ using ir::Size;
 constexpr size_t kMostCopies = 64;
 /// Lowering recurses once for each node of a chain.
 constexpr int kDeepest = 1200;
+/// So many instructions cost about as much as storing their result.
+constexpr double kWorthStoring = 64;
 
 /// Whether most of the arithmetic behind `concat` is shared between its pieces.
 bool has_shared_pieces(const ir::Graph& graph, const ir::Node& concat) {
@@ -96,6 +99,27 @@ struct Cone {
   std::set<int> sources;  ///< buffers, and cut nodes as negative numbers
 };
 
+/// Where many values that build on each other are needed after `end`, cuts them all. Cutting only
+/// the one whose cone is full would leave the others to compute most of that cone again.
+void cut_wide_front(const ir::Graph& graph, Id begin, Id end, const std::vector<Id>& last_users,
+                    const std::vector<Cone>& cones, std::vector<bool>& cut) {
+  constexpr size_t kWide = 8;
+
+  std::vector<Id> front;
+  for (Id id = begin; id < end; ++id) {
+    if (last_users[id] >= end && !cut[id] && cones[id].instructions >= kWorthStoring &&
+        !puts(graph[id].op) &&
+        product(graph[id].shape) == product(graph[graph[id].operands[0]].shape)) {
+      front.push_back(id);
+    }
+  }
+  if (front.size() >= kWide) {
+    for (const Id id : front) {
+      cut[id] = true;
+    }
+  }
+}
+
 /// Walks forward, and cuts the largest operands of a node until its cone fits a kernel.
 std::vector<Cone> cut_to_size(const ir::Program& program, const std::vector<bool>& live,
                               const std::vector<bool>& assembled, std::vector<bool>& cut) {
@@ -118,6 +142,10 @@ std::vector<Cone> cut_to_size(const ir::Program& program, const std::vector<bool
       cone.depth = std::max(cone.depth, part.depth + 1);
       cone.sources.insert(part.sources.begin(), part.sources.end());
     }
+    // A little arithmetic on constants is shared by the whole graph, and says nothing of its age.
+    if (node.shape.empty() && cone.sources.empty() && cone.instructions < kWorthStoring) {
+      cone.oldest = graph.size();
+    }
     // The sum counts a shared value once for each path to it. All nodes between the oldest and
     // this one are a second bound, which counts it once.
     if (cone.oldest <= id) {
@@ -126,7 +154,17 @@ std::vector<Cone> cut_to_size(const ir::Program& program, const std::vector<bool
     }
     return cone;
   };
+  std::vector<Id> last_users(graph.size());
   for (Id id = 0; id < graph.size(); ++id) {
+    for (const Id operand : graph[id].operands) {
+      last_users[operand] = live[id] && !assembled[id] ? id : last_users[operand];
+    }
+  }
+  Id slab = 0;
+  for (Id id = 0; id < graph.size(); ++id) {
+    if (before[id] - before[slab] > kMostInstructions * 0.75) {  // before any cone is full
+      cut_wide_front(graph, std::exchange(slab, id), id, last_users, cones, cut);
+    }
     before[id + 1] = before[id] + (live[id] ? instructions(graph[id]) : 0);
     if (!live[id] || assembled[id]) {
       continue;

@@ -13,6 +13,28 @@ namespace {
 using ir::Size;
 using Kind = Declaration::Kind;
 
+/// Whether `index` is above `limit` at some step of the loops that it mentions. A bound alone can
+/// be too high, where one part of an index takes back what another adds.
+bool exceeds(const Size& index, int64_t limit) {
+  const auto top = upper_bound(index);
+  if (!top || top->constant().value_or(0) <= limit) {
+    return false;
+  }
+  std::optional<ir::Atom> loop;
+  index.mentions([&](const ir::Atom& atom) {
+    if (atom->kind == ir::Atom::Kind::Variable && atom->bound.constant().value_or(0) > 0) {
+      loop = atom;
+    }
+    return loop.has_value();
+  });
+  for (int64_t step = 0; loop && step < (*loop)->bound.constant_term(); ++step) {
+    if (exceeds(substitute(index, std::map<int, Size>{{(*loop)->id, step}}), limit)) {
+      return true;
+    }
+  }
+  return !loop;
+}
+
 class Verifier {
  public:
   explicit Verifier(const Kernel& kernel) : kernel_(kernel), defined_(kernel.declarations.size()) {
@@ -86,9 +108,7 @@ class Verifier {
             "accesses memory in a way that it must not");
     use(index);
     if (declaration.kind == Kind::Array) {
-      const auto top = upper_bound(index);
-      require(!top || top->constant().value_or(0) + count <= lengths_.at(memory),
-              "reaches past the end of an array");
+      require(!exceeds(index, lengths_.at(memory) - count), "reaches past the end of an array");
     }
     return compute_type(declaration.dtype);
   }

@@ -69,7 +69,7 @@ TEST_F(MathIr, VerifierNamesTheNodeAndItsFault) {
   EXPECT_PRED_FORMAT2(IsSubstring, "an axis that it does not have",
                       failure_message([&] { reindex(x, {6}, {Size::variable(1, 6)}); }));
   program.stores.push_back({x.id, 1, {0}});
-  EXPECT_PRED_FORMAT2(IsSubstring, "no buffer of its own",
+  EXPECT_PRED_FORMAT2(IsSubstring, "no buffer of its dtype",
                       failure_message([&] { verify(program); }));
 }
 
