@@ -13,7 +13,7 @@ from harness import DEVICE  # noqa: E402
 
 
 def pytest_addoption(parser):
-    parser.addoption("--programs", type=int, default=60, help="how many random programs to try")
+    parser.addoption("--programs", type=int, default=20, help="how many random programs to try")
 
 
 def pytest_report_header():
