@@ -1,8 +1,8 @@
 // Operators that read at positions which a tensor gives.
 
+#include "aten/reshaping.h"
 #include "aten/subscripts.h"
 #include "aten/table.h"
-#include "ir/simplify.h"
 
 namespace jitfuse::aten {
 namespace {
@@ -22,15 +22,7 @@ Traced selected(Call& call, Value x, const Selection& selection, const Shape& sh
                     shape);
 }
 
-Value flattened(Value x) {
-  const Shape shape = x.shape();
-  const Size count = product(shape);
-  if (count == 0) {
-    return broadcast(x.like(int64_t{0}), {0});
-  }
-  return reindex(x, {count},
-                 unravel(Size::variable(0, count), shape, ir::natural_order(shape.size())));
-}
+Value flattened(Value x) { return reshaped(x, {product(x.shape())}); }
 
 Traced subscript(Call& call) {
   const Value x = call.elements(0);
