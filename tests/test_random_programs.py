@@ -1,6 +1,6 @@
 """Seeded random programs with views, writes and mixed dtypes, each called with changing shapes and strides.
 
-`--programs N` tries more of them.
+`--programs N` tries more of them, and `--first-seed N` others.
 """
 
 import itertools
@@ -17,7 +17,8 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 def pytest_generate_tests(metafunc):
     if "seed" in metafunc.fixturenames:
-        metafunc.parametrize("seed", range(metafunc.config.getoption("--programs")))
+        first = metafunc.config.getoption("--first-seed")
+        metafunc.parametrize("seed", range(first, first + metafunc.config.getoption("--programs")))
 
 
 def test_random_program(seed):
