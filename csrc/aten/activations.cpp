@@ -111,14 +111,6 @@ void define_activations(Table& table) {
   table.define("gelu", gelu);
   table.define("prelu", prelu);
   table.define("glu", glu);
-
-  constexpr auto kDropouts = "dropout feature_dropout alpha_dropout feature_alpha_dropout";
-  table.view(kDropouts, [](Call& call) {
-    call.real(1);  // ATen refuses a probability outside [0, 1]
-    supported_if(call.returns_self(call.tensor(0)));
-    return call.same(call.tensor(0));
-  });
-  table.effect(kDropouts, [](const auto& is_set) { return is_set(2); });  // `train`
 }
 
 }  // namespace jitfuse::aten

@@ -153,10 +153,6 @@ Traced nan_to_num(Call& call) {
   return call.out(is_complex(call.dtype()) ? on_parts(call.in(0), replace) : replace(call.in(0)));
 }
 
-Value sign(Value x) {
-  return x.dtype() == DType::Bool ? x : cast(x > 0, x.dtype()) - cast(x < 0, x.dtype());
-}
-
 }  // namespace
 
 void define_arithmetic(Table& table) {
@@ -199,7 +195,7 @@ void define_arithmetic(Table& table) {
 
   table.primitive("neg", Op::Neg);
   table.unary("abs prim::abs", [](Value x) { return x.dtype() == DType::Bool ? x : abs(x); });
-  table.unary("sign sgn", sign);
+  table.unary("sign sgn", [](Value x) { return x.dtype() == DType::Bool ? x : sign(x); });
   table.primitive("copysign.Tensor copysign.Scalar", Op::CopySign);
   table.define("nextafter", [](Call& call) {
     supported_if(!is_reduced(call.dtype()));

@@ -1,9 +1,8 @@
 // Tensors that are put together from others: stacks, block matrices, grids and diagonals.
 
-#include "aten/assembly.h"
-
 #include "aten/reshaping.h"
 #include "aten/statistics.h"
+#include "aten/table.h"
 #include "ir/simplify.h"
 
 namespace jitfuse::aten {
@@ -144,11 +143,6 @@ void define_assembly(Table& table) {
   });
   table.complex(
       "hstack vstack dstack column_stack block_diag cartesian_prod diag diag_embed diagflat trace");
-
-  define_synonyms(table);
-  define_differences(table);
-  define_distances(table);
-  define_searching(table);
 }
 
 }  // namespace jitfuse::aten

@@ -6,6 +6,7 @@
 
 #include "aten/layout.h"
 #include "ir/complex.h"
+#include "ir/marks.h"
 #include "support/error.h"
 #include "support/match.h"
 
@@ -216,6 +217,24 @@ Tensor Call::begin_result(const ir::Shape& sizes) {
   return result;
 }
 
+/// A result is differentiable if eager's is. One that is constant, such as a sign, then gives its
+/// operands gradients of zero.
+Value Call::with_history(Value value) const {
+  if (!observed().requires_grad) {
+    return detach(value);
+  }
+  if (is_active(value)) {
+    return value;
+  }
+  std::vector<Value> linked;
+  for (const TensorRef& operand : operands_) {
+    if (operand->memory && operand->memory->differentiable) {
+      linked.push_back(elements(*operand));
+    }
+  }
+  return distinct(value, linked);
+}
+
 TensorRef Call::fresh(Value value, const ir::Shape& sizes, Tensor::Kind kind) {
   ensure(value.dtype() == dtype(), "its dtype is ", dtype(), ", not ", value.dtype());
   for (const TensorRef& operand : operands_) {
@@ -234,7 +253,7 @@ TensorRef Call::fresh(Value value, const ir::Shape& sizes, Tensor::Kind kind) {
                 : seen.empty() ? Tensor::Kind::Unfilled
                                : kind;
   result.strides = explain_strides(seen, result.sizes, dense, operands_, guards_);
-  hold(result, seen.empty() ? value.like(int64_t{0}) : value);
+  hold(result, seen.empty() ? value.like(int64_t{0}) : with_history(value));
   result.memory->version = seen.version;
   ++made_;
   return std::make_shared<const Tensor>(std::move(result));
@@ -276,6 +295,7 @@ TensorRef Call::detached(const TensorRef& source) {
   Tensor result = *source;
   result.kind = Tensor::Kind::Replayed;
   result.observed = observed();
+  result.detached = true;
   ++made_;
   return std::make_shared<const Tensor>(std::move(result));
 }
@@ -302,7 +322,10 @@ void Call::overwrite(const TensorRef& target, Value value) {
   for (size_t axis = 0; axis < shape.size(); ++axis) {
     guards_.require_equal(shape[axis], target->sizes.at(axis));
   }
-  write(*target, broadcast(value, guards_.resolve(target->sizes)), guards_);
+  value = broadcast(value, guards_.resolve(target->sizes));
+  // What is overwritten stays in autograd's graph, even if the new elements do not depend on it.
+  write(*target, target->memory->differentiable ? distinct(value, {elements(*target)}) : value,
+        guards_);
 }
 
 TensorRef Call::same(const TensorRef& source) {

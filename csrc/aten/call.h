@@ -21,6 +21,8 @@ struct Rehearsal {
   /// The first result's elements, from a copy that the plan keeps on the device. It is for results
   /// that are the same in each call, and is empty while the device is not known.
   std::function<ir::Value()> keep;
+  /// The key and the counter for one more tensor of random numbers, as int64 scalars.
+  std::function<std::pair<ir::Value, ir::Value>()> draw;
 };
 
 /// One call of an operator, as its lowering sees it. Arguments are numbered as in the schema.
@@ -114,6 +116,7 @@ class Call {
 
  private:
   Tensor begin_result(const ir::Shape& sizes);
+  ir::Value with_history(ir::Value value) const;
 
   std::vector<Traced> arguments_;
   std::vector<TensorRef> operands_;

@@ -1,9 +1,9 @@
 // Differences of neighbours, and integrals by the trapezoidal rule. Integers wrap in their own
 // dtype before anything promotes them, as in ATen.
 
-#include "aten/assembly.h"
 #include "aten/reshaping.h"
 #include "aten/statistics.h"
+#include "aten/table.h"
 
 namespace jitfuse::aten {
 namespace {

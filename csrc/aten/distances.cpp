@@ -2,9 +2,9 @@
 
 #include <cmath>
 
-#include "aten/assembly.h"
 #include "aten/reshaping.h"
 #include "aten/statistics.h"
+#include "aten/table.h"
 
 namespace jitfuse::aten {
 namespace {

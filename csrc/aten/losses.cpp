@@ -40,13 +40,6 @@ Lowering pointwise(size_t reduction_at, Value (*math)(Call&, Value, Value)) {
   };
 }
 
-/// `x`, and an error on the device wherever it is not `valid`.
-Value asserted(Value valid, Value x) {
-  const int last = static_cast<int>(x.shape().size());
-  return drop(gather(insert_axis(x, last), last, insert_axis(cast(~valid, DType::I64), last)),
-              {last});
-}
-
 Value smooth_l1(Call& call, Value x, Value target) {
   const double beta = call.real(3);
   const Value gap = abs(x - target);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "aten/layout.h"
+#include "ir/marks.h"
 #include "ir/simplify.h"
 
 namespace jitfuse::aten {
@@ -85,9 +86,16 @@ ir::Layout layout_of(const Memory& memory, const Box& box) {
 }
 
 Patch read(Memory& memory, const Box& box, ir::Guards& guards) {
+  const std::vector<Size> corner(memory.sizes.size());
+  if (memory.whole.after == memory.writes) {
+    return {memory.whole.value, corner};
+  }
   return memory.contents.read(
       box,
       [&](const Box& part) {
+        if (memory.variable) {
+          return Patch{*memory.variable, corner};
+        }
         return Patch{load_original(memory, part, part.shape(guards), layout_of(memory, part)),
                      part.begin};
       },
@@ -100,11 +108,10 @@ Patch surroundings(const Tensor& tensor, ir::Guards& guards) {
   if (lens == nullptr) {
     return read(*tensor.memory, box_of(tensor), guards);
   }
-  if (lens->shown_after != tensor.memory->writes) {
-    lens->shown = lens->show(read(*lens->source, guards));
-    lens->shown_after = tensor.memory->writes;
+  if (lens->shown.after != tensor.memory->writes) {
+    lens->shown = {lens->show(read(*lens->source, guards)), tensor.memory->writes};
   }
-  return {lens->shown, std::vector<Size>(lens->shape.size())};
+  return {lens->shown.value, std::vector<Size>(lens->shape.size())};
 }
 
 bool has_layout(const Tensor& tensor, const ir::Shape& sizes, const ir::Layout& layout,
@@ -204,6 +211,40 @@ bool are_apart(const Box& a, const Box& b, ir::Guards& guards) {
   return false;
 }
 
+Value read_elements(const Tensor& tensor, ir::Guards& guards) {
+  Memory& memory = *tensor.memory;
+  if (memory.whole.after != memory.writes) {
+    const Past past = past_of(tensor, guards);
+    if (past.untouched && !converts(tensor) && !memory.variable) {
+      return load_original(memory, reach_of(tensor), tensor.sizes, {tensor.offset, tensor.strides});
+    }
+    if (past.own) {
+      return *past.own;
+    }
+  }
+  return surroundings(tensor, guards).at(tensor.sizes, tensor.coordinates);
+}
+
+/// A new mark for `tensor`, which hangs on the marks of all that it is a view of.
+Value make_mark(const Tensor& tensor, ir::Guards& guards) {
+  Memory& memory = *tensor.memory;
+  const bool is_owner = !tensor.parent && !tensor.lens;
+  if (memory.whole.after != memory.writes &&
+      (is_owner || memory.always_joins || memory.contents.is_one_piece())) {
+    const Box all = Box::whole(memory.sizes);
+    memory.whole = {distinct(read(memory, all, guards).within(all, guards)), memory.writes};
+  }
+  if (is_owner) {
+    return memory.whole.value;
+  }
+  if (memory.whole.after != memory.writes) {
+    memory.bypassed = true;
+  } else if (tensor.parent && tensor.made_after == memory.writes) {
+    return distinct(reindex(read(*tensor.parent, guards), tensor.sizes, tensor.in_parent));
+  }
+  return distinct(read_elements(tensor, guards));
+}
+
 void begin_memory(Tensor& tensor, ir::Graph& graph, ir::DType dtype, std::optional<Patch> patch) {
   tensor.memory = std::make_shared<Memory>(
       Memory{&graph, dtype, tensor.sizes, tensor.strides, tensor.observed.order(),
@@ -216,6 +257,7 @@ void begin_memory(Tensor& tensor, ir::Graph& graph, ir::DType dtype, std::option
 void hold(Tensor& tensor, Value value) {
   begin_memory(tensor, *value.graph, value.dtype(),
                Patch{broadcast(value, tensor.sizes), std::vector<Size>(tensor.rank())});
+  tensor.memory->differentiable = is_active(value);
 }
 
 void hold(Tensor& tensor, ir::Graph& graph, int buffer, const Size& address) {
@@ -224,8 +266,19 @@ void hold(Tensor& tensor, ir::Graph& graph, int buffer, const Size& address) {
   tensor.memory->address = address;
 }
 
+void make_variable(const Tensor& tensor, ir::Guards& guards) {
+  Memory& memory = *tensor.memory;
+  memory.variable = variable(read(tensor, guards));
+  memory.whole = {*memory.variable, 0};
+  memory.differentiable = true;
+}
+
 void look_at(Tensor& view, const TensorRef& source, const std::vector<Size>& coordinates,
              const Absorb& absorb) {
+  view.parent = source;
+  view.in_parent = coordinates;
+  view.made_after = source->memory->writes;
+  view.detached = source->detached;
   view.coordinates = source->coordinates;
   for (Size& coordinate : view.coordinates) {
     coordinate = substitute(coordinate, coordinates);
@@ -242,6 +295,7 @@ void look_at(Tensor& view, const TensorRef& source, const std::vector<Size>& coo
 }
 
 void look_through(Tensor& view, const TensorRef& source, Lens lens) {
+  view.detached = source->detached;
   view.memory = source->memory;
   if (view.observed.empty()) {
     return;
@@ -261,11 +315,13 @@ Value read(const Tensor& tensor, ir::Guards& guards) {
     return broadcast(constant(*memory.graph, int64_t{0}, tensor.observed.dtype.value()),
                      tensor.sizes);
   }
-  const Past past = past_of(tensor, guards);
-  if (past.untouched && !converts(tensor)) {
-    return load_original(memory, reach_of(tensor), tensor.sizes, {tensor.offset, tensor.strides});
+  if (!memory.differentiable || tensor.detached) {
+    return detach(read_elements(tensor, guards));
   }
-  return past.own ? *past.own : surroundings(tensor, guards).at(tensor.sizes, tensor.coordinates);
+  if (tensor.mark.after != memory.writes) {
+    tensor.mark = {make_mark(tensor, guards), memory.writes};
+  }
+  return tensor.mark.value;
 }
 
 void write(const Tensor& tensor, Value value, ir::Guards& guards) {
@@ -274,6 +330,8 @@ void write(const Tensor& tensor, Value value, ir::Guards& guards) {
     return;
   }
   Memory& memory = *tensor.memory;
+  // Such a write would change the values of another tensor, but not its history.
+  supported_if(!tensor.detached || !(memory.differentiable || is_active(value)));
   if (memory.buffer >= 0 && memory.writes == 0) {
     supported_if(is_without_overlap(memory.sizes, memory.strides, memory.order, guards));
   }
@@ -292,6 +350,8 @@ void write(const Tensor& tensor, Value value, ir::Guards& guards) {
   }
   memory.contents.write(reach, piece, guards);
   ++memory.writes;
+  memory.differentiable = memory.differentiable || is_active(value);
+  memory.bypassed = false;
 }
 
 bool are_same_or_apart(const Tensor& a, const Tensor& b, ir::Guards& guards) {

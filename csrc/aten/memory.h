@@ -22,6 +22,16 @@ struct Memory {
   std::map<Box, int64_t> regions;  ///< of that buffer, which have been loaded
   int64_t writes = 0;
   int64_t version = 0;  ///< how far ATen has moved its version counter in the rehearsal
+
+  // For gradients.
+  std::optional<ir::Value> variable;  ///< the original contents, if they require a gradient
+  bool differentiable = false;
+  /// The mark of the tensor that owns it. Views read through that, unless it is in pieces: joining
+  /// them for each read of a loop would be quadratic.
+  Snapshot whole;
+  bool bypassed = false;      ///< a view has read pieces since the last write
+  bool always_joins = false;  ///< so that none does
+  bool saved_by_eager = false;
 };
 
 /// Gives the elements of a view's source after a write, from its old ones and the view's.
@@ -39,8 +49,7 @@ struct Lens {
   TensorRef source;
   ir::Shape shape;
   Box reach;  ///< in the memory
-  mutable ir::Value shown;
-  mutable int64_t shown_after = -1;  ///< so many writes
+  mutable Snapshot shown;
 };
 
 /// Gives a tensor, whose sizes and strides are set, a memory of its own that holds `value`.
@@ -48,12 +57,16 @@ void hold(Tensor& tensor, ir::Value value);
 /// The same for one whose elements are in `buffer`.
 void hold(Tensor& tensor, ir::Graph& graph, int buffer, const ir::Size& address);
 
+/// Makes the elements of a given tensor something that gradients are taken with respect to.
+void make_variable(const Tensor& tensor, ir::Guards& guards);
+
 /// Lets `view` show `source` at `coordinates`, which are in terms of the view's axes.
 void look_at(Tensor& view, const TensorRef& source, const std::vector<ir::Size>& coordinates,
              const Absorb& absorb);
 void look_through(Tensor& view, const TensorRef& source, Lens lens);
 
-/// Its elements now, by logical position.
+/// Its elements now, by logical position. If gradients can flow through them, that is a mark which
+/// stands for this tensor alone.
 ir::Value read(const Tensor& tensor, ir::Guards& guards);
 
 /// Throws Unsupported, before it changes anything, if elements of `tensor` may share a place or if

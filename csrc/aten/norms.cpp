@@ -4,6 +4,7 @@
 
 #include "aten/statistics.h"
 #include "aten/table.h"
+#include "ir/marks.h"
 #include "ir/simplify.h"
 
 namespace jitfuse::aten {
@@ -107,7 +108,7 @@ void update_running_statistics(Call& call, Value x, const Axes& axes) {
     channel[1] = axes_of(old.shape())[0];
     const Value seen = reindex(mean(statistics[at - 3], {0}), old.shape(), channel);
     const Value moved = (1 - momentum) * computable(call, old) + momentum * seen;
-    call.overwrite(call.tensor(at), cast(moved, old.dtype()));
+    call.overwrite(call.tensor(at), cast(detach(moved), old.dtype()));
   }
 }
 

@@ -1,8 +1,8 @@
 // Looking numbers up in a sorted sequence or in a small set.
 
-#include "aten/assembly.h"
 #include "aten/reshaping.h"
 #include "aten/statistics.h"
+#include "aten/table.h"
 
 namespace jitfuse::aten {
 namespace {

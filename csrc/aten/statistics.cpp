@@ -69,6 +69,12 @@ Value insert_axis(Value x, int axis) {
   return reindex(x, shape, at);
 }
 
+Value asserted(Value valid, Value x) {
+  const int last = static_cast<int>(x.shape().size());
+  return drop(gather(insert_axis(x, last), last, insert_axis(cast(~valid, DType::I64), last)),
+              {last});
+}
+
 Value along(Value vector, int axis, const Shape& shape) {
   return reindex(vector, shape, {axes_of(shape)[axis]});
 }

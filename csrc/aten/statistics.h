@@ -24,6 +24,9 @@ ir::Value drop(ir::Value x, const Axes& axes);
 /// `x` with a new axis of size 1.
 ir::Value insert_axis(ir::Value x, int axis);
 
+/// `x`, and an error on the device wherever it is not `valid`.
+ir::Value asserted(ir::Value valid, ir::Value x);
+
 /// A vector, repeated so that it lies along `axis` of `shape`.
 ir::Value along(ir::Value vector, int axis, const ir::Shape& shape);
 

@@ -1,7 +1,7 @@
 // Operators that are another one with other arguments.
 
-#include "aten/assembly.h"
 #include "aten/reshaping.h"
+#include "aten/table.h"
 #include "ir/simplify.h"
 #include "support/text.h"
 

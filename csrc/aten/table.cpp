@@ -22,7 +22,10 @@ std::string qualified(const std::string& name) {
 
 void Table::define(std::string_view names, const Lowering& lower, Entry::Role role) {
   for (const std::string& name : words(names)) {
-    ensure(entries_.emplace(qualified(name), Entry{role, lower, {}, role != Entry::Role::Compute})
+    ensure(entries_
+               .emplace(qualified(name), Entry{.role = role,
+                                               .lower = lower,
+                                               .takes_complex = role != Entry::Role::Compute})
                .second,
            name, " is defined twice");
   }
@@ -31,6 +34,12 @@ void Table::define(std::string_view names, const Lowering& lower, Entry::Role ro
 void Table::effect(std::string_view names, const Effect& has_effect) {
   for (const std::string& name : words(names)) {
     entries_.at(qualified(name)).has_effect = has_effect;
+  }
+}
+
+void Table::random(std::string_view names, const Effect& draws) {
+  for (const std::string& name : words(names)) {
+    entries_.at(qualified(name)).draws = draws;
   }
 }
 
@@ -88,13 +97,14 @@ const Table& operators() {
   static const Table table = [] {
     Table all;
     for (const auto define :
-         {define_arithmetic,     define_logic,      define_transcendental, define_activations,
-          define_copies,         define_factories,  define_views,          define_slices,
-          define_queries,        define_reductions, define_extrema,        define_norms,
-          define_losses,         define_shuffles,   define_padding,        define_pooling,
-          define_upsampling,     define_special,    define_products,       define_assembly,
-          define_indexing,       define_scatters,   define_literals,       define_complex_views,
-          define_complex_numbers}) {
+         {define_arithmetic, define_logic,          define_transcendental, define_activations,
+          define_copies,     define_factories,      define_views,          define_slices,
+          define_queries,    define_reductions,     define_extrema,        define_norms,
+          define_losses,     define_shuffles,       define_padding,        define_pooling,
+          define_upsampling, define_special,        define_products,       define_assembly,
+          define_indexing,   define_scatters,       define_literals,       define_complex_views,
+          define_synonyms,   define_differences,    define_distances,      define_searching,
+          define_random,     define_complex_numbers}) {
       define(all);
     }
     return all;

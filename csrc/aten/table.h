@@ -9,7 +9,7 @@ namespace jitfuse::aten {
 /// An operator with several results returns them as a list.
 using Lowering = std::function<Traced(Call&)>;
 
-/// Says whether a call would leave a mark, as by drawing random numbers.
+/// Says whether a call would leave a mark, as by warning or by drawing random numbers.
 /// It may ask whether an argument `is_set`: neither None nor false.
 using Effect = std::function<bool(const std::function<bool(size_t)>& is_set)>;
 
@@ -24,6 +24,8 @@ struct Entry {
   Lowering lower;
   /// A call that has an effect is not rehearsed: the plan ends before it.
   Effect has_effect;
+  /// Whether a call draws from the generator, which its rehearsal then puts back as it was.
+  Effect draws;
   /// Otherwise a call with a complex tensor, number or result cuts the plan.
   bool takes_complex = false;
   /// Its result has the first argument's dtype and shape, whatever the others are.
@@ -48,6 +50,9 @@ class Table {
 
   /// For operators that are already defined.
   void effect(std::string_view names, const Effect& has_effect);
+
+  void random(
+      std::string_view names, const Effect& draws = [](const auto& /*is_set*/) { return true; });
 
   /// Says of operators that are already defined that their lowerings take complex numbers.
   void complex(std::string_view names);
@@ -100,5 +105,10 @@ void define_indexing(Table& table);
 void define_scatters(Table& table);
 void define_literals(Table& table);
 void define_complex_views(Table& table);
+void define_random(Table& table);
+void define_synonyms(Table& table);
+void define_differences(Table& table);
+void define_distances(Table& table);
+void define_searching(Table& table);
 
 }  // namespace jitfuse::aten

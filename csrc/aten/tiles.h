@@ -51,6 +51,8 @@ class Tile {
   Patch read(const Box& box, const Original& original, ir::Guards& guards) const;
   void write(const Box& box, const Piece& piece, ir::Guards& guards);
 
+  bool is_one_piece() const { return parts_.empty(); }
+
   using Visitor = std::function<void(const Box&, const Piece&)>;
   /// Visits the pieces that overlap `box`, each with its own whole box.
   void visit(const Box& box, ir::Guards& guards, const Visitor& visitor) const;

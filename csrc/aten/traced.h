@@ -19,6 +19,7 @@ struct Observed {
   const void* identity = nullptr;
   int64_t version = 0;
   bool lazy = false;  ///< it has the conjugate or the negative bit
+  bool requires_grad = false;
 
   bool empty() const;
   /// Its axes by stride, outermost first.
@@ -30,6 +31,12 @@ using TensorRef = std::shared_ptr<const Tensor>;
 
 struct Memory;
 struct Lens;
+
+/// A value that is current until its memory is written to again.
+struct Snapshot {
+  ir::Value value;
+  int64_t after = -1;  ///< so many writes
+};
 
 struct Tensor {
   enum class Kind : uint8_t {
@@ -56,6 +63,13 @@ struct Tensor {
   /// Along each axis of the lens, or else of the memory: a start, plus a multiple of at most one of
   /// its own axes.
   std::vector<ir::Size> coordinates;
+
+  // Its place in autograd's graph.
+  bool detached = false;  ///< it shares memory with a tensor, but not that tensor's history
+  TensorRef parent;       ///< what it is a view of, at `in_parent`, until the memory is written to
+  std::vector<ir::Size> in_parent;
+  int64_t made_after = 0;  ///< so many writes
+  mutable Snapshot mark;   ///< the node that all who read it use
 
   int rank() const { return static_cast<int>(sizes.size()); }
 };

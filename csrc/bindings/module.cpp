@@ -17,6 +17,7 @@ PYBIND11_MODULE(_C, module) {
       .value("EMULATING", State::Emulating);
   module.def("state", jitfuse::script::state);
   module.def("set_state", jitfuse::script::set_state);
+  module.def("set_saves_as_eager", jitfuse::script::set_saves_as_eager);
   module.def("counters", jitfuse::counters);
   module.def("reset_counters", jitfuse::reset_counters);
   module.def("flag_setting", jitfuse::flag_setting);

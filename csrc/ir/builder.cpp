@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "ir/complex.h"
+#include "ir/marks.h"
 #include "support/error.h"
 
 namespace jitfuse::ir {
@@ -117,6 +118,8 @@ Value reduce(Op op, Value x, std::span<const int> axes) {
   if (count == 1) {
     return op == Op::Deviation ? x - x : x;  // not a plain 0: an infinity gives NaN
   }
+  // The gradient of an extreme goes to the elements that equal it.
+  x = op == Op::Amax || op == Op::Amin ? exact(x) : x;
   return add(*x.graph, {.op = op, .dtype = x.dtype(), .shape = shape, .operands = {x.id}});
 }
 

@@ -88,9 +88,13 @@ inline Value expm1(Value x) { return apply(Op::Expm1, {x}); }
 inline Value log(Value x) { return apply(Op::Log, {x}); }
 inline Value log1p(Value x) { return apply(Op::Log1p, {x}); }
 inline Value sin(Value x) { return apply(Op::Sin, {x}); }
+inline Value cos(Value x) { return apply(Op::Cos, {x}); }
 inline Value tanh(Value x) { return apply(Op::Tanh, {x}); }
 inline Value erf(Value x) { return apply(Op::Erf, {x}); }
 inline Value is_nan(Value x) { return ne(x, x); }
+
+/// -1, 0 or 1, and 0 for NaN.
+inline Value sign(Value x) { return cast(x > 0, x.dtype()) - cast(x < 0, x.dtype()); }
 
 /// `a * b + c`, rounded once if they are floats.
 Value multiply_add(Operand a, Value b, Operand c);

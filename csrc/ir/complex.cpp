@@ -24,7 +24,6 @@ Value part(Op op, Value z) {
               {.op = op, .dtype = part_type(z.dtype()), .shape = z.shape(), .operands = {z.id}})};
 }
 
-Value cos(Value x) { return apply(Op::Cos, {x}); }
 Value sinh(Value x) { return apply(Op::Sinh, {x}); }
 Value cosh(Value x) { return apply(Op::Cosh, {x}); }
 Value asinh(Value x) { return apply(Op::Asinh, {x}); }

@@ -1,5 +1,6 @@
 #include "ir/graph.h"
 
+#include <algorithm>
 #include <bit>
 
 #include "ir/simplify.h"
@@ -57,16 +58,21 @@ Id Graph::add(Node node) {
   if (const auto simpler = simplify(node)) {
     return *simpler;
   }
-  const uint64_t key = hash(node);
-  for (auto [at, end] = numbering_.equal_range(key); at != end; ++at) {
-    if (same(nodes_[at->second], node)) {
-      return at->second;
+  if (node.op != Op::Mark) {
+    const uint64_t key = hash(node);
+    for (auto [at, end] = numbering_.equal_range(key); at != end; ++at) {
+      if (same(nodes_[at->second], node)) {
+        return at->second;
+      }
     }
+    numbering_.emplace(key, size());
   }
   if (!node.origin) {
     node.origin = origin_;
   }
-  numbering_.emplace(key, size());
+  active_.push_back(is_floating(part_type(node.dtype)) &&
+                    ((node.op == Op::Mark && node.tag == 1) ||
+                     std::ranges::any_of(inputs_of(node), [&](Id id) { return is_active(id); })));
   nodes_.push_back(std::move(node));
   return size() - 1;
 }
@@ -131,6 +137,15 @@ std::optional<Id> Graph::simplify_conversion(const Node& node) {
   if (source.op == Op::Widen && nodes_[source.operands[0]].dtype == node.dtype &&
       node.op == Op::Narrow) {
     return source.operands[0];
+  }
+  if (source.op == Op::Reindex && node.op == Op::Narrow) {
+    if (const Node& wide = nodes_[source.operands[0]];
+        wide.op == Op::Widen && nodes_[wide.operands[0]].dtype == node.dtype) {
+      Node moved = source;
+      moved.dtype = node.dtype;
+      moved.operands = wide.operands;
+      return add(std::move(moved));
+    }
   }
   if (source.op == Op::Constant && !is_reduced(node.dtype) && source.dtype != DType::U64 &&
       (is_floating(node.dtype) || !is_floating(source.dtype))) {

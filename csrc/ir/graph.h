@@ -12,10 +12,16 @@ namespace jitfuse::ir {
 
 using Id = int;
 
+struct Value;
+struct Pullback;
+/// Gives the gradient of each input of a mark. See ir/marks.h.
+using Rule = std::function<std::vector<Value>(const Pullback&)>;
+
 /// The user's operator that a node came from. It is no part of the node's identity.
 struct Origin {
   std::string name;
   std::vector<int> order;  ///< how eager lays out the axes of its result, outermost first
+  int call = 0;            ///< which call of it; the nodes of its gradient have the same
 };
 
 /// A tensor-valued expression. The operands of a pointwise primitive have its shape or no axes.
@@ -31,6 +37,11 @@ struct Origin {
 ///             shape, is the coordinate. One out of range is an error on the device.
 ///   Put, …    the elements of operand 0, each bound for the place that a Gather would read
 ///   Scatter   operand 0, after operand 1, which is a Put, has replaced or updated its elements
+///   Mark      is operand 0, whose gradient `rule` hands to the other operands instead. With a
+///   `tag`
+///             of 1 it is a variable, where gradients end. No two marks are one node.
+///   Exact     is its operand, computed with the same bits wherever it is computed
+///   Philox    word 3, of 32 bits, of the block that key 0 gives for the counter in 1 and 2
 ///   Sum, …    reduce the axes along which the node has size 1
 ///   Deviation is the sum of squared distances from the mean, along those axes
 ///   CumSum    running sums along axis `tag`
@@ -48,6 +59,7 @@ struct Node {
   int tag = 0;
   Number constant;
   std::shared_ptr<const Origin> origin;
+  std::shared_ptr<const Rule> rule;
 };
 
 /// Immutable nodes in an order in which operands come first. Equal nodes are one node.
@@ -59,6 +71,9 @@ class Graph {
   const Node& operator[](Id id) const { return nodes_[id]; }
   Id size() const { return static_cast<Id>(nodes_.size()); }
 
+  /// Whether a gradient can flow from the node to a variable.
+  bool is_active(Id id) const { return active_[id]; }
+
   /// Names the origin of the nodes that are added from now on and have none.
   void set_origin(Origin origin) { origin_ = std::make_shared<const Origin>(std::move(origin)); }
 
@@ -68,12 +83,18 @@ class Graph {
   std::optional<Id> simplify_conversion(const Node& node);
 
   std::vector<Node> nodes_;
+  std::vector<bool> active_;
   std::unordered_multimap<uint64_t, Id> numbering_;
   std::shared_ptr<const Origin> origin_;
 };
 
 /// The axes of its operand that a reduction removes.
 std::vector<int> reduced_axes(const Graph& graph, const Node& node);
+
+/// The operands that its gradient goes to.
+inline std::span<const Id> inputs_of(const Node& node) {
+  return std::span(node.operands).subspan(node.op == Op::Mark ? 1 : 0);
+}
 
 /// Whether a Gather or a Put takes the coordinate along `axis` from an operand.
 inline bool is_indexed(const Node& node, size_t axis) { return (node.tag >> axis & 1) != 0; }

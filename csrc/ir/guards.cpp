@@ -48,6 +48,13 @@ std::ostream& operator<<(std::ostream& out, const Condition& condition) {
              << condition.right;
 }
 
+Guards Guards::resumed(std::vector<int64_t> symbols) const {
+  Guards later(std::move(symbols));
+  later.recorded_ = recorded_;
+  later.replacements_ = replacements_;
+  return later;
+}
+
 Size Guards::symbol(int64_t value) {
   symbols_.push_back(value);
   return Size::symbol(static_cast<int>(symbols_.size() - 1), std::nullopt);

@@ -27,6 +27,10 @@ class Guards {
   Guards() = default;
   explicit Guards(std::vector<int64_t> symbols) : symbols_(std::move(symbols)) {}
 
+  /// For code that runs only after these guards have held, in a call with other `symbols`. It knows
+  /// what they know, and begins with no conditions.
+  Guards resumed(std::vector<int64_t> symbols) const;
+
   /// A new symbol, about which nothing is known, and which is `value` in this call.
   Size symbol(int64_t value);
   const std::vector<int64_t>& symbols() const { return symbols_; }

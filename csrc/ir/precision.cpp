@@ -32,6 +32,8 @@ Need need_of_operands(const Graph& graph, const Node& node, Need own) {
   return own == Need::Full ? own : Need::Bits16;
 }
 
+int call_of(const Node& node) { return node.origin ? node.origin->call : -1; }
+
 struct Uses {
   Need need = Need::BFloat16;
   int count = 0;
@@ -52,7 +54,7 @@ std::vector<Uses> uses_of(const Program& program) {
     const Need need = need_of_operands(graph, node, uses[id].need);
     for (const Id operand : node.operands) {
       const bool crosses = node.op != Op::Narrow && node.op != Op::Cast &&
-                           node.origin != graph[operand].origin && need != Need::Eager;
+                           call_of(node) != call_of(graph[operand]) && need != Need::Eager;
       uses[operand].need = std::max(uses[operand].need, crosses ? Need::Full : need);
       ++uses[operand].count;
     }
@@ -86,6 +88,9 @@ bool is_private_product(const Graph& graph, const std::vector<Uses>& uses, Id id
 Program settle_precision(const Program& program) {
   const std::vector<Uses> uses = uses_of(program);
   return transform(program, [&](Graph& graph, Id id, Node node) {
+    if (node.op == Op::Exact) {
+      return node.operands[0];
+    }
     const Need need = uses[id].need;
     if (node.op == Op::Narrow && need == Need::Eager) {
       node.op = Op::Cast;

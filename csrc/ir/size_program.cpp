@@ -44,6 +44,15 @@ SizeProgram::Register SizeProgram::compute(const Atom& atom) {
               compute(atom->bound));
 }
 
+std::vector<SizeProgram::Register> SizeProgram::compute(const std::vector<Size>& sizes) {
+  std::vector<Register> results;
+  results.reserve(sizes.size());
+  for (const Size& size : sizes) {
+    results.push_back(compute(size));
+  }
+  return results;
+}
+
 void SizeProgram::require(const Condition& condition) {
   const Register left = compute(condition.left);
   const Register right = compute(condition.right);

@@ -16,6 +16,7 @@ class SizeProgram {
 
   /// Appends what computes `size`, and says where the result will be.
   Register compute(const Size& size);
+  std::vector<Register> compute(const std::vector<Size>& sizes);
   void require(const Condition& condition);
 
   size_t length() const { return instructions_.size(); }

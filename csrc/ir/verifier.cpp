@@ -163,6 +163,11 @@ Fault check(const Graph& graph, const Node& node) {
       return graph[node.operands[0]].dtype == node.dtype
                  ? check_indices(node, graph[node.operands[0]].shape.size())
                  : "an operand of another dtype";
+    case Op::Mark:
+      return !node.operands.empty() && graph[node.operands[0]].dtype == node.dtype &&
+                     graph[node.operands[0]].shape == node.shape
+                 ? nullptr
+                 : "no operand of its dtype and shape";
     case Op::Concat:
       return check_concat(graph, node);
     case Op::Gather:

@@ -110,8 +110,12 @@ Operand Evaluator::emit(const Visit& visit, Scope& scope) {
     case Op::Index: {
       const Name index = local("index", kernel_.index_type);
       const Name value = local("cast", node.dtype);
-      scope.block->emplace_back(Define{
-          index, place(scope.placement->position, substitute(node.indices[0], visit.coordinates))});
+      Size position =
+          place(scope.placement->position, substitute(node.indices[0], visit.coordinates));
+      if (scope.lanes != nullptr && data_variables_.empty()) {
+        position = share_divisions(position, scope.lanes->variable(), guards_);
+      }
+      scope.block->emplace_back(Define{index, position});
       scope.block->emplace_back(Compute{value, Op::Cast, node.dtype, {index}});
       return value;
     }

@@ -55,6 +55,26 @@ LaneSplit split_lanes(const Size& index, const Size& lane, ir::Guards& guards) {
   return {linear - step, step, offsets_of(step, *variable)};
 }
 
+Size share_divisions(const Size& index, const Size& lane, ir::Guards& guards) {
+  const Atom* division = index.atom();
+  if (division == nullptr || lane.atom() == nullptr || !index.mentions(*lane.atom()) ||
+      ((*division)->kind != Atom::Kind::Quotient && (*division)->kind != Atom::Kind::Remainder)) {
+    return index;
+  }
+  const Size& divisor = (*division)->bound;
+  const auto run = divisor.constant();
+  if (!run || *run > (*lane.atom())->bound.constant()) {
+    return index;
+  }
+  const LaneSplit split = split_lanes((*division)->operand, lane, guards);
+  if (!is_nonnegative(split.step) || !guards.divisible(split.base, *run)) {
+    return index;
+  }
+  return (*division)->kind == Atom::Kind::Remainder
+             ? remainder(split.step, divisor)
+             : quotient(split.base, divisor) + quotient(split.step, divisor);
+}
+
 bool stays_together(const LaneSplit& split, const Size& boundary, ir::Guards& guards) {
   if (split.offsets.empty()) {
     return false;

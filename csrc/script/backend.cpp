@@ -34,6 +34,7 @@ struct ExecutorSettings {
 };
 
 std::atomic<State> current_state = State::Off;
+std::atomic<bool> saving_as_eager = false;
 
 }  // namespace
 
@@ -54,6 +55,10 @@ void set_state(State state) {
 }
 
 State state() { return current_state.load(std::memory_order_relaxed); }
+
+void set_saves_as_eager(bool on) { saving_as_eager = on; }
+
+bool saves_as_eager() { return saving_as_eager.load(std::memory_order_relaxed); }
 
 std::vector<std::string> lowered_operators() {
   std::vector<std::string> names;

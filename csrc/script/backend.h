@@ -19,6 +19,11 @@ enum class State : uint8_t {
 void set_state(State state);
 State state();
 
+/// Whether backward may read only those arguments and results that eager's would, so that the
+/// others can be overwritten before it runs.
+void set_saves_as_eager(bool on);
+bool saves_as_eager();
+
 /// The operators that have a lowering, such as "aten::add.Tensor".
 std::vector<std::string> lowered_operators();
 

@@ -226,6 +226,11 @@ class Bytecode::Builder {
 
 Bytecode::Bytecode(jit::Graph& graph) { const Builder built(*this, graph); }
 
+bool Bytecode::writes() const {
+  return std::ranges::any_of(instructions_,
+                             [](const Instruction& each) { return !each.meaning.written.empty(); });
+}
+
 std::vector<int> Bytecode::live_at(int pc) const {
   std::vector<int> live;
   for (const Lifetime& lifetime : lifetimes_) {

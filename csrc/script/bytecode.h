@@ -57,6 +57,8 @@ class Bytecode {
   const Instruction& operator[](int pc) const { return instructions_[pc]; }
   int size() const { return static_cast<int>(instructions_.size()); }
   size_t slots() const { return slots_; }
+  /// Whether any instruction writes to a tensor.
+  bool writes() const;
   /// Where the results are after the last instruction.
   const std::vector<int>& results() const { return results_; }
   const IValue& read(int input, const Frame& frame) const {

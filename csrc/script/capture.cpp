@@ -23,7 +23,8 @@ c10::Symbol region_symbol() {
     jit::registerOperator(jit::Operator(
         name,
         [](const jit::Node* node) -> jit::Operation {
-          return make_region(node->g(c10::attr::Subgraph)->copy(), node->inputs().size());
+          return make_region(node->g(c10::attr::Subgraph)->copy(), node->inputs().size(),
+                             node->hasAttribute(c10::attr::inplace));
         },
         c10::AliasAnalysisKind::CONSERVATIVE));
     return name;
@@ -59,6 +60,25 @@ bool computes(const jit::Node* node) {
   return entry != nullptr && entry->role == aten::Entry::Role::Compute;
 }
 
+/// How many operators in `node` may write to a tensor.
+int writes_in(const jit::Node* node) {
+  int count = 0;
+  any_within(node, [&](const jit::Node* inner) {
+    const c10::FunctionSchema* schema = inner->maybeSchema();
+    count += schema != nullptr &&
+                     std::ranges::any_of(schema->arguments(),
+                                         [](const auto& each) {
+                                           return each.alias_info() != nullptr &&
+                                                  each.alias_info()->isWrite() &&
+                                                  each.type()->kind() == c10::TypeKind::TensorType;
+                                         })
+                 ? 1
+                 : 0;
+    return false;
+  });
+  return count;
+}
+
 /// TorchScript has made one node of `chunk` and its unpacking. This makes two again.
 void undo_constant_chunks(jit::Block* block) {
   for (auto at = block->nodes().begin(); at != block->nodes().end(); ++at) {
@@ -79,7 +99,8 @@ void undo_constant_chunks(jit::Block* block) {
   }
 }
 
-void wrap(const std::vector<jit::Node*>& run) {
+/// `writes` is the count for the whole graph.
+void wrap(const std::vector<jit::Node*>& run, int writes) {
   jit::Graph& outer = *run[0]->owningGraph();
   const jit::Block* block = run[0]->owningBlock();
   const auto inner = std::make_shared<jit::Graph>();
@@ -97,6 +118,7 @@ void wrap(const std::vector<jit::Node*>& run) {
     return copy;
   };
   for (jit::Node* node : run) {
+    writes -= writes_in(node);
     jit::Node* clone = inner->appendNode(inner->createClone(node, copy_of));
     for (size_t at = 0; at < node->outputs().size(); ++at) {
       copies[node->output(at)] = clone->output(at);
@@ -124,10 +146,13 @@ void wrap(const std::vector<jit::Node*>& run) {
   }
   undo_constant_chunks(inner->block());
   region->g_(c10::attr::Subgraph, inner);
+  if (writes > 0) {
+    region->i_(c10::attr::inplace, writes);
+  }
   count(Counter::regions);
 }
 
-void capture(jit::Block* block) {
+void capture(jit::Block* block, int writes) {
   std::vector<std::vector<jit::Node*>> runs(1);
   for (jit::Node* node : block->nodes()) {
     if (node->kind() == prim::Constant) {
@@ -139,13 +164,13 @@ void capture(jit::Block* block) {
     }
     runs.emplace_back();
     for (jit::Block* inner : node->blocks()) {
-      capture(inner);
+      capture(inner, writes);
     }
   }
   for (const std::vector<jit::Node*>& run : runs) {
     if (std::any_of(run.begin(), run.end(),
                     [](auto* node) { return any_within(node, computes); })) {
-      wrap(run);
+      wrap(run, writes);
     }
   }
 }
@@ -155,7 +180,11 @@ void capture(jit::Block* block) {
 void capture_regions(std::shared_ptr<jit::Graph>& graph) {
   jit::ProfilingRecord::removeProfilingNodes(graph->block());
   GRAPH_DUMP("Before capturing regions:", graph);
-  capture(graph->block());
+  int writes = 0;
+  for (const jit::Node* node : graph->nodes()) {
+    writes += writes_in(node);
+  }
+  capture(graph->block(), writes);
   GRAPH_DUMP("After capturing regions:", graph);
 }
 

@@ -12,6 +12,7 @@
 
 #include <bit>
 
+#include "script/generator.h"
 #include "support/match.h"
 
 // Its header would bring in every operator's declaration.
@@ -116,6 +117,10 @@ class Host {
                         [&](int other) { return frame_[other].isSameIdentity(frame_[s.slot]); });
   }
 
+  bool operator()(const step::ExpectRewritable& s) const {
+    return is_rewritable(frame_[s.slot].toTensor()) == s.rewritable;
+  }
+
   bool operator()(const step::ExpectCurrentDevice& s) const {
     return c10::impl::getDeviceGuardImpl(s.device.type())->getDevice() == s.device;
   }
@@ -194,6 +199,13 @@ class Host {
     return true;
   }
 
+  void operator()(const step::Draw& s) const {
+    RandomState state = reserve_draws(device_, s.count);
+    registers_[s.first_symbol] = state.seed;
+    registers_[s.first_symbol + 1] = state.offset;
+    frame_[s.result] = state.on_device.defined() ? IValue(std::move(state.on_device)) : s.zeros;
+  }
+
   bool operator()(const step::Append& s) const {
     frame_[s.list].toList().push_back(frame_[s.item]);
     return true;
@@ -244,7 +256,7 @@ class AllocatorWorkspace : public runtime::Workspace {
 
 }  // namespace
 
-std::optional<Mode> Mode::current(bool emulating) {
+std::optional<Mode> Mode::current(bool emulating, bool saves_as_eager) {
   const c10::impl::LocalDispatchKeySet local = c10::impl::tls_local_dispatch_key_set();
   if (!c10::default_included_set.isSupersetOf(local.included_)) {
     return std::nullopt;
@@ -255,7 +267,8 @@ std::optional<Mode> Mode::current(bool emulating) {
               at::autocast::get_autocast_dtype(at::kCUDA),
               at::GradMode::is_enabled(),
               at::globalContext().deterministicAlgorithms(),
-              emulating};
+              emulating,
+              saves_as_eager};
 }
 
 TensorKind TensorKind::of(const at::Tensor& tensor) {
@@ -287,10 +300,23 @@ bool is_shared_lazily(const at::Tensor& tensor) {
   return c10::impl::cow::is_cow_data_ptr(tensor.storage().data_ptr());
 }
 
+bool is_rewritable(const at::Tensor& tensor) {
+  return !tensor.is_view() && !(tensor.requires_grad() && tensor.is_leaf());
+}
+
 void* current_stream(c10::Device device) {
   return device.is_cpu()
              ? nullptr
              : c10::impl::getDeviceGuardImpl(device.type())->getStream(device).native_handle();
+}
+
+void Plan::adopt(runtime::Partition whole, const std::vector<ir::Buffer>& buffers,
+                 const ir::Guards& guards, runtime::Target& target,
+                 const schedule::History& history) {
+  for (const ir::Buffer& buffer : buffers) {
+    addresses.push_back(sizes.compute(buffer.address));
+  }
+  kernels.emplace(std::move(whole), buffers.size(), guards.symbols(), target, history, sizes);
 }
 
 bool Plan::accepts(const Mode& current, Frame& frame, Registers& registers) const {
@@ -331,8 +357,19 @@ void Plan::run(Frame& frame, Registers& registers) {
       buffers[allocation.buffer] = frame[allocation.result].toTensor().mutable_data_ptr();
     }
   }
-  for (const Step& step : assembly) {
-    std::visit(host, step);
+  if (!assembly.empty()) {
+    // Views get their history from the lineage, as the other results do.
+    const c10::impl::ExcludeDispatchKeyGuard untracked(
+        lineage.nodes.empty() ? c10::DispatchKeySet() : c10::autograd_dispatch_keyset);
+    for (const Step& step : assembly) {
+      std::visit(host, step);
+    }
+  }
+  if (draw) {
+    host(*draw);
+    if (kernels) {
+      buffers[draw->buffer] = frame[draw->result].toTensor().mutable_data_ptr();
+    }
   }
   if (kernels) {
     AllocatorWorkspace workspace(device.type());
@@ -341,7 +378,9 @@ void Plan::run(Frame& frame, Registers& registers) {
   for (const Step& step : effects) {
     std::visit(host, step);
   }
+}
 
+void Plan::hand_over(Frame& frame) const {
   // A result may come from a slot that another result goes to.
   c10::SmallVector<IValue, 8> values;
   for (const auto& [slot, source] : results) {

@@ -22,10 +22,11 @@ struct Mode {
   bool grad;
   bool deterministic;
   bool emulating;
+  bool saves_as_eager;
 
   /// Nothing under a dispatch mode, a functorch transform or the tracer, which must see each
   /// operator.
-  static std::optional<Mode> current(bool emulating);
+  static std::optional<Mode> current(bool emulating, bool saves_as_eager);
   bool operator==(const Mode&) const = default;
 };
 
@@ -93,6 +94,11 @@ struct ExpectDistinct {
   int slot;
   std::vector<int> others;
 };
+/// Whether autograd would take a write as a new history for this tensor alone.
+struct ExpectRewritable {
+  int slot;
+  bool rewritable;
+};
 struct ExpectCurrentDevice {
   c10::Device device;
 };
@@ -139,6 +145,14 @@ struct MakeView {
   std::vector<Register> strides;
   Register skip;
 };
+/// Advances the generator, and leaves a `RandomState` in two symbols and a slot.
+struct Draw {
+  int result;
+  int buffer;
+  int first_symbol;
+  int64_t count;
+  IValue zeros;  ///< for its tensor, where it has none
+};
 struct Append {
   int list;
   int item;
@@ -155,12 +169,32 @@ struct BumpVersion {
 
 }  // namespace step
 
-using Step =
-    std::variant<step::ExpectTensor, step::ReadLayout, step::ReadNumber, step::ExpectValue,
-                 step::ExpectSameTensor, step::ExpectBytes, step::ExpectApart, step::ExpectDistinct,
-                 step::ExpectCurrentDevice, step::Unpack, step::ReadAttribute, step::Replay,
-                 step::MakeConstant, step::MakeInt, step::MakeList, step::Allocate, step::MakeView,
-                 step::Append, step::SetAttribute, step::BumpVersion>;
+using Step = std::variant<step::ExpectTensor, step::ReadLayout, step::ReadNumber, step::ExpectValue,
+                          step::ExpectSameTensor, step::ExpectBytes, step::ExpectApart,
+                          step::ExpectDistinct, step::ExpectRewritable, step::ExpectCurrentDevice,
+                          step::Unpack, step::ReadAttribute, step::Replay, step::MakeConstant,
+                          step::MakeInt, step::MakeList, step::Allocate, step::MakeView,
+                          step::Append, step::SetAttribute, step::BumpVersion>;
+
+class Derivative;
+
+/// The nodes that a plan adds to autograd's graph. They refer to edges by number: first those that
+/// the plan inherits, then those of `sources`, then those of the nodes' outputs.
+struct Lineage {
+  struct Tensor {
+    int slot;
+    bool made_here;  ///< or else it came from outside
+  };
+  struct Node {
+    std::shared_ptr<Derivative> derivative;
+    std::vector<int> inputs;
+    std::vector<Tensor> outputs;
+    std::vector<Tensor> saved;
+  };
+  std::vector<int> sources;  ///< slots
+  std::vector<Node> nodes;
+  size_t symbols = 0;
+};
 
 /// How to get from one instruction to a later one, for every call that passes the checks.
 struct Plan {
@@ -176,12 +210,18 @@ struct Plan {
     Step step;
   };
 
+  /// Takes the kernels of a program with these `buffers`, and adds what they need to `sizes`.
+  void adopt(runtime::Partition whole, const std::vector<ir::Buffer>& buffers,
+             const ir::Guards& guards, runtime::Target& target, const schedule::History& history);
+
   /// Runs the checks, which leave what they read in the plan's own slots and in `registers`.
   bool accepts(const Mode& current, Frame& frame, Registers& registers) const;
   /// If this throws a Failure, the frame's own slots and their tensors are as they were.
   void run(Frame& frame, Registers& registers);
+  /// Moves the results of a run to the frame's own slots.
+  void hand_over(Frame& frame) const;
 
-  Mode mode;
+  Mode mode{};
   size_t slots = 0;
   std::vector<Check> checks;
   ir::SizeProgram sizes;
@@ -189,11 +229,13 @@ struct Plan {
   c10::Device device = c10::kCPU;
   std::vector<Register> addresses;  ///< of each buffer; those that the plan allocates have 0
   std::vector<step::Allocate> allocations;
+  std::optional<step::Draw> draw;
   /// Makes the other results. None needs what a kernel computes, so it runs before the kernels:
   /// nothing must fail once they have written to an input.
   std::vector<Step> assembly;
   std::optional<runtime::Executable> kernels;
-  std::vector<Step> effects;                 ///< on what came from outside
+  std::vector<Step> effects;  ///< on what came from outside
+  Lineage lineage;
   std::vector<int> dropped;                  ///< slots of the frame that are dead at the exit
   std::vector<std::pair<int, int>> results;  ///< a slot of the frame, and where its new value is
   int exit = 0;
@@ -204,6 +246,9 @@ struct Plan {
 
 /// Whether it shares its memory with another tensor until one of them is written to.
 bool is_shared_lazily(const at::Tensor& tensor);
+
+/// See `step::ExpectRewritable`: it is neither a view nor a leaf that requires a gradient.
+bool is_rewritable(const at::Tensor& tensor);
 
 /// The stream that PyTorch's work on `device` goes to, or null for the CPU.
 void* current_stream(c10::Device device);

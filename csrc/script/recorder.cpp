@@ -76,7 +76,8 @@ aten::Observed observe(const at::Tensor& tensor) {
           tensor.storage().unsafeGetStorageImpl(),
           tensor.unsafeGetTensorImpl(),
           tensor.is_inference() ? 0 : tensor._version(),
-          tensor.is_conj() || tensor.is_neg()};
+          tensor.is_conj() || tensor.is_neg(),
+          tensor.requires_grad()};
 }
 
 Recorder::Recorder(const Frame& frame, size_t frame_slots, const Mode& mode, Experience& experience)
@@ -261,6 +262,8 @@ TensorRef Recorder::open_tensor(int slot) {
     check(step::ExpectSameTensor{slot, twin->second->slot});
     return twin->second;
   }
+  const bool is_variable = mode_.grad && real.requires_grad();
+  aten::supported_if(!is_variable || (!real.is_conj() && dtype_of(real.scalar_type())));
   Tensor tensor{
       .kind = Tensor::Kind::Given, .slot = slot, .observed = observe(stand_ins_.of(real))};
   check(step::ReadLayout{slot, static_cast<int>(guards_.symbols().size())});
@@ -283,6 +286,10 @@ TensorRef Recorder::open_tensor(int slot) {
   if (const auto dtype = tensor.observed.dtype) {
     hold(tensor, graph(), static_cast<int>(program_.buffers.size()), address);
     program_.buffers.push_back({*dtype, length, address});
+    if (is_variable && !tensor.observed.empty()) {
+      make_variable(tensor, guards_);
+      has_variables_ = true;
+    }
   }
   if (tensor.memory && real.is_conj()) {
     look_through(
@@ -328,7 +335,7 @@ Traced Recorder::read_scalar(const Traced& tensor) {
                   .slot = number,
                   .observed = observe(stand_ins_.of(real))};
     const auto dtype = scalar.observed.dtype;
-    aten::supported_if(dtype && *dtype != DType::U64);
+    aten::supported_if(dtype && *dtype != DType::U64 && !(mode_.grad && real.requires_grad()));
     hold(scalar, read_item(number, real.item(), *dtype));
     slot.scalar = std::make_shared<const Tensor>(std::move(scalar));
   }
@@ -347,7 +354,8 @@ Traced Recorder::upload(const Traced& tensor, c10::Device device) {
   const int number = std::get<aten::Outside>(tensor).slot;
   if (!slots_[number].scalar) {
     const at::Tensor real = slots_[number].value.toTensor();
-    aten::supported_if(real.is_contiguous() && real.numel() > 0 && real.nbytes() <= kMostBytes);
+    aten::supported_if(real.is_contiguous() && real.numel() > 0 && real.nbytes() <= kMostBytes &&
+                       !(mode_.grad && real.requires_grad()));
     Tensor copy = *std::get<TensorRef>(look(tensor));
     for (const Size& size : copy.sizes) {
       guards_.pin(size);

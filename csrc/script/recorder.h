@@ -16,10 +16,17 @@ struct Experience {
   };
   std::unordered_map<uint64_t, Number> numbers;  ///< by where they were read from
   std::map<int, std::set<int64_t>> trip_counts;  ///< by the loop's test
+  /// Views read through the whole of their tensor, however many pieces it was written in.
+  bool joins_pieces = false;
 };
 
 /// Thrown where an operator must not share a plan with what that plan has done or read so far.
 struct Conflict : aten::Unsupported {};
+
+/// Thrown where the trace must be done again with `Experience::joins_pieces`.
+struct TraceAgain : std::exception {};
+
+class Pass;
 
 aten::Observed observe(const at::Tensor& tensor);
 std::optional<ir::DType> dtype_of(c10::ScalarType type);
@@ -57,6 +64,13 @@ class Recorder {
   /// Guards that nothing else from outside overlaps the memory of `target`, and throws Conflict
   /// if something does.
   void claim(const aten::Tensor& target);
+  /// Throws Unsupported unless autograd lets a write give `target` a new history by itself.
+  void require_rewritable(const aten::Tensor& target);
+  /// As `aten::Rehearsal::draw`.
+  std::pair<ir::Value, ir::Value> draw(c10::Device device);
+  bool joins_pieces() const { return experience_.joins_pieces; }
+  /// Whether gradients can flow to something that the trace has read.
+  bool has_variables() const { return has_variables_; }
   /// Has the plan append to a list from outside, when all else is done.
   void append_later(aten::Outside list, aten::Traced item);
   /// Throws Conflict if `value` is such a list, and guards that it is not otherwise.
@@ -80,9 +94,10 @@ class Recorder {
                    std::vector<aten::Traced> arguments);
   bool has_recipe(const aten::TensorRef& tensor) const { return recipes_.contains(tensor.get()); }
   /// A plan that gives each of the `results` to its slot of the frame.
-  /// `target` runs its kernels, if it has any.
+  /// `target` runs its kernels, if it has any. With `saves_as_eager`, backward reads no argument or
+  /// result that eager's would not.
   std::unique_ptr<Plan> finish(const std::vector<std::pair<int, aten::Traced>>& results,
-                               c10::Device device, runtime::Target* target);
+                               c10::Device device, runtime::Target* target, bool saves_as_eager);
 
  private:
   /// A slot of the plan, as it is in this call.
@@ -108,6 +123,14 @@ class Recorder {
     std::vector<aten::Traced> arguments;
     int slot = -1;  ///< once it is placed
   };
+  /// A tensor that the plan makes or writes to.
+  struct Leaving {
+    aten::TensorRef tensor;
+    int slot = 0;
+    int buffer = -1;             ///< if it is allocated and filled
+    bool visible = false;        ///< or else it is there only for a view's sake
+    std::optional<ir::Id> mark;  ///< if it has a history
+  };
   /// A step whose sizes have no registers yet, because symbols are still being added.
   using Pending = std::function<Step(ir::SizeProgram&)>;
   using Memo = std::map<const void*, int>;
@@ -128,12 +151,16 @@ class Recorder {
   /// The slot that has `value`, after the steps that this adds. With a `memo` they are the
   /// epilogue's, and it keeps the identity of lists and tensors.
   int place(const aten::Traced& value, Memo* memo);
-  int place(const aten::TensorRef& tensor, Memo* memo);
+  int place(const aten::TensorRef& tensor, Memo* memo, bool visible = true);
   int place_constant(const IValue& value);
-  int allocate(const aten::Tensor& tensor);
+  int allocate(const aten::Tensor& tensor, int& buffer);
   int place_replayed(Recipe& recipe, Memo* memo);
   void apply_effects(Memo& memo);
   void add_checks(Plan& plan);
+  /// Finds the marks of what leaves. It must come before the stores into inputs.
+  void mark_leaving();
+  /// Replaces the program with one that has no marks, and that also stores what backward needs.
+  Pass differentiate(c10::Device device, runtime::Target* target, bool saves_as_eager);
 
   Mode mode_;
   Experience& experience_;
@@ -157,6 +184,12 @@ class Recorder {
   std::vector<c10::TypePtr> types_;
   std::vector<std::pair<size_t, Pending>> checks_;  ///< each after so many conditions
   std::vector<Pending> epilogue_;
+  std::vector<Leaving> leaving_;
+  std::unordered_map<const aten::Tensor*, size_t> leaving_numbers_;
+  std::optional<step::Draw> draw_;
+  ir::Size first_offset_;  ///< of the generator
+  ir::Value key_;
+  bool has_variables_ = false;
   bool finishing_ = false;
 };
 

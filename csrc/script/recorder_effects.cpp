@@ -1,7 +1,10 @@
 // The part of the recorder for what a plan changes outside itself: tensors, lists and attributes.
 // The changes happen at the plan's end, so what it reads before then must not alias them.
 
+#include <ATen/ops/zeros.h>
+
 #include "aten/memory.h"
+#include "script/generator.h"
 #include "script/recorder.h"
 #include "support/hash.h"
 
@@ -35,6 +38,32 @@ void Recorder::claim(const Tensor& target) {
   }
   own.claimed = true;
   claimed_.push_back(number->second);
+}
+
+void Recorder::require_rewritable(const Tensor& target) {
+  if (const auto number = input_numbers_.find(target.memory.get());
+      number != input_numbers_.end()) {
+    const int slot = inputs_[number->second].tensor->slot;
+    const bool rewritable = is_rewritable(slots_[slot].value.toTensor());
+    if (target.memory->writes == 0 || !target.memory->differentiable) {
+      check(step::ExpectRewritable{slot, rewritable});
+    }
+    aten::supported_if(rewritable);
+  }
+}
+
+std::pair<ir::Value, ir::Value> Recorder::draw(c10::Device device) {
+  const auto word = [&](int at) { return load(graph(), draw_->buffer, ir::DType::I64, {}, at); };
+  if (!draw_) {
+    draw_ = {add_slot({}, 0), static_cast<int>(program_.buffers.size()),
+             static_cast<int>(guards_.symbols().size()), 0,
+             at::zeros({2}, at::TensorOptions(device).dtype(at::kLong))};
+    program_.buffers.push_back({ir::DType::I64, 2, 0});
+    key_ = argument(graph(), symbol(0, 0), ir::DType::I64) + word(0);
+    first_offset_ = symbol(0, 0);
+  }
+  const ir::Size offset = first_offset_ + kOffsetPerDraw * draw_->count++;
+  return {key_, apply(ir::Op::Shr, {argument(graph(), offset, ir::DType::I64) + word(1), 2})};
 }
 
 void Recorder::append_later(aten::Outside list, Traced item) {
@@ -99,6 +128,7 @@ void Recorder::apply_effects(Memo& memo) {
   for (const auto& [target, value] : assignments_) {
     check(step::SetAttribute{target.first, target.second, place(value.first, &memo)});
   }
+  mark_leaving();
   for (const size_t number : claimed_) {
     const Tensor& tensor = *inputs_[number].tensor;
     if (tensor.memory->writes > 0) {

@@ -3,6 +3,7 @@
 #include <ATen/core/jit_type.h>
 
 #include "aten/memory.h"
+#include "script/pass.h"
 #include "script/recorder.h"
 #include "support/error.h"
 #include "support/hash.h"
@@ -17,15 +18,6 @@ using ir::DType;
 using ir::Size;
 
 namespace {
-
-std::vector<Register> compute_all(ir::SizeProgram& program, const std::vector<Size>& sizes) {
-  std::vector<Register> registers;
-  registers.reserve(sizes.size());
-  for (const Size& size : sizes) {
-    registers.push_back(program.compute(size));
-  }
-  return registers;
-}
 
 bool is_effect(const Step& step) {
   return std::holds_alternative<step::Append>(step) ||
@@ -91,30 +83,35 @@ int Recorder::place(const Traced& value, Memo* memo) {
       });
 }
 
-int Recorder::place(const TensorRef& tensor, Memo* memo) {
+int Recorder::place(const TensorRef& tensor, Memo* memo, bool visible) {
   if (tensor->kind == Tensor::Kind::Given) {
     return tensor->slot;
   }
   aten::supported_if(memo != nullptr || tensor->on_host);
+  if (const auto number = leaving_numbers_.find(tensor.get()); number != leaving_numbers_.end()) {
+    Leaving& known = leaving_[number->second];
+    known.visible = known.visible || visible;
+    return known.slot;
+  }
+  Leaving leaving{.tensor = tensor, .visible = visible};
   if (tensor->kind == Tensor::Kind::Replayed) {
-    return place_replayed(recipes_.at(tensor.get()), memo);
-  }
-  if (memo != nullptr && memo->contains(tensor.get())) {
-    return memo->at(tensor.get());
-  }
-  int slot = 0;
-  if (tensor->base) {
-    const int base = place(tensor->base, memo);
-    slot = add_slot({}, 0);
+    leaving.slot = place_replayed(recipes_.at(tensor.get()), memo);
+  } else if (tensor->base) {
+    const int base = place(tensor->base, memo, /*visible=*/false);
+    const int slot = leaving.slot = add_slot({}, 0);
     add([=](ir::SizeProgram& sizes) {
-      return step::MakeView{slot, base, compute_all(sizes, tensor->sizes),
-                            compute_all(sizes, tensor->strides),
+      return step::MakeView{slot, base, sizes.compute(tensor->sizes),
+                            sizes.compute(tensor->strides),
                             sizes.compute(tensor->offset - tensor->base->offset)};
     });
   } else {
-    slot = allocate(*tensor);
+    leaving.slot = allocate(*tensor, leaving.buffer);
   }
-  return memo != nullptr ? (*memo)[tensor.get()] = slot : slot;
+  if (memo != nullptr) {
+    leaving_numbers_[tensor.get()] = leaving_.size();
+    leaving_.push_back(leaving);
+  }
+  return leaving.slot;
 }
 
 int Recorder::place_replayed(Recipe& recipe, Memo* memo) {
@@ -131,9 +128,9 @@ int Recorder::place_replayed(Recipe& recipe, Memo* memo) {
   return recipe.slot;
 }
 
-int Recorder::allocate(const Tensor& tensor) {
+int Recorder::allocate(const Tensor& tensor, int& buffer) {
   const DType dtype = tensor.memory->dtype;
-  int buffer = -1;
+
   if (tensor.kind == Tensor::Kind::Fresh || tensor.memory->writes > 0) {
     buffer = static_cast<int>(program_.buffers.size());
     program_.buffers.push_back({dtype, product(tensor.sizes), 0});
@@ -141,8 +138,8 @@ int Recorder::allocate(const Tensor& tensor) {
   }
   const int slot = add_slot({}, 0);
   add([=](ir::SizeProgram& sizes) {
-    return step::Allocate{slot, buffer, scalar_type_of(dtype), compute_all(sizes, tensor.sizes),
-                          compute_all(sizes, tensor.strides)};
+    return step::Allocate{slot, buffer, scalar_type_of(dtype), sizes.compute(tensor.sizes),
+                          sizes.compute(tensor.strides)};
   });
   if (tensor.memory->version > 0) {
     check(step::BumpVersion{slot, tensor.memory->version});
@@ -182,7 +179,8 @@ void Recorder::add_checks(Plan& plan) {
 }
 
 std::unique_ptr<Plan> Recorder::finish(const std::vector<std::pair<int, Traced>>& results,
-                                       c10::Device device, runtime::Target* target) {
+                                       c10::Device device, runtime::Target* target,
+                                       bool saves_as_eager) {
   auto plan = std::make_unique<Plan>();
   finishing_ = true;
   Memo memo;
@@ -192,6 +190,10 @@ std::unique_ptr<Plan> Recorder::finish(const std::vector<std::pair<int, Traced>>
     }
   }
   apply_effects(memo);
+  std::optional<Pass> pass;
+  if (has_variables_) {
+    pass = differentiate(device, target, saves_as_eager);
+  }
   std::optional<runtime::Partition> kernels;
   if (!program_.stores.empty()) {
     ensure(target != nullptr, "a plan has kernels but no device");
@@ -200,6 +202,7 @@ std::unique_ptr<Plan> Recorder::finish(const std::vector<std::pair<int, Traced>>
 
   plan->mode = mode_;
   plan->device = device;
+  plan->draw = draw_;
   plan->slots = slots_.size();
   ir::SizeProgram& sizes = plan->sizes = ir::SizeProgram(guards_.symbols().size());
   add_checks(*plan);
@@ -213,12 +216,11 @@ std::unique_ptr<Plan> Recorder::finish(const std::vector<std::pair<int, Traced>>
       plan->assembly.push_back(std::move(step));
     }
   }
+  if (pass) {
+    pass->complete(*plan, guards_, history_);
+  }
   if (kernels) {
-    for (const ir::Buffer& buffer : program_.buffers) {
-      plan->addresses.push_back(sizes.compute(buffer.address));
-    }
-    plan->kernels.emplace(std::move(*kernels), program_.buffers.size(), guards_.symbols(), *target,
-                          history_, sizes);
+    plan->adopt(std::move(*kernels), program_.buffers, guards_, *target, history_);
   }
   return plan;
 }

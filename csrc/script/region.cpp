@@ -1,5 +1,6 @@
 #include "script/region.h"
 
+#include "script/autograd_node.h"
 #include "script/backend.h"
 #include "script/tracer.h"
 #include "support/counters.h"
@@ -30,16 +31,19 @@ struct Stage {
 
 class Region {
  public:
-  Region(std::shared_ptr<torch::jit::Graph> graph, size_t inputs)
+  Region(std::shared_ptr<torch::jit::Graph> graph, size_t inputs, bool beside_writes)
       : graph_(std::move(graph)),
         inputs_(static_cast<int>(inputs)),
+        beside_writes_(beside_writes),
         interpreter_([this] { return graph_; }),
         code_(*graph_),
         stages_(code_.size()) {}
 
   void run(Stack& stack) {
     const State now = state();
-    const auto mode = now != State::Off ? Mode::current(now == State::Emulating) : std::nullopt;
+    const auto mode = now != State::Off ? Mode::current(now == State::Emulating,
+                                                        beside_writes_ || saves_as_eager())
+                                        : std::nullopt;
     if (!mode) {
       interpret(stack);
       return;
@@ -85,6 +89,12 @@ class Region {
     int pc = 0;
     while (pc < code_.size()) {
       const Plan* plan = run_plan(pc, mode, frame, registers);
+      if (plan != nullptr) {
+        if (!plan->lineage.nodes.empty()) {
+          record_lineage(plan->lineage, frame, registers);
+        }
+        plan->hand_over(frame);
+      }
       frame.resize(code_.slots());
       if (plan == nullptr) {
         break;
@@ -154,6 +164,7 @@ class Region {
 
   std::shared_ptr<torch::jit::Graph> graph_;
   int inputs_;
+  bool beside_writes_;
   Interpreted interpreter_;
   Bytecode code_;
   std::vector<Stage> stages_;
@@ -163,9 +174,11 @@ class Region {
 }  // namespace
 
 std::function<void(Stack&)> make_region(const std::shared_ptr<torch::jit::Graph>& graph,
-                                        size_t inputs) {
+                                        size_t inputs, bool beside_writes) {
   try {
-    return [region = std::make_shared<Region>(graph, inputs)](Stack& stack) { region->run(stack); };
+    return [region = std::make_shared<Region>(graph, inputs, beside_writes)](Stack& stack) {
+      region->run(stack);
+    };
   } catch (const std::exception& failure) {
     report_failure(failure);
     return [interpreter = Interpreted([graph] { return graph; })](Stack& stack) {

@@ -4,9 +4,10 @@
 
 namespace jitfuse::script {
 
-/// The operation of a `jitfuse::Region` node whose subgraph is `graph`, with so many inputs.
+/// The operation of a `jitfuse::Region` node whose subgraph is `graph`, with so many inputs. If it
+/// is `beside_writes` of its script, it saves for backward only what eager does.
 std::function<void(Stack&)> make_region(const std::shared_ptr<torch::jit::Graph>& graph,
-                                        size_t inputs);
+                                        size_t inputs, bool beside_writes);
 
 /// Warns, once for each message, that an error of ours has cost a fallback. Under JITFUSE_STRICT
 /// it throws instead.

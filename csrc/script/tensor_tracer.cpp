@@ -1,10 +1,16 @@
 #include "script/tensor_tracer.h"
 
+#include <ATen/Context.h>
 #include <ATen/core/function_schema.h>
 #include <ATen/ops/result_type.h>
+#include <c10/core/impl/DeviceGuardImplInterface.h>
 #include <c10/core/impl/LocalDispatchKeySet.h>
 
 #include "aten/table.h"
+#include "autodiff/reverse.h"
+#include "script/autograd_node.h"
+#include "script/generator.h"
+#include "script/saved_by_eager.h"
 #include "support/error.h"
 
 namespace jitfuse::script {
@@ -15,18 +21,6 @@ using aten::TensorRef;
 using aten::Traced;
 
 namespace {
-
-std::vector<at::Tensor> tensors_in(const Stack& values) {
-  std::vector<at::Tensor> tensors;
-  for (const IValue& value : values) {
-    for (const IValue& item : value.isList() ? value.toListRef() : c10::ArrayRef<IValue>(value)) {
-      if (item.isTensor()) {
-        tensors.push_back(item.toTensor());
-      }
-    }
-  }
-  return tensors;
-}
 
 bool holds_complex(const Stack& values) {
   const std::vector<at::Tensor> tensors = tensors_in(values);
@@ -49,6 +43,11 @@ bool is_option(const c10::Argument& argument) {
 
 bool is_set(const IValue& argument) {
   return argument.isBool() ? argument.toBool() : !argument.isNone();
+}
+
+bool is_argument(const at::Tensor& tensor, const Stack& arguments) {
+  return std::ranges::any_of(tensors_in(arguments),
+                             [&](const at::Tensor& each) { return each.is_same(tensor); });
 }
 
 /// A new, dense tensor with the dtype, the sizes and the order of axes of `model`.
@@ -102,17 +101,10 @@ std::vector<Traced> TensorTracer::trace(const Instruction& instruction, const Re
   const aten::Entry& entry = *instruction.meaning.entry;
   Attempt attempt{instruction, arguments, values, instruction.meaning.written};
   admit(attempt);
-  values = attempt.given;
-  if (attempt.written.empty()) {
-    rehearse(instruction.run, values);
-    observe_results(attempt, values);
-  } else if (instruction.meaning.written.empty()) {
-    rehearse_writes(attempt, values);
-    observe_results(attempt, values);
-  } else {
-    rehearse_twin(attempt);
-    rehearse_writes(attempt, values);
-  }
+  values.clear();
+  const Holders before = attempt.tracked ? Holders(attempt.given) : Holders();
+  rehearse_call(attempt, values);
+  const std::set<const void*> saved = before.saved_since(values);
   if (!entry.lower) {
     return {recorder_.constant(values[0])};
   }
@@ -121,9 +113,16 @@ std::vector<Traced> TensorTracer::trace(const Instruction& instruction, const Re
       values[0].isTensor()) {
     attempt.rehearsal.keep = [&] { return recorder_.keep(values[0].toTensor().clone()); };
   }
+  if (attempt.draws) {
+    attempt.rehearsal.draw = [&] { return recorder_.draw(device()); };
+  }
   look_at_arguments(attempt);
   try {
-    return lower(attempt);
+    Results results = lower(attempt);
+    for (const Results* all : {&attempt.seen, &results}) {
+      note_saved(*all, saved);
+    }
+    return results;
   } catch (const Failure& failure) {
     fail("the lowering of ", instruction.name, " went wrong: ", failure.what());
   }
@@ -150,12 +149,55 @@ void TensorTracer::admit(Attempt& attempt) {
     std::copy_if(entry.writes.begin(), entry.writes.end(), std::back_inserter(attempt.written),
                  [&](size_t at) { return is_set(given[at]); });
   }
-  for (const at::Tensor& operand : tensors_in(given)) {
-    if (!attempt.written.empty() && mode_.grad && operand.requires_grad()) {
-      throw Declined();
-    }
-  }
+  attempt.draws = entry.draws && entry.draws([&](size_t at) { return is_set(given[at]); });
+  supported_if(std::ranges::none_of(given, &IValue::isGenerator));
+  attempt.tracked = mode_.grad && entry.role != aten::Entry::Role::Query &&
+                    std::ranges::any_of(tensors_in(given), &at::Tensor::requires_grad);
   recorder_.stand_ins().substitute(given);
+}
+
+c10::Device TensorTracer::generator_of(Attempt& attempt) {
+  const std::vector<at::Tensor> tensors = tensors_in(attempt.given);
+  c10::Device device = tensors.empty() ? c10::Device(c10::kCPU) : tensors[0].device();
+  for (const IValue& argument : attempt.given) {
+    device = argument.isDevice() ? argument.toDevice() : device;
+  }
+  supported_if(device.is_cpu() || device.is_cuda());
+  if (device.is_cuda()) {
+    rehearse(
+        [&](Stack& /*none*/) {
+          at::globalContext().lazyInitDevice(device.type());
+          device = device.has_index() ? device
+                                      : c10::impl::getDeviceGuardImpl(device.type())->getDevice();
+          at::globalContext().defaultGenerator(device);
+        },
+        attempt.given);
+    adopt(device);
+  }
+  return device;
+}
+
+void TensorTracer::rehearse_call(Attempt& attempt, Stack& values) {
+  std::optional<GeneratorRewind> rewind;
+  if (attempt.draws) {
+    rewind.emplace(generator_of(attempt));
+  }
+  values = attempt.given;
+  if (attempt.written.empty()) {
+    rehearse(attempt.instruction.run, values);
+    observe_results(attempt, values);
+  } else if (attempt.instruction.meaning.written.empty()) {
+    rehearse_writes(attempt, values);
+    observe_results(attempt, values);
+  } else {
+    rehearse_twin(attempt);
+    rehearse_writes(attempt, values);
+    const at::Tensor& target = values[0].toTensor();
+    attempt.rehearsal.results[0].requires_grad = attempt.tracked && target.requires_grad();
+    supported_if(!attempt.tracked ||
+                 (std::ranges::all_of(tensors_in(attempt.given), &at::Tensor::numel) &&
+                  has_derivative(target)));
+  }
 }
 
 void TensorTracer::rehearse_twin(Attempt& attempt) {
@@ -216,13 +258,18 @@ void TensorTracer::observe_results(Attempt& attempt, const Stack& results) {
   rehearsal.on_host = !tensors.empty() && tensors[0].is_cpu() && is_on_host(attempt);
   for (const at::Tensor& result : tensors) {
     const bool fusible = rehearsal.on_host || can_fuse(result.device());
-    if ((mode_.grad && result.requires_grad()) ||
-        (!fusible && attempt.reads_outside && !sees_device_ && !device_)) {
+    if (!fusible && attempt.reads_outside && !sees_device_ && !device_) {
       throw Declined();
     }
     TensorKind kind = TensorKind::of(result);
     kind.keys = kind.keys.remove(c10::DispatchKey::Negative);  // of `z.conj().imag`
     supported_if(fusible && kind.is_plain());
+    if (mode_.grad && result.requires_grad() && !is_argument(result, attempt.given)) {
+      // ATen keeps the history of what has no elements or no derivative, and makes new leaves.
+      supported_if(attempt.tracked && !rehearsal.on_host && result.numel() > 0 &&
+                   std::ranges::all_of(tensors_in(attempt.given), &at::Tensor::numel) &&
+                   has_derivative(result));
+    }
     if (!rehearsal.on_host) {
       adopt(result.device());
       supported_if(result.device() == device_);
@@ -327,14 +374,20 @@ std::vector<Traced> TensorTracer::lower(Attempt& attempt) {
   for (const size_t at : attempt.written) {
     targets.push_back(std::get<TensorRef>(attempt.seen[at]));
     supported_if(targets.back()->memory != nullptr);
+    if (attempt.tracked && attempt.given[at].toTensor().requires_grad()) {
+      recorder_.require_rewritable(*targets.back());
+    }
     recorder_.claim(*targets.back());
+    targets.back()->memory->always_joins = recorder_.joins_pieces();
   }
   Transaction transaction(targets);
 
   const std::string& name = instruction.schema->name();
   const std::vector<aten::Observed>& observed = attempt.rehearsal.results;
   recorder_.graph().set_origin({name.substr(name.rfind(':') + 1),
-                                observed.empty() ? std::vector<int>() : observed[0].order()});
+                                observed.empty() ? std::vector<int>() : observed[0].order(),
+                                recorder_.graph().size()});
+  const ir::Id first_node = recorder_.graph().size();
   Results inputs = attempt.seen;
   inputs.resize(inputs.size() - (meaning.in_place ? 0 : meaning.written.size()));
   aten::Call call(std::move(inputs), std::move(attempt.rehearsal), recorder_.graph(),
@@ -343,7 +396,14 @@ std::vector<Traced> TensorTracer::lower(Attempt& attempt) {
   const auto* list = std::get_if<ListRef>(&result);
   Results results = instruction.outputs.size() > 1 ? (*list)->items : Results{result};
 
+  supported_if(!attempt.tracked ||
+               autodiff::can_differentiate(recorder_.graph(), first_node, mode_.deterministic,
+                                           recorder_.guards()));
+
   for (size_t at = 0; at < meaning.written.size(); ++at) {
+    if (std::get<TensorRef>(results[at]) == targets[at]) {
+      continue;  // a dropout that does not train
+    }
     supported_if(at == 0 || targets[at]->memory != targets[0]->memory);
     const ir::Value value = call.elements(*std::get<TensorRef>(results[at]));
     call.overwrite(targets[at], cast(value, targets[at]->observed.dtype.value()));
@@ -360,6 +420,7 @@ std::vector<Traced> TensorTracer::lower(Attempt& attempt) {
     (*list)->type = recorder_.type_number(instruction.type);
   }
   for (size_t at = 0; at < targets.size(); ++at) {
+    targets[at]->memory->saved_by_eager = false;  // what it saved is gone
     targets[at]->memory->version = observe(attempt.given[attempt.written[at]].toTensor()).version;
   }
   transaction.commit();

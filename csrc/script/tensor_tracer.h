@@ -39,11 +39,15 @@ class TensorTracer {
     Stack given;                  ///< the arguments' stand-ins
     std::vector<size_t> written;  ///< by their numbers
     bool reads_outside = false;
+    bool draws = false;
+    bool tracked = false;  ///< autograd records it
     aten::Rehearsal rehearsal;
     Results seen;  ///< the arguments, as the lowering gets them
   };
 
   void admit(Attempt& attempt);
+  void rehearse_call(Attempt& attempt, Stack& values);
+  c10::Device generator_of(Attempt& attempt);
   void rehearse_twin(Attempt& attempt);
   void observe_results(Attempt& attempt, const Stack& results);
   void look_at_arguments(Attempt& attempt);

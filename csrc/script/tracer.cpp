@@ -30,6 +30,7 @@ class Tracer {
          Experience& experience)
       : code_(code),
         start_(start),
+        mode_(mode),
         experience_(experience),
         real_(frame.begin(), frame.begin() + static_cast<int>(code.slots())),
         recorder_(frame, code.slots(), mode, experience),
@@ -165,8 +166,11 @@ class Tracer {
     for (const int slot : end == Plan::End::Interpret ? std::vector<int>() : live) {
       results.emplace_back(slot, traced_[slot]);
     }
+    // What the rest of the region overwrites must not be what backward reads.
+    const bool is_whole = start_ == 0 && exit == code_.size();
     auto plan =
-        recorder_.finish(results, operators_.tensors().device(), operators_.tensors().target());
+        recorder_.finish(results, operators_.tensors().device(), operators_.tensors().target(),
+                         mode_.saves_as_eager || (!is_whole && code_.writes()));
     const std::set<int> kept(live.begin(), live.end());
     for (const int slot : code_.live_at(start_)) {
       if (!kept.contains(slot)) {
@@ -180,6 +184,7 @@ class Tracer {
 
   const Bytecode& code_;
   int start_;
+  Mode mode_;
   Experience& experience_;
   Frame real_;
   std::vector<Traced> traced_;
@@ -199,7 +204,11 @@ std::unique_ptr<Plan> trace(const Bytecode& code, int start, const Frame& frame,
   const bool was_tracing = at::SavedTensorDefaultHooks::set_tracing(true);
   const auto restore =
       c10::make_scope_exit([&] { at::SavedTensorDefaultHooks::set_tracing(was_tracing); });
-  return Tracer(code, start, frame, mode, experience).run();
+  try {
+    return Tracer(code, start, frame, mode, experience).run();
+  } catch (const TraceAgain&) {
+    return Tracer(code, start, frame, mode, experience).run();
+  }
 }
 
 }  // namespace jitfuse::script

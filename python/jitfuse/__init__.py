@@ -13,7 +13,7 @@ import torch  # first, because it loads the libraries that the extension links
 
 from jitfuse import _C
 
-__all__ = ["counters", "cuts", "disable", "enable", "enabled", "is_enabled", "reset", "reset_counters"]
+__all__ = ["counters", "cuts", "disable", "enable", "enabled", "is_enabled", "reset", "reset_counters", "save_as_eager"]
 
 
 def enable(emulate: bool | None = None) -> None:
@@ -23,6 +23,8 @@ def enable(emulate: bool | None = None) -> None:
     While JITFUSE_DISABLE is set, jitfuse stays off.
     """
     _C.check_settings()  # a bad value is reported now, not in the middle of a call
+    if _C.flag_setting("JITFUSE_SAVE_AS_EAGER"):
+        save_as_eager()
     if emulate is None:
         emulate = _C.flag_setting("JITFUSE_EMULATE")
     if _C.flag_setting("JITFUSE_DISABLE"):
@@ -49,6 +51,14 @@ def enabled(emulate: bool | None = None) -> Iterator[None]:
         yield
     finally:
         _C.set_state(before)
+
+
+def save_as_eager(on: bool = True) -> None:
+    """Lets backward read only the arguments and results that eager's reads, so the others may be overwritten.
+
+    It holds for later forward calls, in all threads. `enable` turns it on if JITFUSE_SAVE_AS_EAGER is set.
+    """
+    _C.set_saves_as_eager(on)
 
 
 def reset(scripted: object) -> None:

@@ -1,0 +1,239 @@
+#include "autodiff/reverse.h"
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "autodiff/rules.h"
+#include "autodiff/shares.h"
+#include "support/error.h"
+
+namespace jitfuse::autodiff {
+namespace {
+
+using ir::Id;
+using ir::Op;
+using ir::Value;
+
+/// Such a node hands its gradient to its first input as it is.
+bool passes_through(const ir::Node& node) {
+  return (node.op == Op::Mark && !node.rule) || node.op == Op::Exact || node.op == Op::Narrow;
+}
+
+/// Eager's formulas read the result as it was rounded, and that is also the smaller thing to save.
+/// An extreme is compared with its elements, so it is taken as it is.
+Value result_of(Tape& tape, Id id) {
+  const Op op = tape.marked()[id].op;
+  const auto rounded = reduces(op) || op == Op::Scatter ? std::nullopt : tape.narrowed(id);
+  return rounded ? widen(Value{&tape.marked(), *rounded}) : Value{&tape.marked(), id};
+}
+
+ir::Pullback pullback_of(Id id, Value gradient, Value result, ir::Guards& guards) {
+  ir::Pullback pullback{gradient, result, {}, guards};
+  for (const Id argument : arguments_of(*result.graph, (*result.graph)[id])) {
+    pullback.inputs.push_back({result.graph, argument});
+  }
+  return pullback;
+}
+
+void take_origin(ir::Graph& graph, const ir::Node& node) {
+  ir::Origin origin = node.origin ? *node.origin : ir::Origin();
+  origin.name += "_backward";
+  graph.set_origin(std::move(origin));
+}
+
+/// A gradient for node `id` that equals no other value.
+Value some_gradient(ir::Graph& graph, Id id) {
+  const Value zero = constant(graph, int64_t{0}, compute_type(graph[id].dtype));
+  return variable(broadcast(zero, ir::Shape(graph[id].shape)));
+}
+
+class Sweep {
+ public:
+  Sweep(Tape& tape, bool differentiable, ir::Guards& guards)
+      : tape_(tape), graph_(tape.marked()), differentiable_(differentiable), guards_(guards) {}
+
+  std::vector<Value> run(const Function& function, const std::vector<Value>& gradients,
+                         const std::vector<bool>& wanted) {
+    for (size_t at = 0; at < wanted.size(); ++at) {
+      if (wanted[at]) {
+        leading_.insert(function.inputs[at]);
+      }
+    }
+    for (const Id id : function.body) {
+      if (std::ranges::any_of(inputs_of(graph_[id]),
+                              [&](Id in) { return leading_.contains(in); })) {
+        leading_.insert(id);
+      }
+    }
+    for (size_t at = 0; at < gradients.size(); ++at) {
+      if (gradients[at].graph != nullptr) {
+        give(function.outputs[at], widen(gradients[at]));
+      }
+    }
+    for (auto id = function.body.rbegin(); id != function.body.rend(); ++id) {
+      if (auto found = shares_.extract(*id)) {
+        step(*id, std::move(found.mapped()));
+      }
+    }
+    std::vector<Value> results;
+    for (const Id input : function.inputs) {
+      const auto found = shares_.find(input);
+      results.push_back(found != shares_.end() ? final_gradient(input, found->second) : Value());
+    }
+    return results;
+  }
+
+ private:
+  Value final_gradient(Id id, const std::vector<Share>& shares) {
+    const Value input{&graph_, id};
+    return shares.empty() ? broadcast(input.like(int64_t{0}), input.shape())
+                          : narrow(total(shares, input.shape(), guards_), input.dtype());
+  }
+
+  /// No shares at all are a gradient of zero, which needs no arithmetic.
+  void give_zero(Id id) {
+    if (leading_.contains(id)) {
+      shares_[id];
+    }
+  }
+
+  void give(Id id, Value gradient) {
+    if (!leading_.contains(id)) {
+      return;
+    }
+    const ir::Shape shape = graph_[id].shape;
+    if (shape.empty() && !gradient.shape().empty()) {
+      gradient = unindex(gradient, {}, {}, guards_).value;
+    }
+    ensure(gradient.dtype() == compute_type(graph_[id].dtype), "a gradient has another dtype");
+    shares_[id].push_back({broadcast(gradient, shape)});
+  }
+
+  void step(Id id, std::vector<Share> shares) {
+    const ir::Node node = graph_[id];
+    const std::span<const Id> inputs = inputs_of(node);
+    if (shares.empty() || passes_through(node)) {
+      std::ranges::for_each(inputs, [&](Id input) { give_zero(input); });
+      if (const auto first = shares_.find(inputs[0]); first != shares_.end()) {
+        std::ranges::move(shares, std::back_inserter(first->second));
+      }
+      return;
+    }
+    take_origin(graph_, node);
+    Value gradient = total(std::move(shares), node.shape, guards_);
+    if (node.op == Op::Reindex) {
+      const ir::Shape source = graph_[inputs[0]].shape;
+      shares_[inputs[0]].push_back(unindex(gradient, source, node.indices, guards_));
+      return;
+    }
+    ir::Pullback pullback = pullback_of(id, gradient, result_of(tape_, id), guards_);
+    if (differentiable_ && (node.op == Op::Mark || node.op == Op::Abs)) {
+      pullback.gradient = distinct(gradient, pullback.inputs);
+    }
+    const ir::Gradients found = pull_back(node, pullback);
+    for (size_t at = 0; at < found.size(); ++at) {
+      if (found[at].graph != nullptr) {
+        give(inputs[at], found[at]);
+      }
+    }
+  }
+
+  Tape& tape_;
+  ir::Graph& graph_;
+  bool differentiable_;
+  ir::Guards& guards_;
+  std::unordered_set<Id> leading_;  ///< to an input that is wanted
+  std::unordered_map<Id, std::vector<Share>> shares_;
+};
+
+}  // namespace
+
+std::vector<Value> pull_back(Tape& tape, const Function& function,
+                             const std::vector<Value>& gradients, const std::vector<bool>& wanted,
+                             bool differentiable, ir::Guards& guards) {
+  return Sweep(tape, differentiable, guards).run(function, gradients, wanted);
+}
+
+std::vector<Id> values_needed(Tape& tape, Id id, ir::Guards& guards) {
+  ir::Graph& graph = tape.marked();
+  const ir::Node node = graph[id];
+  if (passes_through(node) || node.op == Op::Reindex || node.op == Op::Concat) {
+    return {};
+  }
+  take_origin(graph, node);
+  const ir::Pullback pullback =
+      pullback_of(id, some_gradient(graph, id), result_of(tape, id), guards);
+  const ir::Gradients found = pull_back(node, pullback);
+  std::vector<Id> roots;
+  for (size_t at = 0; at < found.size(); ++at) {
+    if (found[at].graph != nullptr && graph.is_active(inputs_of(node)[at])) {
+      roots.push_back(found[at].id);
+    }
+  }
+
+  std::unordered_set<Id> given{pullback.gradient.id, pullback.result.id};
+  for (const Value input : pullback.inputs) {
+    given.insert(input.id);
+  }
+  const auto within_rule = [&](Id each) {
+    return given.contains(each) ? std::span<const Id>() : graph[each].operands;
+  };
+  // A mask is needed rather than what it is made from, so that it may be saved in its place.
+  std::unordered_set<Id> late{pullback.gradient.id};
+  for (const Id each : reach(roots, within_rule)) {
+    if (std::ranges::any_of(within_rule(each),
+                            [&](Id operand) { return late.contains(operand); })) {
+      late.insert(each);
+    } else if (!graph.is_active(each)) {
+      given.insert(each);
+    }
+  }
+  std::vector<Id> needed = reach(roots, within_rule);
+  std::erase_if(needed, [&](Id each) { return !given.contains(each) || late.contains(each); });
+  return needed;
+}
+
+bool can_differentiate(ir::Graph& graph, Id first, bool deterministic, const ir::Guards& guards) {
+  const Id end = graph.size();
+  std::optional<ir::Guards> scratch;
+  // What a rule replaces needs no gradient of its own.
+  std::vector<Id> roots;
+  std::vector<bool> used(end - first);
+  for (Id id = end - 1; id >= first; --id) {
+    if (!used[id - first]) {
+      roots.push_back(id);
+    }
+    for (const Id operand : graph[id].operands) {
+      if (operand >= first) {
+        used[operand - first] = true;
+      }
+    }
+  }
+  const auto is_new = [&](Id id) { return id >= first && graph.is_active(id); };
+  for (const Id id : reach(roots, [&](Id each) {
+         return is_new(each) ? inputs_of(graph[each]) : std::span<const Id>();
+       })) {
+    const ir::Node node = graph[id];
+    if (is_new(id) && !has_rule(graph, node)) {
+      return false;
+    }
+    if (!is_new(id) || !deterministic || passes_through(node)) {
+      continue;
+    }
+    ir::Guards& trial = scratch ? *scratch : scratch.emplace(guards);
+    const Value gradient = some_gradient(graph, id);
+    if (node.op == Op::Reindex) {
+      unindex(gradient, ir::Shape(graph[node.operands[0]].shape), node.indices, trial);
+    } else {
+      pull_back(node, pullback_of(id, gradient, {&graph, id}, trial));
+    }
+  }
+  for (Id id = end; id < graph.size(); ++id) {
+    if (graph[id].op == Op::PutSum) {
+      return false;
+    }
+  }
+  return true;
+}
+
+}  // namespace jitfuse::autodiff

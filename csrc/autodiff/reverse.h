@@ -1,0 +1,26 @@
+#pragma once
+
+// Reverse-mode differentiation of the marked graph.
+
+#include "autodiff/functions.h"
+
+namespace jitfuse::autodiff {
+
+/// Adds the backward pass of `function` to the tape. It takes a gradient for each output and gives
+/// one for each input, in its dtype; `Value()` is none. Only the `wanted` ones are computed.
+/// With `differentiable`, they depend on all that eager's would, if only with a slope of zero.
+std::vector<ir::Value> pull_back(Tape& tape, const Function& function,
+                                 const std::vector<ir::Value>& gradients,
+                                 const std::vector<bool>& wanted, bool differentiable,
+                                 ir::Guards& guards);
+
+/// The marked values that the rule of node `id` reads. Derivatives of any order need no others than
+/// those of the function's body, since a rule's own arithmetic is always done again.
+std::vector<ir::Id> values_needed(Tape& tape, ir::Id id, ir::Guards& guards);
+
+/// Whether the nodes of `graph` from `first` on have gradients, and with `deterministic`, whether
+/// those need no atomic additions. It may add nodes to find out.
+bool can_differentiate(ir::Graph& graph, ir::Id first, bool deterministic,
+                       const ir::Guards& guards);
+
+}  // namespace jitfuse::autodiff

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <map>
+
+#include "ir/marks.h"
+#include "ir/program.h"
+
+namespace jitfuse::autodiff {
+
+/// Whether backward may read a buffer that forward has read or written.
+enum class Keeping : uint8_t {
+  Never,    ///< it may have changed by then, so what is needed of it is copied
+  Allowed,  ///< it is saved if that is cheapest
+  Anyway,   ///< eager saves it too
+};
+
+/// A buffer that holds a value densely, with its axes in `order`.
+struct Home {
+  int buffer = 0;
+  std::vector<int> order;
+};
+using Homes = std::map<ir::Id, Home>;
+
+/// A traced graph, and all its derivatives that have been asked for so far.
+///
+/// It holds each computation twice. The *marked* graph says where gradients go. The *plain* one
+/// says only what is computed, so that equal values are one node, and is what is saved and
+/// compiled. Both only grow, so an id means the same in every pass.
+class Tape {
+ public:
+  /// Copies what `roots` need of `traced`, with the sizes that `guards` resolves them to, and
+  /// changes `roots` to the copies.
+  Tape(const ir::Graph& traced, std::span<ir::Id* const> roots, const ir::Guards& guards);
+
+  ir::Graph& marked() { return marked_; }
+  const ir::Graph& plain() const { return plain_; }
+  /// The buffers that a marked value loads from must have been added.
+  ir::Id plain_of(ir::Id marked);
+  /// What rounds `marked` to the 16 bits of a tensor, if anything does.
+  std::optional<ir::Id> narrowed(ir::Id marked) const;
+
+  const std::vector<ir::Buffer>& buffers() const { return buffers_; }
+  Keeping keeping(int buffer) const { return keepings_[buffer]; }
+  int add_buffer(ir::Buffer buffer, Keeping keeping);
+
+  /// A program for `stores` of plain values, which loads those that have one of the `homes`.
+  ir::Program program(std::vector<ir::Store> stores, const Homes& homes) const;
+
+ private:
+  ir::Graph marked_;
+  ir::Graph plain_;
+  std::vector<ir::Id> plain_of_;
+  std::map<ir::Id, ir::Id> narrowed_;
+  std::vector<ir::Buffer> buffers_;
+  std::vector<Keeping> keepings_;
+};
+
+/// In ascending order, `roots` and all that is reached from them. `follow` is given each node once,
+/// and gives those of its operands to go on to.
+std::vector<ir::Id> reach(const std::vector<ir::Id>& roots,
+                          const std::function<std::span<const ir::Id>(ir::Id)>& follow);
+
+}  // namespace jitfuse::autodiff

@@ -1,0 +1,215 @@
+#include "script/backward_planner.h"
+
+#include "aten/layout.h"
+#include "autodiff/reverse.h"
+#include "ir/simplify.h"
+#include "script/pass.h"
+#include "script/recorder.h"
+
+namespace jitfuse::script {
+namespace {
+
+using ir::Id;
+using ir::Size;
+using ir::Value;
+
+/// Where the elements of a load lie, if strides can say so.
+std::optional<ir::Layout> strided(const ir::Node& load, const ir::Guards& guards) {
+  const std::vector<Size> axes = axes_of(load.shape);
+  std::vector<Size> corner(axes.size());
+  ir::Layout layout{substitute(load.indices[0], corner)};
+  for (Size& coordinate : corner) {
+    coordinate = 1;
+    layout.strides.push_back(substitute(load.indices[0], corner) - layout.offset);
+    coordinate = 0;
+  }
+  const bool fits = layout.offset + dot(axes, layout.strides) == load.indices[0] &&
+                    std::ranges::all_of(layout.strides, ir::is_nonnegative);
+  return fits ? std::optional(ir::Layout{guards.resolve(layout.offset), layout.strides})
+              : std::nullopt;
+}
+
+class BackwardPlanner {
+ public:
+  BackwardPlanner(const autodiff::Function& function, const Derivative::Setting& setting,
+                  const Frame& frame, bool differentiable, const Registers& symbols)
+      : function_(function),
+        ancestry_(*setting.ancestry),
+        tape_(ancestry_.tape),
+        frame_(frame),
+        differentiable_(differentiable),
+        guards_(setting.guards.resumed(symbols)),
+        history_(setting.history),
+        pass_(setting.ancestry, &function, function.outputs.size() + function.saved.size()) {
+    for (size_t symbol = 0; symbol < symbols.size(); ++symbol) {
+      if (symbols[symbol] != setting.guards.symbols()[symbol]) {
+        history_.varied[symbol] = true;
+      }
+    }
+  }
+
+  std::unique_ptr<Plan> run(const std::vector<bool>& wanted) {
+    std::vector<Value> gradients;
+    gradients.reserve(function_.outputs.size());
+    for (int slot = 0; slot < std::ssize(function_.outputs); ++slot) {
+      gradients.push_back(frame_[slot].toTensor().defined() ? open_gradient(slot) : Value());
+    }
+    for (int at = 0; at < std::ssize(function_.saved); ++at) {
+      open(static_cast<int>(function_.outputs.size()) + at, function_.saved[at]);
+    }
+    const std::vector<Value> results =
+        pull_back(tape_, function_, gradients, wanted, differentiable_, guards_);
+    for (int input = 0; input < std::ssize(results); ++input) {
+      if (results[input].graph != nullptr) {
+        plan_->results.emplace_back(input, place(results[input], function_.inputs[input]));
+      }
+    }
+    compile();
+    return std::move(plan_);
+  }
+
+ private:
+  Size symbol(int64_t value) {
+    history_.varied.push_back(false);
+    return guards_.symbol(value);
+  }
+
+  /// Has each call read the tensor's layout, and gives the symbols of its strides.
+  std::vector<Size> open(int slot, int buffer) {
+    const at::Tensor& tensor = frame_[slot].toTensor();
+    plan_->checks.push_back(
+        {0, step::ReadLayout{slot, static_cast<int>(guards_.symbols().size())}});
+    addresses_[buffer] = symbol(reinterpret_cast<intptr_t>(tensor.const_data_ptr()));
+    pass_.locate(buffer, {slot, false});
+    std::ranges::for_each(tensor.sizes(), [&](int64_t size) { symbol(size); });
+    std::vector<Size> strides;
+    for (const int64_t stride : tensor.strides()) {
+      strides.push_back(symbol(stride));
+    }
+    return strides;
+  }
+
+  /// The engine has seen to it that a gradient has its output's dtype and sizes.
+  Value open_gradient(int slot) {
+    const Value output{&tape_.marked(), function_.outputs[slot]};
+    const at::Tensor& real = frame_[slot].toTensor();
+    const ir::Shape shape = output.shape();
+    const int buffer = static_cast<int>(tape_.buffers().size());
+    aten::Tensor tensor{.observed = observe(real)};
+    describe_given(tensor, shape, open(slot, buffer), guards_);
+    Size length = 1;
+    for (int axis = 0; axis < tensor.rank(); ++axis) {
+      length = length + (shape[axis] - 1) * tensor.strides[axis];
+    }
+    tape_.add_buffer({output.dtype(), length, 0}, autodiff::Keeping::Allowed);
+    const Value gradient =
+        load(tape_.marked(), buffer, output.dtype(), shape, dot(axes_of(shape), tensor.strides));
+    incoming_.insert(buffer);
+    if (!differentiable_ || !real.requires_grad()) {
+      known_[tape_.plain_of(gradient.id)] = slot;
+      return gradient;
+    }
+    const Value source = variable(gradient);
+    pass_.add_source(source.id, slot);
+    ancestry_.orders[source.id] = tensor.observed.order();
+    return source;
+  }
+
+  /// The slot that will have the gradient of `input`. Equal gradients are one tensor, as in eager.
+  int place(Value gradient, Id input) {
+    const std::vector<int> order = ancestry_.orders.at(input);
+    if (is_active(gradient) && differentiable_) {
+      const Id mark = distinct(gradient).id;
+      const int slot = store(tape_.plain_of(mark), order);
+      ancestry_.orders[mark] = order;
+      pass_.add_output({{mark}, {slot, true}});
+      return slot;
+    }
+    const Id value = tape_.plain_of(gradient.id);
+    const auto [known, is_new] = known_.try_emplace(value);
+    if (is_new) {
+      const auto slot = view(value);
+      known->second = slot ? *slot : store(value, order);
+    }
+    return known->second;
+  }
+
+  int store(Id value, const std::vector<int>& order) {
+    // The engine may add other gradients to this one in place.
+    stores_.push_back(pass_.allocate(value, order, autodiff::Keeping::Never));
+    return pass_.slot_of(stores_.back().buffer);
+  }
+
+  /// A gradient that only moves an incoming one is a view of it. A parameter may keep such a view
+  /// as its `grad`, so no other input must get the same memory.
+  std::optional<int> view(Id value) {
+    const ir::Node& node = tape_.plain()[value];
+    if (node.op != ir::Op::Load || !incoming_.contains(node.tag) || function_.inputs.size() > 1) {
+      return std::nullopt;
+    }
+    auto layout = strided(node, guards_);
+    if (!layout) {
+      return std::nullopt;
+    }
+    views_.push_back({pass_.add_slot(), pass_.slot_of(node.tag), node.shape, std::move(*layout)});
+    return views_.back().slot;
+  }
+
+  void compile() {
+    ir::Program program = pass_.program(std::move(stores_), guards_);
+    for (int buffer = 0; buffer < std::ssize(program.buffers); ++buffer) {
+      program.buffers[buffer].address = addresses_[buffer];
+    }
+    std::optional<runtime::Partition> kernels;
+    if (!program.stores.empty()) {
+      kernels = runtime::partition(program, ancestry_.target->properties(), history_, guards_);
+    }
+    plan_->device = ancestry_.device;
+    ir::SizeProgram& sizes = plan_->sizes = ir::SizeProgram(guards_.symbols().size());
+    for (const ir::Condition& condition : guards_.conditions()) {
+      sizes.require(condition);
+    }
+    for (const View& each : views_) {
+      plan_->assembly.emplace_back(step::MakeView{each.slot, each.base, sizes.compute(each.shape),
+                                                  sizes.compute(each.layout.strides),
+                                                  sizes.compute(each.layout.offset)});
+    }
+    pass_.complete(*plan_, guards_, history_);
+    if (kernels) {
+      plan_->adopt(std::move(*kernels), program.buffers, guards_, *ancestry_.target, history_);
+    }
+  }
+
+  struct View {
+    int slot;
+    int base;
+    ir::Shape shape;
+    ir::Layout layout;
+  };
+
+  const autodiff::Function& function_;
+  Ancestry& ancestry_;
+  autodiff::Tape& tape_;
+  const Frame& frame_;
+  bool differentiable_;
+  ir::Guards guards_;
+  schedule::History history_;
+  Pass pass_;
+  std::unique_ptr<Plan> plan_ = std::make_unique<Plan>();
+  std::map<int, Size> addresses_;  ///< of the buffers that are given
+  std::set<int> incoming_;
+  std::map<Id, int> known_;  ///< the slots of plain values
+  std::vector<ir::Store> stores_;
+  std::vector<View> views_;
+};
+
+}  // namespace
+
+std::unique_ptr<Plan> plan_backward(const autodiff::Function& function,
+                                    const Derivative::Setting& setting, const Frame& frame,
+                                    const std::vector<bool>& wanted, bool differentiable,
+                                    const Registers& symbols) {
+  return BackwardPlanner(function, setting, frame, differentiable, symbols).run(wanted);
+}
+
+}  // namespace jitfuse::script

@@ -1,0 +1,89 @@
+#include "script/pass.h"
+
+#include "autodiff/saving.h"
+#include "script/recorder.h"
+
+namespace jitfuse::script {
+
+ir::Store Pass::allocate(ir::Id value, std::vector<int> order, autodiff::Keeping keeping) {
+  autodiff::Tape& tape = ancestry_->tape;
+  const ir::Node& node = tape.plain()[value];
+  ir::Store store{value, tape.add_buffer({node.dtype, product(node.shape), 0}, keeping),
+                  std::move(order)};
+  add_allocation(store);
+  return store;
+}
+
+void Pass::add_allocation(const ir::Store& store) {
+  locate(store.buffer, {add_slot(), true});
+  allocated_.push_back(store);
+}
+
+ir::Program Pass::program(std::vector<ir::Store> stores, const ir::Guards& guards) {
+  const autodiff::Function none;
+  const autodiff::Function& parent = parent_ != nullptr ? *parent_ : none;
+  autodiff::Tape& tape = ancestry_->tape;
+  std::vector<autodiff::Output> marks;
+  marks.reserve(outputs_.size());
+  for (const Output& output : outputs_) {
+    marks.push_back(output.mark);
+  }
+  functions_ = group_outputs(tape.marked(), marks, parent.inputs);
+  const size_t results = stores.size();
+  choose_saved(tape, functions_, stores, parent.homes, guards);
+  for (const ir::Store& store : std::span(stores).subspan(results)) {
+    add_allocation(store);
+  }
+  return tape.program(std::move(stores), parent.homes);
+}
+
+void Pass::complete(Plan& plan, const ir::Guards& guards, const schedule::History& history) {
+  for (const ir::Store& store : allocated_) {
+    const ir::Node& node = ancestry_->tape.plain()[store.value];
+    plan.allocations.push_back({slot_of(store.buffer), store.buffer, scalar_type_of(node.dtype),
+                                plan.sizes.compute(node.shape),
+                                plan.sizes.compute(dense_strides(node.shape, store.order))});
+  }
+  plan.slots = slots_;
+  if (!functions_.empty()) {
+    plan.lineage = lineage(std::make_shared<const Derivative::Setting>(
+        Derivative::Setting{ancestry_, guards.resumed(guards.symbols()), history}));
+  }
+}
+
+Lineage Pass::lineage(const std::shared_ptr<const Derivative::Setting>& setting) {
+  Lineage result{.symbols = setting->guards.symbols().size()};
+  std::map<ir::Id, int> edges;
+  const auto add_edge = [&](ir::Id mark) { edges.emplace(mark, std::ssize(edges)); };
+  if (parent_ != nullptr) {
+    std::ranges::for_each(parent_->inputs, add_edge);
+  }
+  for (const auto& [variable, slot] : sources_) {
+    add_edge(variable);
+    result.sources.push_back(slot);
+  }
+  std::map<ir::Id, const Output*> outputs;
+  for (const Output& output : outputs_) {
+    outputs[output.mark.value] = &output;
+  }
+  for (autodiff::Function& function : functions_) {
+    Lineage::Node& node = result.nodes.emplace_back();
+    for (const ir::Id input : function.inputs) {
+      node.inputs.push_back(edges.at(input));
+    }
+    std::vector<bool> visible;
+    for (const ir::Id mark : function.outputs) {
+      add_edge(mark);
+      node.outputs.push_back(outputs.at(mark)->tensor);
+      visible.push_back(outputs.at(mark)->mark.visible);
+    }
+    for (const int buffer : function.saved) {
+      node.saved.push_back(tensors_.at(buffer));
+    }
+    node.derivative =
+        std::make_shared<Derivative>(std::move(function), std::move(visible), setting);
+  }
+  return result;
+}
+
+}  // namespace jitfuse::script
