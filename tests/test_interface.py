@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils.checkpoint import checkpoint
 
 import jitfuse
 from harness import DEVICE, assert_matches_eager, assert_same, counting, expression, fresh_script, make, run_python
@@ -162,27 +161,9 @@ def test_a_failure_after_a_cut_goes_on_in_the_interpreter(monkeypatch, recwarn):
     assert any('compiler "false" failed' in str(warning.message) for warning in recwarn)
 
 
-def test_gradients_are_the_interpreters():
-    scripted, x = fresh_script(chain), make(6).requires_grad_()
-    assert_same(scripted, chain, x.detach(), launches=1)
-    for size in (6, 1, 9):
-        x = make(size).requires_grad_()
-        got = assert_same(scripted, chain, x, launches=0, fallbacks=1)
-        torch.testing.assert_close(torch.autograd.grad(got.sum(), x), torch.autograd.grad(chain(x).sum(), x))
-    assert jitfuse.counters()["plans"] == 2
-    with torch.no_grad():
-        assert_same(scripted, chain, x, launches=1)
-
-
 def test_what_needs_no_gradient_fuses_beside_a_tensor_that_does():
     program = expression("(x > 0) & (x.detach() * 2 < 1), torch.ones_like(x), x.detach()[1:]")
     assert_matches_eager(program, make(5).requires_grad_())
-
-
-def test_checkpointing_does_not_see_the_rehearsal():
-    x = make(6).requires_grad_()
-    got = checkpoint(fresh_script(chain), x, use_reentrant=False, early_stop=False)
-    torch.testing.assert_close(torch.autograd.grad(got.sum(), x), torch.autograd.grad(chain(x).sum(), x))
 
 
 def test_tensors_that_are_not_plain_are_the_interpreters():

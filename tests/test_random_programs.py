@@ -9,6 +9,7 @@ import pytest
 
 import jitfuse
 from programs.checking import difference, shrink
+from programs.derivatives import differentiable_sketch, gradient_difference
 from programs.generator import random_sketch
 
 # ATen deprecates some of the arguments that chance gives it.
@@ -27,6 +28,13 @@ def test_random_program(seed):
         smallest = shrink(sketch, difference)
         pytest.fail(f"{smallest}{difference(smallest)}", pytrace=False)
     assert jitfuse.counters()["plans"] > 0
+
+
+def test_gradients_of_a_random_program(seed):
+    sketch = differentiable_sketch(seed)
+    if gradient_difference(sketch):
+        smallest = shrink(sketch, gradient_difference)
+        pytest.fail(f"{smallest}{gradient_difference(smallest)}", pytrace=False)
 
 
 def test_a_failure_shrinks_to_a_few_lines():

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 import jitfuse
-from harness import DEVICE, assert_matches_eager, assert_same, counting, expression, fresh_script, make
+from harness import DEVICE, assert_matches_eager, assert_same, expression, fresh_script, make
 
 
 def test_size_arithmetic():
@@ -149,18 +149,6 @@ def test_kinds_of_module(kind):
     module = torch.jit.freeze(module) if kind == "frozen" else module
     assert_same(module, eager, x, launches=1)
     assert_same(module, eager, make(9, 4), launches=1)
-
-
-def test_dropout_that_draws_is_atens_and_draws_once():
-    program = expression("torch.dropout(x * 2, 0.5, train) + 1", "x, train: bool")
-    x = make(1000)
-    for train in (True, False, True):
-        torch.manual_seed(1)
-        want = program.eager(x, train), make(3)
-        torch.manual_seed(1)
-        with counting() as counted:
-            torch.testing.assert_close((program.scripted(x, train), make(3)), want)
-        assert (counted["launches"], counted["fallbacks"]) == (2 if train else 1, 0)
 
 
 def recurrence(x: Tensor):

@@ -2,36 +2,97 @@
 
 #include <numbers>
 
+#include "aten/elementary.h"
 #include "aten/table.h"
+#include "ir/complex.h"
 #include "ir/simplify.h"
 
 namespace jitfuse::aten {
 namespace {
 
+using ir::Gradients;
+using ir::Pullback;
 using ir::Size;
 using ir::Value;
 
-Value sigmoid(Value x) { return 1 / (1 + exp(-x)); }
+Value relu(Value x) {
+  return with_gradient(max(x, 0), x,
+                       [](Value g, Value /*x*/, Value y) { return where(y <= 0, 0, g); });
+}
 
-Value relu6(Value x) { return min(max(x, 0), 6); }
+/// Unlike with `clamp`, the bounds themselves pass no gradient.
+Value hardtanh(Value x, Value low, Value high) {
+  return with_gradient(min(max(x, low), high), {x, low, high}, [](const Pullback& p) {
+    const Value x = p.inputs[0];
+    return Gradients{where((x <= p.inputs[1]) | (x >= p.inputs[2]), 0, p.gradient)};
+  });
+}
+
+Value relu6(Value x) { return hardtanh(x, x.like(int64_t{0}), x.like(int64_t{6})); }
+
+Value silu(Value x) {
+  return with_gradient(x / (1 + exp(-x)), x, [](Value g, Value x, Value /*y*/) {
+    const Value gate = sigmoid(x);
+    return g * conj(gate * multiply_add(x, 1 - gate, 1));
+  });
+}
+
+Value mish(Value x) {
+  const auto gate_of = [](Value z) { return tanh(log1p(exp(z))); };
+  return with_gradient(x * gate_of(x), x, [=](Value g, Value x, Value /*y*/) {
+    const Value gate = gate_of(x);
+    return g * (gate + x * sigmoid(x) * (1 - gate * gate));
+  });
+}
+
+Value hardsigmoid(Value x) {
+  return with_gradient(relu6(x + 3) * (1.0 / 6), x, [](Value g, Value x, Value /*y*/) {
+    return where((x > -3) & (x < 3), g * (1.0 / 6), 0);
+  });
+}
+
+Value hardswish(Value x) {
+  return with_gradient(x * relu6(x + 3) * (1.0 / 6), x, [](Value g, Value x, Value /*y*/) {
+    return where(x <= -3, 0, where(x < 3, g * (x / 3 + 0.5), g));
+  });
+}
 
 Value elu(Value x, ir::Operand alpha, ir::Operand scale, ir::Operand input_scale) {
   const Value one = x.like(1.0);
-  return where(x > 0, x * scale, expm1(x * input_scale) * (one * alpha * scale));
+  const Value depth = one * alpha * scale;
+  const Value y = where(x > 0, x * scale, expm1(x * input_scale) * depth);
+  return with_gradient(y, {x, depth, one * scale, one * input_scale}, [](const Pullback& p) {
+    const Value x = p.inputs[0];
+    const Value curve = p.inputs[3] * p.inputs[1] * exp(where(x <= 0, x, 0) * p.inputs[3]);
+    return Gradients{p.gradient * where(x <= 0, curve, p.inputs[2])};
+  });
+}
+
+Value exact_gelu(Value x) {
+  const auto twice_below = [](Value z) { return 1 + erf(z * (1 / std::numbers::sqrt2)); };
+  return with_gradient(x * 0.5 * twice_below(x), x, [=](Value g, Value x, Value /*y*/) {
+    const Value density = exp(-0.5 * x * x) * (std::numbers::inv_sqrtpi / std::numbers::sqrt2);
+    return g * multiply_add(x, density, 0.5 * twice_below(x));
+  });
+}
+
+/// (1 + tanh(u)) / 2 is sigmoid(2 u), which does not cancel and so may be approximated.
+Value tanh_gelu(Value x, bool is_reduced) {
+  constexpr double kScale = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+  constexpr double kCubic = 0.044715;
+  const Value y = is_reduced
+                      ? x / (1 + exp(x * multiply_add(-2 * kScale * kCubic, x * x, -2 * kScale)))
+                      : 0.5 * x * (1 + tanh(kScale * multiply_add(kCubic, x * x * x, x)));
+  return with_gradient(y, x, [](Value g, Value x, Value /*y*/) {
+    const Value gate = sigmoid(x * multiply_add(2 * kScale * kCubic, x * x, 2 * kScale));
+    const Value slope = multiply_add(6 * kScale * kCubic, x * x, 2 * kScale);
+    return g * multiply_add(x * (gate * (1 - gate)), slope, gate);
+  });
 }
 
 Traced gelu(Call& call) {
   const Value x = call.in(0);
-  if (call.text(1) == "none") {
-    return call.out(x * 0.5 * (1 + erf(x * (1 / std::numbers::sqrt2))));
-  }
-  constexpr double kScale = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
-  constexpr double kCubic = 0.044715;
-  if (is_reduced(call.dtype())) {
-    // (1 + tanh(u)) / 2 is sigmoid(2 u), which does not cancel and so may be approximated.
-    return call.out(x / (1 + exp(x * multiply_add(-2 * kScale * kCubic, x * x, -2 * kScale))));
-  }
-  return call.out(0.5 * x * (1 + tanh(kScale * multiply_add(kCubic, x * x * x, x))));
+  return call.out(call.text(1) == "none" ? exact_gelu(x) : tanh_gelu(x, is_reduced(call.dtype())));
 }
 
 Traced softplus(Call& call) {
@@ -39,14 +100,21 @@ Traced softplus(Call& call) {
   const bool plain = call.equals(1, 1);
   const Value scaled = plain ? x : x * call.parameter(1);
   const Value soft = log1p(exp(scaled));
-  return call.out(where(scaled > call.parameter(2), x, plain ? soft : soft / call.parameter(1)));
+  const Value linear = scaled > call.parameter(2);
+  const Value y = where(linear, x, plain ? soft : soft / call.parameter(1));
+  return call.out(with_gradient(y, {x, scaled, linear}, [](const Pullback& p) {
+    return Gradients{where(p.inputs[2], p.gradient, p.gradient * sigmoid(p.inputs[1]))};
+  }));
 }
 
 Traced softshrink(Call& call) {
   call.real(1);  // ATen refuses a negative one
   const Value x = call.in(0);
   const Value width = call.in(1);
-  return call.out(where(x > width, x - width, where(x < -width, x + width, x * 0)));
+  const Value y = where(x > width, x - width, where(x < -width, x + width, x * 0));
+  return call.out(with_gradient(y, {x, width}, [](const Pullback& p) {
+    return Gradients{where(abs(p.inputs[0]) <= p.inputs[1], 0, p.gradient)};
+  }));
 }
 
 Traced prelu(Call& call) {
@@ -78,15 +146,19 @@ Traced glu(Call& call) {
 }  // namespace
 
 void define_activations(Table& table) {
-  table.unary("relu", [](Value x) { return max(x, 0); });
+  table.unary("relu", relu);
   table.unary("relu6", relu6);
+  table.define("hardtanh", [](Call& call) {
+    const Value x = call.in(0);
+    return call.out(hardtanh(x, call.checked(1), call.checked(2)));
+  });
   table.unary("sigmoid", sigmoid);
-  table.unary("silu", [](Value x) { return x / (1 + exp(-x)); });
+  table.unary("silu", silu);
   table.complex("silu");
-  table.unary("mish", [](Value x) { return x * tanh(log1p(exp(x))); });
-  table.unary("log_sigmoid", [](Value x) { return min(x, 0) - log1p(exp(-abs(x))); });
-  table.unary("hardsigmoid", [](Value x) { return relu6(x + 3) * (1.0 / 6); });
-  table.unary("hardswish", [](Value x) { return x * relu6(x + 3) * (1.0 / 6); });
+  table.unary("mish", mish);
+  table.unary("log_sigmoid", log_sigmoid);
+  table.unary("hardsigmoid", hardsigmoid);
+  table.unary("hardswish", hardswish);
   table.unary("selu", [](Value x) { return elu(x, 1.6732632423543772, 1.0507009873554805, 1); });
   table.define("elu", [](Call& call) {
     return call.out(elu(call.in(0), call.parameter(1), call.parameter(2), call.parameter(3)));

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "aten/elementary.h"
 #include "aten/table.h"
 #include "ir/complex.h"
 
@@ -10,7 +11,9 @@ namespace jitfuse::aten {
 namespace {
 
 using ir::DType;
+using ir::Gradients;
 using ir::Op;
+using ir::Pullback;
 using ir::Value;
 
 /// On the CPU, a sum rounds its scalars to the tensor's dtype first.
@@ -56,7 +59,9 @@ Value floor_quotient(Value a, Value b) {
   return where(eq(b, 0), a / b, where(eq(near, 0), copysign(0, a / b), rounded));
 }
 
-Traced floor_divide(Call& call) { return call.out(floor_quotient(call.in(0), call.precise(1))); }
+Traced floor_divide(Call& call) {
+  return call.out(detach(floor_quotient(call.in(0), call.precise(1))));
+}
 
 Traced divide(Call& call) {
   if (!call.has(2)) {
@@ -68,7 +73,7 @@ Traced divide(Call& call) {
   if (is_integer(call.dtype())) {
     return call.out(call.in(0) / call.in(1));
   }
-  const Value quotient = true_quotient(call);
+  const Value quotient = detach(true_quotient(call));
   return call.out(trunc(call.is_scalar(1) ? quotient : widen(narrow(quotient, call.dtype()))));
 }
 
@@ -76,14 +81,19 @@ Value power(Value base, Value exponent) {
   return base.dtype() == DType::Bool ? base | ~exponent : pow(base, exponent);
 }
 
+Value square(Value x) {
+  return with_gradient(x * x, x, [](Value g, Value x, Value /*y*/) { return g * conj(2 * x); });
+}
+
 /// ATen has formulas of its own for some exponents, which differ from `pow` at -0 and -infinity.
 Traced power_of_scalar(Call& call) {
   const Value x = call.in(0);
   if (call.equals(1, 2)) {
-    return call.out(x * x);
+    return call.out(square(x));
   }
   if (call.equals(1, 3)) {
-    return call.out(x * x * x);
+    return call.out(with_gradient(x * x * x, x,
+                                  [](Value g, Value x, Value /*y*/) { return g * (3 * (x * x)); }));
   }
   if (call.equals(1, 1)) {
     return call.out(x);
@@ -100,20 +110,38 @@ Traced power_of_scalar(Call& call) {
   } else if (call.equals(1, -1)) {
     return call.out(1 / x);
   } else if (call.equals(1, -2)) {
-    return call.out(1 / (x * x));
+    return call.out(with_gradient(
+        1 / (x * x), x, [](Value g, Value x, Value /*y*/) { return g * (-2 / (x * x * x)); }));
   }
   return call.out(power(x, call.checked(1)));
 }
 
-Traced clamp(Call& call, std::optional<size_t> low, std::optional<size_t> high) {
-  Value x = call.in(0);
-  if (low && call.has(*low)) {
-    x = max(x, call.checked(*low));
+/// Bounds that cross give the upper one, and all the gradient to it.
+Traced clamp(Call& call) {
+  const Value x = call.in(0);
+  if (!call.has(1) || !call.has(2)) {
+    return call.out(call.has(1) ? clamped_below(x, call.checked(1))
+                                : clamped_above(x, call.checked(2)));
   }
-  if (high && call.has(*high)) {
-    x = min(x, call.checked(*high));
-  }
-  return call.out(x);
+  const Value low = call.checked(1);
+  const Value high = call.checked(2);
+  return call.out(with_gradient(min(max(x, low), high), {x, low, high}, [](const Pullback& p) {
+    const Value x = p.inputs[0];
+    const Value low = p.inputs[1];
+    const Value high = p.inputs[2];
+    return Gradients{where((x >= low) & (x <= high), p.gradient, 0),
+                     where((x < low) & (low < high), p.gradient, 0),
+                     where((x > high) | (high < low), p.gradient, 0)};
+  }));
+}
+
+/// `a` where it `wins` or `b` is NaN. A tie gives `b`, but the gradient to `a`.
+Value ignoring_nan(Value a, Value b, Value wins) {
+  const Value takes_first = is_nan(b) | wins;
+  return with_gradient(
+      where(takes_first, a, b), {a, b, takes_first | eq(a, b)}, [](const Pullback& p) {
+        return Gradients{where(p.inputs[2], p.gradient, 0), where(p.inputs[2], 0, p.gradient)};
+      });
 }
 
 Traced lerp(Call& call) {
@@ -186,7 +214,7 @@ void define_arithmetic(Table& table) {
 
   table.binary("pow.Tensor_Tensor pow.Scalar float_power.Tensor_Tensor float_power.Scalar", power);
   table.define("pow.Tensor_Scalar float_power.Tensor_Scalar", power_of_scalar);
-  table.unary("square", [](Value x) { return x * x; });
+  table.unary("square", square);
   table.unary("reciprocal", [](Value x) { return 1 / x; });
   table.primitive("sqrt", Op::Sqrt);
   table.primitive("rsqrt", Op::Rsqrt);
@@ -215,11 +243,17 @@ void define_arithmetic(Table& table) {
 
   table.primitive("maximum max.other", Op::Max);
   table.primitive("minimum min.other", Op::Min);
-  table.binary("fmax", [](Value a, Value b) { return where(is_nan(b) | (a > b), a, b); });
-  table.binary("fmin", [](Value a, Value b) { return where(is_nan(b) | (a < b), a, b); });
-  table.define("clamp clamp.Tensor hardtanh", [](Call& call) { return clamp(call, 1, 2); });
-  table.define("clamp_min clamp_min.Tensor", [](Call& call) { return clamp(call, 1, {}); });
-  table.define("clamp_max clamp_max.Tensor", [](Call& call) { return clamp(call, {}, 1); });
+  table.binary("fmax", [](Value a, Value b) { return ignoring_nan(a, b, a > b); });
+  table.binary("fmin", [](Value a, Value b) { return ignoring_nan(a, b, a < b); });
+  table.define("clamp clamp.Tensor", clamp);
+  table.define("clamp_min clamp_min.Tensor", [](Call& call) {
+    const Value x = call.in(0);
+    return call.out(clamped_below(x, call.checked(1)));
+  });
+  table.define("clamp_max clamp_max.Tensor", [](Call& call) {
+    const Value x = call.in(0);
+    return call.out(clamped_above(x, call.checked(1)));
+  });
 }
 
 }  // namespace jitfuse::aten

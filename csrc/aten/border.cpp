@@ -1,5 +1,7 @@
 #include "aten/border.h"
 
+#include "autodiff/shares.h"
+#include "ir/marks.h"
 #include "ir/simplify.h"
 
 namespace jitfuse::aten {
@@ -10,11 +12,13 @@ using ir::Value;
 BorderedRead::BorderedRead(Value x, ir::Shape shape)
     : x_(x), shape_(std::move(shape)), coordinates_(axes_of(shape_)) {
   coordinates_.resize(x.shape().size());
+  wanted_ = coordinates_;
 }
 
 void BorderedRead::place(int axis, const Size& coordinate, int64_t before, bool overruns) {
   const auto value_of = [&](const Size& index) { return index_value(*x_.graph, shape_, index); };
   const auto number = [&](const Size& size) { return argument(*x_.graph, size, ir::DType::I64); };
+  wanted_[axis] = coordinate - before;
   Size& at = coordinates_[axis];
   at = coordinate - (before > 0 ? minimum(coordinate, before) : before);
   if (before > 0) {
@@ -28,7 +32,22 @@ void BorderedRead::place(int axis, const Size& coordinate, int64_t before, bool 
 }
 
 Value BorderedRead::filled(ir::Operand fill) const {
-  return inside_ ? where(*inside_, widen(nearest()), fill) : widen(nearest());
+  if (!inside_) {
+    return widen(nearest());
+  }
+  // The border's own gradient is dropped by `nearest_inside`, so no mask is needed for it.
+  const Value read = widen(nearest_inside());
+  return with_gradient(where(*inside_, read, fill), {read},
+                       [](const ir::Pullback& p) { return ir::Gradients{p.gradient}; });
+}
+
+Value BorderedRead::nearest_inside() const {
+  return with_gradient(nearest(), {x_}, [wanted = wanted_](const ir::Pullback& p) {
+    const ir::Shape shape = p.inputs[0].shape();
+    std::vector<Size> at = p.guards.resolve(wanted);
+    const autodiff::Share share = autodiff::unindex(p.gradient, shape, std::move(at), p.guards);
+    return ir::Gradients{autodiff::total({share}, shape, p.guards)};
+  });
 }
 
 void BorderedRead::restrict_to(Value condition) {

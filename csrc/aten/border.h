@@ -24,6 +24,8 @@ class BorderedRead {
   const std::optional<ir::Value>& inside() const { return inside_; }
   /// In the compute type, with `fill` in the border.
   ir::Value filled(ir::Operand fill) const;
+  /// As `nearest`, but what is read for the border passes no gradient.
+  ir::Value nearest_inside() const;
 
  private:
   void restrict_to(ir::Value condition);
@@ -31,6 +33,7 @@ class BorderedRead {
   ir::Value x_;
   ir::Shape shape_;
   std::vector<ir::Size> coordinates_;
+  std::vector<ir::Size> wanted_;  ///< the coordinates, which may be in the border
   std::optional<ir::Value> inside_;
 };
 

@@ -223,16 +223,18 @@ Value Call::with_history(Value value) const {
   if (!observed().requires_grad) {
     return detach(value);
   }
-  if (is_active(value)) {
-    return value;
-  }
   std::vector<Value> linked;
+  std::vector<Value> saved;
   for (const TensorRef& operand : operands_) {
-    if (operand->memory && operand->memory->differentiable) {
-      linked.push_back(elements(*operand));
+    const bool is_saved = rehearsal_.saved.contains(operand->observed.storage);
+    if (operand->memory && operand->memory->differentiable && (is_saved || !is_active(value))) {
+      (is_active(value) ? saved : linked).push_back(read(*operand, guards_));
     }
   }
-  return distinct(value, linked);
+  if (rehearsal_.saved.contains(observed().storage)) {
+    saved.push_back(value);
+  }
+  return is_active(value) ? remembering(value, saved) : distinct(value, linked);
 }
 
 TensorRef Call::fresh(Value value, const ir::Shape& sizes, Tensor::Kind kind) {

@@ -21,6 +21,7 @@ struct Rehearsal {
   /// The first result's elements, from a copy that the plan keeps on the device. It is for results
   /// that are the same in each call, and is empty while the device is not known.
   std::function<ir::Value()> keep;
+  std::set<const void*> saved;  ///< the storages that autograd has kept for backward
   /// The key and the counter for one more tensor of random numbers, as int64 scalars.
   std::function<std::pair<ir::Value, ir::Value>()> draw;
 };

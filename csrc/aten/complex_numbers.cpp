@@ -3,6 +3,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "aten/elementary.h"
 #include "aten/table.h"
 #include "ir/complex.h"
 #include "support/text.h"
@@ -28,7 +29,7 @@ Traced from_parts(Call& call, bool polar) {
   if (!polar) {
     return call.out(complex(a, b));
   }
-  const Value x = a * apply(Op::Cos, {b});
+  const Value x = a * cos(b);
   return call.out(complex(x, a * sin(b)));
 }
 
@@ -45,7 +46,7 @@ Traced is_real(Call& call) {
 
 Traced direction(Call& call) {
   const Value z = call.in(0);
-  return call.out(where(eq(z, 0), 0, z / cast(abs(z), z.dtype())));
+  return call.out(where(eq(z, 0), 0, z / cast(where(eq(z, 0), 1, abs(z)), z.dtype())));
 }
 
 /// An error in `exponent * log(base)` is an error in the result's angle, so that takes float64.
@@ -86,7 +87,8 @@ Traced logaddexp(Call& call) {
   const Value low = where(swaps, a, b);
   const Value infinite = where(real(low) < 0, low, log1p(exp(low) + exp(high) - 1));
   const Value are_infinite = eq(real(a), real(b)) & eq(abs(real(a)), HUGE_VAL);
-  return call.out(where(are_infinite, infinite, log1p(exp(low - high)) + high));
+  return call.out(
+      as_sum_of_logarithms(where(are_infinite, infinite, log1p(exp(low - high)) + high), a, b));
 }
 
 void define_pointwise(Table& table) {

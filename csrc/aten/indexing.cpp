@@ -3,6 +3,7 @@
 #include "aten/reshaping.h"
 #include "aten/subscripts.h"
 #include "aten/table.h"
+#include "ir/marks.h"
 
 namespace jitfuse::aten {
 namespace {
@@ -40,6 +41,7 @@ Traced index_select(Call& call) {
 
 Traced gather_elements(Call& call) {
   const Value x = indexable(call, 0);
+  supported_if(!is_active(x) || !call.flag(3));  // a sparse gradient
   const Shape shape = call.guards().resolve(call.tensor(2)->sizes);
   const int axis = call.axis(1, call.tensor(0)->rank());
   // ATen checks nothing else about an index without elements.
@@ -87,7 +89,17 @@ Traced embedding(Call& call) {
   std::vector<Size> axes = axes_of(shape);
   const Size feature = axes.back();
   axes.pop_back();
-  return selected(call, table, {shape, {reindex(words, shape, axes), feature}}, shape);
+  const Value word = reindex(words, shape, axes);
+  if (!is_active(table)) {
+    return selected(call, table, {shape, {word, feature}}, shape);
+  }
+  supported_if(!call.flag(3) &&
+               !call.flag(4));  // a gradient that is scaled by frequency, or sparse
+  const Value rows = widen(gather(table, {word, feature}));
+  const Value is_padding = eq(word, argument(call.graph(), call.size(2), DType::I64));
+  return call.fresh(with_gradient(rows, {rows, is_padding}, [](const ir::Pullback& p) {
+    return ir::Gradients{where(p.inputs[1], 0, p.gradient)};
+  }));
 }
 
 Traced one_hot(Call& call) {

@@ -2,6 +2,7 @@
 
 #include <numbers>
 
+#include "aten/elementary.h"
 #include "aten/reshaping.h"
 #include "aten/statistics.h"
 #include "aten/table.h"
@@ -42,39 +43,44 @@ Lowering pointwise(size_t reduction_at, Value (*math)(Call&, Value, Value)) {
 
 Value smooth_l1(Call& call, Value x, Value target) {
   const double beta = call.real(3);
-  const Value gap = abs(x - target);
-  return where(gap < beta, 0.5 * gap * gap / beta, gap - 0.5 * beta);
+  const Value error = x - target;
+  const Value gap = abs(error);
+  return beta == 0 ? gap : where(gap < beta, 0.5 * error * error / beta, gap - 0.5 * beta);
 }
 
 Value huber(Call& call, Value x, Value target) {
   const double delta = call.real(3);
-  const Value gap = abs(x - target);
-  return where(gap < delta, 0.5 * gap * gap, delta * (gap - 0.5 * delta));
+  const Value error = x - target;
+  const Value gap = abs(error);
+  return where(gap < delta, 0.5 * error * error, delta * (gap - 0.5 * delta));
 }
 
 Value binary_cross_entropy(Call& call, Value x, Value target) {
   call.require_shape({1}, call.tensor(0)->sizes);
   constexpr int kLeastLog = -100;
+  constexpr double kLeastVariance = 1e-12F;
   const Value valid = (x >= 0) & (x <= 1) & (target >= 0) & (target <= 1);
-  const Value loss =
-      asserted(valid, (target - 1) * max(log1p(-x), kLeastLog) - target * max(log(x), kLeastLog));
+  const Value loss = with_gradient(
+      asserted(valid, (target - 1) * max(log1p(-x), kLeastLog) - target * max(log(x), kLeastLog)),
+      {x, target}, [](const ir::Pullback& p) {
+        const Value x = p.inputs[0];
+        return ir::Gradients{p.gradient * (x - p.inputs[1]) / max((1 - x) * x, kLeastVariance),
+                             p.gradient * log((1 - x) / x)};
+      });
   return call.has(2) ? loss * call.in(2) : loss;
 }
 
 Value binary_cross_entropy_with_logits(Call& call, Value x, Value target) {
-  Value log_sigmoid = min(x, 0) - log1p(exp(-abs(x)));
+  Value likelihood = log_sigmoid(x);
   if (call.has(3)) {
-    log_sigmoid = log_sigmoid * ((call.in(3) - 1) * target + 1);
+    likelihood = likelihood * ((call.in(3) - 1) * target + 1);
   }
-  const Value loss = (1 - target) * x - log_sigmoid;
+  const Value loss = (1 - target) * x - likelihood;
   return call.has(2) ? loss * call.in(2) : loss;
 }
 
 Value kl_div(Call& call, Value x, Value target) {
-  if (call.flag(3)) {
-    return exp(target) * (target - x);
-  }
-  return where(eq(target, 0), 0, target * log(target)) - target * x;
+  return call.flag(3) ? exp(target) * (target - x) : times_logarithm(target, target) - target * x;
 }
 
 Value poisson_nll(Call& call, Value x, Value target) {
@@ -105,7 +111,7 @@ Traced margin_ranking(Call& call) {
   const Value first = call.in(0, dtype);
   const Value gap = first - call.in(1, dtype);
   const Value lead = cast(-call.in(2, dtype) * gap, compute_type(call.dtype()));
-  return finish(call, max(lead + call.precise(3), 0), reduction_of(call, 4));
+  return finish(call, clamped_below(lead + call.precise(3), 0), reduction_of(call, 4));
 }
 
 Traced l1(Call& call) {
@@ -132,7 +138,8 @@ Traced triplet_margin(Call& call) {
   const Value near = distance(0, 1);
   const Value far = distance(0, 2);
   const Value nearest = call.flag(6) ? min(far, distance(1, 2)) : far;
-  return finish(call, drop(max(call.precise(3) + near - nearest, 0), last), reduction_of(call, 7));
+  return finish(call, drop(clamped_below(call.precise(3) + near - nearest, 0), last),
+                reduction_of(call, 7));
 }
 
 Traced cosine_embedding(Call& call) {
@@ -151,7 +158,7 @@ Traced cosine_embedding(Call& call) {
   const Value lengths = sqrt(first_square * (inner(1, 1) + kEpsilon));
   const Value cosine = inner(0, 1) / lengths;
   const Value target = widen(call.elements(2));
-  const Value apart = where(eq(target, -1), max(cosine - call.precise(3), 0), 0);
+  const Value apart = where(eq(target, -1), clamped_below(cosine - call.precise(3), 0), 0);
   const Value loss = where(eq(target, 1), 1 - cosine, apart);
   return finish(call, loss, reduction_of(call, 4));
 }
@@ -179,7 +186,8 @@ Traced multi_margin(Call& call) {
 }
 
 Value hinge_embedding(Call& call, Value x, Value target) {
-  return where(ne(target, 1), max(call.precise(2) - x, 0), 0) + where(ne(target, -1), x, 0);
+  return where(ne(target, 1), clamped_below(call.precise(2) - x, 0), 0) +
+         where(ne(target, -1), x, 0);
 }
 
 /// The scores of a classification, with the weight of each class if there are any.
@@ -245,7 +253,7 @@ Traced cross_entropy_of_labels(Call& call, double smoothing) {
   const Value x = scores.x;
   const Axes classes{scores.axis};
   // Only the label's score is looked up, so that the log-probabilities are never stored.
-  const Value top = amax(x, classes);
+  const Value top = amax(detach(x), classes);
   const Value below = broadcast(top, x.shape()) - x;
   const Value log_total = log(sum(exp(x - broadcast(top, x.shape())), classes));
   Value loss = (top - gather(x, scores.axis, labels.index) + log_total) * labels.weight;

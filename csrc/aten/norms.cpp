@@ -11,18 +11,30 @@ namespace jitfuse::aten {
 namespace {
 
 using ir::DType;
+using ir::Gradients;
+using ir::Pullback;
 using ir::Shape;
 using ir::Size;
 using ir::Value;
 
 Value softmax(Value x, const Axes& axes) {
-  const Value e = exp(x - broadcast(amax(x, axes), x.shape()));
-  return e * broadcast(1 / sum(e, axes), x.shape());
+  const Value e = exp(x - broadcast(amax(detach(x), axes), x.shape()));
+  const Value y = e * broadcast(1 / sum(e, axes), x.shape());
+  return with_gradient(y, x, [axes](Value g, Value /*x*/, Value y) {
+    return y * (g - broadcast(sum(g * y, axes), y.shape()));
+  });
 }
 
 Value standardize(Value x, const Axes& axes, Value epsilon) {
   const Value scale = rsqrt(variance(x, axes) + epsilon);
-  return (x - broadcast(mean(x, axes), x.shape())) * broadcast(scale, x.shape());
+  const Value y = (x - broadcast(mean(x, axes), x.shape())) * broadcast(scale, x.shape());
+  return with_gradient(y, {x, scale}, [axes](const Pullback& p) {
+    const Value g = p.gradient;
+    const auto spread = [&](Value each) { return broadcast(each, g.shape()); };
+    const Value centered = g - spread(mean(g, axes));
+    return Gradients{multiply_add(p.result, spread(-mean(g * p.result, axes)), centered) *
+                     spread(p.inputs[1])};
+  });
 }
 
 /// Weights may be more exact than the input, and are not rounded to its dtype.
@@ -146,7 +158,11 @@ Traced cosine_similarity(Call& call) {
   call.real(3);  // ATen refuses a negative one
   const auto direction = [&](size_t at) {
     const Value x = broadcast(call.in(at), shape);
-    return x * broadcast(1 / max(vector_norm(x, axes, 2), call.in(3)), shape);
+    // Eager raises a short length without telling autograd.
+    const Value length = vector_norm(x, axes, 2);
+    const Value raised = with_gradient(max(length, call.in(3)), length,
+                                       [](Value g, Value /*x*/, Value /*y*/) { return g; });
+    return x * broadcast(1 / raised, shape);
   };
   const Value first = direction(0);
   return reduced(call, sum(first * direction(1), axes), axes);

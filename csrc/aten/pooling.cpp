@@ -8,6 +8,7 @@
 #include "aten/reshaping.h"
 #include "aten/statistics.h"
 #include "aten/table.h"
+#include "ir/marks.h"
 #include "ir/simplify.h"
 
 namespace jitfuse::aten {
@@ -95,15 +96,31 @@ Value lowest_like(Value x) {
   return drop(amax(zeros(*x.graph, {0}, x.dtype()), {0}), {0});  // the greatest of nothing
 }
 
+/// `top`, whose gradient goes to the one element of each window of `x` that `wins`. Backward needs
+/// only its number within the window.
+Value towards_winner(Value top, Value x, Value wins, const Axes& axes) {
+  const auto numbers = [axes](Value windows) {
+    const Shape shape = windows.shape();
+    return cast(index_value(*windows.graph, shape, dot(axes_of(shape), dense_strides(shape, axes))),
+                ir::DType::I32);
+  };
+  const Value winner = amax(where(wins, numbers(x), -1), axes);
+  return with_gradient(top, {x, winner}, [numbers](const ir::Pullback& p) {
+    const Shape shape = p.inputs[0].shape();
+    const Value hit = eq(numbers(p.inputs[0]), broadcast(p.inputs[1], shape));
+    return ir::Gradients{where(hit, broadcast(p.gradient, shape), 0)};
+  });
+}
+
 /// The greatest of each window, and its place in the input's plane if that is asked for. Unless a
 /// window `has_gaps`, the element that is nearest to its border lies in it anyway.
-Traced greatest(Call& call, const Windows& windows, bool has_gaps = false) {
-  const Value nearest = widen(windows.read.nearest());
+Traced greatest(Call& call, const Windows& windows, bool has_gaps = false,
+                const std::optional<Value>& is_original = {}) {
+  const Value nearest = widen(windows.read.nearest_inside());
   const Value x = has_gaps ? windows.read.filled(lowest_like(nearest)) : nearest;
-  const Value top = amax(x, windows.axes);
-  TensorRef values = reduced(call, top, windows.axes);
-  if (call.results() == 1) {
-    return values;
+  const Value top = amax(detach(x), windows.axes);
+  if (call.results() == 1 && !is_active(x)) {
+    return reduced(call, top, windows.axes);
   }
   const size_t dimensions = windows.axes.size();
   const Shape sizes = call.guards().resolve(call.tensor(0)->sizes);
@@ -116,6 +133,14 @@ Traced greatest(Call& call, const Windows& windows, bool has_gaps = false) {
   Value turn = where(is_nan(x), last - place, place);
   turn = has_gaps ? where(*windows.read.inside(), turn, last) : turn;
   const Value found = argmax(x, windows.axes, turn, product(plane), call.guards());
+  Value wins = eq(turn, broadcast(found, x.shape()));
+  for (const std::optional<Value>& counts : {is_original, windows.read.inside()}) {
+    wins = counts ? wins & *counts : wins;
+  }
+  TensorRef values = reduced(call, towards_winner(top, x, wins, windows.axes), windows.axes);
+  if (call.results() == 1) {
+    return values;
+  }
   return list_of(
       std::vector{values, reduced(call, where(is_nan(top), last - found, found), windows.axes)});
 }
@@ -227,7 +252,10 @@ Traced adaptive_avg_pool(Call& call) {
   return reduced(call, total / sum(cast(*is_original, x.dtype()), windows.axes), windows.axes);
 }
 
-Traced adaptive_max_pool(Call& call) { return greatest(call, adaptive_windows(call).windows); }
+Traced adaptive_max_pool(Call& call) {
+  const auto [windows, is_original] = adaptive_windows(call);
+  return greatest(call, windows, /*has_gaps=*/false, is_original);
+}
 
 /// [..., c, h, w] => [..., c * window, stops]
 Traced im2col(Call& call) {

@@ -5,6 +5,7 @@
 #include "aten/statistics.h"
 #include "aten/table.h"
 #include "ir/complex.h"
+#include "ir/marks.h"
 
 namespace jitfuse::aten {
 namespace {
@@ -25,9 +26,12 @@ Value nanmean(Value x, const Axes& axes) {
 }
 
 Value logsumexp(Value x, const Axes& axes) {
-  const Value top = amax(is_complex(x.dtype()) ? real(x) : x, axes);
+  const Value top = amax(detach(is_complex(x.dtype()) ? real(x) : x), axes);
   const Value shift = cast(where(eq(abs(top), HUGE_VAL), 0, top), x.dtype());
-  return log(sum(exp(x - broadcast(shift, x.shape())), axes)) + shift;
+  const Value y = log(sum(exp(x - broadcast(shift, x.shape())), axes)) + shift;
+  return with_gradient(y, x, [](Value g, Value x, Value y) {
+    return broadcast(g, x.shape()) * conj(exp(x - broadcast(y, x.shape())));
+  });
 }
 
 Lowering over(size_t axes_at, Value (*math)(Value, const Axes&)) {
@@ -97,6 +101,13 @@ Value input_of_norm(const Call& call) {
   return on_parts(x, [&](Value part) { return cast(part, part_type(call.dtype())); });
 }
 
+/// Where all elements are equal, the gradient is zero.
+Value deviation(Value variance) {
+  return with_gradient(sqrt(variance), variance, [](Value g, Value /*x*/, Value y) {
+    return where(eq(y, 0), 0, g / (2 * y));
+  });
+}
+
 /// The variance or its root, and the mean if the operator has a second result. The flag `unbiased`
 /// counts as a correction of 0 or 1.
 Lowering spread(size_t axes_at, size_t correction_at, bool root) {
@@ -105,7 +116,7 @@ Lowering spread(size_t axes_at, size_t correction_at, bool root) {
     const Value x = input_of_norm(call);
     const Value square = call.has(correction_at) ? variance(x, axes, call.precise(correction_at))
                                                  : variance(x, axes, 1);
-    TensorRef first = reduced(call, root ? sqrt(square) : square, axes);
+    TensorRef first = reduced(call, root ? deviation(square) : square, axes);
     if (call.results() == 1) {
       return first;
     }

@@ -5,7 +5,9 @@
 
 #include "aten/subscripts.h"
 #include "aten/table.h"
+#include "autodiff/rules.h"
 #include "ir/complex.h"
+#include "ir/marks.h"
 
 namespace jitfuse::aten {
 namespace {
@@ -54,7 +56,9 @@ Value combined(const Call& call, Op put, const Update& update) {
                call.tensor(0)->memory->buffer < 0 ||
                !call.guards().less(kCheapToCopy + kMostExcess * product(update.selection.shape),
                                    product(update.base.shape())));
-  return scatter(put, widened(update.base), update.selection.coordinates, widened(update.source));
+  // The gradient of an extreme goes to the elements that equal it.
+  const auto operand = [&](Value x) { return rounds ? widened(x) : exact(widened(x)); };
+  return scatter(put, operand(update.base), update.selection.coordinates, operand(update.source));
 }
 
 Value replaced(const Update& update) {
@@ -87,6 +91,30 @@ Value average(const Call& call, const Update& update, Value total, bool with_bas
   return total / count - cast(fmod(total, count) < 0, total.dtype());
 }
 
+/// `total`, an extreme that leaves out the `original` base. Eager's gradient still counts that
+/// among the ties.
+Value counting_ties_with(Value total, const Update& update, Value original) {
+  std::vector<Value> inputs{widened(update.base), exact(widened(update.source)),
+                            exact(widened(original))};
+  std::vector<std::optional<Size>> fixed;
+  for (const ir::Coordinate& coordinate : update.selection.coordinates) {
+    const auto* data = std::get_if<Value>(&coordinate);
+    fixed.push_back(data != nullptr ? std::nullopt : std::optional(std::get<Size>(coordinate)));
+    if (data != nullptr) {
+      inputs.push_back(*data);
+    }
+  }
+  return with_gradient(total, inputs, [fixed](const ir::Pullback& p) {
+    std::vector<ir::Coordinate> places;
+    places.reserve(fixed.size());
+    auto data = p.inputs.begin() + 3;
+    for (const std::optional<Size>& each : fixed) {
+      places.push_back(each ? ir::Coordinate(p.guards.resolve(*each)) : *data++);
+    }
+    return autodiff::shared_among_ties(p.gradient, p.result, p.inputs[2], p.inputs[1], places);
+  });
+}
+
 Traced reduce(Call& call, Update update, const std::string& how, bool with_base = true) {
   static const std::map<std::string, std::pair<Op, Op>> kinds{
       {"sum", {Op::PutSum, Op::Sum}},        {"add", {Op::PutSum, Op::Sum}},
@@ -99,13 +127,17 @@ Traced reduce(Call& call, Update update, const std::string& how, bool with_base 
     return finish(call, update.base);
   }
   supported_if(!is_complex(call.dtype()) || (with_base && how != "mean"));
+  const Value original = update.base;
   if (!with_base) {
     const Value nothing = broadcast(widen(update.base).like(int64_t{0}), {0});
     const Value identity = narrow(reduce(reduction, nothing, std::array{0}), call.dtype());
     update.base =
         replaced({update.base, update.selection, broadcast(identity, update.selection.shape)});
   }
-  const Value total = combined(call, put, update);
+  Value total = combined(call, put, update);
+  if (!with_base && (put == Op::PutAmax || put == Op::PutAmin)) {
+    total = counting_ties_with(total, update, original);
+  }
   return finish(call, how == "mean" ? average(call, update, total, with_base) : total);
 }
 
@@ -165,6 +197,7 @@ Traced index_fill(Call& call) {
   update.selection = select_slices(update.base.shape(), axis,
                                    wrapped(indexable(call, 2), update.base.shape()[axis]));
   update.source = filling(call, 3, update.selection.shape);
+  supported_if(!is_active(update.source));  // its gradient counts a repeated index once
   return replace(call, update, /*is_uniform=*/true);
 }
 

@@ -4,6 +4,7 @@
 #include <numbers>
 
 #include "aten/table.h"
+#include "ir/marks.h"
 #include "support/text.h"
 
 namespace jitfuse::aten {
@@ -18,10 +19,16 @@ constexpr double kSqrtHalf = std::numbers::sqrt2 / 2;
 Value log_ndtr(Value x) {
   const Value t = x * kSqrtHalf;
   const Value left = log(apply(Op::Erfcx, {-t}) * 0.5) - t * t;
-  return where(x < -1, left, log1p(apply(Op::Erfc, {t}) * -0.5));
+  const Value y = where(x < -1, left, log1p(apply(Op::Erfc, {t}) * -0.5));
+  return with_gradient(y, x, [](Value g, Value x, Value y) {
+    return g * (kSqrtHalf * std::numbers::inv_sqrtpi) * exp(-(y + x * x / 2));
+  });
 }
 
-Value entropy(Value x) { return where(x < 0, -HUGE_VAL, where(eq(x, 0), 0, -x * log(x))); }
+Value entropy(Value x) {
+  return with_gradient(where(x < 0, -HUGE_VAL, where(eq(x, 0), 0, -x * log(x))), x,
+                       [](Value g, Value x, Value /*y*/) { return g * -(1 + log(x)); });
+}
 
 Value spherical_bessel_j0(Value x) {
   return where(eq(x, 0), 1, where(eq(abs(x), HUGE_VAL), 0, sin(x) / x));
@@ -79,7 +86,7 @@ Traced ldexp(Call& call) {
 
 Traced frexp(Call& call) {
   const Value x = call.in(0);
-  const Value exponent = where(ne(x, 0) & (abs(x) < HUGE_VAL), apply(Op::Logb, {x}) + 1, 0);
+  const Value exponent = where(ne(x, 0) & (abs(x) < HUGE_VAL), apply(Op::Logb, {detach(x)}) + 1, 0);
   const TensorRef mantissa = call.out(apply(Op::Ldexp, {x, -exponent}));
   return list_of(std::vector{mantissa, call.out(exponent)});
 }

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "ir/complex.h"
+#include "ir/marks.h"
 
 namespace jitfuse::aten {
 
@@ -11,6 +12,7 @@ using ir::DType;
 using ir::Op;
 using ir::Shape;
 using ir::Size;
+
 using ir::Value;
 
 namespace {
@@ -105,18 +107,41 @@ Value vector_norm(Value x, const Axes& axes, double order) {
   if (order == 1 || count(x, axes) == 1) {
     return sum(abs(x), axes);
   }
-  if (order == 2) {
-    return sqrt(sum(squared_magnitude(x), axes));
-  }
   if (std::isinf(order)) {
-    return reduce(order > 0 ? Op::Amax : Op::Amin, abs(x), axes);
+    return extreme_or_nan(order > 0 ? Op::Amax : Op::Amin, abs(x), axes);
   }
-  return pow(sum(pow(abs(x), order), axes), 1 / order);
+  const Value norm = order == 2 ? sqrt(sum(squared_magnitude(x), axes))
+                                : pow(sum(pow(abs(x), order), axes), 1 / order);
+  // At a norm of zero, and below order 1 at any zero, the gradient is zero.
+  return with_gradient(norm, x, [order](Value g, Value x, Value norm) {
+    const Value is_zero = eq(norm, 0);
+    const Value safe = where(is_zero, 1, norm);
+    const Value scale = where(is_zero, 0, g / (order == 2 ? safe : pow(safe, order - 1)));
+    Value factor = broadcast(scale, x.shape());
+    if (order != 2) {
+      factor = factor * where(eq(x, 0), 0, pow(where(eq(x, 0), 1, abs(x)), order - 2));
+    }
+    return x * cast(factor, x.dtype());
+  });
+}
+
+Value extreme_or_nan(Op op, Value x, const Axes& axes) {
+  if (count(x, axes) == 0 || count(x, axes) == 1) {
+    return reduce(op, x, axes);
+  }
+  x = exact(x);
+  return with_gradient(reduce(op, detach(x), axes), x, [axes](Value g, Value x, Value top) {
+    const Value hit = cast(eq(x, broadcast(top, x.shape())) | is_nan(x), x.dtype());
+    return hit * broadcast(g / sum(hit, axes), x.shape());
+  });
 }
 
 Value log_softmax(Value x, const Axes& axes) {
-  const Value shifted = x - broadcast(amax(x, axes), x.shape());
-  return shifted - broadcast(log(sum(exp(shifted), axes)), x.shape());
+  const Value shifted = x - broadcast(amax(detach(x), axes), x.shape());
+  const Value y = shifted - broadcast(log(sum(exp(shifted), axes)), x.shape());
+  return with_gradient(y, x, [axes](Value g, Value /*x*/, Value y) {
+    return g - exp(y) * broadcast(sum(g, axes), y.shape());
+  });
 }
 
 Value argmax(Value x, const Axes& axes, Value position, const Size& end, ir::Guards& guards) {
@@ -127,7 +152,7 @@ Value argmax(Value x, const Axes& axes, Value position, const Size& end, ir::Gua
     const Value key = (cast(rank_of(x), DType::I64) * span) | (position ^ last);
     return ~amax(key, axes) & last;
   }
-  const Value is_top = eq(x, broadcast(amax(x, axes), x.shape()));
+  const Value is_top = eq(x, broadcast(amax(detach(x), axes), x.shape()));
   const Value wins = is_floating(x.dtype()) ? is_top | is_nan(x) : is_top;
   return amin(where(wins, position, position.like(INT64_MAX)), axes);
 }

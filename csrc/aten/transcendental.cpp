@@ -3,12 +3,16 @@
 #include <cmath>
 #include <numbers>
 
+#include "aten/elementary.h"
 #include "aten/table.h"
+#include "ir/complex.h"
 
 namespace jitfuse::aten {
 namespace {
 
+using ir::Gradients;
 using ir::Op;
+using ir::Pullback;
 using ir::Value;
 
 /// `log(x + y)` from `log(x)` and `log(y)`. `correction` is given minus their distance.
@@ -16,17 +20,25 @@ Value add_logarithms(Value a, Value b, Value (*correction)(Value)) {
   return where(eq(a, b) & eq(abs(a), HUGE_VAL), a, max(a, b) + correction(-abs(a - b)));
 }
 
-Value times_logarithm(Value x, Value y, Value logarithm) {
-  return where(is_nan(y), y, where(eq(x, 0), 0, x * logarithm));
+Value sinc(Value x) {
+  const Value angle = x * std::numbers::pi;
+  return with_gradient(
+      where(eq(x, 0), 1, sin(angle) / angle), x, [](Value g, Value x, Value /*y*/) {
+        const Value turn = x * std::numbers::pi;
+        return where(eq(x * turn, 0), 0, g * conj((turn * cos(turn) - sin(turn)) / (x * turn)));
+      });
 }
 
 Traced logit(Call& call) {
-  Value x = call.in(0);
-  if (call.has(1) && call.real(1) >= 0) {
-    const Value low = call.precise(1);
-    x = where(x < low, low, where(x > 1 - low, 1 - low, x));
-  }
-  return call.out(log(x / (1 - x)));
+  const Value given = call.in(0);
+  const bool clamps = call.has(1) && call.real(1) >= 0;
+  const Value low = clamps ? call.precise(1) : given.like(0.0);
+  const Value x = clamps ? where(given < low, low, where(given > 1 - low, 1 - low, given)) : given;
+  return call.out(with_gradient(log(x / (1 - x)), {given, low}, [clamps](const Pullback& p) {
+    const Value x = p.inputs[0];
+    const Value outside = (x < p.inputs[1]) | (x > 1 - p.inputs[1]);
+    return Gradients{where(outside, clamps ? 0 : std::nan(""), p.gradient / (x * (1 - x)))};
+  }));
 }
 
 }  // namespace
@@ -38,21 +50,20 @@ void define_transcendental(Table& table) {
                       Op::Atan2, Op::Hypot, Op::Erfinv, Op::Lgamma}) {
     table.primitive(info(op).name, op);
   }
-  table.unary("sinc", [](Value x) {
-    const Value angle = x * std::numbers::pi;
-    return where(eq(x, 0), 1, sin(angle) / angle);
-  });
+  table.unary("sinc", sinc);
   table.define("logit", logit);
   table.binary("logaddexp", [](Value a, Value b) {
-    return add_logarithms(a, b, [](Value gap) { return log1p(exp(gap)); });
+    return as_sum_of_logarithms(add_logarithms(a, b, [](Value gap) { return log1p(exp(gap)); }), a,
+                                b);
   });
   table.binary("logaddexp2", [](Value a, Value b) {
-    return add_logarithms(a, b, [](Value gap) { return log1p(exp2(gap)) * std::numbers::log2e; });
+    const auto correction = [](Value gap) { return log1p(exp2(gap)) * std::numbers::log2e; };
+    return as_sum_of_logarithms(add_logarithms(a, b, correction), a, b, std::numbers::ln2);
   });
   table.binary("xlogy.Tensor xlogy.Scalar_Self xlogy.Scalar_Other",
-               [](Value x, Value y) { return times_logarithm(x, y, log(y)); });
+               [](Value x, Value y) { return times_logarithm(x, y); });
   table.binary("special_xlog1py special_xlog1py.self_scalar special_xlog1py.other_scalar",
-               [](Value x, Value y) { return times_logarithm(x, y, log1p(y)); });
+               [](Value x, Value y) { return times_logarithm(x, y, /*adds_one=*/true); });
 }
 
 }  // namespace jitfuse::aten

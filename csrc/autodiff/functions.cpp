@@ -33,7 +33,8 @@ class Grouping {
 
  private:
   bool is_end(Id id) const {
-    return outside_.contains(id) || (graph_[id].op == ir::Op::Mark && graph_[id].tag == 1);
+    return outside_.contains(id) ||
+           (graph_[id].op == ir::Op::Mark && graph_[id].tag == ir::kVariable);
   }
   bool is_inner(Id id) const {
     return graph_.is_active(id) && !is_end(id) && !visible_.contains(id);

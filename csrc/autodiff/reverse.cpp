@@ -22,7 +22,8 @@ bool passes_through(const ir::Node& node) {
 /// Eager's formulas read the result as it was rounded, and that is also the smaller thing to save.
 /// An extreme is compared with its elements, so it is taken as it is.
 Value result_of(Tape& tape, Id id) {
-  const Op op = tape.marked()[id].op;
+  const ir::Node& node = tape.marked()[id];
+  const Op op = node.op == Op::Mark ? tape.marked()[node.operands[0]].op : node.op;
   const auto rounded = reduces(op) || op == Op::Scatter ? std::nullopt : tape.narrowed(id);
   return rounded ? widen(Value{&tape.marked(), *rounded}) : Value{&tape.marked(), id};
 }
@@ -112,8 +113,19 @@ class Sweep {
   void step(Id id, std::vector<Share> shares) {
     const ir::Node node = graph_[id];
     const std::span<const Id> inputs = inputs_of(node);
+    const bool remembers = node.op == Op::Mark && node.tag == ir::kRemembering;
+    if (remembers && differentiable_ && !shares.empty()) {
+      std::vector<Value> saved;
+      for (const Id input : inputs.subspan(1)) {
+        saved.push_back({&graph_, input});
+      }
+      const Value gradient = total(std::move(shares), node.shape, guards_);
+      give(inputs[0], distinct(gradient, saved));
+      return;
+    }
     if (shares.empty() || passes_through(node)) {
-      std::ranges::for_each(inputs, [&](Id input) { give_zero(input); });
+      std::ranges::for_each(remembers ? inputs.first(1) : inputs,
+                            [&](Id input) { give_zero(input); });
       if (const auto first = shares_.find(inputs[0]); first != shares_.end()) {
         std::ranges::move(shares, std::back_inserter(first->second));
       }
@@ -126,11 +138,8 @@ class Sweep {
       shares_[inputs[0]].push_back(unindex(gradient, source, node.indices, guards_));
       return;
     }
-    ir::Pullback pullback = pullback_of(id, gradient, result_of(tape_, id), guards_);
-    if (differentiable_ && (node.op == Op::Mark || node.op == Op::Abs)) {
-      pullback.gradient = distinct(gradient, pullback.inputs);
-    }
-    const ir::Gradients found = pull_back(node, pullback);
+    const ir::Gradients found =
+        pull_back(node, pullback_of(id, gradient, result_of(tape_, id), guards_));
     for (size_t at = 0; at < found.size(); ++at) {
       if (found[at].graph != nullptr) {
         give(inputs[at], found[at]);

@@ -234,14 +234,18 @@ Gradients of_scatter(const Pullback& p) {
     return {scatter(Op::Put, g, places, broadcast(g.like(int64_t{0}), put.shape)),
             gather(g, places)};
   }
-  // All that equal an extreme share its gradient.
-  const Value base_hit = cast(eq(p.inputs[0], p.result), g.dtype());
-  const Value source_hit = cast(eq(p.inputs[2], gather(p.result, places)), g.dtype());
-  const Value share = g / scatter(Op::PutSum, base_hit, places, source_hit);
-  return {base_hit * share, source_hit * gather(share, places)};
+  return shared_among_ties(g, p.result, p.inputs[0], p.inputs[2], places);
 }
 
 }  // namespace
+
+Gradients shared_among_ties(Value gradient, Value result, Value base, Value source,
+                            const std::vector<ir::Coordinate>& places) {
+  const Value base_hit = cast(eq(base, result), gradient.dtype());
+  const Value source_hit = cast(eq(source, gather(result, places)), gradient.dtype());
+  const Value share = gradient / scatter(Op::PutSum, base_hit, places, source_hit);
+  return {base_hit * share, source_hit * gather(share, places)};
+}
 
 std::vector<ir::Id> arguments_of(const ir::Graph& graph, const ir::Node& node) {
   std::vector<ir::Id> arguments(inputs_of(node).begin(), inputs_of(node).end());

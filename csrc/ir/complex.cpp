@@ -6,6 +6,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "ir/marks.h"
 #include "support/error.h"
 
 namespace jitfuse::ir {
@@ -212,6 +213,64 @@ Parts function_of(Op op, Parts a, Parts b) {
   }
 }
 
+/// The derivative of `y = op(z)`. Those of the formulas above would be wrong where they branch.
+Value slope_of(Op op, Value z, Value y) {
+  switch (op) {
+      // clang-format off
+    case Op::Sqrt:  return 0.5 / y;
+    case Op::Rsqrt: return -0.5 * (y * y * y);
+    case Op::Exp:   return y;
+    case Op::Exp2:  return y * std::numbers::ln2;
+    case Op::Expm1: return y + 1;
+    case Op::Log:   return 1 / z;
+    case Op::Log2:  return std::numbers::log2e / z;
+    case Op::Log10: return std::numbers::log10e / z;
+    case Op::Log1p: return 1 / (z + 1);
+    case Op::Sinh:  return cosh(z);
+    case Op::Cosh:  return sinh(z);
+    case Op::Tanh:  return 1 - y * y;
+    case Op::Sin:   return cos(z);
+    case Op::Cos:   return -sin(z);
+    case Op::Tan:   return 1 + y * y;
+    case Op::Asin:  return rsqrt(1 - z * z);
+    case Op::Acos:  return -rsqrt(1 - z * z);
+    case Op::Atan:  return 1 / (z * z + 1);
+    case Op::Asinh: return rsqrt(z * z + 1);
+    case Op::Acosh: return rsqrt(z + 1) * rsqrt(z - 1);
+    case Op::Atanh: return 1 / (1 - z * z);
+    default:        fail(op, " has no complex derivative");
+      // clang-format on
+  }
+}
+
+/// A gradient is multiplied by the conjugate of a derivative.
+Gradients pull_back(Op op, const Pullback& p) {
+  const Value g = p.gradient;
+  const Value a = p.inputs[0];
+  if (op == Op::Abs) {
+    const Value scale = where(eq(p.result, 0), 0, g / where(eq(p.result, 0), 1, p.result));
+    return {on_parts(a, [&](Value part) { return part * scale; })};
+  }
+  if (p.inputs.size() == 1) {
+    return {g * conj(slope_of(op, a, p.result))};
+  }
+  const Value b = p.inputs[1];
+  if (op == Op::Div) {
+    return {g / conj(b), -g * conj(a / b / b)};
+  }
+  const Value is_flat = eq(a, 0) & eq(imag(b), 0) & (real(b) >= 0);
+  return {where(eq(b, 0), 0, g * conj(b * pow(a, b - 1))),
+          g * where(is_flat, 0, conj(p.result * log(a)))};
+}
+
+Value with_complex_gradient(Value result, Op op, std::span<const Value> operands) {
+  if (op == Op::Neg || op == Op::Add || op == Op::Sub || op == Op::Mul || op == Op::Fma) {
+    return result;
+  }
+  return with_gradient(result, {operands.begin(), operands.end()},
+                       [op](const Pullback& p) { return pull_back(op, p); });
+}
+
 }  // namespace
 
 Value complex(Operand real, Operand imag) {
@@ -251,7 +310,7 @@ Value on_parts(Value z, const std::function<Value(Value)>& linear) {
 Value expand_complex(Op op, std::span<const Value> operands) {
   const Parts a = parts(operands[0]);
   if (op == Op::Abs) {
-    return hypot(a.x, a.y);
+    return with_complex_gradient(hypot(a.x, a.y), op, operands);
   }
   const Parts b = parts(operands[operands.size() > 1 ? 1 : 0]);
   if (op == Op::Eq) {
@@ -263,7 +322,7 @@ Value expand_complex(Op op, std::span<const Value> operands) {
   const auto [x, y] = op == Op::Fma          ? product_plus(a, b, parts(operands[2]))
                       : operands.size() == 2 ? function_of(op, a, b)
                                              : function_of(op, a);
-  return complex(x, y);
+  return with_complex_gradient(complex(x, y), op, operands);
 }
 
 }  // namespace jitfuse::ir

@@ -71,7 +71,7 @@ Id Graph::add(Node node) {
     node.origin = origin_;
   }
   active_.push_back(is_floating(part_type(node.dtype)) &&
-                    ((node.op == Op::Mark && node.tag == 1) ||
+                    ((node.op == Op::Mark && node.tag == kVariable) ||
                      std::ranges::any_of(inputs_of(node), [&](Id id) { return is_active(id); })));
   nodes_.push_back(std::move(node));
   return size() - 1;

@@ -24,6 +24,12 @@ struct Origin {
   int call = 0;            ///< which call of it; the nodes of its gradient have the same
 };
 
+enum MarkKind : uint8_t {
+  kPlainMark,
+  kVariable,     ///< gradients end here
+  kRemembering,  ///< the gradient goes to operand 1, and its own history includes the later ones
+};
+
 /// A tensor-valued expression. The operands of a pointwise primitive have its shape or no axes.
 ///
 ///   Constant  `constant`
@@ -37,9 +43,8 @@ struct Origin {
 ///             shape, is the coordinate. One out of range is an error on the device.
 ///   Put, …    the elements of operand 0, each bound for the place that a Gather would read
 ///   Scatter   operand 0, after operand 1, which is a Put, has replaced or updated its elements
-///   Mark      is operand 0, whose gradient `rule` hands to the other operands instead. With a
-///   `tag`
-///             of 1 it is a variable, where gradients end. No two marks are one node.
+///   Mark      is operand 0, whose gradient `rule` hands to the other operands instead. Its `tag`
+///             is a MarkKind. No two marks are one node.
 ///   Exact     is its operand, computed with the same bits wherever it is computed
 ///   Philox    word 3, of 32 bits, of the block that key 0 gives for the counter in 1 and 2
 ///   Sum, …    reduce the axes along which the node has size 1

@@ -17,7 +17,7 @@ Node mark(Value x, const std::vector<Value>& inputs) {
 
 Value variable(Value x) {
   Node node = mark(x, {});
-  node.tag = 1;
+  node.tag = kVariable;
   return {x.graph, x.graph->add(std::move(node))};
 }
 
@@ -27,6 +27,17 @@ Value distinct(Value x, const std::vector<Value>& linked) {
   std::vector<Value> inputs{x};
   std::ranges::copy_if(linked, std::back_inserter(inputs), is_active);
   return is_active(inputs.back()) ? Value{x.graph, x.graph->add(mark(x, inputs))} : x;
+}
+
+Value remembering(Value x, const std::vector<Value>& saved) {
+  std::vector<Value> inputs{x};
+  std::ranges::copy_if(saved, std::back_inserter(inputs), is_active);
+  if (inputs.size() == 1) {
+    return x;
+  }
+  Node node = mark(x, inputs);
+  node.tag = kRemembering;
+  return {x.graph, x.graph->add(std::move(node))};
 }
 
 Value with_gradient(Value result, const std::vector<Value>& inputs, Rule rule) {

@@ -39,6 +39,10 @@ Value detach(Value x);
 /// gradient of zero through it.
 Value distinct(Value x, const std::vector<Value>& linked = {});
 
+/// `x`, whose gradient depends on the `saved` values, if only with a slope of zero. In eager, a
+/// second derivative reaches all that the first has read.
+Value remembering(Value x, const std::vector<Value>& saved);
+
 /// `result` with `rule` in place of the gradient of how it is computed. The rule may use an input
 /// without giving it a gradient, as a norm does with its statistics.
 Value with_gradient(Value result, const std::vector<Value>& inputs, Rule rule);

@@ -74,6 +74,7 @@ inline unsigned long long check_index(long long index, unsigned long long extent
   return index;
 }
 
+inline unsigned launch_zero() { return 0; }
 inline unsigned opaque_zero() { return 0; }
 
 // Arithmetic

@@ -5,6 +5,8 @@
 #include "ir/simplify.h"
 #include "script/pass.h"
 #include "script/recorder.h"
+#include "script/region.h"
+#include "support/error.h"
 
 namespace jitfuse::script {
 namespace {
@@ -161,8 +163,13 @@ class BackwardPlanner {
       program.buffers[buffer].address = addresses_[buffer];
     }
     std::optional<runtime::Partition> kernels;
-    if (!program.stores.empty()) {
-      kernels = runtime::partition(program, ancestry_.target->properties(), history_, guards_);
+    try {
+      if (!program.stores.empty()) {
+        kernels = runtime::partition(program, ancestry_.target->properties(), history_, guards_);
+        if (getenv("REF")) kernels.reset();
+      }
+    } catch (const Failure& failure) {
+      report_failure(failure);
     }
     plan_->device = ancestry_.device;
     ir::SizeProgram& sizes = plan_->sizes = ir::SizeProgram(guards_.symbols().size());
@@ -175,8 +182,9 @@ class BackwardPlanner {
                                                   sizes.compute(each.layout.offset)});
     }
     pass_.complete(*plan_, guards_, history_);
-    if (kernels) {
-      plan_->adopt(std::move(*kernels), program.buffers, guards_, *ancestry_.target, history_);
+    if (!program.stores.empty()) {
+      plan_->adopt(std::move(kernels), program.buffers, guards_, *ancestry_.target, history_);
+      plan_->spare = std::move(program);
     }
   }
 

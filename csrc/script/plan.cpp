@@ -13,6 +13,10 @@
 #include <bit>
 
 #include "script/generator.h"
+#include "script/reference.h"
+#include "script/region.h"
+#include "support/counters.h"
+#include "support/error.h"
 #include "support/match.h"
 
 // Its header would bring in every operator's declaration.
@@ -310,13 +314,15 @@ void* current_stream(c10::Device device) {
              : c10::impl::getDeviceGuardImpl(device.type())->getStream(device).native_handle();
 }
 
-void Plan::adopt(runtime::Partition whole, const std::vector<ir::Buffer>& buffers,
+void Plan::adopt(std::optional<runtime::Partition> whole, const std::vector<ir::Buffer>& buffers,
                  const ir::Guards& guards, runtime::Target& target,
                  const schedule::History& history) {
   for (const ir::Buffer& buffer : buffers) {
     addresses.push_back(sizes.compute(buffer.address));
   }
-  kernels.emplace(std::move(whole), buffers.size(), guards.symbols(), target, history, sizes);
+  if (whole) {
+    kernels.emplace(std::move(*whole), buffers.size(), guards.symbols(), target, history, sizes);
+  }
 }
 
 bool Plan::accepts(const Mode& current, Frame& frame, Registers& registers) const {
@@ -344,7 +350,7 @@ void Plan::run(Frame& frame, Registers& registers) {
   const Host host(frame, registers, device);
   c10::OptionalDeviceGuard on_device;
   std::vector<void*> buffers;
-  if (!allocations.empty() || kernels) {
+  if (!allocations.empty() || kernels || spare) {
     on_device.reset_device(device);
     buffers.reserve(addresses.size());
     for (const Register address : addresses) {
@@ -367,13 +373,28 @@ void Plan::run(Frame& frame, Registers& registers) {
   }
   if (draw) {
     host(*draw);
-    if (kernels) {
+    if (!addresses.empty()) {
       buffers[draw->buffer] = frame[draw->result].toTensor().mutable_data_ptr();
     }
   }
-  if (kernels) {
-    AllocatorWorkspace workspace(device.type());
-    kernels->run(registers, sizes.registers(), buffers, workspace, current_stream(device));
+  try {
+    if (kernels && !(spare && failed)) {
+      AllocatorWorkspace workspace(device.type());
+      kernels->run(registers, sizes.registers(), buffers, workspace, current_stream(device));
+    }
+  } catch (const Failure& failure) {
+    if (!spare) {
+      throw;
+    }
+    report_failure(failure);
+    failed = true;
+  }
+  if (spare && (!kernels || failed)) {
+    if (!getenv("REF"))
+      count(Counter::fallbacks);
+    else
+      count(Counter::launches);
+    run_with_aten(*spare, registers, buffers, device);
   }
   for (const Step& step : effects) {
     std::visit(host, step);

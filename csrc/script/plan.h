@@ -210,8 +210,9 @@ struct Plan {
     Step step;
   };
 
-  /// Takes the kernels of a program with these `buffers`, and adds what they need to `sizes`.
-  void adopt(runtime::Partition whole, const std::vector<ir::Buffer>& buffers,
+  /// Takes the kernels, if any, of a program with these `buffers`, and adds what they need to
+  /// `sizes`.
+  void adopt(std::optional<runtime::Partition> whole, const std::vector<ir::Buffer>& buffers,
              const ir::Guards& guards, runtime::Target& target, const schedule::History& history);
 
   /// Runs the checks, which leave what they read in the plan's own slots and in `registers`.
@@ -234,6 +235,8 @@ struct Plan {
   /// nothing must fail once they have written to an input.
   std::vector<Step> assembly;
   std::optional<runtime::Executable> kernels;
+  /// Of a backward plan: what ATen runs instead if there are no kernels, or once they have failed.
+  std::optional<ir::Program> spare;
   std::vector<Step> effects;  ///< on what came from outside
   Lineage lineage;
   std::vector<int> dropped;                  ///< slots of the frame that are dead at the exit

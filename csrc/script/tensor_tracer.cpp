@@ -50,6 +50,12 @@ bool is_argument(const at::Tensor& tensor, const Stack& arguments) {
                              [&](const at::Tensor& each) { return each.is_same(tensor); });
 }
 
+/// ATen keeps the history of what has no elements, and of what has no derivative.
+bool is_differentiable(const at::Tensor& result, const Stack& arguments) {
+  return result.numel() > 0 && std::ranges::all_of(tensors_in(arguments), &at::Tensor::numel) &&
+         has_derivative(result);
+}
+
 /// A new, dense tensor with the dtype, the sizes and the order of axes of `model`.
 aten::Observed dense_like(const at::Tensor& model) {
   const aten::Observed seen = observe(model);
@@ -104,7 +110,7 @@ std::vector<Traced> TensorTracer::trace(const Instruction& instruction, const Re
   values.clear();
   const Holders before = attempt.tracked ? Holders(attempt.given) : Holders();
   rehearse_call(attempt, values);
-  const std::set<const void*> saved = before.saved_since(values);
+  const std::set<const void*> saved = attempt.rehearsal.saved = before.saved_since(values);
   if (!entry.lower) {
     return {recorder_.constant(values[0])};
   }
@@ -194,9 +200,7 @@ void TensorTracer::rehearse_call(Attempt& attempt, Stack& values) {
     rehearse_writes(attempt, values);
     const at::Tensor& target = values[0].toTensor();
     attempt.rehearsal.results[0].requires_grad = attempt.tracked && target.requires_grad();
-    supported_if(!attempt.tracked ||
-                 (std::ranges::all_of(tensors_in(attempt.given), &at::Tensor::numel) &&
-                  has_derivative(target)));
+    attempt.is_atens = attempt.tracked && !is_differentiable(target, attempt.given);
   }
 }
 
@@ -265,10 +269,8 @@ void TensorTracer::observe_results(Attempt& attempt, const Stack& results) {
     kind.keys = kind.keys.remove(c10::DispatchKey::Negative);  // of `z.conj().imag`
     supported_if(fusible && kind.is_plain());
     if (mode_.grad && result.requires_grad() && !is_argument(result, attempt.given)) {
-      // ATen keeps the history of what has no elements or no derivative, and makes new leaves.
-      supported_if(attempt.tracked && !rehearsal.on_host && result.numel() > 0 &&
-                   std::ranges::all_of(tensors_in(attempt.given), &at::Tensor::numel) &&
-                   has_derivative(result));
+      supported_if(attempt.tracked && !rehearsal.on_host);  // or else it is a new leaf
+      attempt.is_atens = attempt.is_atens || !is_differentiable(result, attempt.given);
     }
     if (!rehearsal.on_host) {
       adopt(result.device());
@@ -396,6 +398,8 @@ std::vector<Traced> TensorTracer::lower(Attempt& attempt) {
   const auto* list = std::get_if<ListRef>(&result);
   Results results = instruction.outputs.size() > 1 ? (*list)->items : Results{result};
 
+  // Only now are the sizes guarded that decide this.
+  supported_if(!attempt.is_atens);
   supported_if(!attempt.tracked ||
                autodiff::can_differentiate(recorder_.graph(), first_node, mode_.deterministic,
                                            recorder_.guards()));

@@ -40,7 +40,8 @@ class TensorTracer {
     std::vector<size_t> written;  ///< by their numbers
     bool reads_outside = false;
     bool draws = false;
-    bool tracked = false;  ///< autograd records it
+    bool tracked = false;   ///< autograd records it
+    bool is_atens = false;  ///< its history is left to ATen
     aten::Rehearsal rehearsal;
     Results seen;  ///< the arguments, as the lowering gets them
   };

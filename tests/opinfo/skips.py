@@ -194,7 +194,21 @@ SKIPS = [
 ]
 
 
-def skip_for(trial: Any) -> Skip | None:
+#: These hold for derivatives, beside the above.
+GRADIENT_SKIPS = [
+    Skip(UNDEFINED, "linalg.norm", "the second derivative at zero, which is NaN", lambda t: not t.args[0].any()),
+    Skip(
+        CUT,
+        "F.embedding",
+        "a sparse gradient, or one that is scaled by frequency",
+        lambda t: t.kwargs.get("sparse") or t.kwargs.get("scale_grad_by_freq"),
+    ),
+    Skip(CUT, "index_reduce scatter_reduce", "products", lambda t: "prod" in (*t.args[3:], t.kwargs.get("reduce"))),
+    Skip(CUT, "index_fill", "a value that requires a gradient", lambda t: isinstance(t.args[3], torch.Tensor)),
+]
+
+
+def skip_for(trial: Any, skips: list[Skip] = SKIPS) -> Skip | None:
     """An error input must raise whether or not its operator would have been fused."""
-    named = (skip for skip in SKIPS if trial.name in skip.names.split() and not (skip.kind is CUT and is_error(trial)))
+    named = (skip for skip in skips if trial.name in skip.names.split() and not (skip.kind is CUT and is_error(trial)))
     return next((skip for skip in named if skip.applies(trial)), None)

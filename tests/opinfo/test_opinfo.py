@@ -2,12 +2,10 @@
 
 import functools
 import random
-from collections import Counter
 
 import pytest
 import torch
 
-import jitfuse
 from harness import DEVICE, name_of
 from opinfo.catalog import NAMES, THINNED
 from opinfo.checks import Checker
@@ -32,31 +30,6 @@ def pytest_generate_tests(metafunc):
             for dtype in dtypes_of(entry)
         ]
     metafunc.parametrize("name, dtype", cases)
-
-
-@pytest.fixture
-def run(request, name):
-    """Checks every trial, also after one has failed, and reports them together."""
-
-    def run(trials, check):
-        outcomes, failures = Counter(), []
-        for trial in trials:
-            try:
-                outcomes[check(trial)] += 1
-            except (AssertionError, RuntimeError, torch.jit.Error, Unscriptable) as error:
-                outcomes["failed"] += 1
-                failures.append(f"{trial}: {type(error).__name__}: {' '.join(str(error).split())[-400:]}")
-        kernels = jitfuse.counters()["kernels_compiled"]
-        request.node.user_properties.append(("opinfo", {"entry": name, "outcomes": dict(outcomes), "kernels": kernels}))
-        if failures and (path := request.config.getoption("--opinfo-failures", None)):
-            with open(path, "a") as file:
-                file.write("".join(f"{failure}\n" for failure in failures))
-        if failures:
-            pytest.fail("\n".join([f"{len(failures)} of {outcomes.total()} calls fail", *failures[:10]]), pytrace=False)
-        if not outcomes:
-            pytest.skip("the database has nothing for it in this dtype on this device")
-
-    return run
 
 
 @functools.lru_cache(maxsize=1)

@@ -63,7 +63,7 @@ def copies_on(device, call):
     return [*map(move, call[:-1]), call[-1]]
 
 
-def random_steps(rng, call):
+def random_steps(rng, call, dtype_names):
     """Keeps the steps that eager accepts for `call`."""
     scope = {"torch": torch, **dict(zip((*INPUTS, "n"), copies_on("cpu", call), strict=True))}
     names, read_only, steps = list(INPUTS), {"v1"}, []
@@ -79,7 +79,7 @@ def random_steps(rng, call):
             small=rng.randint(-1, 1),
             count=rng.randint(2, 4),
             border=rng.choice(["reflect", "replicate"]),
-            dtype=rng.choice(DTYPES),
+            dtype=rng.choice(dtype_names),
         )
         try:
             torch.jit.CompilationUnit(f"def f({', '.join(names)}, n: int):\n    return {text}\n")
@@ -118,15 +118,15 @@ def later_calls(rng, sketch, kept, dtypes):
     return accepted + refused[:1]
 
 
-def random_sketch(seed):
+def random_sketch(seed, dtype_names=DTYPES):
     rng = random.Random(seed)
     torch.manual_seed(seed)
     rank = rng.randint(1, 4)
     kept = [rng.random() < 0.7 for _ in range(rank)]
-    dtypes = [getattr(torch, rng.choice(DTYPES)) for _ in INPUTS]
+    dtypes = [getattr(torch, rng.choice(dtype_names)) for _ in INPUTS]
     large = {1: [100, 128, 203], 2: [3, 4, 32, 45], 3: [2, 3, 8, 12], 4: [2, 3, 4, 5]}[rank]
     first = random_call(rng, kept, dtypes, large if seed % 3 == 0 else [2, 3, 4, 6])
-    steps = random_steps(rng, first)
+    steps = random_steps(rng, first, dtype_names)
     names = [name for name, _ in steps]
     sketch = Sketch(tuple(steps), (names[-1], *rng.sample(names, 2)), (first,))
     return dataclasses.replace(sketch, calls=(first, *later_calls(rng, sketch, kept, dtypes)))

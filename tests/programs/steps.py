@@ -115,8 +115,8 @@ WRITING = [
     "torch.minimum({a}, {b}.to({a}.dtype, copy=True), out={a})",
 ]
 
-# Their results are undefined, or other operands than these are an assertion on a GPU.
-LEFT_OUT = ("empty", "binary_cross_entropy", "dropout", "warn")
+# Their results are undefined or random, or other operands than these are an assertion on a GPU.
+LEFT_OUT = ("empty", "binary_cross_entropy", "dropout", "warn", "rand", "bernoulli", "normal.", "normal_", "uniform_")
 
 
 def argument_for(formal, operands, cast):

@@ -179,6 +179,9 @@ __device__ inline unsigned char* in_block(unsigned char* place, unsigned rank) {
   return place;
 }
 
+/// launch_zero: unknown until the launch, but the same wherever it is read.
+__device__ inline unsigned launch_zero() { return gridDim.y - 1; }
+
 /// opaque_zero: the compiler cannot know its value.
 __device__ inline unsigned opaque_zero() {
   unsigned zero;

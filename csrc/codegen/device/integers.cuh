@@ -1,27 +1,34 @@
 // Integer arithmetic. C++ leaves signed overflow undefined, so it is done without a sign.
 
+/// shielded: for sm_90, ptxas 13.0 drops the sign of an operand when it makes one instruction of
+/// min(min(-a, -b), c). So no 32-bit result may look like a plain negation to it.
+template <class T>
+__device__ inline T shielded(unsigned long long result) {
+  return sizeof(T) == 4 ? result + launch_zero() : result;
+}
+
 /// wrapping_add: modulo the type's range.
 template <class T>
 __device__ inline T wrapping_add(T a, T b) {
-  return (unsigned long long)a + (unsigned long long)b;
+  return shielded<T>((unsigned long long)a + (unsigned long long)b);
 }
 
 /// wrapping_sub: modulo the type's range.
 template <class T>
 __device__ inline T wrapping_sub(T a, T b) {
-  return (unsigned long long)a - (unsigned long long)b;
+  return shielded<T>((unsigned long long)a - (unsigned long long)b);
 }
 
 /// wrapping_mul: modulo the type's range.
 template <class T>
 __device__ inline T wrapping_mul(T a, T b) {
-  return (unsigned long long)a * (unsigned long long)b;
+  return shielded<T>((unsigned long long)a * (unsigned long long)b);
 }
 
 /// wrapping_neg, wrapping_abs: the lowest value stays.
 template <class T>
 __device__ inline T wrapping_neg(T a) {
-  return 0 - (unsigned long long)a;
+  return shielded<T>(0 - (unsigned long long)a);
 }
 template <class T>
 __device__ inline T wrapping_abs(T a) {

@@ -1,0 +1,22 @@
+#pragma once
+
+// Functions that several operators are made of, with the gradients that eager gives them.
+
+#include "ir/marks.h"
+
+namespace jitfuse::aten {
+
+ir::Value sigmoid(ir::Value x);
+ir::Value log_sigmoid(ir::Value x);
+
+/// `clamp_min` and `clamp_max`. Unlike with `max` and `min`, a tie gives `x` all the gradient.
+ir::Value clamped_below(ir::Value x, ir::Operand low);
+ir::Value clamped_above(ir::Value x, ir::Operand high);
+
+/// `x * log(y)`, or with `adds_one` `x * log1p(y)`, which is 0 wherever `x` is.
+ir::Value times_logarithm(ir::Value x, ir::Value y, bool adds_one = false);
+
+/// `sum`, which is `log(base^a + base^b)` to that base, with a gradient that does not overflow.
+ir::Value as_sum_of_logarithms(ir::Value sum, ir::Value a, ir::Value b, double log_of_base = 1);
+
+}  // namespace jitfuse::aten

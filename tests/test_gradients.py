@@ -1,0 +1,177 @@
+"""Gradients equal eager's, at the edges too, and take few kernels."""
+
+import math
+
+import pytest
+import torch
+
+from gradients import assert_gradients_match_eager
+from harness import DEVICE, Program, expression, make, statements
+
+F64, BF16 = torch.float64, torch.bfloat16
+EDGES = [
+    0.0,
+    1.0,
+    -1.0,
+    0.5,
+    -0.5,
+    3.0,
+    -3.0,
+    6.0,
+    2.5,
+    20.0,
+    100.0,
+    -100.0,
+    800.0,
+    -800.0,
+    math.inf,
+    -math.inf,
+    math.nan,
+]
+
+
+def table(*rows):
+    return torch.tensor(rows, dtype=F64, device=DEVICE)
+
+
+def each_of(*texts, parameters):
+    """One program with its own inputs for each expression, so that all share a few kernels."""
+    names = [[f"{name}{at}" for name in parameters] for at in range(len(texts))]
+    lines = [text.format(*own).replace("F.", "torch.nn.functional.") for text, own in zip(texts, names, strict=True)]
+    return expression(f"[{', '.join(lines)}]", ", ".join(name for own in names for name in own))
+
+
+UNARY = [
+    "F.relu({0}); F.relu6({0}); F.hardtanh({0}); F.hardsigmoid({0}); F.hardswish({0}); F.leaky_relu({0}, 0.1)",
+    "F.hardshrink({0}); F.softshrink({0}); F.threshold({0}, 1.0, 2.0); F.elu({0}); F.celu({0}, 2.0); F.selu({0})",
+    "F.silu({0}); F.softplus({0}); F.logsigmoid({0}); torch.sigmoid({0}); torch.tanh({0}); F.mish({0})",
+    "F.gelu({0}); F.gelu({0}, approximate='tanh'); torch.abs({0}); torch.sinc({0}); torch.logit({0}); torch.sqrt({0})",
+    "torch.clamp({0}, -1.0, 3.0); torch.clamp_min({0}, 0.0); torch.clamp_max({0}, 0.5); torch.sign({0}); {0}.round()",
+    "{0} ** 0.0; {0} ** 0.5; {0} ** 2.0; {0} ** 3.0; {0} ** -1.0; {0} ** -2.0; {0} ** 2.5; 0.0 ** {0}; {0}.nan_to_num()",
+]
+
+
+@pytest.mark.parametrize("texts", UNARY)
+def test_unary_edges(texts):
+    texts = texts.split("; ")
+    program = each_of(*texts, parameters="x")
+    assert_gradients_match_eager(program, tuple(table(*EDGES) for _ in texts), order=1)
+
+
+@pytest.mark.parametrize(
+    "names", ["maximum minimum fmax fmin clamp_min clamp_max", "pow xlogy atan2 logaddexp copysign div"]
+)
+def test_binary_edges(names):
+    values = table(0.0, 1.0, -1.0, 2.0, 900.0, math.nan)
+    pairs = [*torch.cartesian_prod(values, values).t().contiguous()]
+    program = each_of(*(f"torch.{name}({{0}}, {{1}})" for name in names.split()), parameters="ab")
+    assert_gradients_match_eager(program, tuple(each.clone() for _ in names.split() for each in pairs), order=1)
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [
+        ("{0}.amax(1)", "{0}.max(1)[0]", "{0}.min()", "{0}.prod(1)", "torch.max_pool1d({0}[None], [2], [1], [1])"),
+        ("{0}.norm(2, 1)", "{0}.norm(1, 1)", "{0}.norm(3, 1)", "{0}.norm(float('inf'), 1)", "{0}.std(1)"),
+    ],
+)
+def test_ties_and_zeros_in_reductions(texts):
+    rows = [[0, 0, 0, 0], [2, 2, -2, 1], [0, 3, 1, 3], [0, 0, 5, -2], [4, 4, 4, 4]]
+    assert_gradients_match_eager(each_of(*texts, parameters="x"), tuple(table(*rows) for _ in texts), order=1)
+
+
+def test_an_extreme_of_rounded_values_finds_its_elements():
+    program = expression("(x.exp() * y + x).amax(1)", "x, y")
+    assert_gradients_match_eager(program, (make(16, 40, dtype=BF16), make(40, dtype=BF16)), order=1)
+
+
+def test_broadcasting_changes_between_calls():
+    shapes = [((4, 6), (6,)), ((4, 6), (4, 1)), ((1, 6), (4, 1)), ((4, 6), ()), ((5, 7), (7,))]
+    calls = [(make(*a), make(*b)) for a, b in shapes]
+    assert_gradients_match_eager(expression("(x * y).sin()", "x, y"), *calls, order=1)
+
+
+def test_fourth_derivative():
+    program = expression("torch.softmax(x.tanh() * y, 0) / y.sigmoid()", "x, y")
+    assert_gradients_match_eager(program, (make(1, dtype=F64), make(3, dtype=F64)), order=4)
+
+
+VIEWS = [
+    "torch.stack(x.unbind(1)[::-1], 0)",
+    "x[1:, ::2] * x[:-1, 1::2]",
+    "x.t().reshape(3, -1).flip(1).roll(n, 1)",
+    "x.unfold(1, 3, 2).square().sum(-1) + x.diagonal(1)[:, None]",
+    "torch.nn.functional.avg_pool2d(x[None], [3, 3], [2, 1], [1, 1]).repeat(2, 1, 2).repeat_interleave(2, 1)",
+    "torch.constant_pad_nd(x, [2, -1, -1, 1], 3.0) * x[n, n]",
+]
+
+
+@pytest.mark.parametrize("text", VIEWS)
+def test_views_need_no_atomics(text):
+    calls = [(make(4, 6, dtype=F64), 1), (make(5, 6, dtype=F64), 2)]
+    torch.use_deterministic_algorithms(True)
+    try:
+        assert_gradients_match_eager(expression(f"({text}).sin()", "x, n: int"), *calls, order=1)
+    finally:
+        torch.use_deterministic_algorithms(False)
+
+
+def test_a_gather_is_left_to_aten_where_gradients_must_be_deterministic():
+    program, index = expression("x.sin().index_select(0, i).cos()", "x, i"), torch.tensor([1, 1, 0], device=DEVICE)
+    assert_gradients_match_eager(program, (make(4, 3), index))
+    torch.use_deterministic_algorithms(True)
+    try:
+        assert_gradients_match_eager(program, (make(4, 3), index), order=1, cuts=1)
+    finally:
+        torch.use_deterministic_algorithms(False)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "y = x * 2; y[1] = w; y[:, 2:].mul_(3); return y.sin()",
+        "y = torch.zeros_like(x); y[0] = w.exp(); y[1] = (y[0] + 1).sin() * x[1]; return y",
+        "y = x.exp().clone(); y.copy_(w); return y * y",
+        "y = x + w; y.view(-1)[::2].zero_(); return y.relu_()",
+    ],
+)
+def test_writes(text):
+    assert_gradients_match_eager(statements(text, "x, w"), (make(3, 4, dtype=F64), make(4, dtype=F64)))
+
+
+def test_a_recurrence_is_one_kernel_each_way():
+    program = Program("""
+        def f(x, decay):
+            out = torch.zeros_like(x)
+            state = torch.zeros_like(x[0])
+            for t in range(x.size(0)):
+                state = torch.tanh(state * decay[t] + x[t])
+                out[t] = state
+            return out
+    """)
+    assert_gradients_match_eager(program, (make(6, 40), make(6, 40)), order=1, launches=(1, 1))
+
+
+@pytest.mark.parametrize(
+    ("text", "shapes"),
+    [
+        ("torch.nn.functional.silu(x.chunk(2, -1)[0]) * x.chunk(2, -1)[1] * y", [(8, 64), (8, 32)]),
+        ("torch.softmax(x * y, -1)", [(8, 64), (8, 64)]),
+        ("torch.layer_norm(x + y, [64])", [(8, 64), (8, 64)]),
+    ],
+)
+def test_backward_is_one_kernel(text, shapes):
+    arguments = tuple(make(*shape, dtype=BF16) for shape in shapes)
+    assert_gradients_match_eager(expression(text, "x, y"), arguments, order=1, launches=(1, 1))
+
+
+def test_cross_entropy_needs_no_scatter():
+    program = expression("torch.nn.functional.cross_entropy(x.float().tanh(), t, ignore_index=2)", "x, t")
+    labels = torch.tensor([0, 2, 30, 7], device=DEVICE)
+    assert_gradients_match_eager(program, (make(4, 31, dtype=BF16), labels), order=1, launches=(2, 1))
+
+
+def test_what_has_no_derivative_in_eager_raises_its_error():
+    result = expression("torch.igamma(x.exp(), x.abs()) * 2").scripted(make(4).requires_grad_())
+    with pytest.raises(NotImplementedError, match="igamma"):
+        result.sum().backward()
