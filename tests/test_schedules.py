@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import jitfuse
-from harness import DEVICE, assert_same, expression, make, name_of, tensors
+from harness import DEVICE, Program, assert_same, expression, make, name_of, tensors
 
 F32, BF16, F64 = torch.float32, torch.bfloat16, torch.float64
 SOFTMAX, COLUMN_SOFTMAX = "torch.softmax(x, -1)", "torch.softmax(x, 0)"
@@ -22,7 +22,7 @@ def run(capfd):
     """Checks one call, and gives the sources of its kernels."""
 
     def check(text, x, launches=1):
-        program = expression(text)
+        program = text if isinstance(text, Program) else expression(text)
         torch._C._jit_set_logging_option(">>cuda_codegen")
         try:
             got = assert_same(program.scripted, program.eager, x, launches=launches)
@@ -63,6 +63,8 @@ SCHEDULES = [
     (COLUMN_SOFTMAX, (50, 520), ["columns in registers"]),
     (COLUMN_SOFTMAX, (1500, 41), ["columns across the grid", "grid_sync"]),
     ("(x - x.mean(0)) / x.std(0), x.mean(0)", (1300, 136), ["grid_send", "grid_sync", "grid_receive"]),
+    ("x.logsumexp(1)", (2, 20011), ["ragged rows", "SumOfExponentials"]),
+    ("(x * x[:, :1]).sin()", (3, 2051), ["odd rows"]),
     ("x.cumsum(1)", (5, 5003), ["block_scan"]),
     ("x.cumsum(1) * x", (70, 24), ["block_scan"]),
     ("x.cumsum(0)", (11, 4400), ["columns", "block_scan"]),
@@ -80,6 +82,56 @@ SCHEDULES = [
 def test_schedule(run, text, shape, wanted, dtype):
     (source,) = run(text, make(*shape, dtype=dtype))
     assert_kernel_has(source, *wanted)
+
+
+def test_long_rows_hand_on_what_is_costly_to_repeat(run):
+    (source,) = run("torch.softmax(x / x[:, :1].exp(), 1)", make(2, 20011))
+    assert_kernel_has(source, "handed on in shared memory across a cluster", "SumOfExponentials")
+    assert source.count("divide(x_") == 2  # for the middle of the row, and for its ends
+
+
+NORM_GRADIENTS = """
+def f(x):
+    g, h = x[0], x[1]
+    dx = g - g.mean(-1, keepdim=True) - h * (g * h).mean(-1, keepdim=True)
+    return dx, dx.relu(), dx.abs().sum([0, 1]), (g * h).view(-1, h.size(-1)).mean(0), g.amax([0, 1]), h.sum(-1)
+"""
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype", "wanted"),
+    [((7, 77, 760), BF16, "a step ahead"), ((3, 181, 37), F32, "lane 1]"), ((2, 270, 16), F64, "lane 2]")],
+    ids=str,
+)
+def test_rows_and_columns_from_one_read(run, shape, dtype, wanted):
+    (source,) = run(Program(NORM_GRADIENTS), make(2, *shape, dtype=dtype))
+    assert_kernel_has(source, "two-way", "grid_collect", wanted)
+
+
+def test_rows_and_columns_part_for_the_calls_that_need_it():
+    program = expression("(x * 1.0078125 - x.mean(1, keepdim=True)).square().sum(0)")
+    for shape, launches in [((530, 32), 1), ((811, 32), 1), ((9, 32), 2), ((530, 12), 2), ((600, 32), 1)]:
+        assert_same(program.scripted, program.eager, make(*shape), launches=launches)
+    assert jitfuse.counters()["plans"] == 1
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "(x * x.sum(1, keepdim=True).flip(0)).sum(0)",
+        "(x - x.mean(0)).sum(1)",
+        "(x * x.amax(1, keepdim=True)).softmax(0)",
+    ],
+)
+def test_columns_that_need_more_than_their_own_row_stay_apart(run, text):
+    assert "two-way" not in "".join(run(text, make(530, 20), launches=2))
+
+
+def test_rows_and_columns_without_asynchronous_copies(run, monkeypatch):
+    monkeypatch.setenv("JITFUSE_MAX_ARCH", "sm_75")
+    (source,) = run("x.sum(0), x.var(1)", make(530, 20))
+    assert_kernel_has(source, "two-way")
+    assert jitfuse._C.compile_with_nvrtc(source, 75)
 
 
 def test_many_tiles_in_registers_use_the_opaque_zero(run):
@@ -127,9 +179,10 @@ def test_variance_far_from_zero(run, shape, columns):
 @pytest.mark.parametrize("length", [3, 100, 2051, 40000])
 @pytest.mark.parametrize("columns", [False, True])
 def test_infinities_and_nan(run, length, columns):
-    x = make(6, length)
+    x = make(7, length)
     x[0], x[1, 1:], x[2, -1], x[3, length // 2], x[4, 0] = -math.inf, -math.inf, math.inf, math.nan, -math.inf
     x = x.t().contiguous().t() if columns else x
+    x[5, :2] = math.inf
     run("torch.softmax(x, 1), x.sum(1), x.amax(1), x.argmax(1), x.var(1), x.logsumexp(1)", x)
 
 

@@ -5,7 +5,6 @@
 #include <c10/util/StringUtil.h>
 #include <torch/csrc/jit/jit_log.h>
 
-#include <array>
 #include <cmath>
 
 #include "codegen/preamble.h"
@@ -219,9 +218,16 @@ class Printer {
     const std::string at = str("[", index(s.index), "]");
     const auto* other = std::get_if<kernel::Name>(&s.value);
     const bool merges = other != nullptr && kernel_[*other].kind == Kind::Accumulator;
-    line(s.left == 0 && s.right == 1 ? "" : str("if (", index(s.left), " < ", index(s.right), ") "),
-         name(s.accumulator), at, merges ? ".merge(" : ".add(", operand(s.value), merges ? at : "",
-         ");");
+    const ir::Op op = kernel_[s.accumulator].reduction;
+    const std::string target = str(name(s.accumulator), at);
+    const std::string test = str(index(s.left), " < ", index(s.right));
+    if (s.left == 0 && s.right == 1) {
+      line(target, merges ? ".merge(" : ".add(", operand(s.value), merges ? at : "", ");");
+    } else if (op == ir::Op::SumExp || op == ir::Op::Deviation) {
+      line(target, ".add(", operand(s.value), ", ", test, ");");  // a weight needs no branch
+    } else {
+      line("if (", test, ") ", target, ".add(", operand(s.value), ");");
+    }
   }
 
   std::string team(const kernel::Team& team) const {
@@ -253,17 +259,23 @@ class Printer {
          names(s.accumulators), ");");
   }
 
+  void print(const kernel::Collect& s) {
+    line("grid_collect<", team(s.team), ">(", address(s.meeting.workspace, s.meeting.partials),
+         ", ", s.pitch, ", ", index(s.team.parts), ", ", names(s.accumulators), ");");
+  }
+
   void print(const kernel::Scan& s) {
     line("block_scan<", team(s.team), ">(", names({s.scratch, s.carry, s.values}), ");");
   }
 
   void print(const kernel::Sync& s) {
-    constexpr std::array kCalls = {"wait_for_copies();", "__syncthreads();", "cluster_sync();"};
     if (s.with == kernel::Sync::With::Grid) {
       line("grid_sync(", address(s.meeting.workspace, s.meeting.counter), ", ", index(s.parts),
            ");");
+    } else if (s.with == kernel::Sync::With::Transfers) {
+      line("wait_for_copies<", s.pending, ">();");
     } else {
-      line(kCalls[static_cast<size_t>(s.with)]);
+      line(s.with == kernel::Sync::With::Block ? "__syncthreads();" : "cluster_sync();");
     }
   }
 

@@ -86,7 +86,8 @@ std::vector<Bundle> bundle(std::vector<Segment> segments, const DeviceProperties
     for (const ir::Region& region : written) {
       at = std::max(at, after_reads[region]);
     }
-    const Load load = load_of(segment.program, model, guards);
+    Load load = load_of(segment.program, model, guards);
+    load.small = load.small && segment.apart.empty();
     while (at < bundles.size() && !(loads[at] + load).fits()) {
       ++at;
     }

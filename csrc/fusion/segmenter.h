@@ -9,6 +9,9 @@ namespace jitfuse::fusion {
 struct Segment {
   ir::Program program;
   std::vector<int> buffers;  ///< for each of its buffers, the number in the whole
+  /// If it reduces along both rows and columns: the same work as several segments, in order, for
+  /// the calls that no one schedule suits. Their whole is this segment.
+  std::vector<Segment> apart;
 };
 
 struct Segmentation {

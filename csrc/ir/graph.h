@@ -44,6 +44,7 @@ struct Origin {
 ///   Philox    word 3, of 32 bits, of the block that key 0 gives for the counter in 1 and 2
 ///   Sum, …    reduce the axes along which the node has size 1
 ///   Deviation is the sum of squared distances from the mean, along those axes
+///   SumExp    sums exp(x - amax x). It is 0 if that maximum is -inf, and anything if it is +inf.
 ///   CumSum    running sums along axis `tag`
 ///   Bits      of a float32, as a uint32
 ///   Complex   joins two parts, which Real and Imag take out again

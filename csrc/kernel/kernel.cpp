@@ -50,6 +50,7 @@ std::vector<ir::Size*> indices_of(Statement& statement) {
         return Indices{&s.team.part, &s.team.parts, &s.meeting.counter, &s.meeting.partials};
       },
       [](Broadcast& s) { return Indices{&s.team.parts, &s.meeting.partials}; },
+      [](Collect& s) { return Indices{&s.team.parts, &s.meeting.partials}; },
       [](Sync& s) { return Indices{&s.parts, &s.meeting.counter}; },
       [](auto& /*other*/) { return Indices{}; });
 }

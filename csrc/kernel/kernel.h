@@ -185,6 +185,15 @@ struct Broadcast {
   Meeting meeting;
 };
 
+/// Gives each thread of a team a share of one record from each of `parts` blocks, which have sent
+/// them `pitch` bytes apart before a grid-wide `Sync`.
+struct Collect {
+  std::vector<Name> accumulators;
+  Team team;
+  Meeting meeting;
+  int64_t pitch = 0;
+};
+
 /// Replaces `values` by running sums across the lanes and the team, which continue from `carry`.
 struct Scan {
   Name values = 0;
@@ -199,6 +208,8 @@ struct Sync {
   With with = With::Block;
   ir::Size parts;  ///< of the grid
   Meeting meeting;
+  /// The transfers since the previous wait are a batch, and so many batches may still be under way.
+  int pending = 0;
 };
 
 /// Tests `left < right`.
@@ -212,7 +223,7 @@ struct If {
 
 struct Statement
     : std::variant<Compute, Define, OpaqueZero, CheckIndex, Allocate, Assign, Load, Store, Atomic,
-                   Transfer, For, Repeat, If, Accumulate, Combine, Broadcast, Scan, Sync> {
+                   Transfer, For, Repeat, If, Accumulate, Combine, Broadcast, Collect, Scan, Sync> {
   using variant::variant;
   variant& get() { return *this; }
   const variant& get() const { return *this; }

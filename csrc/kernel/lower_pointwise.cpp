@@ -55,9 +55,37 @@ class PointwiseLowering {
     For lanes = draft_.loop(For::Over::Lanes, schedule_.lanes);
     lanes.across_warp = schedule_.staged ? first : 0;
     const Size point = schedule_.lanes * (first + threads * tiles.variable()) + lanes.variable();
+    For in_one_row = lanes;
     store_point(point, lanes.body, &lanes, &tiles.body);
     tiles.body.emplace_back(std::move(lanes));
-    block.emplace_back(std::move(tiles));
+    if (schedule_.odd_row == 0) {
+      block.emplace_back(std::move(tiles));
+      return;
+    }
+    const Size& length = schedule_.odd_row;
+    const Size start = schedule_.lanes * first;
+    const Size row = draft_.define("row", quotient(start, length), 0, block);
+    const Size column = draft_.define("column", start - length * row, 0, block);
+    If test{column + (schedule_.lanes - 1), length, {}, {std::move(tiles)}};
+    store_in_row(point, row, column + in_one_row.variable(), in_one_row, test.then);
+    test.then.emplace_back(std::move(in_one_row));
+    block.emplace_back(std::move(test));
+  }
+
+  /// As `store_point`, but what an index divides is written in terms of the row and the column.
+  void store_in_row(const Size& point, const Size& row, const Size& column, For& lanes,
+                    Block& preheader) {
+    const Name within =
+        draft_.kernel.declare("within", Declaration::Kind::Value, draft_.kernel.index_type);
+    const Size split = schedule_.odd_row * row + Size::variable(within, schedule_.odd_row);
+    const auto place = [&](const Size& index) {
+      return rewrite(recombine(index), [&](const ir::Atom& atom) {
+        const Size& flat = atom->kind == ir::Atom::Kind::Variable ? point : split;
+        return substitute(substitute(Size(atom), {&flat, 1}),
+                          std::map<int, Size>{{within, column}});
+      });
+    };
+    store_all({place, place}, lanes.body, &lanes, &preheader);
   }
 
   /// With `wide`, the elements of unrolled axes may still share accesses.
@@ -81,7 +109,10 @@ class PointwiseLowering {
   /// only then written in terms of `point`.
   void store_point(const Size& point, Block& block, const For* lanes, Block* preheader) {
     const auto place = [&](const Size& index) { return substitute(index, {&point, 1}); };
-    const Placement placement{place, place};
+    store_all({place, place}, block, lanes, preheader);
+  }
+
+  void store_all(const Placement& placement, Block& block, const For* lanes, Block* preheader) {
     Scope scope{&placement, &block, nullptr, lanes, preheader};
     const Size flat = Size::variable(0, schedule_.points);
     for (const ir::Store& store : program_.stores) {

@@ -46,5 +46,6 @@ struct Draft {
 void lower(Draft& draft, const schedule::Pointwise& schedule);
 void lower(Draft& draft, const schedule::Transpose& schedule);
 void lower(Draft& draft, const schedule::Reduction& schedule);
+void lower(Draft& draft, const schedule::TwoWay& schedule);
 
 }  // namespace jitfuse::kernel

@@ -92,12 +92,16 @@ std::string to_string(const Kernel& kernel, const Statement& statement) {
       [&](const Broadcast& s) {
         return str("grid ", s.sends ? "send " : "receive ", join(s.accumulators, ", ", show));
       },
+      [&](const Collect& s) {
+        return str("grid collect ", join(s.accumulators, ", ", show), team(s.team));
+      },
       [&](const Scan& s) {
         return str("scan ", show(s.values), " from ", show(s.carry), team(s.team));
       },
       [&](const Sync& s) {
         constexpr std::array kPeers = {"transfers", "block", "cluster", "grid"};
-        return str("sync with ", kPeers[static_cast<size_t>(s.with)]);
+        return str("sync with ", kPeers[static_cast<size_t>(s.with)],
+                   s.pending > 0 ? str(" but the last ", s.pending, " batches") : "");
       },
       [&](const If& s) { return str("if ", show(s.left), " < ", show(s.right), ":"); });
 }

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "ir/simplify.h"
+
 namespace jitfuse::kernel {
 namespace {
 
@@ -12,6 +14,11 @@ struct Family {
   const Repeat* steps = nullptr;
   const For* tiles = nullptr;
   std::vector<Transfer*> loads;
+
+  /// The loop over its tiles, with no body.
+  For tile_loop() const {
+    return tiles != nullptr ? For{For::Over::Tiles, tiles->index, tiles->count} : For{};
+  }
 };
 
 using Families = std::map<std::tuple<Name, Size, int>, Family>;
@@ -37,6 +44,30 @@ void collect(const Kernel& kernel, Block& block, const Repeat& steps, const For*
   }
 }
 
+Statement for_each(For tiles, Transfer copy) {
+  if (tiles.count == 1) {
+    return copy;
+  }
+  tiles.body.emplace_back(std::move(copy));
+  return tiles;
+}
+
+bool is_repeat(const Statement& statement) { return std::holds_alternative<Repeat>(statement); }
+
+/// Whether `index` needs nothing that the body of its loop computes.
+bool is_known_early(const Size& index, const Family& family, const Block& before) {
+  return !index.mentions([&](const ir::Atom& atom) {
+    const auto defines = [&](const Statement& statement) {
+      const auto* define = std::get_if<Define>(&statement);
+      return define != nullptr && define->result == atom->id;
+    };
+    constexpr Name kBuiltins = 2;
+    return atom->kind == ir::Atom::Kind::Variable && atom->id >= kBuiltins &&
+           atom->id != family.steps->index && atom->id != family.tile_loop().index &&
+           std::none_of(before.begin(), before.end(), defines);
+  });
+}
+
 }  // namespace
 
 Kernel stage_rows(Kernel kernel, int64_t shared_bytes, ir::Guards& guards) {
@@ -51,9 +82,7 @@ Kernel stage_rows(Kernel kernel, int64_t shared_bytes, ir::Guards& guards) {
   for (auto& [key, family] : families) {
     const auto& [memory, index, count] = key;
     const ir::DType dtype = kernel[memory].dtype;
-    const For tiles = family.tiles != nullptr
-                          ? For{For::Over::Tiles, family.tiles->index, family.tiles->count}
-                          : For{};
+    const For tiles = family.tile_loop();
     const Size elements = family.steps->count * tiles.count * kernel.threads * count;
     if (family.loads.size() < 2 ||
         guards.less(shared_bytes, kernel.shared_bytes + elements * bytes(dtype))) {
@@ -62,11 +91,9 @@ Kernel stage_rows(Kernel kernel, int64_t shared_bytes, ir::Guards& guards) {
     const Name row = kernel.allocate_shared("staged", dtype, elements, prologue);
     const Size tile = tiles.count * Size::variable(family.steps->index, 0) + tiles.variable();
     const Size own = count * (kernel.threads * tile + thread);
-    Block copy{Transfer{row, own, memory, index, count}};
-    if (tiles.count > 1) {
-      copy = {For{tiles.over, tiles.index, tiles.count, std::move(copy)}};
-    }
-    prologue.emplace_back(Repeat{family.steps->index, family.steps->count, std::move(copy)});
+    prologue.emplace_back(Repeat{family.steps->index,
+                                 family.steps->count,
+                                 {for_each(tiles, {row, own, memory, index, count})}});
     for (Transfer* load : family.loads) {
       load->memory = row;
       load->index = own;
@@ -74,12 +101,55 @@ Kernel stage_rows(Kernel kernel, int64_t shared_bytes, ir::Guards& guards) {
   }
   if (!prologue.empty()) {
     Block& body = kernel.body;
-    body.insert(std::find_if(body.begin(), body.end(),
-                             [](const Statement& s) { return std::holds_alternative<Repeat>(s); }),
-                Sync{Sync::With::Transfers});
+    body.insert(std::find_if(body.begin(), body.end(), is_repeat), Sync{Sync::With::Transfers});
     body.insert(std::find_if(body.begin(), body.end(),
                              [](const Statement& s) { return !std::holds_alternative<Define>(s); }),
                 prologue.begin(), prologue.end());
+  }
+  return kernel;
+}
+
+Kernel load_ahead(Kernel kernel, int64_t shared_bytes) {
+  Block& body = kernel.body;
+  const auto loop = std::find_if(body.begin(), body.end(), is_repeat);
+  Repeat& steps = std::get<Repeat>(loop->get());
+  Families families;
+  collect(kernel, steps.body, steps, nullptr, families);
+
+  const Size thread = Size::variable(0, kernel.threads);
+  const Size step = Size::variable(steps.index, 0);
+  Block prologue;
+  Block first;
+  If next{step + 1, steps.count, {}, {}, /*uniform=*/true};
+  for (auto& [key, family] : families) {
+    const auto& [memory, index, count] = key;
+    const ir::DType dtype = kernel[memory].dtype;
+    const For tiles = family.tile_loop();
+    const int64_t elements = int64_t{2} * tiles.count * kernel.threads * count;
+    if (!is_known_early(index, family, body) ||
+        kernel.shared_bytes.constant().value() + elements * bytes(dtype) > shared_bytes) {
+      continue;
+    }
+    const Name ring = kernel.allocate_shared("ahead", dtype, elements, prologue);
+    const Size tile = tiles.count * remainder(step, 2) + tiles.variable();
+    const Size own = count * (kernel.threads * tile + thread);
+    for (const auto& [block, when] :
+         {std::pair(&first, Size(0)), std::pair(&next.then, step + 1)}) {
+      const std::map<int, Size> at{{steps.index, when}};
+      block->push_back(
+          for_each(tiles, {ring, substitute(own, at), memory, substitute(index, at), count}));
+    }
+    for (Transfer* load : family.loads) {
+      load->memory = ring;
+      load->index = own;
+    }
+  }
+  if (!prologue.empty()) {
+    const Sync wait{.with = Sync::With::Transfers, .pending = 1};
+    steps.body.insert(steps.body.begin(), {std::move(next), wait});
+    prologue.insert(prologue.end(), first.begin(), first.end());
+    prologue.emplace_back(wait);
+    body.insert(loop, prologue.begin(), prologue.end());
   }
   return kernel;
 }

@@ -15,4 +15,14 @@ namespace jitfuse::kernel {
 /// Loads that would take the block past `shared_bytes` stay as they are.
 Kernel stage_rows(Kernel kernel, int64_t shared_bytes, ir::Guards& guards);
 
+/// Begins the loads of the kernel's first loop a step early, into shared memory. The loop has at
+/// least one step.
+///
+///   repeat i: a = in[i]; …
+///     =>
+///   s[0] <- in[0];  repeat i: s[(i + 1) % 2] <- in[i + 1];  wait but for that;  a = s[i % 2]; …
+///
+/// Loads that would take the block past `shared_bytes` stay as they are.
+Kernel load_ahead(Kernel kernel, int64_t shared_bytes);
+
 }  // namespace jitfuse::kernel

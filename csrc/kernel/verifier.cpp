@@ -236,6 +236,12 @@ class Verifier {
 
   void check(const Broadcast& s) { check(s.accumulators, s.team); }
 
+  void check(const Collect& s) {
+    check(s.accumulators, s.team);
+    use(s.meeting.partials);
+    require(use(s.meeting.workspace).kind == Kind::Workspace, "has no workspace");
+  }
+
   void check(const Scan& s) {
     require_all_threads();
     require(use(s.values).dtype == use(s.carry).dtype && use(s.scratch).kind == Kind::Shared,

@@ -14,6 +14,7 @@ struct Copy {
   void* to;
   const void* from;
   int bytes;
+  int waits;  ///< that have passed it by
   Copy* next;
 };
 
@@ -98,13 +99,18 @@ template <class T, int Count>
 void copy_async(T* to, Input<T> from) {
   Copy*& copies = own_block().copies[threadIdx.x];
   Copy* copy = (Copy*)__builtin_malloc(sizeof(Copy));
-  *copy = {to, from.span(Count), Count * sizeof(T), copies};
+  *copy = {to, from.span(Count), Count * sizeof(T), 0, copies};
   copies = copy;
 }
-inline void wait_for_copies() {
-  for (Copy*& copies = own_block().copies[threadIdx.x]; Copy* copy = copies;) {
+template <int Pending>
+void wait_for_copies() {
+  for (Copy** link = &own_block().copies[threadIdx.x]; Copy* copy = *link;) {
+    if (copy->waits++ < Pending) {
+      link = &copy->next;
+      continue;
+    }
     memcpy(copy->to, copy->from, copy->bytes);
-    copies = copy->next;
+    *link = copy->next;
     __builtin_free(copy);
   }
 }

@@ -3,7 +3,9 @@
 #include "runtime/pipeline.h"
 
 #include <algorithm>
+#include <numeric>
 
+#include "fusion/two_way.h"
 #include "ir/precision.h"
 #include "ir/verifier.h"
 #include "kernel/bind_sizes.h"
@@ -23,25 +25,43 @@ Ir verified(Ir result) {
   return result;
 }
 
-Partition cut_up(ir::Program program, const DeviceProperties& device, const ir::Guards& guards) {
+Partition cut_up(ir::Program program, const DeviceProperties& device,
+                 const schedule::History& history, const ir::Guards& guards) {
   program = verified(schedule::split_interleaved_reductions(program, guards));
   program = verified(schedule::split_long_scans(program, guards));
   fusion::Segmentation whole = fusion::segment(program, device, guards);
+  whole.segments = fusion::join_two_way(
+      std::move(whole.segments), static_cast<int>(program.buffers.size()), device, history, guards);
   return {std::move(whole.buffers), fusion::bundle(std::move(whole.segments), device, guards)};
 }
 
-/// A segment with its schedule, and the number of its first buffer among the bundle's.
+/// A segment with its schedule, and the numbers of its buffers among the bundle's.
 struct Scheduled {
-  const ir::Program* program;
+  ir::Program program;
   schedule::Schedule schedule;
-  int first_buffer;
+  std::vector<int> buffers;
 };
+
+Scheduled schedule_one(const ir::Program& program, std::vector<int> buffers,
+                       const DeviceProperties& device, const schedule::History& history,
+                       ir::Guards& guards) {
+  if (auto online = schedule::sum_exponentials_online(program)) {
+    // Either program suits any call, so the choice between them needs no guard.
+    ir::Guards trial = guards;
+    if (!choose_schedule(program, device, history, trial).has_rows_in_registers()) {
+      // A store may no longer need the exponentials that were summed.
+      const ir::Program chosen = verified(specialize(*online, guards));
+      return {chosen, choose_schedule(chosen, device, history, guards), std::move(buffers)};
+    }
+  }
+  return {program, choose_schedule(program, device, history, guards), std::move(buffers)};
+}
 
 /// All steps but the last, after which kernels can no longer be merged.
 kernel::Kernel write_kernel(const Scheduled& part, kernel::Kernel empty,
                             const DeviceProperties& device, ir::Guards& guards) {
-  ir::Program fixed = verified(specialize(*part.program, guards));
-  if (part.schedule.keeps_rows_on_chip()) {
+  ir::Program fixed = verified(specialize(part.program, guards));
+  if (part.schedule.has_rows_in_registers() || part.schedule.stages_rows()) {
     fixed = verified(schedule::expand_deviations(fixed));
   }
   kernel::Kernel kernel = verified(kernel::lower(fixed, part.schedule, std::move(empty), guards));
@@ -49,8 +69,12 @@ kernel::Kernel write_kernel(const Scheduled& part, kernel::Kernel empty,
   if (part.schedule.stages_rows()) {
     kernel = verified(stage_rows(std::move(kernel), device.shared_bytes_per_block, guards));
   }
+  if (const auto* loops = std::get_if<schedule::TwoWay>(&part.schedule.loops);
+      loops != nullptr && loops->loads_ahead) {
+    kernel = verified(load_ahead(std::move(kernel), loops->shared_bytes(device)));
+  }
   for (kernel::Parameter& parameter : kernel.parameters) {
-    parameter.buffer += parameter.buffer >= 0 ? part.first_buffer : 0;
+    parameter.buffer = parameter.buffer >= 0 ? part.buffers[parameter.buffer] : -1;
   }
   return kernel;
 }
@@ -75,17 +99,33 @@ std::optional<kernel::Kernel> build_merged(std::span<const Scheduled> parts, int
                                                      : std::nullopt;
 }
 
+std::vector<kernel::Kernel> build_two_way(const fusion::Segment& segment,
+                                          const DeviceProperties& device,
+                                          const schedule::History& history, ir::Guards& guards) {
+  if (auto schedule = schedule::choose_two_way_schedule(segment.program, device, history, guards)) {
+    return {build_alone(
+        {segment.program, std::move(*schedule), ir::natural_order(segment.buffers.size())}, device,
+        guards)};
+  }
+  std::vector<kernel::Kernel> kernels;
+  for (const fusion::Segment& member : segment.apart) {
+    kernels.push_back(build_alone(
+        schedule_one(member.program, member.buffers, device, history, guards), device, guards));
+  }
+  return kernels;
+}
+
 }  // namespace
 
 Partition partition(const ir::Program& traced, const DeviceProperties& device,
                     const schedule::History& history, ir::Guards& guards) {
   ir::Program program = verified(specialize(traced, guards));
   program = verified(settle_precision(program));
-  Partition plain = cut_up(program, device, guards);
+  Partition plain = cut_up(program, device, history, guards);
   if (plain.bundles.size() > 1) {
     ir::Guards stricter = guards;
     if (const auto unrolled = schedule::unroll_short_reductions(program, history, stricter)) {
-      if (Partition fewer = cut_up(verified(*unrolled), device, stricter);
+      if (Partition fewer = cut_up(verified(*unrolled), device, history, stricter);
           fewer.bundles.size() < plain.bundles.size()) {
         guards = std::move(stricter);
         return fewer;
@@ -95,21 +135,19 @@ Partition partition(const ir::Program& traced, const DeviceProperties& device,
   return plain;
 }
 
-kernel::Kernel build_kernel(const ir::Program& program, const DeviceProperties& device,
-                            const schedule::History& history, ir::Guards& guards) {
-  return build_alone({&program, choose_schedule(program, device, history, guards), 0}, device,
-                     guards);
-}
-
 std::vector<kernel::Kernel> build_kernels(const fusion::Bundle& bundle,
                                           const DeviceProperties& device,
                                           const schedule::History& history, ir::Guards& guards) {
+  if (!bundle[0].apart.empty()) {
+    return build_two_way(bundle[0], device, history, guards);  // which has a bundle to itself
+  }
   std::vector<Scheduled> parts;
   int buffers = 0;
   int threads = 0;
   for (const fusion::Segment& segment : bundle) {
-    parts.push_back(
-        {&segment.program, choose_schedule(segment.program, device, history, guards), buffers});
+    std::vector<int> numbers(segment.buffers.size());
+    std::iota(numbers.begin(), numbers.end(), buffers);
+    parts.push_back(schedule_one(segment.program, std::move(numbers), device, history, guards));
     buffers += static_cast<int>(segment.buffers.size());
     const schedule::Schedule& schedule = parts.back().schedule;
     threads =

@@ -2,8 +2,11 @@
 
 #include "fusion/bundles.h"
 #include "fusion/segmenter.h"
-#include "kernel/kernel.h"
-#include "schedule/survey.h"
+#include "schedule/history.h"
+
+namespace jitfuse::kernel {
+struct Kernel;
+}  // namespace jitfuse::kernel
 
 namespace jitfuse::runtime {
 
@@ -17,13 +20,9 @@ struct Partition {
 Partition partition(const ir::Program& traced, const DeviceProperties& device,
                     const schedule::History& history, ir::Guards& guards);
 
-/// From a kernel's program to the IR that codegen prints. The result suits every call that also
-/// meets what this adds to `guards`.
-kernel::Kernel build_kernel(const ir::Program& program, const DeviceProperties& device,
-                            const schedule::History& history, ir::Guards& guards);
-
-/// The same for a bundle, in as few kernels as its schedules allow. Their parameters number the
-/// buffers of all its segments, one segment after the other.
+/// From a bundle to the IR that codegen prints, in as few kernels as its schedules allow. Their
+/// parameters number the buffers of all its segments, one segment after the other. The result suits
+/// every call that also meets what this adds to `guards`.
 std::vector<kernel::Kernel> build_kernels(const fusion::Bundle& bundle,
                                           const DeviceProperties& device,
                                           const schedule::History& history, ir::Guards& guards);

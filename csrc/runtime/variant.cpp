@@ -5,7 +5,7 @@
 #include <cstring>
 
 #include "codegen/cuda_codegen.h"
-#include "runtime/pipeline.h"
+#include "kernel/kernel.h"
 #include "support/counters.h"
 #include "support/error.h"
 

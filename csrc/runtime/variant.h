@@ -1,10 +1,8 @@
 #pragma once
 
-#include "fusion/bundles.h"
 #include "ir/size_program.h"
-#include "kernel/kernel.h"
+#include "runtime/pipeline.h"
 #include "runtime/target.h"
-#include "schedule/survey.h"
 
 namespace jitfuse::runtime {
 

@@ -39,6 +39,8 @@ Size Domain::rows() const { return product(shape, kept()); }
 
 Size Domain::length() const { return product(shape, reduced); }
 
+Domain Domain::across() const { return {shape, long_axes(shape, kept())}; }
+
 std::optional<std::vector<Size>> Domain::coordinates_of(const ir::Shape& other) const {
   const bool whole = product(other) == product(shape);
   if (!whole && (scans || product(other) != rows())) {

@@ -15,6 +15,8 @@ struct Domain {
   std::vector<int> kept() const;
   ir::Size rows() const;
   ir::Size length() const;
+  /// The domain whose rows are this one's columns.
+  Domain across() const;
 
   /// Where each element of a value of `other` shape is computed, if it has one element for each
   /// element of the domain or for each row, in the same row-major order.
@@ -31,7 +33,8 @@ inline bool has_domain(const ir::Node& node) {
 }
 
 Domain domain_of(const ir::Graph& graph, const ir::Node& node);
-/// The domain of a kernel's graph, which all its reductions share.
+/// The domain of a kernel's graph, which is that of its first reduction. The others share it, or in
+/// a two-way kernel may run across it.
 std::optional<Domain> domain_of(const ir::Graph& graph);
 
 }  // namespace jitfuse::schedule

@@ -152,6 +152,18 @@ void choose_work_per_thread(Pointwise& schedule, const ir::Program& program, con
   }
 }
 
+/// Whether lanes would straddle long rows along `inner`, each of which has an operand of its own.
+bool has_odd_rows(const Pointwise& schedule, const Survey& survey, int inner, const Size& length,
+                  ir::Guards& guards) {
+  constexpr int kWarpsToARow = 8;  // of which one takes both branches
+  const bool per_row = std::any_of(
+      survey.loads.begin(), survey.loads.end(),
+      [&](const Access& load) { return load.strides[inner] == 0 && load.offset.on_device(); });
+  return per_row && schedule.lanes > 1 && schedule.tiles == 1 && schedule.reuse == 1 &&
+         !guards.less(length, int64_t{kWarpsToARow} * kWarp * schedule.lanes) &&
+         !guards.divisible(length, schedule.lanes);
+}
+
 /// `shape` as the flat axis covers it.
 ir::Shape coarsened(ir::Shape shape, const Pointwise& schedule) {
   for (const int axis : schedule.unrolled) {
@@ -196,6 +208,10 @@ Pointwise schedule_pointwise(const ir::Program& program, const Survey& survey,
       if (schedule.unrolled.empty() && guards.hint(product(shape)) >= kSmall &&
           !has_unrepeatable_store(program)) {
         choose_reuse(schedule, program, survey, order.back(), guards);
+      }
+      if (schedule.unrolled.empty() &&
+          has_odd_rows(schedule, survey, order.back(), shape[order.back()], guards)) {
+        schedule.odd_row = guards.resolve(shape[order.back()]);
       }
     }
   }
@@ -279,7 +295,7 @@ std::ostream& operator<<(std::ostream& out, const Pointwise& schedule) {
   if (schedule.reuse > 1) {
     out << ", loads reused " << schedule.reuse << " times";
   }
-  return out << (schedule.staged ? ", staged" : "");
+  return out << (schedule.odd_row != 0 ? ", odd rows" : "") << (schedule.staged ? ", staged" : "");
 }
 
 }  // namespace jitfuse::schedule

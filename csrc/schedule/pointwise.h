@@ -24,6 +24,9 @@ struct Pointwise {
   int threads = 256;
   int tiles = 1;
   int lanes = 1;  ///< consecutive points of one thread, which wide accesses move together
+  /// If not 0, the length of long rows that the lanes do not divide. The few threads whose lanes
+  /// straddle two rows take a branch of their own, so that the others locate their row only once.
+  ir::Size odd_row;
   /// A thread's elements are a run longer than one access, so warps reorder them in shared memory.
   bool staged = false;
   /// Every extent and stride is a parameter, even those of 0 and 1, so that one kernel serves

@@ -7,6 +7,7 @@
 
 #include "ir/simplify.h"
 #include "schedule/passes.h"
+#include "schedule/rounding.h"
 
 namespace jitfuse::schedule {
 namespace {
@@ -15,19 +16,14 @@ using ir::Size;
 using Residence = Reduction::Residence;
 using Span = Reduction::Span;
 
+constexpr int kFewestThreads = 128;
 /// The loads of each thread that cover the latency of memory.
 constexpr int kBytesInFlight = 64;
-constexpr int kMostTiles = 16;
-/// What one thread may be given, because instructions cost compile time.
-constexpr int64_t kMostInstructions = 6000;
-
-int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
-
-/// The power of two at or above `value`, within limits.
-int power_of_two(int64_t value, int least, int most) {
-  return static_cast<int>(
-      std::bit_ceil(static_cast<uint64_t>(std::clamp<int64_t>(value, least, most))));
-}
+/// The registers for a thread's elements, with many threads on a multiprocessor and with few.
+constexpr int kUsualWords = 32;
+constexpr int kMostWords = 64;
+constexpr int kSector = 32;  // bytes
+constexpr int kLine = 128;
 
 class Scheduler {
  public:
@@ -39,26 +35,10 @@ class Scheduler {
         guards_(guards),
         rows_(survey.domain->rows()),
         length_(survey.domain->length()),
-        widest_(widest_type(program, survey)) {
-    const Domain& domain = *survey.domain;
-    const std::vector<int> order = memory_order(domain.shape, survey.loads);
-    for (const int axis : order) {
-      (domain.is_reduced(axis) ? schedule_.reduced : schedule_.kept).push_back(axis);
-    }
-    schedule_.columns = !domain.is_reduced(order.back());
-    const std::vector<Pass> passes = plan_passes(program, domain, guards);
-    rereads_ = passes.size() > 1;
-    for (const Pass& pass : passes) {
-      int64_t words = 0;
-      for (const Visit& visit : pass.handed_on) {
-        words += std::max(1, bytes(program.graph[visit.node].dtype) / 4);
-      }
-      resident_words_ = std::max(resident_words_, words);
-      for (const ir::Id id : pass.reductions) {
-        accumulator_words_ += program.graph[id].op == ir::Op::Deviation ? 4 : 2;
-      }
-    }
-  }
+        widest_(widest_type(program, survey)),
+        footprint_(footprint_of(program, *survey.domain, guards)),
+        rereads_(footprint_.passes > 1),
+        schedule_(rows_in_memory_order(survey)) {}
 
   Reduction run() {
     if (survey_.domain->scans) {
@@ -74,13 +54,14 @@ class Scheduler {
  private:
   /// Whether the accumulators take so many registers that only half the usual blocks are resident.
   bool heavy() const {
-    return schedule_.columns && !rereads_ && accumulator_words_ * schedule_.lanes > 16;
+    return schedule_.columns && !rereads_ &&
+           footprint_.accumulator_words * schedule_.lanes > kUsualWords / 2;
   }
 
   /// The most elements that a thread should work on at once.
-  int64_t most_elements(int64_t registers = 32) const {
+  int64_t most_elements(int64_t registers = kUsualWords) const {
     return std::max<int64_t>(
-        1, std::min(registers / resident_words_, kMostInstructions / survey_.instructions));
+        1, std::min(registers / footprint_.kept_words, kMostUnrolled / survey_.instructions));
   }
 
   int widest_lanes() const {
@@ -110,21 +91,45 @@ class Scheduler {
     return history_.unsettled ? top : guards_.hint(size);
   }
 
-  /// Tiles that put about 64 bytes of each thread in flight, or as many as `count` positions fill.
+  /// Tiles that put `kBytesInFlight` of each thread in flight, or as many as `count` positions
+  /// fill.
   int tiles_for(int64_t count) const {
     const int64_t each = schedule_.lanes * std::max<int64_t>(survey_.streamed_bytes(), 1);
     const int64_t wanted =
         std::min({int64_t{kBytesInFlight} * (heavy() ? 2 : 1) / each, int64_t{kMostTiles},
-                  most_elements(heavy() ? 64 : 32) / schedule_.lanes});
+                  most_elements(heavy() ? kMostWords : kUsualWords) / schedule_.lanes});
     return static_cast<int>(
         std::clamp<int64_t>(divide_up(count, schedule_.reducers), 1, std::max<int64_t>(wanted, 1)));
+  }
+
+  /// Takes somewhat fewer tiles, or up to `spare_warps` fewer warps, if whole steps then overshoot
+  /// `count` positions notably less. What lies past the end costs arithmetic and shared memory.
+  void fit_steps(int64_t count, int spare_warps) {
+    constexpr int kNotable = 3;  // percent
+    Reduction& s = schedule_;
+    const auto covered = [&](int64_t step) { return divide_up(count, step) * step; };
+    const int most_tiles = s.tiles;
+    const int most_reducers = s.reducers;
+    for (int tiles = most_tiles; 2 * tiles >= most_tiles; --tiles) {
+      for (int warps = 0; warps <= spare_warps; ++warps) {
+        const int reducers = most_reducers - warps * kWarp;
+        if (covered(int64_t{tiles} * reducers) * (100 + kNotable) <
+            covered(int64_t{s.tiles} * s.reducers) * 100) {
+          s.threads = s.slots() * reducers;
+          s.reducers = reducers;
+          s.tiles = tiles;
+        }
+      }
+    }
   }
 
   bool keep_in_registers(const Size& positions, int64_t count) {
     const int64_t tiles = divide_up(count, schedule_.reducers);
     if (history_.exhausted ||
         tiles * schedule_.lanes >
-            most_elements(schedule_.reducers <= 256 && !schedule_.columns ? 64 : 32)) {
+            most_elements(schedule_.reducers <= kUsualThreads && !schedule_.columns
+                              ? kMostWords
+                              : kUsualWords)) {
       return false;
     }
     schedule_.tiles = static_cast<int>(tiles);
@@ -133,82 +138,118 @@ class Scheduler {
     return true;
   }
 
+  /// Ragged ends cost a few narrow accesses, which a short row feels more than half-wide ones.
+  bool gains_by_ragged_ends(int widest) {
+    constexpr int kAccessesAgainstHalfWide = 16;
+    constexpr int kAccessesAgainstNarrow = 3;
+    if (widest == 1 || (rows_ != 1 && guards_.divisible(length_, widest))) {
+      return false;
+    }
+    const bool half_wide = rows_ == 1 || guards_.divisible(length_, widest / 2);
+    return !guards_.less(
+        length_, int64_t{half_wide ? kAccessesAgainstHalfWide : kAccessesAgainstNarrow} * widest);
+  }
+
   void schedule_rows() {
+    constexpr int kLongestClass = 1 << 17;  // no cluster holds more accesses
     Reduction& s = schedule_;
-    const int widest = widest_lanes();
-    // Ragged ends cost a few narrow accesses, which a short row feels more than half-wide ones.
-    const bool uneven = rows_ == 1 || !guards_.divisible(length_, widest);
-    s.ragged = widest > 1 && uneven &&
-               !guards_.less(
-                   length_,
-                   int64_t{rows_ == 1 || guards_.divisible(length_, widest / 2) ? 16 : 3} * widest);
-    s.lanes = s.ragged ? widest : lanes_dividing(length_);
+    s.ragged = gains_by_ragged_ends(widest_lanes());
+    s.lanes = s.ragged ? widest_lanes() : lanes_dividing(length_);
+    const int access = s.lanes * widest_;
     const Size positions = quotient(length_, s.lanes);
-    const int64_t count = size_class(positions, 1 << 17);
+    const int64_t count = size_class(positions, kLongestClass);
     // Neighbouring threads should cover whole sectors.
-    const int sector = (rereads_ || s.ragged ? 64 : 128) / (s.lanes * widest_);
-    const int fewest = std::min(power_of_two(count, 1, kWarp), power_of_two(sector, 1, kWarp));
+    const int neighbours = (rereads_ || s.ragged ? 2 * kSector : kLine) / access;
+    const int fewest = power_of_two(std::min<int64_t>(count, neighbours), 1, kWarp);
     const bool few_rows = guards_.less(rows_, int64_t{2} * device_.multiprocessors);
     // Two blocks of 256 threads with 64 elements each overlap better than one of 512 with 32.
-    const bool long_and_narrow = rereads_ && widest_ <= 2 && count > 512 && resident_words_ == 1;
+    const bool long_and_narrow =
+        rereads_ && widest_ <= 2 && count > kMostThreads && footprint_.kept_words == 1;
     const int64_t per_thread =
-        few_rows ? 1 : std::max(1, (long_and_narrow ? 128 : kBytesInFlight) / (s.lanes * widest_));
+        few_rows ? 1 : std::max(1, kBytesInFlight * (long_and_narrow ? 2 : 1) / access);
     const int64_t wanted = divide_up(count, std::min<int64_t>(per_thread, kMostTiles));
     if (rereads_) {
-      s.reducers = power_of_two(wanted, fewest, 512);
-      s.threads = std::max(s.reducers, 128);
-      if (keep_in_registers(positions, count) ||
-          keep_in_shared_memory(positions, count, few_rows)) {
+      for (s.reducers = power_of_two(wanted, fewest, kMostThreads); s.reducers <= kMostThreads;
+           s.reducers *= 2) {
+        s.threads = std::max(s.reducers, kFewestThreads);
+        if (keep_in_registers(positions, count)) {
+          return;
+        }
+      }
+      if (keep_in_shared_memory(positions, count, few_rows)) {
         return;
       }
     }
-    s.threads = 256;
+    s.threads = kUsualThreads;
     s.reducers = power_of_two(wanted, fewest, s.threads);
     s.tiles = tiles_for(count);
+    fit_steps(count, 0);
     split_across_grid(rows_, positions);
   }
 
   /// Spreads a row over a cluster until a few blocks fit on a multiprocessor, so that one loads
   /// while another computes.
   bool keep_in_shared_memory(const Size& positions, int64_t count, bool few_rows) {
+    constexpr int kComfortableBytes = 32 << 10;
+    constexpr int kCheapToRepeat = 4;  // instructions
     Reduction& s = schedule_;
-    const int64_t each = int64_t{s.lanes} * survey_.streamed_bytes();
-    const int64_t comfortable =
-        std::min<int64_t>((s.ragged ? 64 : 32) << 10, device_.shared_bytes_per_block / 2);
+    const int64_t kept_bytes = 4 * footprint_.all_kept_words;
+    const bool hands_on =
+        !device_.has_async_copies() ||
+        kept_bytes + (footprint_.repeated_instructions > kCheapToRepeat ? 0 : 1) <=
+            footprint_.reread_bytes;
+    const int64_t each = s.lanes * (hands_on ? kept_bytes : footprint_.reread_bytes);
+    const int64_t comfortable = std::min<int64_t>(int64_t{kComfortableBytes} * (s.ragged ? 2 : 1),
+                                                  device_.shared_bytes_per_block / 2);
     const int parts =
         power_of_two(divide_up(count * each, few_rows ? comfortable / 4 : comfortable), 1,
                      device_.largest_cluster);
-    s.threads = s.reducers = 256;
-    s.tiles = static_cast<int>(std::clamp<int64_t>(most_elements() / s.lanes / 2, 1, 2));
+    const int64_t share = divide_up(count, parts);
+    const bool few_blocks = 3 * share * each > device_.shared_bytes_per_block;
+    s.threads = s.reducers = few_blocks ? kMostThreads : kUsualThreads;
+    // Without asynchronous copies, a step's loads are all that is in flight.
+    s.tiles = hands_on ? tiles_for(share)
+                       : static_cast<int>(std::clamp<int64_t>(most_elements() / s.lanes / 2, 1, 2));
+    fit_steps(share, s.threads / kWarp / 8);
     const int64_t grain = int64_t{parts} * s.threads * s.tiles;
     const int64_t most =
         device_.shared_bytes_per_block * 3 / 4 / std::max<int64_t>(each, 1) * parts / grain * grain;
-    if (each == 0 || !device_.has_async_copies() || history_.exhausted ||
-        guards_.less(most, positions)) {
+    if (each == 0 || history_.exhausted || guards_.less(most, positions) ||
+        !guards_.less(s.reducers, positions)) {
       return false;
     }
-    s.residence = Residence::SharedMemory;
+    s.residence = hands_on ? Residence::SharedValues : Residence::SharedLoads;
     s.span = parts > 1 ? Span::Cluster : Span::Block;
     s.parts = parts;
     return true;
   }
 
+  /// The most threads of a block that work side by side, on different rows.
+  int widest_slots(const Size& units) {
+    constexpr int kFewest = 8;
+    constexpr int kHeavy = 16;
+    constexpr int kMost = 64;
+    // Few rows to a block leave little for the last block to merge, and may make splitting
+    // needless: with a line each, about so many units fill the device.
+    const int64_t filling = int64_t{14} * kResidentBlocks * device_.multiprocessors;
+    const bool plenty = !guards_.less(units, filling) && guards_.less(units, 2 * filling);
+    const int lines = footprint_.stores_elements && !rereads_ ? 4 : plenty ? 1 : 2;
+    return heavy() && schedule_.lanes >= 4
+               ? kHeavy
+               : power_of_two(kLine * lines / (schedule_.lanes * widest_), kFewest, kMost);
+  }
+
   void schedule_columns() {
+    constexpr int kLongestClass = 1024;
+    constexpr int kFewestPositions = 4;  // of each thread
     Reduction& s = schedule_;
     s.lanes = lanes_dividing(rows_);
-    s.lanes = heavy() && accumulator_words_ > 4 ? std::min(s.lanes, 4) : s.lanes;
+    s.lanes = heavy() && footprint_.accumulator_words > 4 ? std::min(s.lanes, 4) : s.lanes;
     const Size units = quotient(rows_, s.lanes);
-    // Few rows to a block leave little for the last block to merge, and may make splitting
-    // needless.
-    const int64_t filling = int64_t{2} * kResidentBlocks * device_.multiprocessors;
-    const bool plenty = !guards_.less(units, filling * 7) && guards_.less(units, filling * 14);
-    const int widest_slots =
-        heavy() && s.lanes >= 4
-            ? 16
-            : power_of_two((plenty ? 128 : 256) / (int64_t{s.lanes} * widest_), 8, 64);
-    const int slots = power_of_two(size_class(units, widest_slots), 1, widest_slots);
-    const int64_t count = size_class(length_, 1024);
-    s.reducers = power_of_two(divide_up(count, 4), 1, s.threads / slots);
+    const int widest = widest_slots(units);
+    const int slots = power_of_two(size_class(units, widest), 1, widest);
+    const int64_t count = size_class(length_, kLongestClass);
+    s.reducers = power_of_two(divide_up(count, kFewestPositions), 1, s.threads / slots);
     if (rereads_) {
       const int usual = s.reducers;
       const int64_t most_tiles = std::max<int64_t>(most_elements() / s.lanes, 1);
@@ -225,20 +266,25 @@ class Scheduler {
   /// Gives each group of rows several blocks, if there are too few groups to fill the device.
   /// With a second pass all those blocks are resident at once, which its grid-wide sync needs.
   void split_across_grid(const Size& units, const Size& positions) {
+    constexpr int kFewestSteps = 2;
+    constexpr int kFewestParts = 4;
     Reduction& s = schedule_;
-
-    const int64_t least_per_part = int64_t{2} * s.reducers * s.tiles;
+    const int64_t least_per_part = int64_t{kFewestSteps} * s.reducers * s.tiles;
     const Size groups = ceil_quotient(units, s.slots());
     int64_t resident = kResidentBlocks;
     if (heavy()) {
-      resident = 2;
+      resident = kResidentBlocks / 2;
+    } else if (!rereads_ && s.columns && footprint_.stores_elements) {
+      resident = 2 * kResidentBlocks;  // several waves, however many blocks the registers allow
     } else if (!rereads_ && s.columns && s.lanes > 1) {
-      resident = 3;  // fewer parts have less to merge
+      resident = kResidentBlocks - 1;  // fewer parts have less to merge
     } else if (!rereads_ && s.lanes == 1 && guards_.less(device_.multiprocessors, groups)) {
-      resident = 8;  // narrow loads need more threads, and without a sync nothing limits them
+      resident = 2 * kResidentBlocks;  // narrow loads need more threads, and without a sync nothing
+                                       // limits them
     }
     resident *= device_.multiprocessors;
-    if (!guards_.less(resident, 2 * groups) && !guards_.less(positions, 4 * least_per_part)) {
+    if (!guards_.less(resident, 2 * groups) &&
+        !guards_.less(positions, kFewestParts * least_per_part)) {
       s.span = Span::Grid;
       s.parts =
           Size::opaque(minimum(quotient(resident, groups), quotient(positions, least_per_part)), 2);
@@ -249,7 +295,7 @@ class Scheduler {
   void schedule_scan() {
     Reduction& s = schedule_;
     s.columns = s.columns && !guards_.less(rows_, int64_t{kWarp} * device_.multiprocessors);
-    s.threads = s.columns ? 64 : 256;
+    s.threads = s.columns ? 2 * kWarp : kUsualThreads;
     if (!s.columns) {
       s.lanes = lanes_dividing(length_);
       s.reducers = power_of_two(size_class(quotient(length_, s.lanes), s.threads), 1, s.threads);
@@ -263,13 +309,22 @@ class Scheduler {
   Size rows_;
   Size length_;
   int widest_;
-  bool rereads_ = false;
-  int64_t resident_words_ = 1;  ///< registers that an element takes between two passes
-  int64_t accumulator_words_ = 0;
+  Footprint footprint_;
+  bool rereads_;
   Reduction schedule_;
 };
 
 }  // namespace
+
+Reduction rows_in_memory_order(const Survey& survey) {
+  const Domain& domain = *survey.domain;
+  const std::vector<int> order = memory_order(domain.shape, survey.loads);
+  Reduction schedule{.columns = !domain.is_reduced(order.back())};
+  for (const int axis : order) {
+    (domain.is_reduced(axis) ? schedule.reduced : schedule.kept).push_back(axis);
+  }
+  return schedule;
+}
 
 Reduction schedule_reduction(const ir::Program& program, const Survey& survey,
                              const DeviceProperties& device, const History& history,
@@ -278,7 +333,8 @@ Reduction schedule_reduction(const ir::Program& program, const Survey& survey,
 }
 
 std::ostream& operator<<(std::ostream& out, const Reduction& s) {
-  constexpr std::array kResidences = {" in registers", " in shared memory", ""};
+  constexpr std::array kResidences = {" in registers", " handed on in shared memory",
+                                      " in shared memory", ""};
   constexpr std::array kSpans = {"", " across a cluster", " across the grid"};
   return out << (s.ragged ? "ragged " : "") << (s.columns ? "columns" : "rows")
              << kResidences[static_cast<size_t>(s.residence)] << kSpans[static_cast<size_t>(s.span)]

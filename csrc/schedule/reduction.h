@@ -13,9 +13,15 @@ namespace jitfuse::schedule {
 ///
 /// The `parts` blocks of a group share its rows. Threads past the end of either axis repeat the
 /// last row or position, so that no load needs a branch, and no store that can be repeated.
+/// Rows `in_shared_memory` are longer than a tile.
 struct Reduction {
   /// Where a row stays between one pass over it and the next.
-  enum class Residence : uint8_t { Registers, SharedMemory, Nowhere };
+  enum class Residence : uint8_t {
+    Registers,
+    SharedValues,  ///< shared memory has what one pass hands on to the next
+    SharedLoads,   ///< it has a copy of what they load, and each pass computes from that
+    Nowhere,
+  };
   /// How far apart the threads of one row are.
   enum class Span : uint8_t { Block, Cluster, Grid };
 
@@ -34,11 +40,26 @@ struct Reduction {
   Span span = Span::Block;
   ir::Size parts = 1;
 
+  bool in_shared_memory() const {
+    return residence == Residence::SharedValues || residence == Residence::SharedLoads;
+  }
   int slots() const { return threads / reducers; }
+  /// How many rows a thread has.
+  int row_lanes() const { return columns ? lanes : 1; }
 };
 
 /// So many blocks of a kernel with a grid-wide sync fit on each multiprocessor at once.
 constexpr int kResidentBlocks = 4;
+
+constexpr int kUsualThreads = 256;
+/// With no more threads to a block, each can have 128 registers.
+constexpr int kMostThreads = 512;
+constexpr int kMostTiles = 16;
+/// The instructions that one thread may be given, because they cost compile time.
+constexpr int64_t kMostUnrolled = 6000;
+
+/// A schedule that has its axes, in the order of the largest load, and nothing else.
+Reduction rows_in_memory_order(const Survey& survey);
 
 /// Accepts any kernel with a domain, at any size.
 Reduction schedule_reduction(const ir::Program& program, const Survey& survey,

@@ -1,6 +1,7 @@
 #include "schedule/rewrites.h"
 
 #include <array>
+#include <cmath>
 
 #include "ir/builder.h"
 #include "ir/simplify.h"
@@ -126,6 +127,35 @@ std::optional<ir::Program> unroll_short_reductions(const ir::Program& program,
     return total.id;
   });
   return any ? std::optional(specialize(unrolled, guards)) : std::nullopt;
+}
+
+std::optional<ir::Program> sum_exponentials_online(const ir::Program& program) {
+  std::map<ir::Id, ir::Id> maxima;  // by their operand
+  bool any = false;
+  ir::Program online = transform(program, [&](ir::Graph& graph, ir::Id /*old*/, ir::Node node) {
+    if (node.op == Op::Amax) {
+      const ir::Id operand = node.operands[0];
+      return maxima[operand] = graph.add(std::move(node));
+    }
+    const Op term = node.op == Op::Sum ? graph[node.operands[0]].op : node.op;
+    if (node.op != Op::Sum || (term != Op::Exp && term != Op::FastExp)) {
+      return graph.add(std::move(node));
+    }
+    const Domain domain = domain_of(graph, node);
+    const ir::Node exponent = graph[graph[node.operands[0]].operands[0]];
+    if (exponent.op != Op::Sub || !maxima.contains(exponent.operands[0]) ||
+        graph[exponent.operands[1]].op != Op::Reindex ||
+        domain.varies(graph[exponent.operands[1]].indices)) {
+      return graph.add(std::move(node));
+    }
+    any = true;
+    graph.set_origin(node.origin ? *node.origin : ir::Origin());
+    const Value top{&graph, maxima.at(exponent.operands[0])};
+    const Value shift = reindex({&graph, exponent.operands[1]}, node.shape, axes_of(node.shape));
+    const Value total = reduce(Op::SumExp, {&graph, exponent.operands[0]}, domain.reduced);
+    return (where(eq(top, HUGE_VAL), 1, total) * exp(top - shift)).id;
+  });
+  return any ? std::optional(std::move(online)) : std::nullopt;
 }
 
 ir::Program expand_deviations(const ir::Program& program) {

@@ -25,6 +25,12 @@ ir::Program split_long_scans(const ir::Program& program, const ir::Guards& guard
 std::optional<ir::Program> unroll_short_reductions(const ir::Program& program,
                                                    const History& history, ir::Guards& guards);
 
+/// Lets a sum of exponentials share the pass that finds their maximum, which pays where a pass is
+/// dear. Nothing if there is no such sum.
+///
+///   m = amax(x);  sum(exp(x - f(m)))   =>   sum_exp(x) * exp(m - f(m))
+std::optional<ir::Program> sum_exponentials_online(const ir::Program& program);
+
 /// Replaces Welford's method by two passes, which is cheaper where the row is on chip.
 ///
 ///   deviation(x)   =>   d = x - sum(x) / n;  sum(d * d)

@@ -4,14 +4,14 @@
 
 namespace jitfuse::schedule {
 
-bool Schedule::keeps_rows_on_chip() const {
+bool Schedule::has_rows_in_registers() const {
   const auto* reduction = std::get_if<Reduction>(&loops);
-  return reduction == nullptr || reduction->residence != Reduction::Residence::Nowhere;
+  return reduction == nullptr || reduction->residence == Reduction::Residence::Registers;
 }
 
 bool Schedule::stages_rows() const {
   const auto* reduction = std::get_if<Reduction>(&loops);
-  return reduction != nullptr && reduction->residence == Reduction::Residence::SharedMemory;
+  return reduction != nullptr && reduction->residence == Reduction::Residence::SharedLoads;
 }
 
 int Schedule::threads() const {
@@ -20,8 +20,9 @@ int Schedule::threads() const {
 
 bool Schedule::can_share_launch(int wanted) const {
   const auto* reduction = std::get_if<Reduction>(&loops);
-  if (index_type != ir::DType::U32 || stages_rows() ||
-      (reduction != nullptr && reduction->span != Reduction::Span::Block)) {
+  if (index_type != ir::DType::U32 || std::holds_alternative<TwoWay>(loops) ||
+      (reduction != nullptr &&
+       (reduction->span != Reduction::Span::Block || reduction->in_shared_memory()))) {
     return false;
   }
   // More threads are more points, or more rows.
@@ -50,6 +51,15 @@ Schedule choose_schedule(const ir::Program& program, const DeviceProperties& dev
     return {std::move(*transpose), index_type};
   }
   return {schedule_pointwise(program, found, history, guards), index_type};
+}
+
+std::optional<Schedule> choose_two_way_schedule(const ir::Program& program,
+                                                const DeviceProperties& device,
+                                                const History& history, ir::Guards& guards) {
+  if (auto loops = schedule_two_way(program, survey(program, guards), device, history, guards)) {
+    return Schedule{std::move(*loops), choose_index_type(program, guards)};
+  }
+  return std::nullopt;
 }
 
 std::ostream& operator<<(std::ostream& out, const Schedule& schedule) {

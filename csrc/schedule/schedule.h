@@ -3,15 +3,16 @@
 #include "schedule/pointwise.h"
 #include "schedule/reduction.h"
 #include "schedule/transpose.h"
+#include "schedule/two_way.h"
 
 namespace jitfuse::schedule {
 
 struct Schedule {
-  std::variant<Pointwise, Transpose, Reduction> loops;
+  std::variant<Pointwise, Transpose, Reduction, TwoWay> loops;
   ir::DType index_type = ir::DType::U32;
 
-  /// Whether a second pass over a row costs no access to memory.
-  bool keeps_rows_on_chip() const;
+  /// Whether a second pass finds the values of the first in registers.
+  bool has_rows_in_registers() const;
   bool stages_rows() const;
   int threads() const;
   /// Whether its blocks can be some among those of another kernel with so many `threads`.
@@ -24,6 +25,11 @@ struct Schedule {
 /// They guard what they rely on, and may fix sizes, so the program must be specialized afterwards.
 Schedule choose_schedule(const ir::Program& program, const DeviceProperties& device,
                          const History& history, ir::Guards& guards);
+
+/// The same for a program that reduces along both rows and columns. Nothing if they must run apart.
+std::optional<Schedule> choose_two_way_schedule(const ir::Program& program,
+                                                const DeviceProperties& device,
+                                                const History& history, ir::Guards& guards);
 
 std::ostream& operator<<(std::ostream& out, const Schedule& schedule);
 

@@ -67,12 +67,6 @@ void note_concat(Survey& survey, const ir::Graph& graph, const Visit& visit,
 
 }  // namespace
 
-bool History::may_fix(const Size& size) const {
-  return size.constant() || (!exhausted && !size.mentions([&](const Atom& atom) {
-           return atom->kind == Atom::Kind::Symbol && varied[atom->id];
-         }));
-}
-
 int64_t Survey::streamed_bytes() const {
   int64_t total = 0;
   for (const Access& load : loads) {
@@ -103,8 +97,11 @@ Survey survey(const ir::Program& program, const ir::Guards& guards) {
   }
   for (const ir::Store& store : program.stores) {
     const ir::Shape& shape = graph[store.value].shape;
-    walk({store.value, found.domain ? found.domain->coordinates_of(shape).value() : axes_of(shape)},
-         found.domain ? found.domain->shape : shape);
+    if (!found.domain) {
+      walk({store.value, axes_of(shape)}, shape);
+    } else if (const auto coordinates = found.domain->coordinates_of(shape)) {
+      walk({store.value, *coordinates}, found.domain->shape);
+    }
   }
   return found;
 }
@@ -147,8 +144,8 @@ int widest_type(const ir::Program& program, const Survey& survey) {
   }
   for (const ir::Store& store : program.stores) {
     const ir::Node& value = program.graph[store.value];
-    const bool per_row = survey.domain && product(value.shape) == survey.domain->rows();
-    widest = std::max(widest, per_row ? 1 : bytes(value.dtype));
+    const bool is_total = survey.domain && product(value.shape) != product(survey.domain->shape);
+    widest = std::max(widest, is_total ? 1 : bytes(value.dtype));
   }
   return survey.domain && survey.streamed_bytes() == 0 ? std::max(widest, 4) : widest;
 }

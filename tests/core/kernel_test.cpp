@@ -34,8 +34,9 @@ std::string bias_kernel(int64_t width, int64_t address) {
   const ir::Value y = load(program.graph, 1, DType::F16, shape, at[1]);
   program.stores = {{narrow(widen(x) + widen(y), DType::F16).id, 2, {0, 1}}};
   ir::Guards guards(traced.symbols());
-  return codegen::generate_cuda(runtime::build_kernel(program, {}, {std::vector(3, false)}, guards),
-                                1);
+  const fusion::Bundle bundle{{program, {0, 1, 2}}};
+  return codegen::generate_cuda(
+      runtime::build_kernels(bundle, {}, {std::vector(3, false)}, guards).at(0), 1);
 }
 
 TEST(Vectorize, AlignedAccessesAreSixteenBytesWide) {

@@ -82,11 +82,11 @@ struct Welford {
   static __device__ double inverse(double count) { return 1 / count; }
   static __device__ float plus_product(float a, float b, float c) { return fmaf(b, c, a); }
   static __device__ double plus_product(double a, double b, double c) { return fma(b, c, a); }
-  __device__ void add(T x) {
+  __device__ void add(T x, bool counts = true) {
     first = count == 0 ? x : first;
-    count += 1;
-    const T distance = x - first - mean;
-    mean = plus_product(mean, distance, inverse(count));
+    count += counts;
+    const T distance = counts ? x - first - mean : 0;
+    mean = plus_product(mean, distance, inverse(count < 1 ? 1 : count));
     squares = plus_product(squares, distance, x - first - mean);
   }
   __device__ void merge(Welford other) {
@@ -98,4 +98,22 @@ struct Welford {
     count += other.count;
   }
   __device__ T result() const { return squares; }
+};
+
+/// SumOfExponentials: the sum of exp(x - top), which is scaled down whenever `top` rises.
+template <class T>
+struct SumOfExponentials {
+  static constexpr bool ordered = true;
+  // It starts at the lowest finite number, from which -inf has a distance.
+  T top = sizeof(T) == 4 ? -0x1.fffffep127 : -0x1.fffffffffffffp1023, total = 0;
+  static __device__ float decay(float distance) { return fast_decay(distance); }
+  static __device__ double decay(double distance) { return exp(-distance); }
+  __device__ void add(T x, T weight = 1) {
+    const T scale = decay(fabs(x - top));
+    const bool rises = x > top;
+    total = rises ? fma(total, scale, weight) : fma(weight, scale, total);
+    top = rises ? x : top;
+  }
+  __device__ void merge(SumOfExponentials other) { add(other.top, other.total); }
+  __device__ T result() const { return total; }
 };

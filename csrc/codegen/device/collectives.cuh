@@ -13,8 +13,9 @@ struct Team {
 /// Records: an array in memory, each record with one accumulator of each type.
 template <class... All>
 struct Records {
+  static constexpr int alignment = ((alignof(All) == 8) || ...) ? 8 : 4;
   template <class One>
-  static constexpr int bytes_of = (sizeof(One) + 7) / 8 * 8;
+  static constexpr int bytes_of = sizeof(One) < alignment ? alignment : sizeof(One);
   static constexpr int record_bytes = (bytes_of<All> + ...);
   unsigned char* memory;
 
@@ -25,6 +26,15 @@ struct Records {
   __device__ void merge_into(unsigned record, All&... all) const {
     const unsigned char* at = memory + record * record_bytes;
     ((all.merge(*(const All*)at), at += bytes_of<All>), ...);
+  }
+  /// Reads the record whether it is wanted or not, so that the load needs no branch.
+  __device__ void merge_if(bool wanted, unsigned record, All&... all) const {
+    const unsigned char* at = memory + record * record_bytes;
+    ((all.merge(or_identity(wanted, *(const All*)at)), at += bytes_of<All>), ...);
+  }
+  template <class One>
+  static __device__ One or_identity(bool wanted, One one) {
+    return wanted ? one : One();
   }
 };
 
@@ -51,11 +61,53 @@ __device__ inline void merge_across(Accumulator& own, unsigned distance) {
   own.merge(second);
 }
 
+/// merge_pairwise: `Count` accumulators, `Pitch` bytes apart, as a tree, which rounds the least.
+template <class One, int Count, int Pitch>
+__device__ inline One merge_pairwise(const unsigned char* first) {
+  if constexpr (Count == 1) {
+    return *(const One*)first;
+  } else {
+    One total = merge_pairwise<One, Count / 2, Pitch>(first);
+    total.merge(merge_pairwise<One, Count - Count / 2, Pitch>(first + Count / 2 * Pitch));
+    return total;
+  }
+}
+
+/// merge_records: the totals of `Count` records, `Stride` apart. Whole warps call it.
+template <int Count, int Stride, class... All>
+__device__ inline void merge_records(Records<All...> records, unsigned first, All&... all) {
+  constexpr int bytes = Records<All...>::record_bytes;
+  ((all = All()), ...);
+  if constexpr (!(All::ordered || ...)) {
+    const unsigned char* at = records.memory + first * bytes;
+    ((all = merge_pairwise<All, Count, Stride * bytes>(at),
+      at += Records<All...>::template bytes_of<All>),
+     ...);
+  } else if constexpr (Stride == 1) {
+    // These merges are slow, so the threads of a warp share them.
+    constexpr int sharing = Count <= 2    ? 2
+                            : Count <= 4  ? 4
+                            : Count <= 8  ? 8
+                            : Count <= 16 ? 16
+                                          : 32;
+    const unsigned own = threadIdx.x % sharing;
+    records.merge_if(own < Count, first + own % Count, all...);
+#pragma unroll
+    for (int distance = 1; distance < sharing; distance *= 2) {
+      (merge_across(all, distance), ...);
+    }
+  } else {
+#pragma unroll 1
+    for (int at = 0; at < Count; ++at) {
+      records.merge_into(first + at * Stride, all...);
+    }
+  }
+}
+
 /// block_reduce: the first thread of a team gets its totals, and with `Everyone` the others too.
 template <class T, bool Everyone, class... All>
 __device__ inline void block_reduce(unsigned char* scratch, All*... all) {
   constexpr int width = T::stride < 32 ? 32 : T::stride;  // threads with one record per row
-  constexpr int unrolled = (All::ordered || ...) ? 1 : 8;
   const Records<All...> records{scratch};
 #pragma unroll
   for (int lane = 0; lane < T::lanes; ++lane) {
@@ -73,11 +125,8 @@ __device__ inline void block_reduce(unsigned char* scratch, All*... all) {
       __syncthreads();
       if (Everyone || threadIdx.x % T::span < width) {
         const unsigned first = threadIdx.x / T::span * (T::span / width);
-        ((all[lane] = All()), ...);
-#pragma unroll unrolled
-        for (int warp = 0; warp < T::span / width; ++warp) {
-          records.merge_into((first + warp) * T::stride + threadIdx.x % T::stride, all[lane]...);
-        }
+        merge_records<T::span / width, T::stride>(
+            records, first * T::stride + threadIdx.x % T::stride, all[lane]...);
       }
     }
   }
@@ -90,11 +139,7 @@ __device__ inline void cluster_reduce(unsigned part, unsigned char* scratch, All
     Records<All...>{in_block(scratch, threadIdx.x)}.write(part, *all...);
   }
   cluster_sync();
-  ((*all = All()), ...);
-#pragma unroll
-  for (int block = 0; block < Blocks; ++block) {
-    Records<All...>{scratch}.merge_into(block, *all...);
-  }
+  merge_records<Blocks, 1>(Records<All...>{scratch}, 0, *all...);
 }
 
 /// grid_send, grid_receive: a block's totals, to and from the records of `part` in global memory.
@@ -115,6 +160,21 @@ __device__ inline void grid_receive(char* partials, unsigned part, All*... all) 
     ((all[lane] = All()), ...);
     const unsigned record = (part * T::lanes + lane) * T::slots + T::slot();
     Records<All...>{(unsigned char*)partials}.merge_into(record, all[lane]...);
+  }
+}
+
+/// grid_collect: each thread of a team merges its share of what `parts` blocks have sent.
+template <class T, class... All>
+__device__ inline void grid_collect(char* first, unsigned pitch, unsigned parts, All*... all) {
+  constexpr unsigned batch = 8;  // of loads that are in flight together
+#pragma unroll 1
+  for (unsigned start = T::reducer(); start < parts; start += batch * T::reducers) {
+#pragma unroll
+    for (unsigned at = 0; at < batch; ++at) {
+      const unsigned part = start + at * T::reducers;
+      const Records<All...> records{(unsigned char*)first + at_most(part, parts - 1) * pitch};
+      records.merge_if(part < parts, 0, *all...);
+    }
   }
 }
 

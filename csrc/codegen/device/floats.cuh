@@ -16,8 +16,8 @@ __device__ inline T not_a_number() {
 /// divided as a small number instead.
 template <class T>
 __device__ inline T divide(T a, T b) {
-  const T quotient = (a == 0 ? T(sizeof(T) == 4 ? 0x1p-30 : 0x1p-60) : a) / b;
-  return a == 0 ? a * quotient : quotient;
+  const T scale = a == 0 ? a : 1;
+  return (a == 0 ? T(sizeof(T) == 4 ? 0x1p-30 : 0x1p-60) : a) / b * scale;
 }
 
 /// pack, narrow: round to 16-bit floats, two at a time or one.

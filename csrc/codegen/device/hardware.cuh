@@ -120,6 +120,12 @@ __device__ inline float fast_exp(float x) {
   return x * x;
 }
 
+/// fast_decay: exp(-x) for x >= 0, off by at most 2^-22.
+__device__ inline float fast_decay(float x) {
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x * -1.442695041f));
+  return x;
+}
+
 /// fast_tanh: off by at most 2^-11 of the result.
 __device__ inline float fast_tanh(float x) {
   asm("tanh.approx.f32 %0, %0;" : "+f"(x));
@@ -166,7 +172,11 @@ __device__ inline void copy_async(T* to, const T* from) {
                  : "memory");
   }
 }
-__device__ inline void wait_for_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+// Each wait ends a batch of copies, and the last `Pending` batches may go on.
+template <int Pending>
+__device__ inline void wait_for_copies() {
+  asm volatile("cp.async.commit_group; cp.async.wait_group %0;" ::"n"(Pending) : "memory");
+}
 
 /// cluster_sync: what a block wrote before it, the others see after it.
 __device__ inline void cluster_sync() {

@@ -1,0 +1,315 @@
+#include "fusion/two_way.h"
+
+#include <algorithm>
+
+#include "fusion/cuts.h"
+#include "ir/builder.h"
+#include "ir/simplify.h"
+#include "schedule/passes.h"
+#include "schedule/two_way.h"
+
+namespace jitfuse::fusion {
+namespace {
+
+using ir::Id;
+using ir::Op;
+using ir::Size;
+using schedule::Domain;
+using schedule::Visit;
+
+/// The buffers of the whole that a segment uses.
+struct Traffic {
+  std::set<int> read;
+  std::set<int> written;
+};
+
+Traffic traffic_of(const Segment& segment) {
+  Traffic traffic;
+  const ir::Graph& graph = segment.program.graph;
+  for (Id id = 0; id < graph.size(); ++id) {
+    if (graph[id].op == Op::Load) {
+      traffic.read.insert(segment.buffers[graph[id].tag]);
+    }
+  }
+  for (const ir::Store& store : segment.program.stores) {
+    traffic.written.insert(segment.buffers[store.buffer]);
+  }
+  return traffic;
+}
+
+bool intersect(const std::set<int>& a, const std::set<int>& b) {
+  return std::any_of(a.begin(), a.end(), [&](int each) { return b.contains(each); });
+}
+
+bool can_swap(const Traffic& a, const Traffic& b) {
+  return !intersect(a.written, b.read) && !intersect(a.read, b.written) &&
+         !intersect(a.written, b.written);
+}
+
+/// Its domain, if it reduces, and writes only whole buffers of its own.
+std::optional<Domain> joinable_domain(const Segment& segment) {
+  const auto domain = schedule::domain_of(segment.program.graph);
+  const auto& stores = segment.program.stores;
+  const bool fresh = std::none_of(stores.begin(), stores.end(),
+                                  [](const ir::Store& s) { return s.part.has_value(); });
+  return domain && !domain->scans && fresh ? domain : std::nullopt;
+}
+
+/// Whether the rows of `other` are the columns of `rows`, whatever the axes that each is seen as.
+bool is_across(const Domain& rows, const Domain& other) {
+  const auto placed = rows.coordinates_of(other.shape);
+  if (!placed || product(other.shape) != product(rows.shape) || other.rows() != rows.length()) {
+    return false;
+  }
+  const Domain columns = rows.across();
+  for (int axis = 0; axis < std::ssize(*placed); ++axis) {
+    if ((other.is_reduced(axis) ? rows : columns).varies({&(*placed)[axis], 1})) {
+      return false;
+    }
+  }
+  return true;
+}
+
+const ir::Store* store_into(const Segment& segment, int buffer) {
+  for (const ir::Store& store : segment.program.stores) {
+    if (segment.buffers[store.buffer] == buffer) {
+      return &store;
+    }
+  }
+  return nullptr;
+}
+
+/// Whether `columns` needs its totals only for its results of one element per column, and of what
+/// `rows` stores only the element or the row at hand.
+bool takes_one_pass(const Segment& columns, const Segment& rows, const Domain& domain) {
+  const ir::Graph& graph = columns.program.graph;
+  std::vector<Visit> starts;
+  for (Id id = 0; id < graph.size(); ++id) {
+    if (schedule::fields_of(graph[id].op) > 1) {
+      return false;  // it would take several registers for each column
+    }
+    if (reduces(graph[id].op)) {
+      const Id operand = graph[id].operands[0];
+      starts.push_back({operand, domain.coordinates_of(graph[operand].shape).value()});
+    }
+  }
+  std::vector<Visit> results;
+  for (const ir::Store& store : columns.program.stores) {
+    const ir::Shape& shape = graph[store.value].shape;
+    const bool whole = product(shape) == product(domain.shape);
+    (whole ? starts : results)
+        .push_back({store.value, whole ? domain.coordinates_of(shape).value() : axes_of(shape)});
+  }
+  const auto is_at_hand = [&](std::vector<Visit> pending, bool in_rows) {
+    for (std::set<Visit> seen; !pending.empty();) {
+      const Visit visit = std::move(pending.back());
+      pending.pop_back();
+      const ir::Node& node = graph[visit.node];
+      if (reduces(node.op)) {
+        if (in_rows) {
+          return false;
+        }
+        continue;
+      }
+      if (const ir::Store* home =
+              node.op == Op::Load ? store_into(rows, columns.buffers[node.tag]) : nullptr) {
+        const auto own = domain.coordinates_of(rows.program.graph[home->value].shape).value();
+        if (!in_rows || substitute(node.indices[0], visit.coordinates) !=
+                            substitute(offset_of(rows.program.graph, *home), own)) {
+          return false;
+        }
+      }
+      for (Visit& inner : operands_of(graph, visit)) {
+        if (seen.insert(inner).second) {
+          pending.push_back(std::move(inner));
+        }
+      }
+    }
+    return true;
+  };
+  return is_at_hand(std::move(starts), true) && is_at_hand(std::move(results), false);
+}
+
+/// The same reduction over the axes of `domain`, which its operand is a reshape of.
+ir::Value reduce_across(ir::Graph& graph, const ir::Node& node, const Domain& domain) {
+  const ir::Value operand{&graph, node.operands[0]};
+  graph.set_origin(node.origin ? *node.origin : ir::Origin());
+  const ir::Value totals = reduce(
+      node.op, reindex(operand, domain.shape, domain.coordinates_of(operand.shape()).value()),
+      domain.kept());
+  return reindex(totals, node.shape, Domain{node.shape, {}}.coordinates_of(totals.shape()).value());
+}
+
+/// `rows`, which may have been joined before, with the work of `columns` after its own.
+Segment join(Segment rows, Segment columns, const Domain& domain) {
+  Segment joined = rows;
+  if (joined.apart.empty()) {
+    rows.buffers = ir::natural_order(rows.buffers.size());
+    joined.apart.push_back(std::move(rows));
+  }
+  std::vector<const ir::Store*> homes;
+  for (size_t at = 0; at < columns.buffers.size(); ++at) {
+    int& buffer = columns.buffers[at];
+    homes.push_back(store_into(joined, buffer));
+    const auto place = std::find(joined.buffers.begin(), joined.buffers.end(), buffer);
+    const auto number = static_cast<int>(place - joined.buffers.begin());
+    if (place == joined.buffers.end()) {
+      joined.buffers.push_back(buffer);
+      joined.program.buffers.push_back(columns.program.buffers[at]);
+    }
+    buffer = number;
+  }
+  ir::Graph& graph = joined.program.graph;
+  std::vector<Id> copies;
+  for (Id id = 0; id < columns.program.graph.size(); ++id) {
+    ir::Node node = columns.program.graph[id];
+    for (Id& operand : node.operands) {
+      operand = copies[operand];
+    }
+    if (reduces(node.op)) {
+      copies.push_back(reduce_across(graph, node, domain).id);
+    } else if (const ir::Store* home = node.op == Op::Load ? homes[node.tag] : nullptr) {
+      const ir::Value value{&graph, home->value};
+      copies.push_back(
+          reindex(value, node.shape, unravel(node.indices[0], value.shape(), home->order)).id);
+    } else {
+      node.tag = node.op == Op::Load ? columns.buffers[node.tag] : node.tag;
+      copies.push_back(graph.add(std::move(node)));
+    }
+  }
+  for (ir::Store store : columns.program.stores) {
+    store.value = copies[store.value];
+    store.buffer = columns.buffers[store.buffer];
+    joined.program.stores.push_back(std::move(store));
+  }
+  joined.apart.push_back(std::move(columns));
+  return joined;
+}
+
+class Joiner {
+ public:
+  Joiner(std::vector<Segment> segments, const DeviceProperties& device,
+         const schedule::History& history, const ir::Guards& guards)
+      : segments_(std::move(segments)), device_(device), history_(history), guards_(guards) {
+    for (const Segment& segment : segments_) {
+      traffic_.push_back(traffic_of(segment));
+      domains_.push_back(joinable_domain(segment));
+    }
+  }
+
+  std::vector<Segment> run(int given_buffers) {
+    constexpr size_t kFarthest = 16;  // keeps this linear
+    for (size_t first = 0; first < segments_.size(); ++first) {
+      size_t at = first;
+      for (size_t other = first - std::min(first, kFarthest);
+           domains_[at] && other < std::min(first + kFarthest, segments_.size()); ++other) {
+        at = attempt(at, other).value_or(at);
+      }
+    }
+    std::erase_if(segments_, [](const Segment& segment) { return segment.program.stores.empty(); });
+    drop_unread_stores(given_buffers);
+    return std::move(segments_);
+  }
+
+ private:
+  /// Where the joined segment now is, if the two can be joined.
+  std::optional<size_t> attempt(size_t rows, size_t columns) {
+    if (!domains_[columns] || !segments_[columns].apart.empty() ||
+        !is_across(*domains_[rows], *domains_[columns]) || !shares_elements(rows, columns) ||
+        intersect(traffic_[rows].read, traffic_[columns].written)) {
+      return std::nullopt;
+    }
+    const Domain domain = *domains_[rows];
+    const size_t place = can_move(columns, rows) ? rows : columns;
+    if ((place == columns && !can_move(rows, columns)) || needs_totals(columns, rows) ||
+        !takes_one_pass(segments_[columns], segments_[rows], domain)) {
+      return std::nullopt;
+    }
+    Segment joined = join(segments_[rows], segments_[columns], domain);
+    if (!suits_schedule(joined.program)) {
+      return std::nullopt;
+    }
+    for (const size_t member : {rows, columns}) {
+      segments_[member] = {};
+      traffic_[member] = {};
+      domains_[member].reset();
+    }
+    traffic_[place] = traffic_of(joined);
+    domains_[place] = domain;
+    segments_[place] = std::move(joined);
+    return place;
+  }
+
+  bool can_move(size_t from, size_t to) const {
+    for (size_t at = std::min(from, to) + 1; at < std::max(from, to); ++at) {
+      if (!can_swap(traffic_[from], traffic_[at])) {
+        return false;
+      }
+    }
+    return true;
+  }
+
+  /// Whether `columns` reads a buffer of about the domain's size that `rows` uses too.
+  bool shares_elements(size_t rows, size_t columns) const {
+    const Segment& segment = segments_[columns];
+    const int64_t elements = guards_.hint(product(domains_[rows]->shape));
+    for (size_t at = 0; at < segment.buffers.size(); ++at) {
+      const int buffer = segment.buffers[at];
+      if ((traffic_[rows].read.contains(buffer) || traffic_[rows].written.contains(buffer)) &&
+          2 * guards_.hint(segment.program.buffers[at].length) >= elements) {
+        return true;
+      }
+    }
+    return false;
+  }
+
+  /// Whether `columns` reads what was stored by columns that have joined `rows` before.
+  bool needs_totals(size_t columns, size_t rows) const {
+    const Segment& joined = segments_[rows];
+    for (size_t at = 1; at < joined.apart.size(); ++at) {
+      for (const int buffer : traffic_of(joined.apart[at]).written) {
+        if (traffic_[columns].read.contains(joined.buffers[buffer])) {
+          return true;
+        }
+      }
+    }
+    return false;
+  }
+
+  bool suits_schedule(const ir::Program& program) const {
+    ir::Guards trial(guards_.symbols());
+    return program.buffers.size() <= kMostBuffers &&
+           schedule_two_way(program, schedule::survey(program, trial), device_, history_, trial);
+  }
+
+  /// What only went from one member to another needs no memory while they run as one.
+  void drop_unread_stores(int given_buffers) {
+    std::set<int> read;
+    for (const Traffic& traffic : traffic_) {
+      read.insert(traffic.read.begin(), traffic.read.end());
+    }
+    for (Segment& segment : segments_) {
+      std::erase_if(segment.program.stores, [&](const ir::Store& store) {
+        const int buffer = segment.buffers[store.buffer];
+        return !segment.apart.empty() && buffer >= given_buffers && !read.contains(buffer);
+      });
+    }
+  }
+
+  std::vector<Segment> segments_;  ///< one that has joined another is empty
+  std::vector<Traffic> traffic_;
+  std::vector<std::optional<Domain>> domains_;
+  const DeviceProperties& device_;
+  const schedule::History& history_;
+  const ir::Guards& guards_;
+};
+
+}  // namespace
+
+std::vector<Segment> join_two_way(std::vector<Segment> segments, int given_buffers,
+                                  const DeviceProperties& device, const schedule::History& history,
+                                  const ir::Guards& guards) {
+  return Joiner(std::move(segments), device, history, guards).run(given_buffers);
+}
+
+}  // namespace jitfuse::fusion

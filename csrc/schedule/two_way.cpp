@@ -1,0 +1,117 @@
+#include "schedule/two_way.h"
+
+#include <ostream>
+
+#include "ir/simplify.h"
+#include "schedule/passes.h"
+#include "schedule/rounding.h"
+
+namespace jitfuse::schedule {
+namespace {
+
+using ir::Size;
+
+constexpr int kRegistersOfMultiprocessor = 64 << 10;
+/// Every GPU holds so many threads on a multiprocessor.
+constexpr int kMostResidentThreads = 1024;
+/// Registers for what a thread keeps of its row and its columns, and for all else.
+constexpr int kUsualKept = 64;
+constexpr int kMostKept = 96;
+constexpr int kOtherRegisters = 40;
+/// More elements to a thread share the cost of combining a row, but leave fewer threads.
+constexpr int kUsualElements = 16;
+/// So many bytes of a multiprocessor's loads cover the latency of memory. More make it slower.
+constexpr int kBytesInFlight = 32 << 10;
+
+constexpr int kShortestRow = 64;  // bytes
+constexpr int kFewestRowsPerMultiprocessor = 4;
+/// With fewer, a block would write more partial results than it saves in reading.
+constexpr int kFewestSteps = 4;
+
+/// The threads that cover `accesses`: a part of a warp that shuffles can split off, or whole warps.
+int reducers_for(int64_t accesses) {
+  return accesses <= kWarp ? power_of_two(accesses, 1, kWarp)
+                           : static_cast<int>(divide_up(accesses, kWarp)) * kWarp;
+}
+
+/// Of the numbers of tiles up to `usual`, the one that leaves the fewest threads idle; more only if
+/// a block could not cover the row otherwise.
+int choose_tiles(int64_t accesses, int64_t usual) {
+  const int64_t fewest = divide_up(accesses, kMostThreads);
+  const auto covered = [&](int64_t tiles) {
+    return tiles * reducers_for(divide_up(accesses, tiles));
+  };
+  int64_t best = fewest;
+  for (int64_t tiles = fewest + 1; tiles <= std::min(usual, accesses / (kWarp / 4)); ++tiles) {
+    best = covered(tiles) <= covered(best) ? tiles : best;
+  }
+  return static_cast<int>(best);
+}
+
+}  // namespace
+
+int64_t TwoWay::shared_bytes(const DeviceProperties& device) const {
+  constexpr int kReserved = 1 << 10;  // by the driver, for each block
+  return device.shared_bytes_per_block / resident_blocks - kReserved;
+}
+
+std::optional<TwoWay> schedule_two_way(const ir::Program& program, const Survey& survey,
+                                       const DeviceProperties& device, const History& history,
+                                       ir::Guards& guards) {
+  const Domain& domain = *survey.domain;
+  TwoWay s{{rows_in_memory_order(survey)}};
+  const Footprint footprint = footprint_of(program, domain, guards);
+  const int widest = widest_type(program, survey);
+  const Size length = domain.length();
+  const int64_t words = footprint.all_kept_words + footprint.column_words;
+  const int64_t most_elements = std::min(kMostKept / words, kMostUnrolled / survey.instructions);
+  if (s.columns || history.exhausted || most_elements == 0 ||
+      guards.less(length, kShortestRow / widest) ||
+      guards.less(domain.rows(), int64_t{kFewestRowsPerMultiprocessor} * device.multiprocessors)) {
+    return std::nullopt;
+  }
+  s.lanes = kWidestAccess / widest;
+  while (s.lanes > most_elements || !guards.divisible(length, s.lanes)) {
+    s.lanes /= 2;
+  }
+  const Size accesses = quotient(length, s.lanes);
+  const int64_t most_tiles = std::min<int64_t>(most_elements / s.lanes, kMostTiles);
+  if (guards.less(most_tiles * kMostThreads, accesses)) {
+    return std::nullopt;
+  }
+
+  const int64_t usual = std::min({int64_t{kUsualElements}, kUsualKept / words, most_elements});
+  s.tiles = choose_tiles(guards.hint(accesses), usual / s.lanes);
+  s.reducers = reducers_for(divide_up(guards.hint(accesses), s.tiles));
+  const int64_t covered = int64_t{s.tiles} * s.reducers;
+  guards.less(covered, accesses);
+  guards.less(covered / 2, accesses);
+  s.threads = s.reducers * std::max(1, kUsualThreads / s.reducers);
+  s.residence = Reduction::Residence::Registers;
+
+  const int64_t registers = words * s.tiles * s.lanes + kOtherRegisters;
+  s.resident_blocks = static_cast<int>(std::max<int64_t>(
+      1, std::min<int64_t>(kMostResidentThreads,
+                           kRegistersOfMultiprocessor / std::min<int64_t>(registers, 128)) /
+             s.threads));
+  // Combining takes at most a record of 8 bytes for each reduction and thread, twice over.
+  while (s.resident_blocks > 1 &&
+         s.shared_bytes(device) < 2 * 8 * footprint.column_words * s.threads + (2 << 10)) {
+    --s.resident_blocks;
+  }
+  const int64_t step_bytes =
+      std::max<int64_t>(survey.streamed_bytes(), 1) * s.tiles * s.lanes * s.threads;
+  s.loads_ahead = device.has_async_copies() &&
+                  (s.resident_blocks == 1 || step_bytes * s.resident_blocks < kBytesInFlight);
+  s.blocks = Size::opaque(minimum(int64_t{s.resident_blocks} * device.multiprocessors,
+                                  ceil_quotient(domain.rows(), int64_t{kFewestSteps} * s.slots())),
+                          1);
+  return s;
+}
+
+std::ostream& operator<<(std::ostream& out, const TwoWay& s) {
+  return out << "two-way, " << static_cast<const Reduction&>(s)
+             << (s.loads_ahead ? ", loaded a step ahead" : "");
+}
+
+}  // namespace jitfuse::schedule
