@@ -9,7 +9,7 @@ from pathlib import Path
 
 from jitfuse import _C
 from opinfo.catalog import FAMILIES, OPERATORS, THINNED
-from opinfo.skips import SKIPS, Kind
+from opinfo.skips import GRADIENT_SKIPS, SKIPS, Kind
 
 PAGE = Path(__file__).resolve().parent.parent / "docs" / "operators.md"
 MOST_VIEWS = 30
@@ -19,8 +19,9 @@ def listed(names: Iterable[str]) -> str:
     return ", ".join(f"`{name}`" for name in names)
 
 
-def table(heads: tuple[str, str], rows: Iterable[tuple[str, str]]) -> str:
-    return "\n".join([f"| {heads[0]} | {heads[1]} |", "|---|---|", *(f"| {left} | {right} |" for left, right in rows)])
+def table(heads: tuple[str, ...], rows: Iterable[tuple[str, ...]]) -> str:
+    head, *lines = (f"| {' | '.join(cells)} |" for cells in (heads, *rows))
+    return "\n".join([head, "|---" * len(heads) + "|", *lines])
 
 
 def uncounted() -> set[str]:
@@ -68,6 +69,10 @@ def parts() -> dict[str, str]:
         "unscriptable": skipped(Kind.UNSCRIPTABLE, "samples that TorchScript cannot express"),
         "undefined": skipped(Kind.UNDEFINED, "samples for which eager gives no answer to compare with"),
         "foreign": skipped(Kind.FOREIGN, "samples that need `complex32`"),
+        "derivatives": table(
+            ("operators", "samples", "what happens"),
+            ((listed(skip.names.split()), skip.reason, skip.kind.value) for skip in GRADIENT_SKIPS),
+        ),
         "thinned": table(
             ("operator", "share of its calls"), ((f"`{name}`", f"1 in {n}") for name, n in THINNED.items())
         ),

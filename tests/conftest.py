@@ -6,7 +6,7 @@ import torch
 os.environ["JITFUSE_STRICT"] = "1"  # a silent fallback would pass every comparison
 for variable in ("JITFUSE_DISABLE", "JITFUSE_EMULATE", "JITFUSE_MAX_ARCH"):
     os.environ.pop(variable, None)
-pytest.register_assert_rewrite("harness")
+pytest.register_assert_rewrite("harness", "gradients")
 
 import jitfuse  # noqa: E402
 from harness import DEVICE  # noqa: E402

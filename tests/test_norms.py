@@ -9,7 +9,7 @@ from torch import Tensor
 
 import jitfuse
 from changing_calls import channels_last, functional, sweep, with_special_values
-from harness import DEVICE, FLOATS, assert_matches_eager, assert_same, fresh_script, make, run_python
+from harness import DEVICE, FLOATS, assert_matches_eager, assert_same, fresh_script, make, run_python, statements
 
 
 @pytest.mark.parametrize(
@@ -261,3 +261,15 @@ def test_a_value_out_of_range_is_an_error_in_later_calls_too(tmp_path, loss, goo
             print("refused")
     """
     assert "refused" in run_python(tmp_path, source).stdout
+
+
+def test_losses_of_sizes_that_are_equal_only_as_products():
+    """Neither `b * t` nor `b * (u - 1)` can be rewritten as the other."""
+    program = statements(
+        "a = x.flatten(0, 1); b = y[:, 1:].flatten(0, 1); t = labels[:, 1:].flatten(); "
+        "return torch.nn.functional.cross_entropy(a, t), torch.nn.functional.cross_entropy(a, b.softmax(1)), "
+        "torch.cosine_embedding_loss(a, b, t * 2 - 1, 0.0, 1)",
+        "x, y, labels",
+    )
+    labels = torch.randint(2, (3, 5), device=DEVICE)
+    assert_matches_eager(program, (make(3, 4, 6), make(3, 5, 6), labels), launches=None)

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from changing_calls import functional, sweep, with_special_values
-from harness import DEVICE, DTYPES, FLOATS, assert_matches_eager, make
+from harness import DEVICE, DTYPES, FLOATS, assert_matches_eager, make, statements
 
 EXPRESSIONS = [
     "x.sum()",
@@ -142,3 +142,10 @@ def test_logsumexp_of_infinite_rows_and_of_integers():
 
 def test_dot():
     sweep(functional("x.dot(y)", "x, y"), *((make(n), make(m)) for n, m in [(5, 5), (9, 9), (5, 6), (5, 1), (0, 0)]))
+
+
+@pytest.mark.parametrize("negated", ["-x", "0 - x", "x * -1", "(~x) + 1"])
+def test_extremes_of_negated_integers(negated):
+    """For sm_90, ptxas can lose a sign when it joins two of these comparisons."""
+    program = statements(f"y = {negated}; return y, y.amin(1), y.amax(1)")
+    assert_matches_eager(program, make(50, 4, dtype=torch.int32), launches=None)

@@ -42,12 +42,14 @@ Value BorderedRead::filled(ir::Operand fill) const {
 }
 
 Value BorderedRead::nearest_inside() const {
-  return with_gradient(nearest(), {x_}, [wanted = wanted_](const ir::Pullback& p) {
-    const ir::Shape shape = p.inputs[0].shape();
-    std::vector<Size> at = p.guards.resolve(wanted);
-    const autodiff::Share share = autodiff::unindex(p.gradient, shape, std::move(at), p.guards);
-    return ir::Gradients{autodiff::total({share}, shape, p.guards)};
-  });
+  return with_gradient(
+      nearest(), {x_}, [wanted = wanted_, overruns = inside_.has_value()](const ir::Pullback& p) {
+        const ir::Shape shape = p.inputs[0].shape();
+        std::vector<Size> at = p.guards.resolve(wanted);
+        const autodiff::Share share =
+            autodiff::unindex(p.gradient, shape, std::move(at), p.guards, overruns);
+        return ir::Gradients{autodiff::total({share}, shape, p.guards)};
+      });
 }
 
 void BorderedRead::restrict_to(Value condition) {

@@ -149,15 +149,18 @@ Traced cosine_embedding(Call& call) {
   const Shape& sizes = call.tensor(0)->sizes;
   call.require_shape({2}, Shape(sizes.begin(), sizes.end() - 1));
   const DType dtype = common_dtype(call, 2);
+  const auto operand = [&](size_t at) {
+    return widen(cast(broadcast(call.elements(at), call.guards().resolve(sizes)), dtype));
+  };
   const auto inner = [&](size_t first, size_t second) {
-    const Value a = widen(cast(call.elements(first), dtype));
-    const Value products = a * widen(cast(call.elements(second), dtype));
+    const Value a = operand(first);
+    const Value products = a * operand(second);
     return cast(drop(total(products, {last}), {last}), compute_type(call.dtype()));
   };
   const Value first_square = inner(0, 0) + kEpsilon;
   const Value lengths = sqrt(first_square * (inner(1, 1) + kEpsilon));
   const Value cosine = inner(0, 1) / lengths;
-  const Value target = widen(call.elements(2));
+  const Value target = widen(broadcast(call.elements(2), cosine.shape()));
   const Value apart = where(eq(target, -1), clamped_below(cosine - call.precise(3), 0), 0);
   const Value loss = where(eq(target, 1), 1 - cosine, apart);
   return finish(call, loss, reduction_of(call, 4));
@@ -224,7 +227,10 @@ struct Labels {
   Value weight;
 
   Labels(Call& call, const Scores& scores) {
-    const Value given = cast(insert_axis(call.elements(1), scores.axis), DType::I64);
+    Shape samples = scores.x.shape();
+    samples[scores.axis] = 1;
+    const Value given =
+        cast(broadcast(insert_axis(call.elements(1), scores.axis), samples), DType::I64);
     ignored = eq(given, number_like(given, call.size(4)));
     index = where(ignored, 0, given);
     weight = scores.weights ? gather(*scores.weights, scores.axis, index) : scores.x.like(1.0);
@@ -268,7 +274,7 @@ Traced cross_entropy_of_labels(Call& call, double smoothing) {
 Traced cross_entropy_of_probabilities(Call& call, double smoothing) {
   call.guards().less(call.size(4), 0);  // ATen refuses a class to ignore
   const Scores scores = scores_of(call, true);
-  Value target = widen(cast(call.elements(1), call.dtype()));
+  Value target = widen(cast(broadcast(call.elements(1), scores.x.shape()), call.dtype()));
   if (smoothing > 0) {
     target = target * (1 - smoothing) + smoothing / scores.classes();
   }

@@ -138,6 +138,9 @@ class Sweep {
       shares_[inputs[0]].push_back(unindex(gradient, source, node.indices, guards_));
       return;
     }
+    if (differentiable_ && node.op == Op::Abs) {  // its sign has a history in eager
+      gradient = distinct(gradient, {{&graph_, inputs[0]}});
+    }
     const ir::Gradients found =
         pull_back(node, pullback_of(id, gradient, result_of(tape_, id), guards_));
     for (size_t at = 0; at < found.size(); ++at) {

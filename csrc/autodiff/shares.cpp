@@ -54,11 +54,11 @@ class Transposition {
         coordinates_(std::move(coordinates)),
         guards_(guards) {}
 
-  Share run() {
+  Share run(bool overruns) {
     sum_unused_axes();
     for (size_t axis = 0; axis < source_.size(); ++axis) {
       while (!as_affine(coordinates_[axis])) {
-        if (const auto whole = through_merged_axes(axis)) {
+        if (const auto whole = overruns ? std::nullopt : through_merged_axes(axis)) {
           return {*whole};
         }
         if (!undo_division(coordinates_[axis])) {
@@ -413,8 +413,8 @@ bool adds_to_zeros(Value x) {
 }  // namespace
 
 Share unindex(Value gradient, const Shape& source, std::vector<Size> coordinates,
-              ir::Guards& guards) {
-  return Transposition(gradient, source, std::move(coordinates), guards).run();
+              ir::Guards& guards, bool overruns) {
+  return Transposition(gradient, source, std::move(coordinates), guards).run(overruns);
 }
 
 Value total(std::vector<Share> shares, const Shape& shape, ir::Guards& guards) {

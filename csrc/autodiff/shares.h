@@ -21,10 +21,10 @@ struct Share {
 };
 
 /// What a value of shape `source` gets if it is read at `coordinates`, which are in terms of the
-/// axes of `gradient`. A coordinate that is a sum of multiples of axes may be out of range, which
-/// gives nothing.
+/// axes of `gradient`. With `overruns`, a coordinate may be out of range, which gives nothing; only
+/// single axes may then be divided.
 Share unindex(ir::Value gradient, const ir::Shape& source, std::vector<ir::Size> coordinates,
-              ir::Guards& guards);
+              ir::Guards& guards, bool overruns = false);
 
 /// The sum of one or more `shares` of a value of this `shape`.
 ir::Value total(std::vector<Share> shares, const ir::Shape& shape, ir::Guards& guards);

@@ -196,6 +196,7 @@ SKIPS = [
 
 #: These hold for derivatives, beside the above.
 GRADIENT_SKIPS = [
+    Skip(CUT, "addmm baddbmm", "a lazily conjugated operand", lambda t: any(each.is_conj() for each in t.tensors)),
     Skip(UNDEFINED, "linalg.norm", "the second derivative at zero, which is NaN", lambda t: not t.args[0].any()),
     Skip(
         CUT,
