@@ -188,7 +188,7 @@ void Sweeper::sweep_in_steps(const schedule::Pass& pass, const std::vector<Name>
           draft_.evaluator.accumulators(pass.reductions[at], "partial", row_lanes_, steps.body);
       merge.body.emplace_back(Accumulate{totals[at], merge.variable(), partials[at]});
       kernel_.declarations[totals[at]].in_double =
-          op == Op::Sum && schedule_.span == schedule::Reduction::Span::Grid;
+          op == Op::Sum && schedule_.span != schedule::Reduction::Span::Block;
     }
   }
   sweep(middle_, pass, partials, steps.body);
