@@ -245,8 +245,9 @@ struct Kernel {
   ir::Size blocks;
   int threads = 1;
   int cluster = 1;
-  /// If not 0, blocks wait for each other, and so many must fit on a multiprocessor at once.
+  /// If not 0, the registers must allow so many blocks on a multiprocessor at once.
   int resident_blocks = 0;
+  bool cooperative = false;  ///< blocks wait for each other, so all must be resident
   /// How many consecutive blocks have threads that wait for each other; 0 if no thread ever waits.
   ir::Size together;
   ir::Size shared_bytes;

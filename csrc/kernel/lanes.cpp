@@ -56,23 +56,25 @@ LaneSplit split_lanes(const Size& index, const Size& lane, ir::Guards& guards) {
 }
 
 Size share_divisions(const Size& index, const Size& lane, ir::Guards& guards) {
-  const Atom* division = index.atom();
-  if (division == nullptr || lane.atom() == nullptr || !index.mentions(*lane.atom()) ||
-      ((*division)->kind != Atom::Kind::Quotient && (*division)->kind != Atom::Kind::Remainder)) {
+  const Atom* variable = lane.atom();
+  if (variable == nullptr) {
     return index;
   }
-  const Size& divisor = (*division)->bound;
-  const auto run = divisor.constant();
-  if (!run || *run > (*lane.atom())->bound.constant()) {
-    return index;
-  }
-  const LaneSplit split = split_lanes((*division)->operand, lane, guards);
-  if (!is_nonnegative(split.step) || !guards.divisible(split.base, *run)) {
-    return index;
-  }
-  return (*division)->kind == Atom::Kind::Remainder
-             ? remainder(split.step, divisor)
-             : quotient(split.base, divisor) + quotient(split.step, divisor);
+  return rewrite(index, [&](const Atom& atom) {
+    const bool divides = atom->kind == Atom::Kind::Quotient || atom->kind == Atom::Kind::Remainder;
+    const auto run = atom->bound.constant();
+    if (!divides || !atom->operand.mentions(*variable) || !run ||
+        *run > (*variable)->bound.constant()) {
+      return Size(atom);
+    }
+    const LaneSplit split = split_lanes(atom->operand, lane, guards);
+    if (!is_nonnegative(split.step) || !guards.divisible(split.base, *run)) {
+      return Size(atom);
+    }
+    return atom->kind == Atom::Kind::Remainder
+               ? remainder(split.step, *run)
+               : quotient(split.base, *run) + quotient(split.step, *run);
+  });
 }
 
 bool stays_together(const LaneSplit& split, const Size& boundary, ir::Guards& guards) {

@@ -20,6 +20,7 @@ class ReductionLowering {
         row_lanes_(schedule.row_lanes()) {}
 
   void run() {
+    kernel_.resident_blocks = schedule_.resident_blocks;
     Sweeper sweeper(draft_, schedule_, locate_thread(), kernel_.body);
     if (domain_.scans) {
       sweeper.scan();
@@ -101,7 +102,7 @@ class ReductionLowering {
     if (!more_follow) {
       return Size::variable(last, 2);
     }
-    kernel_.resident_blocks = schedule::kResidentBlocks;
+    kernel_.cooperative = true;
     kernel_.together = schedule_.parts;
     body.emplace_back(If{0, Size::variable(last, 2), {Broadcast{true, totals, all, meeting}}});
     meeting.counter = meeting.counter - 4;

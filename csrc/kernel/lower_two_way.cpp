@@ -31,6 +31,7 @@ class TwoWayLowering {
   void run() {
     kernel_.blocks = kernel_.together = schedule_.blocks;
     kernel_.resident_blocks = schedule_.resident_blocks;
+    kernel_.cooperative = true;
     const Meeting meeting{declare_workspace(kernel_, kCounterBytes), 0, kCounterBytes};
     const std::map<ir::Id, Name> columns = accumulators("column", elements_, kernel_.body);
     cover_rows(columns);

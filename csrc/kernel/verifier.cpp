@@ -250,7 +250,7 @@ class Verifier {
 
   void check(const Sync& s) {
     require_all_threads();
-    require(s.with != Sync::With::Grid || kernel_.resident_blocks > 0,
+    require(s.with != Sync::With::Grid || (kernel_.cooperative && kernel_.resident_blocks > 0),
             "waits for blocks that may not have started");
     require(s.with != Sync::With::Cluster || kernel_.cluster > 1, "is not in a cluster");
   }

@@ -81,7 +81,7 @@ Variant::Call Variant::describe(const kernel::Kernel& kernel,
             .counter_bytes = sizes_.compute(kernel.counter_bytes),
             .threads = kernel.threads,
             .cluster = kernel.cluster,
-            .cooperative = kernel.resident_blocks > 0};
+            .cooperative = kernel.cooperative};
   for (const auto& [name, buffer, value] : kernel.parameters) {
     const bool wide = bytes(kernel[name].dtype) == 8;
     if (buffer >= 0) {

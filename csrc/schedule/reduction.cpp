@@ -17,6 +17,7 @@ using Residence = Reduction::Residence;
 using Span = Reduction::Span;
 
 constexpr int kFewestThreads = 128;
+constexpr int kResidentBlocks = kResidentThreads / kUsualThreads;
 /// The loads of each thread that cover the latency of memory.
 constexpr int kBytesInFlight = 64;
 /// The registers for a thread's elements, with many threads on a multiprocessor and with few.
@@ -221,6 +222,7 @@ class Scheduler {
     s.residence = hands_on ? Residence::SharedValues : Residence::SharedLoads;
     s.span = parts > 1 ? Span::Cluster : Span::Block;
     s.parts = parts;
+    s.resident_blocks = few_blocks && 2 * share * each < device_.shared_bytes_per_block ? 2 : 0;
     return true;
   }
 
@@ -286,6 +288,7 @@ class Scheduler {
     if (!guards_.less(resident, 2 * groups) &&
         !guards_.less(positions, kFewestParts * least_per_part)) {
       s.span = Span::Grid;
+      s.resident_blocks = rereads_ ? kResidentBlocks : 0;
       s.parts =
           Size::opaque(minimum(quotient(resident, groups), quotient(positions, least_per_part)), 2);
     }

@@ -39,6 +39,8 @@ struct Reduction {
   Residence residence = Residence::Nowhere;
   Span span = Span::Block;
   ir::Size parts = 1;
+  /// If not 0, so many blocks are to fit on a multiprocessor, which limits their registers.
+  int resident_blocks = 0;
 
   bool in_shared_memory() const {
     return residence == Residence::SharedValues || residence == Residence::SharedLoads;
@@ -48,12 +50,11 @@ struct Reduction {
   int row_lanes() const { return columns ? lanes : 1; }
 };
 
-/// So many blocks of a kernel with a grid-wide sync fit on each multiprocessor at once.
-constexpr int kResidentBlocks = 4;
-
 constexpr int kUsualThreads = 256;
 /// With no more threads to a block, each can have 128 registers.
 constexpr int kMostThreads = 512;
+/// Every GPU holds so many threads on a multiprocessor, if each has no more than 64 registers.
+constexpr int kResidentThreads = 1024;
 constexpr int kMostTiles = 16;
 /// The instructions that one thread may be given, because they cost compile time.
 constexpr int64_t kMostUnrolled = 6000;

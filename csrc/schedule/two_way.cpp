@@ -12,8 +12,6 @@ namespace {
 using ir::Size;
 
 constexpr int kRegistersOfMultiprocessor = 64 << 10;
-/// Every GPU holds so many threads on a multiprocessor.
-constexpr int kMostResidentThreads = 1024;
 /// Registers for what a thread keeps of its row and its columns, and for all else.
 constexpr int kUsualKept = 64;
 constexpr int kMostKept = 96;
@@ -91,7 +89,7 @@ std::optional<TwoWay> schedule_two_way(const ir::Program& program, const Survey&
 
   const int64_t registers = words * s.tiles * s.lanes + kOtherRegisters;
   s.resident_blocks = static_cast<int>(std::max<int64_t>(
-      1, std::min<int64_t>(kMostResidentThreads,
+      1, std::min<int64_t>(kResidentThreads,
                            kRegistersOfMultiprocessor / std::min<int64_t>(registers, 128)) /
              s.threads));
   // Combining takes at most a record of 8 bytes for each reduction and thread, twice over.

@@ -13,7 +13,6 @@ namespace jitfuse::schedule {
 /// Behind a grid-wide sync, each block then merges all blocks' partial results of a few columns.
 struct TwoWay : Reduction {
   ir::Size blocks;
-  int resident_blocks = 1;   ///< on each multiprocessor
   bool loads_ahead = false;  ///< by one step
 
   /// What each block may take if all are to be resident.

@@ -78,13 +78,13 @@ template <int Count, int Stride, class... All>
 __device__ inline void merge_records(Records<All...> records, unsigned first, All&... all) {
   constexpr int bytes = Records<All...>::record_bytes;
   ((all = All()), ...);
-  if constexpr (!(All::ordered || ...)) {
+  if constexpr (!(All::ordered || ...) && (Stride > 1 || Count * bytes <= 64)) {
     const unsigned char* at = records.memory + first * bytes;
     ((all = merge_pairwise<All, Count, Stride * bytes>(at),
       at += Records<All...>::template bytes_of<All>),
      ...);
   } else if constexpr (Stride == 1) {
-    // These merges are slow, so the threads of a warp share them.
+    // These merges are slow, or take many registers, so the threads of a warp share them.
     constexpr int sharing = Count <= 2    ? 2
                             : Count <= 4  ? 4
                             : Count <= 8  ? 8
