@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch.autograd import grad
 from torch.multiprocessing.reductions import StorageWeakRef
-from torch.utils.checkpoint import checkpoint, set_checkpoint_early_stop
+from torch.utils.checkpoint import checkpoint
 
 import jitfuse
 from harness import DEVICE, counting, expression, make, run_python, statements
@@ -250,8 +250,7 @@ def test_saved_tensor_hooks_may_change_the_layout():
 @pytest.mark.parametrize("reentrant", [False, True])
 def test_checkpointing(reentrant):
     def observe(function, x):
-        with set_checkpoint_early_stop(False):
-            checkpoint(function, x, use_reentrant=reentrant).square().sum().backward()
+        checkpoint(function, x, use_reentrant=reentrant).square().sum().backward()
         return x.grad
 
     on_both(expression("torch.layer_norm(x.sin(), [8])"), observe, leaf(3, 8))

@@ -157,8 +157,8 @@ def test_a_recurrence_stays_fused():
     ("text", "shapes"),
     [
         ("torch.nn.functional.silu(x.chunk(2, -1)[0]) * x.chunk(2, -1)[1] * y", [(8, 64), (8, 32)]),
-        ("torch.softmax(x * y, -1)", [(8, 64), (8, 64)]),
-        ("torch.layer_norm(x + y, [64])", [(8, 64), (8, 64)]),
+        ("torch.softmax(x * y, -1)", [(96, 64), (96, 64)]),
+        ("torch.layer_norm(x + y, [64])", [(96, 64), (96, 64)]),
     ],
 )
 def test_backward_is_one_kernel(text, shapes):

@@ -7,7 +7,7 @@ import math
 
 import pytest
 import torch
-from torch.utils.checkpoint import checkpoint, set_checkpoint_early_stop
+from torch.utils.checkpoint import checkpoint
 
 from harness import DEVICE, counting, describe, expression, make, statements
 
@@ -144,11 +144,10 @@ def test_backward_draws_the_mask_again():
 @pytest.mark.parametrize("reentrant", [False, True])
 def test_checkpointing_keeps_the_mask(reentrant):
     program, x = expression("torch.dropout(x.exp(), 0.5, True)"), make(500).requires_grad_()
-    with set_checkpoint_early_stop(False):
-        result = checkpoint(lambda x: program.scripted(x).square(), x, use_reentrant=reentrant)
+    result = checkpoint(program.scripted, x, use_reentrant=reentrant)
     torch.rand_like(x)
     result.sum().backward()
-    torch.testing.assert_close(x.grad, 2 * result)
+    torch.testing.assert_close(x.grad, result)
 
 
 @pytest.mark.gpu

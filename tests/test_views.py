@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import jitfuse
-from harness import DEVICE, DTYPES, Program, assert_matches_eager, assert_same, expression, make, name_of
+from harness import DEVICE, DTYPES, Program, assert_matches_eager, assert_same, expression, make, name_of, statements
 
 # Each applies to a tensor `t` of rank 3.
 VIEWS = [
@@ -179,3 +179,12 @@ def test_more_than_two_to_the_31_elements():
         assert torch.equal(program.scripted(wide, narrow), program.eager(wide, narrow))
     assert x[:, 1:].numel() > 2**31
     assert (jitfuse.counters()["launches"], jitfuse.counters()["fallbacks"]) == (3, 0)
+
+
+def test_an_index_whose_constant_makes_up_for_a_negative_part():
+    """ptxas once added such a constant to the address, after the rest had wrapped."""
+    program = statements(
+        "y = x.flip(-2)[..., :3]; p = torch.max_pool2d(y @ x[..., :3].mT, [3, 2], [2, 1], [1, 0], ceil_mode=True); "
+        "return torch.constant_pad_nd(p, [1, 4], 1.0).sum()"
+    )
+    assert_matches_eager(program, make(4, 6)[1:, :3].round().expand(4, 3, 3), launches=None)

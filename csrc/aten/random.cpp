@@ -134,7 +134,9 @@ bool is_partial(Call& call) {
 
 Value dropped_out(Call& call, Value keep) {
   const Value x = call.in(0);
-  const Value scale = cast(1 / (1 - call.in(1, DType::F64)), x.dtype());
+  const Real& rate = std::get<Real>(call[1]);
+  const Value scale = rate.bits.constant() ? x.like(1 / (1 - rate.value))
+                                           : cast(1 / (1 - call.in(1, DType::F64)), x.dtype());
   return x * where(keep, scale, 0);
 }
 

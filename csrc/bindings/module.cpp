@@ -9,7 +9,22 @@
 
 namespace py = pybind11;
 
+namespace {
+
+bool take_checkpoint_stop() {
+  const py::gil_scoped_acquire gil;
+  const auto* raised = reinterpret_cast<const PyTypeObject*>(PyErr_Occurred());
+  if (raised == nullptr || std::string_view(raised->tp_name) != "_StopRecomputationError") {
+    return false;
+  }
+  PyErr_Clear();
+  return true;
+}
+
+}  // namespace
+
 PYBIND11_MODULE(_C, module) {
+  jitfuse::script::set_checkpoint_stop(take_checkpoint_stop);
   using jitfuse::script::State;
   py::enum_<State>(module, "State")
       .value("OFF", State::Off)

@@ -93,10 +93,20 @@ class Printer {
     }
   }
 
+  /// ptxas 13.0 may take a constant out of an unsigned index and add it to the address instead,
+  /// even if the rest has wrapped below zero. With a sign, that is right.
+  std::string offset(kernel::Name memory, const ir::Size& at) const {
+    const bool is_global =
+        kernel_[memory].kind == Kind::Input || kernel_[memory].kind == Kind::Output;
+    return is_global && kernel_.index_type == DType::U32 && at.constant_term() > 0 && !at.constant()
+               ? str("int(", index(at), ")")
+               : index(at);
+  }
+
   std::string address(kernel::Name memory, const ir::Size& at) const {
-    return at == 0 ? name(memory)
-                   : str(name(memory), at.terms().size() > 1 ? str(" + (", index(at), ")")
-                                                             : str(" + ", index(at)));
+    const std::string text = offset(memory, at);
+    const bool is_sum = at.terms().size() > 1 && !text.starts_with("int(");
+    return at == 0 ? name(memory) : str(name(memory), " + ", is_sum ? str("(", text, ")") : text);
   }
 
   void define(kernel::Name result, const std::string& value) {
@@ -169,22 +179,22 @@ class Printer {
   void print(const kernel::Assign& s) { line(name(s.target), " = ", operand(s.value), ";"); }
 
   void print(const kernel::Load& s) {
-    const std::string element = str(name(s.memory), "[", index(s.index), "]",
+    const std::string element = str(name(s.memory), "[", offset(s.memory, s.index), "]",
                                     kernel_[s.memory].kind == Kind::Accumulator ? ".result()" : "");
     define(s.result, is_reduced(kernel_[s.memory].dtype) ? str("widen(", element, ")") : element);
   }
 
   void print(const kernel::Store& s) {
     const DType dtype = kernel_[s.memory].dtype;
-    line(name(s.memory), "[", index(s.index), "] = ",
+    line(name(s.memory), "[", offset(s.memory, s.index), "] = ",
          is_reduced(dtype) ? str("narrow<", type(dtype), ">(", operand(s.value), ")")
                            : operand(s.value),
          ";");
   }
 
   void print(const kernel::Atomic& s) {
-    line(info(s.put).floating, "(", name(s.store.memory), "[", index(s.store.index), "], ",
-         operand(s.store.value), ");");
+    line(info(s.put).floating, "(", name(s.store.memory), "[",
+         offset(s.store.memory, s.store.index), "], ", operand(s.store.value), ");");
   }
 
   void print(const kernel::Transfer& s) {

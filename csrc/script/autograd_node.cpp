@@ -4,6 +4,7 @@
 #include <torch/csrc/autograd/function.h>
 #include <torch/csrc/autograd/functions/basic_ops.h>
 
+#include "script/backend.h"
 #include "script/derivative.h"
 #include "script/incoming.h"
 
@@ -63,7 +64,17 @@ class FusedBackward : public autograd::Node {
 
   std::string name() const override { return "FusedBackward"; }
 
-  void save(const at::Tensor& tensor, bool made_here) { saved_.emplace_back(tensor, made_here); }
+  void save(const at::Tensor& tensor, bool made_here) {
+    try {
+      saved_.emplace_back(tensor, made_here);
+    } catch (const std::exception&) {
+      if (!take_checkpoint_stop()) {
+        throw;
+      }
+      const WithoutSavedTensorHooks plainly;
+      saved_.emplace_back(tensor, made_here);
+    }
+  }
 
   void release_variables() override {
     const std::lock_guard lock(mutex_);

@@ -2,6 +2,7 @@
 
 // The node that stands for a part of a plan in autograd's graph.
 
+#include <ATen/SavedTensorHooks.h>
 #include <torch/csrc/autograd/edge.h>
 
 #include "script/plan.h"
@@ -9,6 +10,18 @@
 namespace jitfuse::script {
 
 using Edges = std::vector<torch::autograd::Edge>;
+
+/// While one lives, this thread's saved-tensor hooks see nothing.
+class WithoutSavedTensorHooks {
+ public:
+  WithoutSavedTensorHooks() : before_(at::SavedTensorDefaultHooks::set_tracing(true)) {}
+  WithoutSavedTensorHooks(const WithoutSavedTensorHooks&) = delete;
+  WithoutSavedTensorHooks& operator=(const WithoutSavedTensorHooks&) = delete;
+  ~WithoutSavedTensorHooks() { at::SavedTensorDefaultHooks::set_tracing(before_); }
+
+ private:
+  bool before_;
+};
 
 /// Gives the results of a run their history, and saves what their gradients need. `edges` are those
 /// that the lineage inherits. Saved-tensor hooks run here, so what this throws is the user's.

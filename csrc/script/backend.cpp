@@ -35,6 +35,7 @@ struct ExecutorSettings {
 
 std::atomic<State> current_state = State::Off;
 std::atomic<bool> saving_as_eager = false;
+std::atomic<bool (*)()> checkpoint_stop = nullptr;
 
 }  // namespace
 
@@ -59,6 +60,13 @@ State state() { return current_state.load(std::memory_order_relaxed); }
 void set_saves_as_eager(bool on) { saving_as_eager = on; }
 
 bool saves_as_eager() { return saving_as_eager.load(std::memory_order_relaxed); }
+
+void set_checkpoint_stop(bool (*take)()) { checkpoint_stop = take; }
+
+bool take_checkpoint_stop() {
+  const auto take = checkpoint_stop.load();
+  return take != nullptr && take();
+}
 
 std::vector<std::string> lowered_operators() {
   std::vector<std::string> names;

@@ -24,6 +24,12 @@ State state();
 void set_saves_as_eager(bool on);
 bool saves_as_eager();
 
+/// Checkpointing ends a recomputation by raising from the hook that packs its last tensor, and
+/// TorchScript would make an error of that. After a hook has thrown, `take` says whether that was
+/// the reason, and if so clears it. Running on to the end is harmless, since nothing more is saved.
+void set_checkpoint_stop(bool (*take)());
+bool take_checkpoint_stop();
+
 /// The operators that have a lowering, such as "aten::add.Tensor".
 std::vector<std::string> lowered_operators();
 

@@ -1,9 +1,8 @@
 #include "script/tracer.h"
 
-#include <ATen/SavedTensorHooks.h>
 #include <ATen/core/Tensor.h>
-#include <c10/util/ScopeExit.h>
 
+#include "script/autograd_node.h"
 #include "script/operator_tracer.h"
 
 namespace jitfuse::script {
@@ -201,9 +200,7 @@ class Tracer {
 std::unique_ptr<Plan> trace(const Bytecode& code, int start, const Frame& frame, const Mode& mode,
                             Experience& experience) {
   // Checkpointing counts the tensors that are saved, and must not see the rehearsal's.
-  const bool was_tracing = at::SavedTensorDefaultHooks::set_tracing(true);
-  const auto restore =
-      c10::make_scope_exit([&] { at::SavedTensorDefaultHooks::set_tracing(was_tracing); });
+  const WithoutSavedTensorHooks unseen;
   try {
     return Tracer(code, start, frame, mode, experience).run();
   } catch (const TraceAgain&) {
