@@ -197,11 +197,11 @@ def test_writes_that_autograd_treats_apart_are_atens():
 
 def test_a_view_that_leaves_can_be_written_to():
     def observe(function, x):
-        view = function(x)
-        view.mul_(3)
-        return grad(view.sin().sum() + view._base.sum(), x)
+        first, second = function(x)
+        first.mul_(3)
+        return grad(first.sin().sum() + second.square().sum() + first._base.sum(), x)
 
-    on_both(expression("(x * 2 + 1)[1:].t()"), observe, leaf(3, 4))
+    on_both(statements("y = x * 2 + 1; return y[1:].t(), y[:2]"), observe, leaf(3, 4))
 
 
 def test_one_function_under_each_mode():

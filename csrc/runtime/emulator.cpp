@@ -134,7 +134,7 @@ class Emulator : public Target {
                          << "extern \"C\" __attribute__((visibility(\"default\")))\n"
                          << "void jitfuse_entry(const EmulatedLaunch* launch) { emulate(" << name
                          << ", launch); }\n";
-    run({text_setting("JITFUSE_CXX").value_or("c++"), "-std=c++17", "-O1", "-w", "-fPIC", "-shared",
+    run({text_setting("JITFUSE_CXX").value_or("c++"), "-std=c++17", "-Og", "-w", "-fPIC", "-shared",
          "-nostdlib", "-fvisibility=hidden", "-ffp-contract=off", "-fno-strict-aliasing", input,
          "-o", output},
         folder.file("log"));

@@ -112,6 +112,17 @@ class FusedBackward : public autograd::Node {
   std::vector<bool> served_;  ///< the outputs that have had a gradient
 };
 
+/// When its base is written to, autograd requires of a view that it is its node's first output.
+autograd::Edge edge_for(const at::Tensor& output, const NodePointer& node) {
+  autograd::Edge edge(node, node->add_input_metadata(output));
+  if (edge.input_nr == 0 || !output.is_view()) {
+    return edge;
+  }
+  const NodePointer relay(new autograd::Identity(), autograd::deleteNode);
+  relay->add_next_edge(std::move(edge));
+  return {relay, relay->add_input_metadata(output)};
+}
+
 }  // namespace
 
 void record_lineage(const Lineage& lineage, const Frame& frame, const Registers& registers,
@@ -131,7 +142,7 @@ void record_lineage(const Lineage& lineage, const Frame& frame, const Registers&
     const NodePointer node(fused, autograd::deleteNode);
     for (const auto& [slot, made_here] : each.outputs) {
       const at::Tensor& output = frame[slot].toTensor();
-      const autograd::Edge& edge = edges.emplace_back(node, node->add_input_metadata(output));
+      const autograd::Edge& edge = edges.emplace_back(edge_for(output, node));
       if (made_here) {
         autograd::impl::set_gradient_edge(output, edge);
       } else {
