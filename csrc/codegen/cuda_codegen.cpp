@@ -218,12 +218,11 @@ class Printer {
     const std::string at = str("[", index(s.index), "]");
     const auto* other = std::get_if<kernel::Name>(&s.value);
     const bool merges = other != nullptr && kernel_[*other].kind == Kind::Accumulator;
-    const ir::Op op = kernel_[s.accumulator].reduction;
     const std::string target = str(name(s.accumulator), at);
     const std::string test = str(index(s.left), " < ", index(s.right));
     if (s.left == 0 && s.right == 1) {
       line(target, merges ? ".merge(" : ".add(", operand(s.value), merges ? at : "", ");");
-    } else if (op == ir::Op::SumExp || op == ir::Op::Deviation) {
+    } else if (kernel_[s.accumulator].reduction == ir::Op::SumExp) {
       line(target, ".add(", operand(s.value), ", ", test, ");");  // a weight needs no branch
     } else {
       line("if (", test, ") ", target, ".add(", operand(s.value), ");");

@@ -55,8 +55,7 @@ class Scheduler {
  private:
   /// Whether the accumulators take so many registers that only half the usual blocks are resident.
   bool heavy() const {
-    return schedule_.columns && !rereads_ &&
-           footprint_.accumulator_words * schedule_.lanes > kUsualWords / 2;
+    return schedule_.columns && footprint_.accumulator_words * schedule_.lanes > kUsualWords / 2;
   }
 
   /// The most elements that a thread should work on at once.
@@ -288,7 +287,7 @@ class Scheduler {
     if (!guards_.less(resident, 2 * groups) &&
         !guards_.less(positions, kFewestParts * least_per_part)) {
       s.span = Span::Grid;
-      s.resident_blocks = rereads_ ? kResidentBlocks : 0;
+      s.resident_blocks = rereads_ ? static_cast<int>(resident / device_.multiprocessors) : 0;
       s.parts =
           Size::opaque(minimum(quotient(resident, groups), quotient(positions, least_per_part)), 2);
     }

@@ -82,11 +82,11 @@ struct Welford {
   static __device__ double inverse(double count) { return 1 / count; }
   static __device__ float plus_product(float a, float b, float c) { return fmaf(b, c, a); }
   static __device__ double plus_product(double a, double b, double c) { return fma(b, c, a); }
-  __device__ void add(T x, bool counts = true) {
+  __device__ void add(T x) {
     first = count == 0 ? x : first;
-    count += counts;
-    const T distance = counts ? x - first - mean : 0;
-    mean = plus_product(mean, distance, inverse(count < 1 ? 1 : count));
+    count += 1;
+    const T distance = x - first - mean;
+    mean = plus_product(mean, distance, inverse(count));
     squares = plus_product(squares, distance, x - first - mean);
   }
   __device__ void merge(Welford other) {
