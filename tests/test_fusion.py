@@ -59,6 +59,11 @@ def test_a_costly_producer_is_stored_if_it_would_be_repeated_often(rows, launche
     assert_matches_eager(program, (make(rows, 512), make(512)), launches=launches)
 
 
+def test_a_single_number_is_not_stored_however_many_use_it():
+    program = expression("x + (1 / (1 - p.sqrt()) * 9).to(x.dtype)", "x, p")
+    assert_matches_eager(program, (make(1, 1, dtype=torch.int8).expand(1024, 2048), make(dtype=torch.float64).abs()))
+
+
 @pytest.mark.parametrize(
     "step",
     [

@@ -134,6 +134,12 @@ def test_rows_and_columns_without_asynchronous_copies(run, monkeypatch):
     assert jitfuse._C.compile_with_nvrtc(source, 75)
 
 
+@pytest.mark.parametrize(("axes", "wanted"), [([0, 1], "rows across the grid"), ([0], "columns across the grid")])
+def test_few_laborious_elements_are_spread_over_many_blocks(run, axes, wanted):
+    (source,) = run(f"x.abs().lgamma().sum({axes})", make(250, 32, dtype=F64))
+    assert_kernel_has(source, wanted, "[tile 1,", "lane 1]")
+
+
 def test_many_tiles_in_registers_use_the_opaque_zero(run):
     assert_kernel_has(run(SOFTMAX, make(2, 16384))[0], "opaque_zero()")
 

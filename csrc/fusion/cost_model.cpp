@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "schedule/survey.h"
+
 namespace jitfuse::fusion {
 
 double CostModel::computing(double points, double instructions) const {
@@ -11,8 +13,6 @@ double CostModel::computing(double points, double instructions) const {
          (device_.multiprocessors * kPerCycle * device_.cycles_per_us);
 }
 
-double instructions(const ir::Node& node) {
-  return info(node.op).cost * (bytes(node.dtype) == 8 ? 3.0 : 1.0);
-}
+double instructions(const ir::Node& node) { return schedule::work_of(node); }
 
 }  // namespace jitfuse::fusion

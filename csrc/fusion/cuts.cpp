@@ -280,7 +280,10 @@ class Repetition {
       return false;
     }
     const double trips = stored_.contains(id) ? 1 : 2;
-    return model_.computing(evaluations(sites) - elements(id), cone.instructions) >
+    // A thread computes a single number once for all its elements.
+    constexpr double kElementsOfThread = 8;
+    const double each = cone.instructions / (elements(id) == 1 ? kElementsOfThread : 1);
+    return model_.computing(evaluations(sites) - elements(id), each) >
            CostModel::kLaunch + model_.moving(trips * elements(id) * bytes(graph_[id].dtype));
   }
 

@@ -174,6 +174,11 @@ Footprint footprint_of(const ir::Program& program, const Domain& domain, const i
     }
     footprint.kept_words = std::max(footprint.kept_words, words);
     footprint.all_kept_words += words;
+    int64_t row_words = 0;
+    for (const Visit& visit : pass.row_values) {
+      row_words += words_of(graph[visit.node]);
+    }
+    footprint.row_words = std::max(footprint.row_words, row_words);
     for (const ir::Id id : pass.reductions) {
       footprint.accumulator_words += std::max(2, fields_of(graph[id].op));
     }

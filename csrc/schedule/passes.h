@@ -43,6 +43,7 @@ struct Footprint {
   int64_t reread_bytes = 0;
   int64_t repeated_instructions = 0;
   int64_t accumulator_words = 0;  ///< of a row, with those that a step needs
+  int64_t row_words = 0;          ///< the most values of a whole row that one pass computes
   int64_t column_words = 0;
 };
 

@@ -39,6 +39,7 @@ class Scheduler {
         widest_(widest_type(program, survey)),
         footprint_(footprint_of(program, *survey.domain, guards)),
         rereads_(footprint_.passes > 1),
+        thin_(spreads_thinly()),
         schedule_(rows_in_memory_order(survey)) {}
 
   Reduction run() {
@@ -53,9 +54,24 @@ class Scheduler {
   }
 
  private:
-  /// Whether the accumulators take so many registers that only half the usual blocks are resident.
+  /// Whether each thread should take one element at a time, because there are too few to fill the
+  /// device otherwise, and each is too much work for a few blocks to end soon.
+  bool spreads_thinly() const {
+    constexpr int kLaborious = 96;  // instructions
+    constexpr int kElementsToFill = 4 * kResidentThreads;
+    return survey_.work >= kLaborious &&
+           guards_.less(rows_ * length_, int64_t{kElementsToFill} * device_.multiprocessors);
+  }
+
+  /// The registers that a thread needs for its rows themselves.
+  int64_t words_of_rows() const {
+    return (footprint_.accumulator_words + footprint_.row_words) * schedule_.row_lanes();
+  }
+
+  /// Whether the rows take so many registers that only half the usual blocks are resident.
   bool heavy() const {
-    return schedule_.columns && footprint_.accumulator_words * schedule_.lanes > kUsualWords / 2;
+    return schedule_.columns && (footprint_.accumulator_words * schedule_.lanes > kUsualWords / 2 ||
+                                 (rereads_ && words_of_rows() > kUsualWords));
   }
 
   /// The most elements that a thread should work on at once.
@@ -66,7 +82,7 @@ class Scheduler {
 
   int widest_lanes() const {
     const auto most = static_cast<int>(std::bit_floor(static_cast<uint64_t>(most_elements())));
-    return std::min(kWidestAccess / widest_, most);
+    return thin_ ? 1 : std::min(kWidestAccess / widest_, most);
   }
 
   int lanes_dividing(const Size& extent) {
@@ -94,6 +110,9 @@ class Scheduler {
   /// Tiles that put `kBytesInFlight` of each thread in flight, or as many as `count` positions
   /// fill.
   int tiles_for(int64_t count) const {
+    if (thin_) {
+      return 1;
+    }
     const int64_t each = schedule_.lanes * std::max<int64_t>(survey_.streamed_bytes(), 1);
     const int64_t wanted =
         std::min({int64_t{kBytesInFlight} * (heavy() ? 2 : 1) / each, int64_t{kMostTiles},
@@ -166,7 +185,7 @@ class Scheduler {
     const bool long_and_narrow =
         rereads_ && widest_ <= 2 && count > kMostThreads && footprint_.kept_words == 1;
     const int64_t per_thread =
-        few_rows ? 1 : std::max(1, kBytesInFlight * (long_and_narrow ? 2 : 1) / access);
+        few_rows || thin_ ? 1 : std::max(1, kBytesInFlight * (long_and_narrow ? 2 : 1) / access);
     const int64_t wanted = divide_up(count, std::min<int64_t>(per_thread, kMostTiles));
     if (rereads_) {
       for (s.reducers = power_of_two(wanted, fewest, kMostThreads); s.reducers <= kMostThreads;
@@ -246,11 +265,14 @@ class Scheduler {
     Reduction& s = schedule_;
     s.lanes = lanes_dividing(rows_);
     s.lanes = heavy() && footprint_.accumulator_words > 4 ? std::min(s.lanes, 4) : s.lanes;
+    while (s.lanes > 1 && words_of_rows() > kUsualWords + kMostWords) {
+      s.lanes /= 2;
+    }
     const Size units = quotient(rows_, s.lanes);
     const int widest = widest_slots(units);
     const int slots = power_of_two(size_class(units, widest), 1, widest);
     const int64_t count = size_class(length_, kLongestClass);
-    s.reducers = power_of_two(divide_up(count, kFewestPositions), 1, s.threads / slots);
+    s.reducers = power_of_two(divide_up(count, thin_ ? 1 : kFewestPositions), 1, s.threads / slots);
     if (rereads_) {
       const int usual = s.reducers;
       const int64_t most_tiles = std::max<int64_t>(most_elements() / s.lanes, 1);
@@ -269,8 +291,11 @@ class Scheduler {
   void split_across_grid(const Size& units, const Size& positions) {
     constexpr int kFewestSteps = 2;
     constexpr int kFewestParts = 4;
+    // A thread takes about as long for so many instructions as the blocks do to meet.
+    constexpr int kWorthAPart = 768;
     Reduction& s = schedule_;
-    const int64_t least_per_part = int64_t{kFewestSteps} * s.reducers * s.tiles;
+    const int64_t least_per_part =
+        (thin_ ? divide_up(kWorthAPart, survey_.work) : kFewestSteps) * s.reducers * s.tiles;
     const Size groups = ceil_quotient(units, s.slots());
     int64_t resident = kResidentBlocks;
     if (heavy()) {
@@ -280,8 +305,8 @@ class Scheduler {
     } else if (!rereads_ && s.columns && s.lanes > 1) {
       resident = kResidentBlocks - 1;  // fewer parts have less to merge
     } else if (!rereads_ && s.lanes == 1 && guards_.less(device_.multiprocessors, groups)) {
-      resident = 2 * kResidentBlocks;  // narrow loads need more threads, and without a sync nothing
-                                       // limits them
+      // Narrow loads need more threads, and without a sync nothing limits them.
+      resident = 2 * kResidentBlocks;
     }
     resident *= device_.multiprocessors;
     if (!guards_.less(resident, 2 * groups) &&
@@ -313,6 +338,7 @@ class Scheduler {
   int widest_;
   Footprint footprint_;
   bool rereads_;
+  bool thin_;
   Reduction schedule_;
 };
 

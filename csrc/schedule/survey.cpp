@@ -75,6 +75,8 @@ int64_t Survey::streamed_bytes() const {
   return total;
 }
 
+int work_of(const ir::Node& node) { return info(node.op).cost * (bytes(node.dtype) == 8 ? 3 : 1); }
+
 Survey survey(const ir::Program& program, const ir::Guards& guards) {
   const ir::Graph& graph = program.graph;
   Survey found{domain_of(graph)};
@@ -83,6 +85,7 @@ Survey survey(const ir::Program& program, const ir::Guards& guards) {
     for (const Visit& visit : reach(graph, start, guards, counted)) {
       const ir::Node& node = graph[visit.node];
       found.instructions += info(node.op).cost;
+      found.work += work_of(node);
       if (node.op == Op::Load) {
         found.loads.push_back(describe(node, visit, shape, guards));
       } else if (node.op == Op::Concat) {

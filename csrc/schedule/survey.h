@@ -30,9 +30,13 @@ struct Survey {
   /// common divisor of the pieces' extents in bytes.
   std::map<int, int64_t> switched;
   int64_t instructions = 0;
+  int64_t work = 0;  ///< their time, in float32 instructions
 
   int64_t streamed_bytes() const;
 };
+
+/// The time that one element of `node` takes, in float32 instructions.
+int work_of(const ir::Node& node);
 
 Survey survey(const ir::Program& program, const ir::Guards& guards);
 
