@@ -224,8 +224,8 @@ class Scheduler {
         power_of_two(divide_up(count * each, few_rows ? comfortable / 4 : comfortable), 1,
                      device_.largest_cluster);
     const int64_t share = divide_up(count, parts);
-    const bool few_blocks = 3 * share * each > device_.shared_bytes_per_block;
-    s.threads = s.reducers = few_blocks ? kMostThreads : kUsualThreads;
+    const int64_t blocks = device_.shared_bytes_per_block / std::max<int64_t>(share * each, 1);
+    s.threads = s.reducers = blocks < kResidentBlocks ? kMostThreads : kUsualThreads;
     // Without asynchronous copies, a step's loads are all that is in flight.
     s.tiles = hands_on ? tiles_for(share)
                        : static_cast<int>(std::clamp<int64_t>(most_elements() / s.lanes / 2, 1, 2));
@@ -240,7 +240,7 @@ class Scheduler {
     s.residence = hands_on ? Residence::SharedValues : Residence::SharedLoads;
     s.span = parts > 1 ? Span::Cluster : Span::Block;
     s.parts = parts;
-    s.resident_blocks = few_blocks && 2 * share * each < device_.shared_bytes_per_block ? 2 : 0;
+    s.resident_blocks = blocks == 2 ? 2 : 0;  // a few registers more would leave one
     return true;
   }
 
