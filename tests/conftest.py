@@ -26,8 +26,18 @@ def pytest_runtest_setup(item):
         pytest.skip("needs a GPU")
 
 
+def replace_a_broken_worker():
+    """After a fault on the device, every later test of this process would fail. xdist starts another."""
+    try:
+        torch.cuda.synchronize()
+    except RuntimeError:
+        os._exit(1)
+
+
 @pytest.fixture(autouse=True)
 def fuser():
+    if "PYTEST_XDIST_WORKER" in os.environ and torch.cuda.is_initialized():
+        replace_a_broken_worker()
     torch.manual_seed(0)
     torch.set_num_threads(1)
     with jitfuse.enabled(emulate=DEVICE == "cpu"):

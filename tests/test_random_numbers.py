@@ -141,6 +141,12 @@ def test_backward_draws_the_mask_again():
         torch.testing.assert_close(torch.autograd.grad(slope.sum(), x)[0], 2 * result / x / x)
 
 
+def test_a_draw_has_a_gradient_of_zero():
+    x = make(50).requires_grad_()
+    result = drawn(expression("torch.normal(x, 2.0) + torch.bernoulli(x.sigmoid())"), x)
+    assert not torch.autograd.grad(result.sum(), x)[0].any()
+
+
 @pytest.mark.parametrize("reentrant", [False, True])
 def test_checkpointing_keeps_the_mask(reentrant):
     program, x = expression("torch.dropout(x.exp(), 0.5, True)"), make(500).requires_grad_()

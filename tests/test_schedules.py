@@ -173,7 +173,7 @@ def test_a_row_of_millions_is_reduced_and_used_in_one_kernel(run):
     assert_kernel_has(run("x / x.abs().sum()", make(1_200_007))[0], "grid_sync")
 
 
-@pytest.mark.parametrize("shape", [(300, 5), (300, 200), (2, 40000), (1, 1 << 19)], ids=str)
+@pytest.mark.parametrize("shape", [(300, 5), (300, 200), (2, 40000), (1, 400_000)], ids=str)
 @pytest.mark.parametrize("columns", [False, True])
 def test_variance_far_from_zero(run, shape, columns):
     x = make(*shape) / 2 + 1e4

@@ -1,6 +1,6 @@
 #include "aten/border.h"
 
-#include "autodiff/shares.h"
+#include "autodiff/unindex.h"
 #include "ir/marks.h"
 #include "ir/simplify.h"
 

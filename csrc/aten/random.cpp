@@ -89,7 +89,7 @@ Value normal(Call& call, const Shape& shape) { return Draw(call, shape).normal(r
 Traced scaled_normal(Call& call, const Shape& shape, size_t mean_at) {
   call.real(mean_at + 1);  // ATen refuses a negative one
   const Value noise = normal(call, shape);
-  const Value mean = broadcast(call.in(mean_at, noise.dtype()), noise.shape());
+  const Value mean = broadcast(detach(call.in(mean_at, noise.dtype())), noise.shape());
   return call.fresh(multiply_add(call.in(mean_at + 1, noise.dtype()), noise, mean));
 }
 

@@ -87,7 +87,7 @@ Value mean(Value x, const Axes& axes) {
   if (is_complex(x.dtype())) {
     return on_parts(x, [&](Value part) { return mean(part, axes); });
   }
-  return sum(x, axes) * (1 / number_like(x, count(x, axes)));
+  return sum(x, axes) / number_like(x, count(x, axes));
 }
 
 Value variance(Value x, const Axes& axes, ir::Operand correction) {

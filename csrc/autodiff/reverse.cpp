@@ -4,7 +4,7 @@
 #include <unordered_set>
 
 #include "autodiff/rules.h"
-#include "autodiff/shares.h"
+#include "autodiff/unindex.h"
 #include "support/error.h"
 
 namespace jitfuse::autodiff {

@@ -158,7 +158,7 @@ Value of_reduction(const ir::Node& node, const Pullback& p) {
       return broadcast(p.gradient, shape) * product_of_others(x, axes);
     case Op::Deviation: {
       const Value count = cast(argument(*x.graph, product(shape, axes), ir::DType::I64), x.dtype());
-      const Value mean = reduce(Op::Sum, x, axes) * (1 / count);
+      const Value mean = reduce(Op::Sum, x, axes) / count;
       return broadcast(2 * p.gradient, shape) * (x - broadcast(mean, shape));
     }
     default: {

@@ -1,11 +1,6 @@
 #pragma once
 
-// The gradients of views. Reading at coordinates is linear, and its transpose is again a read:
-//
-//   broadcast  =>  sum          slices  =>  one concatenation          reshape  =>  reshape
-//   overlapping windows  =>  a masked read of the windows around each element, summed
-//
-// Only coordinates that cannot be solved for, such as clamped ones, need a scatter.
+// The terms of a gradient, and their sum. Those of slices become one concatenation.
 
 #include "ir/guards.h"
 #include "ir/indexing.h"
@@ -19,12 +14,6 @@ struct Share {
   int axis = -1;
   ir::Size start;
 };
-
-/// What a value of shape `source` gets if it is read at `coordinates`, which are in terms of the
-/// axes of `gradient`. With `overruns`, a coordinate may be out of range, which gives nothing; only
-/// single axes may then be divided.
-Share unindex(ir::Value gradient, const ir::Shape& source, std::vector<ir::Size> coordinates,
-              ir::Guards& guards, bool overruns = false);
 
 /// The sum of one or more `shares` of a value of this `shape`.
 ir::Value total(std::vector<Share> shares, const ir::Shape& shape, ir::Guards& guards);

@@ -166,7 +166,6 @@ class BackwardPlanner {
     try {
       if (!program.stores.empty()) {
         kernels = runtime::partition(program, ancestry_.target->properties(), history_, guards_);
-        if (getenv("REF")) kernels.reset();
       }
     } catch (const Failure& failure) {
       report_failure(failure);

@@ -390,10 +390,7 @@ void Plan::run(Frame& frame, Registers& registers) {
     failed = true;
   }
   if (spare && (!kernels || failed)) {
-    if (!getenv("REF"))
-      count(Counter::fallbacks);
-    else
-      count(Counter::launches);
+    count(Counter::fallbacks);
     run_with_aten(*spare, registers, buffers, device);
   }
   for (const Step& step : effects) {

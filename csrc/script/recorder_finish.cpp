@@ -220,10 +220,6 @@ std::unique_ptr<Plan> Recorder::finish(const std::vector<std::pair<int, Traced>>
     pass->complete(*plan, guards_, history_);
   }
   if (kernels) {
-    if (getenv("REF")) {
-      kernels.reset();
-      plan->spare = program_;
-    }
     plan->adopt(std::move(kernels), program_.buffers, guards_, *target, history_);
   }
   return plan;

@@ -1,15 +1,9 @@
 #include "script/tensor_tracer.h"
 
-#include <ATen/Context.h>
 #include <ATen/core/function_schema.h>
-#include <ATen/ops/result_type.h>
-#include <c10/core/impl/DeviceGuardImplInterface.h>
-#include <c10/core/impl/LocalDispatchKeySet.h>
 
 #include "aten/table.h"
 #include "autodiff/reverse.h"
-#include "script/autograd_node.h"
-#include "script/generator.h"
 #include "script/saved_by_eager.h"
 #include "support/error.h"
 
@@ -28,45 +22,11 @@ bool holds_complex(const Stack& values) {
          std::any_of(tensors.begin(), tensors.end(), std::mem_fn(&at::Tensor::is_complex));
 }
 
-std::optional<ir::DType> promoted(const Stack& arguments) {
-  const at::Tensor& first = arguments[0].toTensor();
-  return dtype_of(arguments[1].isTensor() ? at::result_type(first, arguments[1].toTensor())
-                                          : at::result_type(first, arguments[1].toScalar()));
-}
-
 /// Whether a lowering takes this argument as it is in the rehearsal, without looking at it.
 bool is_option(const c10::Argument& argument) {
   static const std::set<std::string> options = {"dtype", "layout", "cuda_dtype", "memory_format",
                                                 "cpu_dtype"};
   return options.contains(argument.name());
-}
-
-bool is_set(const IValue& argument) {
-  return argument.isBool() ? argument.toBool() : !argument.isNone();
-}
-
-bool is_argument(const at::Tensor& tensor, const Stack& arguments) {
-  return std::ranges::any_of(tensors_in(arguments),
-                             [&](const at::Tensor& each) { return each.is_same(tensor); });
-}
-
-/// ATen keeps the history of what has no elements, and of what has no derivative.
-bool is_differentiable(const at::Tensor& result, const Stack& arguments) {
-  return result.numel() > 0 && std::ranges::all_of(tensors_in(arguments), &at::Tensor::numel) &&
-         has_derivative(result);
-}
-
-/// A new, dense tensor with the dtype, the sizes and the order of axes of `model`.
-aten::Observed dense_like(const at::Tensor& model) {
-  const aten::Observed seen = observe(model);
-  aten::Observed dense{seen.dtype, seen.sizes, seen.strides};
-  const std::vector<int> order = seen.order();
-  int64_t stride = 1;
-  for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
-    dense.strides[*axis] = stride;
-    stride *= std::max<int64_t>(seen.sizes[*axis], 1);
-  }
-  return dense;
 }
 
 /// Puts memories back as they were, unless it is told that all writes to them have succeeded.
@@ -93,14 +53,6 @@ class Transaction {
 };
 
 }  // namespace
-
-void rehearse(const std::function<void(Stack&)>& operation, Stack& values) {
-  try {
-    operation(values);
-  } catch (const std::exception&) {
-    throw Postponed();
-  }
-}
 
 std::vector<Traced> TensorTracer::trace(const Instruction& instruction, const Results& arguments,
                                         Stack& values) {
@@ -131,195 +83,6 @@ std::vector<Traced> TensorTracer::trace(const Instruction& instruction, const Re
     return results;
   } catch (const Failure& failure) {
     fail("the lowering of ", instruction.name, " went wrong: ", failure.what());
-  }
-}
-
-/// Guards the kinds of the tensors from outside, and throws unless they can be rehearsed with.
-void TensorTracer::admit(Attempt& attempt) {
-  const aten::Entry& entry = *attempt.instruction.meaning.entry;
-  for (const Traced& argument : attempt.arguments) {
-    for (const TensorKind& kind : recorder_.kinds_in(argument)) {
-      attempt.reads_outside = true;
-      if (!kind.is_plain()) {
-        throw Declined();
-      }
-      if (kind.device.is_cuda() && entry.role != aten::Entry::Role::Query) {
-        adopt(kind.device);
-      }
-    }
-  }
-  Stack& given = attempt.given;
-  supported_if(!entry.has_effect ||
-               !entry.has_effect([&](size_t at) { return is_set(given[at]); }));
-  if (!entry.writes.empty() && is_set(given[entry.writes_if])) {
-    std::copy_if(entry.writes.begin(), entry.writes.end(), std::back_inserter(attempt.written),
-                 [&](size_t at) { return is_set(given[at]); });
-  }
-  attempt.draws = entry.draws && entry.draws([&](size_t at) { return is_set(given[at]); });
-  supported_if(std::ranges::none_of(given, &IValue::isGenerator));
-  attempt.tracked = mode_.grad && entry.role != aten::Entry::Role::Query &&
-                    std::ranges::any_of(tensors_in(given), &at::Tensor::requires_grad);
-  recorder_.stand_ins().substitute(given);
-}
-
-c10::Device TensorTracer::generator_of(Attempt& attempt) {
-  const std::vector<at::Tensor> tensors = tensors_in(attempt.given);
-  c10::Device device = tensors.empty() ? c10::Device(c10::kCPU) : tensors[0].device();
-  for (const IValue& argument : attempt.given) {
-    device = argument.isDevice() ? argument.toDevice() : device;
-  }
-  supported_if(device.is_cpu() || device.is_cuda());
-  if (device.is_cuda()) {
-    rehearse(
-        [&](Stack& /*none*/) {
-          at::globalContext().lazyInitDevice(device.type());
-          device = device.has_index() ? device
-                                      : c10::impl::getDeviceGuardImpl(device.type())->getDevice();
-          at::globalContext().defaultGenerator(device);
-        },
-        attempt.given);
-    adopt(device);
-  }
-  return device;
-}
-
-void TensorTracer::rehearse_call(Attempt& attempt, Stack& values) {
-  std::optional<GeneratorRewind> rewind;
-  if (attempt.draws) {
-    rewind.emplace(generator_of(attempt));
-  }
-  values = attempt.given;
-  if (attempt.written.empty()) {
-    rehearse(attempt.instruction.run, values);
-    observe_results(attempt, values);
-  } else if (attempt.instruction.meaning.written.empty()) {
-    rehearse_writes(attempt, values);
-    observe_results(attempt, values);
-  } else {
-    rehearse_twin(attempt);
-    rehearse_writes(attempt, values);
-    const at::Tensor& target = values[0].toTensor();
-    attempt.rehearsal.results[0].requires_grad = attempt.tracked && target.requires_grad();
-    attempt.is_atens = attempt.tracked && !is_differentiable(target, attempt.given);
-  }
-}
-
-void TensorTracer::rehearse_twin(Attempt& attempt) {
-  const Meaning& meaning = attempt.instruction.meaning;
-  Stack targets;
-  for (const size_t at : meaning.written) {
-    targets.push_back(attempt.given[at]);
-  }
-  observe_results(attempt, targets);
-  supported_if(!attempt.rehearsal.on_host);
-  attempt.rehearsal.in_place = meaning.in_place;
-  if (meaning.in_place && meaning.entry->keeps_first) {
-    attempt.rehearsal.results = {dense_like(targets[0].toTensor())};
-    return;
-  }
-  Stack twin(attempt.given.begin(),
-             attempt.given.end() - (meaning.in_place ? 0 : std::ssize(targets)));
-  {
-    // Autocast leaves the writing forms alone.
-    const c10::impl::ExcludeDispatchKeyGuard plain(c10::autocast_dispatch_keyset);
-    rehearse(meaning.functional, twin);
-  }
-  for (size_t at = 0; at < targets.size(); ++at) {
-    const at::Tensor& result = twin[at].toTensor();
-    const at::Tensor& target = targets[at].toTensor();
-    if (result.sizes() != target.sizes() && (meaning.in_place || target.numel() > 0)) {
-      throw Postponed();  // an error, or a resize that ATen warns of
-    }
-    recorder_.look(attempt.arguments[meaning.written[at]]);  // which guards whether it is empty
-    // `out` would be resized, or could choose the dtype to compute in.
-    supported_if(result.sizes() == target.sizes() && result.device() == target.device() &&
-                 (meaning.in_place || result.dtype() == target.dtype()));
-    attempt.rehearsal.results[at] = observe(result);
-  }
-}
-
-void TensorTracer::rehearse_writes(const Attempt& attempt, Stack& values) {
-  std::vector<aten::Observed> before;
-  for (const size_t at : attempt.written) {
-    before.push_back(observe(attempt.given[at].toTensor()));
-  }
-  rehearse(
-      [&](Stack& stack) {
-        for (const size_t at : attempt.written) {
-          recorder_.stand_ins().prepare_write(stack[at].toTensor());
-        }
-        attempt.instruction.run(stack);
-      },
-      values);
-  for (size_t at = 0; at < before.size(); ++at) {
-    supported_if(attempt.given[attempt.written[at]].toTensor().strides() == before[at].strides);
-  }
-}
-
-void TensorTracer::observe_results(Attempt& attempt, const Stack& results) {
-  aten::Rehearsal& rehearsal = attempt.rehearsal;
-  const std::vector<at::Tensor> tensors = tensors_in(results);
-  rehearsal.on_host = !tensors.empty() && tensors[0].is_cpu() && is_on_host(attempt);
-  for (const at::Tensor& result : tensors) {
-    const bool fusible = rehearsal.on_host || can_fuse(result.device());
-    if (!fusible && attempt.reads_outside && !sees_device_ && !device_) {
-      throw Declined();
-    }
-    TensorKind kind = TensorKind::of(result);
-    kind.keys = kind.keys.remove(c10::DispatchKey::Negative);  // of `z.conj().imag`
-    supported_if(fusible && kind.is_plain());
-    if (mode_.grad && result.requires_grad() && !is_argument(result, attempt.given)) {
-      supported_if(attempt.tracked && !rehearsal.on_host);  // or else it is a new leaf
-      attempt.is_atens = attempt.is_atens || !is_differentiable(result, attempt.given);
-    }
-    if (!rehearsal.on_host) {
-      adopt(result.device());
-      supported_if(result.device() == device_);
-    }
-    recorder_.stand_ins().adopt(result);
-    rehearsal.results.push_back(observe(result));
-  }
-  rehearsal.on_gpu = !rehearsal.on_host && device().is_cuda();
-  rehearsal.default_dtype = dtype_of(mode_.default_dtype).value();
-  rehearsal.deterministic = mode_.deterministic;
-  rehearsal.promoted = [&given = attempt.given] { return promoted(given); };
-}
-
-bool TensorTracer::is_on_host(const Attempt& attempt) {
-  // The emulator treats CPU tensors as a device's, except those that stand for sizes.
-  bool wanted = !mode_.emulating || is_beside_gpu() ||
-                attempt.instruction.name.starts_with("prim::NumToTensor");
-  for (size_t at = 0; at < attempt.arguments.size(); ++at) {
-    if (tensors_in({attempt.given[at]}).empty()) {
-      continue;
-    }
-    const bool is_list = attempt.given[at].isList();
-    const Results items = is_list ? std::get<ListRef>(recorder_.look(attempt.arguments[at]))->items
-                                  : Results{attempt.arguments[at]};
-    for (size_t item = 0; item < items.size(); ++item) {
-      const IValue& value = is_list ? attempt.given[at].toListRef()[item] : attempt.given[at];
-      if (const auto* traced = std::get_if<TensorRef>(&items[item])) {
-        if (!(*traced)->on_host) {
-          return false;
-        }
-        wanted = true;
-      } else if (value.isTensor() &&
-                 !(value.toTensor().is_cpu() && value.toTensor().dim() == 0 &&
-                   (is_beside_gpu() || recorder_.is_constant_tensor(items[item])))) {
-        return false;
-      }
-    }
-  }
-  return wanted;
-}
-
-void TensorTracer::adopt(c10::Device device) {
-  if (!device_) {
-    target_ = device.is_cuda() ? &runtime::gpu(device.index()) : &runtime::emulator();
-    device_ = device;
-    if (target_->is_capturing(current_stream(device))) {
-      throw Postponed();  // the rehearsal would be captured
-    }
   }
 }
 
