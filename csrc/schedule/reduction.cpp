@@ -289,13 +289,15 @@ class Scheduler {
   /// Gives each group of rows several blocks, if there are too few groups to fill the device.
   /// With a second pass all those blocks are resident at once, which its grid-wide sync needs.
   void split_across_grid(const Size& units, const Size& positions) {
-    constexpr int kFewestSteps = 2;
+    constexpr int kFewestSteps = 2;  // but one long one is enough if it is done again
     constexpr int kFewestParts = 4;
     // A thread takes about as long for so many instructions as the blocks do to meet.
     constexpr int kWorthAPart = 768;
     Reduction& s = schedule_;
-    const int64_t least_per_part =
-        (thin_ ? divide_up(kWorthAPart, survey_.work) : kFewestSteps) * s.reducers * s.tiles;
+    const int64_t steps = thin_                 ? divide_up(kWorthAPart, survey_.work)
+                          : heavy() && rereads_ ? 1
+                                                : kFewestSteps;
+    const int64_t least_per_part = steps * s.reducers * s.tiles;
     const Size groups = ceil_quotient(units, s.slots());
     int64_t resident = kResidentBlocks;
     if (heavy()) {
@@ -308,11 +310,13 @@ class Scheduler {
       // Narrow loads need more threads, and without a sync nothing limits them.
       resident = 2 * kResidentBlocks;
     }
+    // Told that few blocks are resident, the compiler spends registers on loads in flight.
+    const auto bound = static_cast<int>(rereads_ || resident < kResidentBlocks ? resident : 0);
     resident *= device_.multiprocessors;
     if (!guards_.less(resident, 2 * groups) &&
         !guards_.less(positions, kFewestParts * least_per_part)) {
       s.span = Span::Grid;
-      s.resident_blocks = rereads_ ? static_cast<int>(resident / device_.multiprocessors) : 0;
+      s.resident_blocks = bound;
       s.parts =
           Size::opaque(minimum(quotient(resident, groups), quotient(positions, least_per_part)), 2);
     }
