@@ -13,7 +13,6 @@ namespace {
 
 using ir::Id;
 using ir::Op;
-using ir::Size;
 using schedule::Domain;
 using schedule::Visit;
 

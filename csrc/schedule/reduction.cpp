@@ -286,6 +286,26 @@ class Scheduler {
     split_across_grid(units, length_);
   }
 
+  /// How many blocks of a split reduction each multiprocessor should get.
+  int blocks_to_fill(const Size& groups) {
+    const Reduction& s = schedule_;
+    if (heavy()) {
+      return kResidentBlocks / 2;
+    }
+    if (rereads_) {
+      return kResidentBlocks;
+    }
+    if (s.columns && footprint_.stores_elements) {
+      return 2 * kResidentBlocks;  // several waves, however many blocks the registers allow
+    }
+    if (s.columns && s.lanes > 1) {
+      return kResidentBlocks - 1;  // fewer parts have less to merge
+    }
+    // Narrow loads need more threads, and without a sync nothing limits them.
+    const bool narrow = s.lanes == 1 && guards_.less(device_.multiprocessors, groups);
+    return narrow ? 2 * kResidentBlocks : kResidentBlocks;
+  }
+
   /// Gives each group of rows several blocks, if there are too few groups to fill the device.
   /// With a second pass all those blocks are resident at once, which its grid-wide sync needs.
   void split_across_grid(const Size& units, const Size& positions) {
@@ -299,24 +319,13 @@ class Scheduler {
                                                 : kFewestSteps;
     const int64_t least_per_part = steps * s.reducers * s.tiles;
     const Size groups = ceil_quotient(units, s.slots());
-    int64_t resident = kResidentBlocks;
-    if (heavy()) {
-      resident = kResidentBlocks / 2;
-    } else if (!rereads_ && s.columns && footprint_.stores_elements) {
-      resident = 2 * kResidentBlocks;  // several waves, however many blocks the registers allow
-    } else if (!rereads_ && s.columns && s.lanes > 1) {
-      resident = kResidentBlocks - 1;  // fewer parts have less to merge
-    } else if (!rereads_ && s.lanes == 1 && guards_.less(device_.multiprocessors, groups)) {
-      // Narrow loads need more threads, and without a sync nothing limits them.
-      resident = 2 * kResidentBlocks;
-    }
-    // Told that few blocks are resident, the compiler spends registers on loads in flight.
-    const auto bound = static_cast<int>(rereads_ || resident < kResidentBlocks ? resident : 0);
-    resident *= device_.multiprocessors;
+    const int blocks = blocks_to_fill(groups);
+    const int64_t resident = int64_t{blocks} * device_.multiprocessors;
     if (!guards_.less(resident, 2 * groups) &&
         !guards_.less(positions, kFewestParts * least_per_part)) {
       s.span = Span::Grid;
-      s.resident_blocks = bound;
+      // Told that few blocks are resident, the compiler spends registers on loads in flight.
+      s.resident_blocks = rereads_ || blocks < kResidentBlocks ? blocks : 0;
       s.parts =
           Size::opaque(minimum(quotient(resident, groups), quotient(positions, least_per_part)), 2);
     }

@@ -94,7 +94,7 @@ std::optional<TwoWay> schedule_two_way(const ir::Program& program, const Survey&
              s.threads));
   // Combining takes at most a record of 8 bytes for each reduction and thread, twice over.
   while (s.resident_blocks > 1 &&
-         s.shared_bytes(device) < 2 * 8 * footprint.column_words * s.threads + (2 << 10)) {
+         s.shared_bytes(device) < footprint.column_words * 2 * 8 * s.threads + (2 << 10)) {
     --s.resident_blocks;
   }
   const int64_t step_bytes =
