@@ -286,33 +286,46 @@ class Scheduler {
     split_across_grid(units, length_);
   }
 
+  /// How many blocks of a split reduction each multiprocessor should get.
+  int blocks_to_fill(const Size& groups) {
+    const Reduction& s = schedule_;
+    if (heavy()) {
+      return kResidentBlocks / 2;
+    }
+    if (rereads_) {
+      return kResidentBlocks;
+    }
+    if (s.columns && footprint_.stores_elements) {
+      return 2 * kResidentBlocks;  // several waves, however many blocks the registers allow
+    }
+    if (s.columns && s.lanes > 1) {
+      return kResidentBlocks - 1;  // fewer parts have less to merge
+    }
+    // Narrow loads need more threads, and without a sync nothing limits them.
+    const bool narrow = s.lanes == 1 && guards_.less(device_.multiprocessors, groups);
+    return narrow ? 2 * kResidentBlocks : kResidentBlocks;
+  }
+
   /// Gives each group of rows several blocks, if there are too few groups to fill the device.
   /// With a second pass all those blocks are resident at once, which its grid-wide sync needs.
   void split_across_grid(const Size& units, const Size& positions) {
-    constexpr int kFewestSteps = 2;
+    constexpr int kFewestSteps = 2;  // but one long one is enough if it is done again
     constexpr int kFewestParts = 4;
     // A thread takes about as long for so many instructions as the blocks do to meet.
     constexpr int kWorthAPart = 768;
     Reduction& s = schedule_;
-    const int64_t least_per_part =
-        (thin_ ? divide_up(kWorthAPart, survey_.work) : kFewestSteps) * s.reducers * s.tiles;
+    const int64_t steps = thin_                 ? divide_up(kWorthAPart, survey_.work)
+                          : heavy() && rereads_ ? 1
+                                                : kFewestSteps;
+    const int64_t least_per_part = steps * s.reducers * s.tiles;
     const Size groups = ceil_quotient(units, s.slots());
-    int64_t resident = kResidentBlocks;
-    if (heavy()) {
-      resident = kResidentBlocks / 2;
-    } else if (!rereads_ && s.columns && footprint_.stores_elements) {
-      resident = 2 * kResidentBlocks;  // several waves, however many blocks the registers allow
-    } else if (!rereads_ && s.columns && s.lanes > 1) {
-      resident = kResidentBlocks - 1;  // fewer parts have less to merge
-    } else if (!rereads_ && s.lanes == 1 && guards_.less(device_.multiprocessors, groups)) {
-      // Narrow loads need more threads, and without a sync nothing limits them.
-      resident = 2 * kResidentBlocks;
-    }
-    resident *= device_.multiprocessors;
+    const int blocks = blocks_to_fill(groups);
+    const int64_t resident = int64_t{blocks} * device_.multiprocessors;
     if (!guards_.less(resident, 2 * groups) &&
         !guards_.less(positions, kFewestParts * least_per_part)) {
       s.span = Span::Grid;
-      s.resident_blocks = rereads_ ? static_cast<int>(resident / device_.multiprocessors) : 0;
+      // Told that few blocks are resident, the compiler spends registers on loads in flight.
+      s.resident_blocks = rereads_ || blocks < kResidentBlocks ? blocks : 0;
       s.parts =
           Size::opaque(minimum(quotient(resident, groups), quotient(positions, least_per_part)), 2);
     }
