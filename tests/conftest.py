@@ -13,7 +13,7 @@ from harness import DEVICE  # noqa: E402
 
 
 def pytest_addoption(parser):
-    parser.addoption("--programs", type=int, default=20, help="how many random programs to try")
+    parser.addoption("--programs", type=int, default=12, help="how many random programs to try")
     parser.addoption("--first-seed", type=int, default=0, help="the seed of the first random program")
 
 

@@ -153,6 +153,11 @@ def test_a_recurrence_stays_fused():
     assert_gradients_match_eager(program, (make(6, 40), make(6, 40)), order=1, launches=(1, 2))
 
 
+def test_a_long_chain_is_not_computed_again_from_its_start():
+    program = statements("x = x + (x.tanh() - x.sigmoid()) * 0.03; " * 36 + "return x")
+    assert_gradients_match_eager(program, make(1, dtype=F64), order=1, launches=(1, 1))
+
+
 @pytest.mark.parametrize(
     ("text", "shapes"),
     [

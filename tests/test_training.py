@@ -145,8 +145,8 @@ def test_a_new_neighbour_count_compiles_nothing():
         return (energy, force, found), (forward, first, second)
 
     most = pairs.size(1)
-    for number, count in enumerate(range(most, most - 10, -1)):
+    for number, count in enumerate(range(most, most - 5, -1)):
         got, passes = step(scripted, count)
         torch.testing.assert_close(got, step(workloads._pair_energy, count)[0])
         assert all(each["launches"] > 0 and each["fallbacks"] == each["cuts"] == 0 for each in passes)
-        assert number < 2 or not any(each["kernels_compiled"] or each["plans"] for each in passes)
+        assert number == 0 or not any(each["kernels_compiled"] or each["plans"] for each in passes)

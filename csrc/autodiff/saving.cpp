@@ -19,6 +19,10 @@ constexpr double kWritten = 42;
 /// An allocation costs the host as much as so many bytes.
 constexpr double kAllocationBytes = 16384;
 
+/// A longer chain of instructions takes longer than a trip through memory. Backward would also
+/// outgrow a kernel, and each of its parts would compute the chain from the start.
+constexpr int kLongestChain = 256;
+
 /// The graph composes such a node with its users, who would then go past a saved copy.
 bool is_transparent(Op op) {
   return op == Op::Load || op == Op::Reindex || op == Op::Index || op == Op::Widen ||
@@ -97,6 +101,7 @@ class Saver {
     Network network;
     std::unordered_map<Id, int> vertices;
     std::map<int, int> buffer_vertices;
+    std::unordered_map<Id, int> chains;
     std::vector<int> meanings;  // of each vertex: a node, or -1 - buffer
     const auto add_vertex = [&](int meaning, double price) {
       meanings.push_back(meaning);
@@ -107,7 +112,12 @@ class Saver {
          })) {
       const ir::Node& node = graph_[id];
       const int vertex = vertices[id] = add_vertex(id, price_of(id));
-      if (is_source(id)) {
+      int& chain = chains[id];
+      for (const Id operand : is_source(id) ? std::span<const Id>() : node.operands) {
+        chain = std::max(chain, chains.at(operand) + info(node.op).cost);
+      }
+      if (is_source(id) || (chain > kLongestChain && !is_transparent(node.op))) {
+        chain = 0;
         network.add_source(vertex);
         continue;
       }

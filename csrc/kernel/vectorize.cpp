@@ -157,6 +157,16 @@ class Vectorizer {
     append(block, std::move(stores));
   }
 
+  /// Such as the second row of a graph's edges, whose alignment changes with their number. Wide
+  /// accesses gain little on 8-byte elements, and each alignment would need its own kernel.
+  bool is_row_of_indices(const Window& window) const {
+    const Declaration& memory = kernel_[window.memory];
+    return memory.kind == Kind::Input && memory.dtype == ir::DType::I64 &&
+           std::ranges::any_of(window.base.terms(), [](const ir::Term& term) {
+             return !term.on_device() && !term.factors.empty();
+           });
+  }
+
   /// Whether each thread moves several wide accesses' worth, right behind its neighbour's. The
   /// cache makes up for the gaps between a few loads, but not for those between stores.
   bool is_run_across_warp(const Window& window, const For& loop) {
@@ -260,7 +270,7 @@ class Vectorizer {
         const auto wanted = std::distance(window.elements.find(element),
                                           window.elements.lower_bound(start(count) + count));
         return start(count) >= covered && start(count) + count <= window.first() + window.span() &&
-               wanted >= (memory.kind == Kind::Input ? 2 : count) &&
+               wanted >= (memory.kind == Kind::Input ? 2 : count) && !is_row_of_indices(window) &&
                guards_.divisible(addresses_.at(window.memory) + size * window.base,
                                  int64_t{size} * count);
       };

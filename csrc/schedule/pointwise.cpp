@@ -209,7 +209,7 @@ Pointwise schedule_pointwise(const ir::Program& program, const Survey& survey,
           !has_unrepeatable_store(program)) {
         choose_reuse(schedule, program, survey, order.back(), guards);
       }
-      if (schedule.unrolled.empty() &&
+      if (schedule.unrolled.empty() && order.size() > 1 &&
           has_odd_rows(schedule, survey, order.back(), shape[order.back()], guards)) {
         schedule.odd_row = guards.resolve(shape[order.back()]);
       }
