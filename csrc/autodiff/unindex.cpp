@@ -56,7 +56,7 @@ class Transposition {
         if (const auto whole = overruns ? std::nullopt : through_merged_axes(axis)) {
           return {*whole};
         }
-        if (!undo_division(coordinates_[axis])) {
+        if (!undo_division(axis)) {
           return {by_scatter()};
         }
       }
@@ -115,8 +115,9 @@ class Transposition {
     return std::nullopt;
   }
 
-  /// Rids `coordinate` of a division, by splitting or turning an axis of the gradient.
-  bool undo_division(Size coordinate) {
+  /// Rids a coordinate of a division, by splitting or turning an axis of the gradient.
+  bool undo_division(size_t source_axis) {
+    const Size coordinate = coordinates_[source_axis];  // a copy, since that is about to change
     return coordinate.mentions([&](const Atom& atom) {
       const bool divides =
           atom->kind == Atom::Kind::Quotient || atom->kind == Atom::Kind::Remainder;

@@ -130,11 +130,16 @@ std::vector<int> memory_order(const ir::Shape& shape, std::span<const Access> lo
         return std::pair(a.repeats, -a.bytes) < std::pair(b.repeats, -b.bytes);
       });
   if (largest != loads.end() && largest->streams()) {
-    const auto stride = [&](int axis) {
-      return largest->strides[axis] != 0 ? largest->strides[axis] : INT64_MAX;
-    };
-    std::stable_sort(order.begin(), order.end(),
-                     [&](int a, int b) { return stride(a) > stride(b); });
+    // An axis along which the load repeats keeps its place.
+    const auto moves = [&](int axis) { return largest->strides[axis] != 0; };
+    std::vector<int> sorted;
+    std::ranges::copy_if(order, std::back_inserter(sorted), moves);
+    std::ranges::stable_sort(sorted, std::greater<>(),
+                             [&](int axis) { return largest->strides[axis]; });
+    auto next = sorted.begin();
+    for (int& axis : order) {
+      axis = moves(axis) ? *next++ : axis;
+    }
   }
   return order;
 }

@@ -204,10 +204,10 @@ class Host {
   }
 
   void operator()(const step::Draw& s) const {
-    RandomState state = reserve_draws(device_, s.count);
+    const RandomState state = reserve_draws(device_, s.count);
     registers_[s.first_symbol] = state.seed;
     registers_[s.first_symbol + 1] = state.offset;
-    frame_[s.result] = state.on_device.defined() ? IValue(std::move(state.on_device)) : s.zeros;
+    frame_[s.result] = state.on_device.defined() ? IValue(state.on_device) : s.zeros;
   }
 
   bool operator()(const step::Append& s) const {
