@@ -181,3 +181,11 @@ def test_what_has_no_derivative_in_eager_raises_its_error():
     result = expression("torch.igamma(x.exp(), x.abs()) * 2").scripted(make(4).requires_grad_())
     with pytest.raises(NotImplementedError, match="igamma"):
         result.sum().backward()
+
+
+def test_a_norms_gradient_does_not_read_its_rounded_result():
+    x = make(64, 3, dtype=BF16).requires_grad_()
+    weights, program = make(64, 3, dtype=BF16), expression("torch.layer_norm(x, [3])")
+    (got,) = torch.autograd.grad(program.scripted(x), x, weights)
+    (want,) = torch.autograd.grad(program.eager(x.double()), x, weights.double())
+    torch.testing.assert_close(got, want)

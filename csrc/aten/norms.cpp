@@ -28,13 +28,14 @@ Value softmax(Value x, const Axes& axes) {
 Value standardize(Value x, const Axes& axes, Value epsilon) {
   const Value scale = rsqrt(variance(x, axes) + epsilon);
   const Value y = (x - broadcast(mean(x, axes), x.shape())) * broadcast(scale, x.shape());
-  return with_gradient(y, {x, scale}, [axes](const Pullback& p) {
+  const Value result = with_gradient(y, {x, scale}, [axes](const Pullback& p) {
     const Value g = p.gradient;
     const auto spread = [&](Value each) { return broadcast(each, g.shape()); };
     const Value centered = g - spread(mean(g, axes));
     return Gradients{multiply_add(p.result, spread(-mean(g * p.result, axes)), centered) *
                      spread(p.inputs[1])};
   });
+  return distinct(result);  // so that the rule reads it before it is rounded to 16 bits
 }
 
 /// Weights may be more exact than the input, and are not rounded to its dtype.
