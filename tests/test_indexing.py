@@ -7,6 +7,7 @@ from harness import (
     DEVICE,
     FLOATS,
     assert_effects_match_eager,
+    assert_matches_eager,
     counting,
     expression,
     make,
@@ -161,3 +162,9 @@ def test_out_of_range_asserts_on_the_device(name, tmp_path):
     )
     assert "device-side assert" in result.stdout
     assert f"an index of {name} is out of range" in result.stderr + result.stdout
+
+
+def test_a_reduction_of_a_scatter_whose_update_has_more_axes():
+    program = expression("x.index_put([i], torch.cat([y, -y], 3), accumulate=True).sum(0)", "x, i, y")
+    index = torch.randint(5, (2, 3, 2), device=DEVICE)
+    assert_matches_eager(program, (make(5, 4).round(), index, make(2, 3, 2, 2).round()), launches=None)

@@ -9,7 +9,17 @@ from torch import Tensor
 
 import jitfuse
 from changing_calls import channels_last, functional, sweep, with_special_values
-from harness import DEVICE, FLOATS, assert_matches_eager, assert_same, fresh_script, make, run_python, statements
+from harness import (
+    DEVICE,
+    FLOATS,
+    assert_matches_eager,
+    assert_same,
+    expression,
+    fresh_script,
+    make,
+    run_python,
+    statements,
+)
 
 
 @pytest.mark.parametrize(
@@ -273,3 +283,8 @@ def test_losses_of_sizes_that_are_equal_only_as_products():
     )
     labels = torch.randint(2, (3, 5), device=DEVICE)
     assert_matches_eager(program, (make(3, 4, 6), make(3, 5, 6), labels), launches=None)
+
+
+def test_operands_that_a_loss_never_combines_need_not_broadcast():
+    program = expression("torch.triplet_margin_loss(a.sin(), p, n, 1.0, 2.0, 1e-6, False, 1)", "a, p, n")
+    assert_matches_eager(program, (make(3, 1), make(3, 5), make(3, 6)))

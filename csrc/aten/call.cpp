@@ -349,7 +349,8 @@ ir::Shape broadcast_shape(std::span<const TensorRef> tensors, ir::Guards& guards
       if (common == 1) {
         common = sizes[axis];
       } else if (sizes[axis] != 1) {
-        guards.require_equal(common, sizes[axis]);
+        // A composite operator may accept operands that it never combines.
+        supported_if(guards.equal(common, sizes[axis]));
       }
     }
   }

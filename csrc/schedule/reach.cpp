@@ -52,6 +52,8 @@ std::vector<Visit> visit_operands(const ir::Graph& graph, const Visit& visit, co
                                           ? Size::variable(id, node.indices[axis])
                                           : substitute(node.indices[axis], visit.coordinates));
     }
+  } else if (node.op == Op::Scatter) {
+    visits.push_back({node.operands[0], visit.coordinates});  // its update has other axes
   } else if (node.op == Op::Concat) {
     const Size& position = visit.coordinates[node.tag];
     const auto below = upper_bound(position * -1);

@@ -4,6 +4,7 @@ Each leaves whole numbers from -9 to 9, so that every result is exact in every d
 """
 
 import functools
+import re
 
 import torch
 
@@ -115,8 +116,9 @@ WRITING = [
     "torch.minimum({a}, {b}.to({a}.dtype, copy=True), out={a})",
 ]
 
-# Their results are undefined or random, or other operands than these are an assertion on a GPU.
-LEFT_OUT = ("empty", "binary_cross_entropy", "dropout", "warn", "rand", "bernoulli", "normal.", "normal_", "uniform_")
+# Their results are undefined or random, or other operands than these are an assertion on a GPU. PyTorch's own choice
+# among the overloads of `to` can crash.
+LEFT_OUT = "empty|binary_cross_entropy|dropout|warn|rand|bernoulli|::normal$|::to$"
 
 
 def argument_for(formal, operands, cast):
@@ -157,7 +159,7 @@ def table_steps():
         for schema in torch._C._jit_get_schemas_for_operator(base):
             if schema.overload_name != overload or schema.is_mutable or not base.startswith("aten::"):
                 continue
-            if any(word in base for word in LEFT_OUT) or "Tensor" not in str(schema.arguments[0].type):
+            if re.search(LEFT_OUT, base) or "Tensor" not in str(schema.arguments[0].type):
                 continue
             returned = [str(result.type) for result in schema.returns]
             if returned[0] not in ("Tensor", "List[Tensor]"):
