@@ -277,3 +277,58 @@ def pass_messages(m: Maker) -> Built:
     nodes, edges = m.size(50000, 9), m.size(1 << 20, 40)
     ends = [m.indices(nodes, edges) for _ in range(2)]
     return _gather_messages, [(m.randn(nodes, m.size(64, 8)), *ends, m.randn(edges))]
+
+
+def _modulated_norm(x: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
+    return F.layer_norm(x, [x.size(-1)]) * (1 + scale.unsqueeze(1)) + shift.unsqueeze(1)
+
+
+@workload("bandwidth", grad=1)
+def modulated_norm_train(m: Maker) -> Built:
+    batch, length, width = m.size(64, 2), m.size(1024, 5), m.size(1152, 24)
+    shapes = [(batch, length, width), (batch, width), (batch, width)]
+    return _modulated_norm, [tuple(m.randn(*shape, dtype=BF16, grad=True) for shape in shapes)]
+
+
+def _norm_gelu(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    return F.gelu(F.layer_norm(x, [x.size(-1)], weight, bias))
+
+
+@workload("bandwidth", grad=1)
+def norm_gelu_train(m: Maker) -> Built:
+    width = m.size(768, 24)
+    shapes = [(m.size(128, 2), m.size(512, 5), width), (width,), (width,)]
+    return _norm_gelu, [tuple(m.randn(*shape, grad=True) for shape in shapes)]
+
+
+def _attention_weights(scores: Tensor) -> Tensor:
+    return F.dropout(torch.softmax(scores * 0.125, dim=-1), 0.1, True)
+
+
+@workload("bandwidth", grad=1, random=True)
+def softmax_dropout_train(m: Maker) -> Built:
+    length = m.size(512, 24)
+    return _attention_weights, [(m.randn(m.size(32, 2), m.size(12, 3), length, length, dtype=F16, grad=True),)]
+
+
+def _norm_relu(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    return F.relu(F.batch_norm(x, None, None, weight, bias, True))
+
+
+@workload("bandwidth", grad=1)
+def channels_last_norm_train(m: Maker) -> Built:
+    channels, side = m.size(128, 8), m.size(56, 5)
+    x = m.randn(m.size(256, 4), channels, side, side, dtype=BF16).contiguous(memory_format=torch.channels_last)
+    return _norm_relu, [(x.requires_grad_(), m.randn(channels, grad=True), m.randn(channels, grad=True))]
+
+
+def _rotate_halves(q: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    first, second = q.chunk(2, dim=-1)
+    return torch.cat([first * cos - second * sin, second * cos + first * sin], dim=-1)
+
+
+@workload("bandwidth", grad=1)
+def rotary_train(m: Maker) -> Built:
+    length, half = m.size(2048, 5), m.size(64, 8)
+    q = m.randn(m.size(12, 2), m.size(32, 3), length, 2 * half, dtype=BF16, grad=True)
+    return _rotate_halves, [(q, m.randn(length, half, dtype=BF16), m.randn(length, half, dtype=BF16))]
