@@ -102,14 +102,15 @@ def test_backward_twice_needs_retain_graph():
         total.backward()
 
 
-def test_only_the_gradients_that_are_asked_for_are_computed(tmp_path):
-    source = """
-        jitfuse.enable()
-        f = torch.jit.CompilationUnit("def f(x, y):\\n    return x.sin() + y.erf()\\n").f
-        x, y = (torch.ones(5, device=device, requires_grad=True) for _ in range(2))
-        torch.autograd.grad(f(x, y).sum(), [x])
-    """
-    printed = run_python(tmp_path, source, PYTORCH_JIT_LOG_LEVEL=">>cuda_codegen").stderr
+def test_only_the_gradients_that_are_asked_for_are_computed(capfd):
+    x, y = leaf(5), leaf(5)
+    total = expression("x.sin() + y.erf()", "x, y").scripted(x, y).sum()
+    torch._C._jit_set_logging_option(">>cuda_codegen")
+    try:
+        grad(total, [x])
+    finally:
+        torch._C._jit_set_logging_option("")
+    printed = capfd.readouterr().err
     assert "sin_backward" in printed
     assert "erf_backward" not in printed
 
