@@ -12,6 +12,7 @@ from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
 ROOT = Path(__file__).resolve().parent
+TRITON_HEADERS = "triton/backends/nvidia/include"  # PyTorch depends on Triton, which has the whole CUDA runtime's
 
 
 def tool(name: str) -> str | None:
@@ -25,7 +26,7 @@ class CMakeBuild(build_ext):
         if cmake is None:
             raise SystemExit("jitfuse needs CMake to build: pip install cmake")
         torch_root = Path(torch.__file__).parent
-        wheel_headers = sorted(torch_root.parent.glob("nvidia/*/include"))
+        wheel_headers = [*sorted(torch_root.parent.glob("nvidia/*/include")), torch_root.parent / TRITON_HEADERS]
         folder = Path(os.environ.get("JITFUSE_BUILD_DIR") or self.build_temp).resolve()
         package = ROOT / "python" if self.inplace else Path(self.build_lib).resolve()
         options = {

@@ -109,10 +109,14 @@ def widened(arguments):
 @contextlib.contextmanager
 def counting():
     """Gives a dict that holds, after the block, how far each counter went up in it."""
-    before, change = {**jitfuse.counters(), "cuts": jitfuse.cuts()}, {}
+
+    def read():
+        others = (jitfuse.cuts, jitfuse.library_steps, jitfuse.replays)
+        return jitfuse.counters() | {counter.__name__: counter() for counter in others}
+
+    before, change = read(), {}
     yield change
-    change.update({name: value - before[name] for name, value in jitfuse.counters().items()})
-    change["cuts"] = jitfuse.cuts() - before["cuts"]
+    change.update({name: value - before[name] for name, value in read().items()})
 
 
 def assert_same(scripted, eager, *arguments, launches=None, fallbacks=0):

@@ -1,4 +1,4 @@
-"""Matrix products over so few terms that they are pointwise arithmetic."""
+"""Every form of matrix product, over so few terms that it is pointwise arithmetic."""
 
 import math
 
@@ -125,10 +125,10 @@ def test_chain_of_rotations_is_one_kernel():
     assert jitfuse.counters()["plans"] == 1
 
 
-def test_long_contractions_stay_with_aten_under_one_plan():
+def test_long_contractions_share_a_plan():
     program = functional("(x.sin() @ y).cos()", "x, y")
-    assert_same(program.scripted, program.eager, *shaped((5, 17), (17, 4)), launches=2)
+    assert_same(program.scripted, program.eager, *shaped((5, 17), (17, 4)), launches=1)
     with counting() as counted:
-        assert_same(program.scripted, program.eager, *shaped((6, 40), (40, 3)), launches=2)
-    assert counted["plans"] == 0
+        assert_same(program.scripted, program.eager, *shaped((6, 40), (40, 3)), launches=1)
+    assert (counted["plans"], jitfuse.cuts()) == (0, 0)
     assert_same(program.scripted, program.eager, *shaped((5, 16), (16, 4)), launches=1)

@@ -96,7 +96,7 @@ def test_autocast(dtype):
 
     arguments = make(24, 32), make(40, 32) / 8, make(8, 5) / 4, make(32)
     scripted = under_autocast(fresh_script(step))
-    assert_same_gradients(scripted, under_autocast(fresh_script(step), fused=False), *arguments, order=1, cuts=1)
+    assert_same_gradients(scripted, under_autocast(fresh_script(step), fused=False), *arguments, order=1)
     with torch.autograd.profiler.profile() as trace:
         scripted(*leaves_of(arguments))
     assert not [event.name for event in trace.function_events if event.name == "aten::_to_copy"]

@@ -3,6 +3,11 @@
 #include <algorithm>
 #include <cctype>
 #include <set>
+#include <utility>
+
+#include "aten/statistics.h"
+#include "ir/library.h"
+#include "ir/simplify.h"
 
 namespace jitfuse::aten {
 
@@ -109,6 +114,108 @@ Factor combine(std::span<const Factor> factors, const Labels& needed, const Exte
   return {total, kept};
 }
 
+/// Whether `factor` has different elements along the axes with `label`.
+bool spans(const Factor& factor, int label) {
+  const Shape own = factor.value.shape();
+  return std::ranges::any_of(ir::natural_order(own.size()), [&](int axis) {
+    return factor.labels[axis] == label && own[axis] != 1;
+  });
+}
+
+/// `factor` with an axis for each of the `groups` of labels.
+Value grouped(const Factor& factor, const std::vector<Labels>& groups, const Extents& extents) {
+  Shape shape;
+  for (const Labels& group : groups) {
+    shape.push_back(product(shape_of(group, extents)));
+  }
+  std::map<int, Size> coordinates;
+  for (size_t axis = 0; axis < groups.size(); ++axis) {
+    const Labels& group = groups[axis];
+    const auto at =
+        unravel(axes_of(shape)[axis], shape_of(group, extents), ir::natural_order(group.size()));
+    for (size_t member = 0; member < group.size(); ++member) {
+      coordinates[group[member]] = at[member];
+    }
+  }
+  return placed(factor, shape, coordinates);
+}
+
+/// `factor` with one axis for each label that it spans and that is `needed`, summed over the rest.
+Factor reduced_to(const Factor& factor, const Labels& needed, const Extents& extents) {
+  Labels kept;
+  Labels summed;
+  for (const int label : factor.labels) {
+    Labels& side = has(needed, label) ? kept : summed;
+    if (spans(factor, label) && !has(side, label)) {
+      side.push_back(label);
+    }
+  }
+  std::vector<Labels> groups;
+  for (const int label : kept) {
+    groups.push_back({label});
+  }
+  groups.push_back(summed);
+  const Axes last{static_cast<int>(kept.size())};
+  const Value total = sum(widen(grouped(factor, groups, extents)), last);
+  return {narrow(drop(total, last), factor.value.dtype()), kept};
+}
+
+/// As `combine`, by a matrix product, in the dtype of the factors. It takes the `bias` if it can.
+Factor multiply(Factor a, Factor b, const Labels& needed, const Extents& extents,
+                std::optional<Factor>& bias) {
+  const auto with_those_of = [&](const Factor& other) {
+    Labels labels = needed;
+    std::ranges::copy_if(other.labels, std::back_inserter(labels),
+                         [&](int label) { return spans(other, label); });
+    return labels;
+  };
+  const auto has_own_sum = [](const Factor& factor, const Labels& shared) {
+    return std::ranges::any_of(
+        factor.labels, [&](int label) { return spans(factor, label) && !has(shared, label); });
+  };
+  for (const auto& [own, other] : {std::pair(&a, &b), std::pair(&b, &a)}) {
+    if (const Labels shared = with_those_of(*other); has_own_sum(*own, shared)) {
+      *own = reduced_to(*own, shared, extents);
+    }
+  }
+  Labels batch;
+  Labels rows;
+  Labels columns;
+  Labels terms;
+  Labels all = needed;
+  all.insert(all.end(), a.labels.begin(), a.labels.end());
+  for (auto label = all.begin(); label != all.end(); ++label) {
+    const bool left = spans(a, *label);
+    const bool right = spans(b, *label);
+    if ((left || right) && std::find(all.begin(), label, *label) == label) {
+      // Broadcast axes stay a batch where they could become rows or columns only by a copy.
+      Labels& group = !has(needed, *label) ? terms
+                      : !right             ? rows
+                      : left || *label < 0 ? batch
+                                           : columns;
+      if (&group == &batch && *label < 0) {
+        batch.insert(batch.end(), rows.begin(), rows.end());
+        rows.clear();
+      }
+      group.push_back(*label);
+    }
+  }
+  const auto matrix = [&](const Factor& factor, const Labels& first, const Labels& second) {
+    return grouped(factor,
+                   batch.empty() ? std::vector{first, second} : std::vector{batch, first, second},
+                   extents);
+  };
+  const bool takes_bias =
+      bias && batch.empty() && columns == bias->labels && spans(*bias, columns[0]);
+  const Value left = matrix(a, rows, terms);
+  const Value result = matrix_product(left, matrix(b, terms, columns),
+                                      takes_bias ? std::exchange(bias, {})->value : Value());
+  Labels labels = batch;
+  labels.insert(labels.end(), rows.begin(), rows.end());
+  labels.insert(labels.end(), columns.begin(), columns.end());
+  return {reshaped(result, shape_of(labels, extents)), labels};
+}
+
 /// The labels of the result and of the operands from `first` on.
 Labels labels_from(const Equation& equation, size_t first) {
   Labels labels = equation.result;
@@ -116,6 +223,37 @@ Labels labels_from(const Equation& equation, size_t first) {
     labels.insert(labels.end(), operand.begin(), operand.end());
   }
   return labels;
+}
+
+/// Both of these go from left to right, and sum over each label as early as they can, as ATen does.
+Value contract_short(const Equation& equation, std::span<const Factor> factors,
+                     const Extents& extents) {
+  Factor product;
+  for (size_t at = 0; at < factors.size(); ++at) {
+    const Factor whole{widen(factors[at].value), factors[at].labels};
+    const Labels later = labels_from(equation, at + 1);
+    Labels shared = later;
+    shared.insert(shared.end(), product.labels.begin(), product.labels.end());
+    const Factor own = combine({&whole, 1}, shared, extents);
+    product = at == 0 ? own : combine(std::vector{product, own}, later, extents);
+  }
+  return product.value;
+}
+
+Value contract_long(const Equation& equation, std::span<const Factor> factors,
+                    const Extents& extents, std::optional<Factor>& bias) {
+  Factor product =
+      factors.size() > 1 ? factors[0] : reduced_to(factors[0], equation.result, extents);
+  for (size_t at = 1; at < factors.size(); ++at) {
+    std::optional<Factor> none;
+    product = multiply(product, factors[at], labels_from(equation, at + 1), extents,
+                       at + 1 == factors.size() ? bias : none);
+  }
+  std::vector<Labels> groups;
+  for (const int label : equation.result) {
+    groups.push_back({label});
+  }
+  return widen(grouped(product, groups, extents));
 }
 
 }  // namespace
@@ -167,20 +305,21 @@ Extents extents_of(const Equation& equation, std::span<const TensorRef> tensors,
   return extents;
 }
 
-Value contract(Call& call, const Equation& equation, std::span<const TensorRef> tensors) {
+Value contract(Call& call, const Equation& equation, std::span<const TensorRef> tensors,
+               const TensorRef& bias) {
   ir::Guards& guards = call.guards();
   Extents extents = extents_of(equation, tensors, guards);
   Size length = 1;
   for (const auto& [label, extent] : extents) {
     length = has(equation.result, label) ? length : length * extent;
   }
-  supported_if(!guards.less(kLongestContraction, length));
-  if (length == 0 || call.observed().empty()) {
-    return broadcast(constant(call.graph(), int64_t{0}, compute_type(call.dtype())),
-                     shape_of(equation.result, extents));
-  }
+  supported_if(!bias || bias->sizes[0] == 1 ||
+               guards.equal(bias->sizes[0], extents.at(equation.result.back())));
+  const bool is_zero = length == 0 || call.observed().empty();
+  const bool is_long = !is_zero && guards.less(kLongestContraction, length);
+  supported_if(!is_long || is_floating(call.dtype()));
   for (auto& [label, extent] : extents) {
-    if (!has(equation.result, label)) {
+    if (!is_zero && !is_long && !has(equation.result, label)) {
       extent = guards.pin(extent);
     }
   }
@@ -188,18 +327,20 @@ Value contract(Call& call, const Equation& equation, std::span<const TensorRef> 
     extent = guards.resolve(extent);
   }
 
-  // From left to right, and each label as early as it can be summed, which is ATen's order.
-  Factor product;
-  for (size_t at = 0; at < tensors.size(); ++at) {
-    const Factor whole{widen(cast(call.elements(*tensors[at]), call.dtype())),
-                       equation.operands[at]};
-    const Labels later = labels_from(equation, at + 1);
-    Labels shared = later;
-    shared.insert(shared.end(), product.labels.begin(), product.labels.end());
-    const Factor own = combine({&whole, 1}, shared, extents);
-    product = at == 0 ? own : combine(std::vector{product, own}, later, extents);
+  const auto elements = [&](const TensorRef& tensor) {
+    return cast(call.elements(*tensor), call.dtype());
+  };
+  std::vector<Factor> factors;
+  for (size_t at = 0; at < tensors.size() && !is_zero; ++at) {
+    factors.push_back({elements(tensors[at]), equation.operands[at]});
   }
-  return product.value;
+  auto addend =
+      bias ? std::optional(Factor{elements(bias), {equation.result.back()}}) : std::nullopt;
+  const Value result =
+      is_zero ? zeros(call.graph(), shape_of(equation.result, extents), compute_type(call.dtype()))
+      : is_long ? contract_long(equation, factors, extents, addend)
+                : contract_short(equation, factors, extents);
+  return addend ? result + broadcast(widen(addend->value), result.shape()) : result;
 }
 
 }  // namespace jitfuse::aten

@@ -1,6 +1,7 @@
 #pragma once
 
-// Einstein summation over a few terms, written out as pointwise arithmetic:
+// Einstein summation. A few terms are written out as pointwise arithmetic, and more are matrix
+// products:
 //
 //   "ik,k->i" with k = 2   =>   fma(a[i, 1], b[1], a[i, 0] * b[0])
 
@@ -8,7 +9,7 @@
 
 namespace jitfuse::aten {
 
-/// A sum of more products than this is left to ATen.
+/// A sum of more products than this is not written out.
 constexpr int64_t kLongestContraction = 16;
 
 /// A name for each axis of a tensor.
@@ -28,8 +29,9 @@ Equation parse_equation(std::string_view text, std::span<const TensorRef> tensor
 std::map<int, ir::Size> extents_of(const Equation& equation, std::span<const TensorRef> tensors,
                                    ir::Guards& guards);
 
-/// The value of `equation` in the compute type of the call's result. It fixes the sizes that are
-/// summed over, and cuts the plan if their product is too large.
-ir::Value contract(Call& call, const Equation& equation, std::span<const TensorRef> tensors);
+/// The value of `equation` in the compute type of the call's result, plus a vector `bias` of its
+/// dtype along the last axis, if there is one. It fixes the sizes of a sum that it writes out.
+ir::Value contract(Call& call, const Equation& equation, std::span<const TensorRef> tensors,
+                   const TensorRef& bias = nullptr);
 
 }  // namespace jitfuse::aten

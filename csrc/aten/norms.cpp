@@ -17,14 +17,6 @@ using ir::Shape;
 using ir::Size;
 using ir::Value;
 
-Value softmax(Value x, const Axes& axes) {
-  const Value e = exp(x - broadcast(amax(detach(x), axes), x.shape()));
-  const Value y = e * broadcast(1 / sum(e, axes), x.shape());
-  return with_gradient(y, x, [axes](Value g, Value /*x*/, Value y) {
-    return y * (g - broadcast(sum(g * y, axes), y.shape()));
-  });
-}
-
 Value standardize(Value x, const Axes& axes, Value epsilon) {
   const Value scale = rsqrt(variance(x, axes) + epsilon);
   const Value y = (x - broadcast(mean(x, axes), x.shape())) * broadcast(scale, x.shape());

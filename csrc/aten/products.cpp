@@ -1,4 +1,4 @@
-// Matrix products and their kin, where so few terms are summed that they are pointwise arithmetic.
+// Matrix products and their kin, each as an Einstein summation.
 
 #include <algorithm>
 #include <numeric>
@@ -15,12 +15,13 @@ using ir::Size;
 using ir::Value;
 
 /// `equation`, in the notation of einsum, of the tensor arguments `operands`.
-Value product(Call& call, std::string_view equation, std::initializer_list<size_t> operands) {
+Value product(Call& call, std::string_view equation, std::initializer_list<size_t> operands,
+              const TensorRef& bias = nullptr) {
   std::vector<TensorRef> tensors;
   for (const size_t at : operands) {
     tensors.push_back(call.tensor(at));
   }
-  return contract(call, parse_equation(equation, tensors), tensors);
+  return contract(call, parse_equation(equation, tensors), tensors, bias);
 }
 
 Traced matmul(Call& call) {
@@ -48,6 +49,9 @@ Lowering accumulating(const char* equation, bool uses_blas = true) {
   return [=](Call& call) {
     // With an `alpha` of 0, whether a NaN in the product spreads is up to the BLAS library.
     supported_if(!uses_blas || !call.equals(4, 0));
+    if (call.tensor(0)->rank() == 1 && call.equals(3, 1) && call.equals(4, 1)) {
+      return call.fresh(product(call, equation, {1, 2}, call.tensor(0)));
+    }
     Value result = product(call, equation, {1, 2});
     const Value self = addend(call, 0, result.shape());
     const Value alpha = call.parameter(4);
@@ -74,6 +78,9 @@ Traced with_bias(Call& call, Value result, size_t at) {
 Traced linear(Call& call) {
   const char* equation = call.tensor(1)->rank() == 1 ? "...k,k->..." : "...k,jk->...j";
   supported_if(call.tensor(1)->rank() <= 2);
+  if (call.has(2) && call.tensor(2)->rank() == 1 && call.tensor(1)->rank() == 2) {
+    return call.fresh(product(call, equation, {0, 1}, call.tensor(2)));
+  }
   return with_bias(call, product(call, equation, {0, 1}), 2);
 }
 

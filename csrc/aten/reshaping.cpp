@@ -11,20 +11,6 @@ using ir::Shape;
 using ir::Size;
 using ir::Value;
 
-bool is_empty(const Shape& shape) { return product(shape) == 0; }
-
-Value zeros(ir::Graph& graph, const Shape& shape, ir::DType dtype) {
-  return broadcast(constant(graph, int64_t{0}, dtype), shape);
-}
-
-Value reshaped(Value x, const Shape& shape) {
-  if (is_empty(shape)) {
-    return zeros(*x.graph, shape, x.dtype());
-  }
-  const Size flat = dot(axes_of(shape), dense_strides(shape, ir::natural_order(shape.size())));
-  return reindex(x, shape, unravel(flat, x.shape(), ir::natural_order(x.shape().size())));
-}
-
 Value sliced(Value x, int axis, const Size& start, const Size& length) {
   Shape shape = x.shape();
   shape[axis] = length;

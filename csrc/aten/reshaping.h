@@ -7,13 +7,6 @@
 
 namespace jitfuse::aten {
 
-bool is_empty(const ir::Shape& shape);
-
-ir::Value zeros(ir::Graph& graph, const ir::Shape& shape, ir::DType dtype);
-
-/// The elements of `x` in order, in another `shape`.
-ir::Value reshaped(ir::Value x, const ir::Shape& shape);
-
 /// `length` elements along `axis`, from `start` on.
 ir::Value sliced(ir::Value x, int axis, const ir::Size& start, const ir::Size& length);
 

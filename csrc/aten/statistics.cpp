@@ -136,6 +136,14 @@ Value extreme_or_nan(Op op, Value x, const Axes& axes) {
   });
 }
 
+Value softmax(Value x, const Axes& axes) {
+  const Value e = exp(x - broadcast(amax(detach(x), axes), x.shape()));
+  const Value y = e * broadcast(1 / sum(e, axes), x.shape());
+  return with_gradient(y, x, [axes](Value g, Value /*x*/, Value y) {
+    return y * (g - broadcast(sum(g * y, axes), y.shape()));
+  });
+}
+
 Value log_softmax(Value x, const Axes& axes) {
   const Value shifted = x - broadcast(amax(detach(x), axes), x.shape());
   const Value y = shifted - broadcast(log(sum(exp(shifted), axes)), x.shape());

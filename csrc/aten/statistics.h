@@ -44,6 +44,7 @@ ir::Value vector_norm(ir::Value x, const Axes& axes, double order);
 /// Amax or Amin, whose gradient is shared by the NaNs if there are any.
 ir::Value extreme_or_nan(ir::Op op, ir::Value x, const Axes& axes);
 
+ir::Value softmax(ir::Value x, const Axes& axes);
 ir::Value log_softmax(ir::Value x, const Axes& axes);
 
 /// The least `position` at which `x` is greatest, where NaN is greater than any number.

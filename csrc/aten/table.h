@@ -110,5 +110,7 @@ void define_synonyms(Table& table);
 void define_differences(Table& table);
 void define_distances(Table& table);
 void define_searching(Table& table);
+void define_convolutions(Table& table);
+void define_attention(Table& table);
 
 }  // namespace jitfuse::aten

@@ -8,6 +8,7 @@
 
 #include "autodiff/shares.h"
 #include "ir/complex.h"
+#include "ir/library.h"
 #include "support/error.h"
 
 namespace jitfuse::autodiff {
@@ -261,6 +262,8 @@ Gradients pull_back(const ir::Node& node, const Pullback& pullback) {
   switch (node.op) {
     case Op::Mark:
       return (*node.rule)(pullback);
+    case Op::Library:
+      return pull_back_library(node, pullback);
     case Op::Concat:
       return of_concat(node.tag, pullback);
     case Op::Gather:

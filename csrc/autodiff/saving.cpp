@@ -4,7 +4,6 @@
 
 #include "autodiff/min_cut.h"
 #include "autodiff/reverse.h"
-#include "fusion/cuts.h"
 
 namespace jitfuse::autodiff {
 namespace {
@@ -32,7 +31,8 @@ bool is_transparent(Op op) {
 /// Each element costs more than a few instructions, or its bits depend on the schedule. A mark
 /// shields a buffer that is overwritten.
 bool cannot_repeat(Op op) {
-  return reduces(op) || op == Op::CumSum || op == Op::Scatter || op == Op::Mark;
+  return reduces(op) || op == Op::CumSum || op == Op::Scatter || op == Op::Library ||
+         op == Op::Mark;
 }
 
 class Saver {
@@ -48,6 +48,16 @@ class Saver {
           !is_transparent(graph_[store.value].op)) {
         if (homes_.emplace(store.value, Home{store.buffer, store.order}).second) {
           results_.insert(store.value);
+        }
+      }
+    }
+    std::vector<Id> roots;
+    std::ranges::transform(stores, std::back_inserter(roots), &ir::Store::value);
+    for (const Id id : reach(roots, [&](Id each) { return std::span(graph_[each].operands); })) {
+      for (const Id operand :
+           graph_[id].op == Op::Library ? graph_[id].operands : std::vector<Id>()) {
+        if (const Id source = source_of(graph_, operand); !is_transparent(graph_[source].op)) {
+          operands_.insert(source);
         }
       }
     }
@@ -87,15 +97,17 @@ class Saver {
       return price_of_buffer(home->second.buffer);
     }
     const ir::Node& node = graph_[id];
+    const bool is_written = node.op == Op::Library || operands_.contains(id);
     return is_transparent(node.op)
                ? Network::kNever
-               : (bytes_of(product(node.shape), node.dtype) + kAllocationBytes) * kWritten;
+               : (bytes_of(product(node.shape), node.dtype) + kAllocationBytes) *
+                     (is_written ? kInMemory : kWritten);
   }
 
   /// Only the function's `own` results are worth computing again although they are in memory.
   void cut(const std::vector<Id>& needed, const std::set<Id>& own, Function& function) {
     const auto is_source = [&](Id id) {
-      return cannot_repeat(graph_[id].op) ||
+      return cannot_repeat(graph_[id].op) || operands_.contains(id) ||
              (homes_.contains(id) && !(own.contains(id) && results_.contains(id)));
     };
     Network network;
@@ -147,7 +159,7 @@ class Saver {
     if (is_new) {
       const ir::Node& node = graph_[id];
       home->second = {tape_.add_buffer({node.dtype, product(node.shape), 0}, Keeping::Anyway),
-                      fusion::preferred_order(node)};
+                      preferred_order(node)};
       stores_.push_back({id, home->second.buffer, home->second.order});
     }
     return home->second;
@@ -158,6 +170,8 @@ class Saver {
   std::vector<ir::Store>& stores_;
   Homes homes_;
   std::set<Id> results_;
+  /// What forward writes for its library steps. Backward would have to write it again for its own.
+  std::set<Id> operands_;
   ir::Guards guards_;  ///< a copy, because what rules ask here binds no call
 };
 

@@ -2,6 +2,7 @@
 #include <pybind11/stl.h>
 
 #include "runtime/compiler.h"
+#include "runtime/replay.h"
 #include "script/backend.h"
 #include "support/counters.h"
 #include "support/device.h"
@@ -10,6 +11,12 @@
 namespace py = pybind11;
 
 namespace {
+
+/// A thread that Python has never seen may be one that the holder of the GIL is waiting for.
+std::shared_ptr<void> hold_gil() {
+  return PyGILState_GetThisThreadState() != nullptr ? std::make_shared<py::gil_scoped_acquire>()
+                                                    : nullptr;
+}
 
 bool take_checkpoint_stop() {
   const py::gil_scoped_acquire gil;
@@ -25,6 +32,7 @@ bool take_checkpoint_stop() {
 
 PYBIND11_MODULE(_C, module) {
   jitfuse::script::set_checkpoint_stop(take_checkpoint_stop);
+  jitfuse::script::set_pause(hold_gil);
   using jitfuse::script::State;
   py::enum_<State>(module, "State")
       .value("OFF", State::Off)
@@ -33,6 +41,7 @@ PYBIND11_MODULE(_C, module) {
   module.def("state", jitfuse::script::state);
   module.def("set_state", jitfuse::script::set_state);
   module.def("set_saves_as_eager", jitfuse::script::set_saves_as_eager);
+  module.def("set_replaying", jitfuse::runtime::set_replaying);
   module.def("counters", jitfuse::counters);
   module.def("reset_counters", jitfuse::reset_counters);
   module.def("flag_setting", jitfuse::flag_setting);

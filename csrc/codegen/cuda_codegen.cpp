@@ -57,6 +57,9 @@ class Printer {
          "(\n    ",
          join(kernel_.parameters, ",\n    ", [&](const auto& p) { return parameter(p.name); }),
          ") {");
+    if (kernel_.starts_early) {
+      line("  if (!wait_for_previous_kernel()) return;");
+    }
     print(kernel_.body);
     line("}");
     return std::move(text_);
@@ -275,6 +278,22 @@ class Printer {
 
   void print(const kernel::Scan& s) {
     line("block_scan<", team(s.team), ">(", names({s.scratch, s.carry, s.values}), ");");
+  }
+
+  static std::string tile(const schedule::Tile& t) {
+    constexpr std::array kCores = {"plain", "f16", "bf16", "tf32"};
+    return str("Tile<Cores::", kCores[static_cast<size_t>(t.cores)], ", ", t.rows, ", ", t.columns,
+               ", ", t.depth, ", ", t.splits, ", ",
+               join(t.along_depth, ", ", [](bool is) { return is ? "true" : "false"; }), ">");
+  }
+
+  void print(const kernel::MultiplyTiles& s) {
+    line(tile(s.tile), "::multiply(", name(s.sums), ", ", address(s.operands[0], s.offsets[0]),
+         ", ", address(s.operands[1], s.offsets[1]), ");");
+  }
+
+  void print(const kernel::TotalTile& s) {
+    line(tile(s.tile), "::total<", s.tile.pitch(), ">(", names({s.totals, s.sums}), ");");
   }
 
   void print(const kernel::Sync& s) {

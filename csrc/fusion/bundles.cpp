@@ -4,6 +4,7 @@
 #include <map>
 
 #include "fusion/cuts.h"
+#include "schedule/domain.h"
 
 namespace jitfuse::fusion {
 namespace {
@@ -87,7 +88,9 @@ std::vector<Bundle> bundle(std::vector<Segment> segments, const DeviceProperties
       at = std::max(at, after_reads[region]);
     }
     Load load = load_of(segment.program, model, guards);
-    load.small = load.small && segment.apart.empty();
+    const auto domain = schedule::domain_of(graph);
+    load.small = load.small && segment.apart.empty() && !segment.calls_library() &&
+                 !(domain && domain->multiplies);
     while (at < bundles.size() && !(loads[at] + load).fits()) {
       ++at;
     }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "ir/graph.h"
+#include "ir/program.h"
 #include "support/device.h"
 
 namespace jitfuse::fusion {
@@ -21,6 +22,9 @@ class CostModel {
  private:
   DeviceProperties device_;
 };
+
+/// What one kernel reads and writes, apart from the tables that it gathers from.
+ir::Size bytes_moved(const ir::Program& program);
 
 /// The instructions that one element of `node` costs, in float32 instructions.
 double instructions(const ir::Node& node);

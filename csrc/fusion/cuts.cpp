@@ -40,7 +40,8 @@ bool has_shared_pieces(const ir::Graph& graph, const ir::Node& concat) {
   for (int visited = 0; visited < kMostNodes && !users.empty(); ++visited) {
     const auto next = users.extract(users.begin());
     const ir::Node& node = graph[next.key()];
-    if (schedule::has_domain(node) || node.op == Op::Scatter || product(node.shape) != elements) {
+    if (schedule::is_collective(node) || node.op == Op::Scatter ||
+        product(node.shape) != elements) {
       continue;
     }
     once += instructions(node);
@@ -89,6 +90,41 @@ std::vector<bool> choose_assembled(const ir::Graph& graph, const std::vector<boo
     }
   }
   return assembled;
+}
+
+/// Whether `id` is a few instructions on the program's own buffers.
+bool is_light(const ir::Graph& graph, Id id, const std::vector<bool>& cut) {
+  constexpr double kLight = 16;
+  double total = 0;
+  for (std::vector<Id> pending{id}; !pending.empty();) {
+    const Id next = pending.back();
+    pending.pop_back();
+    total += std::max(instructions(graph[next]), 0.5);
+    if (cut[next] || total > kLight) {
+      return false;
+    }
+    pending.insert(pending.end(), graph[next].operands.begin(), graph[next].operands.end());
+  }
+  return true;
+}
+
+/// Many blocks of a product need each element of an operand, and only what they copy arrives ahead.
+void cut_factors(const ir::Program& program, const std::vector<bool>& live,
+                 const ir::Guards& guards, std::vector<bool>& cut) {
+  constexpr int64_t kMostComputedTerms = 256;
+  const ir::Graph& graph = program.graph;
+  for (Id id = 0; id < graph.size(); ++id) {
+    if (!live[id] || graph[id].op != Op::Contract) {
+      continue;
+    }
+    const bool is_short =
+        guards.hint(graph[graph[id].operands[0]].shape.back()) <= kMostComputedTerms;
+    for (const Id operand : graph[id].operands) {
+      const Id source = source_of(graph, operand);
+      cut[source] = cut[source] ||
+                    !(graph[source].operands.empty() || (is_short && is_light(graph, source, cut)));
+    }
+  }
 }
 
 /// A node and all that is computed in the same kernel for it.
@@ -227,7 +263,7 @@ class Repetition {
       if (!live[id] || graph_[id].operands.empty()) {
         continue;
       }
-      if (schedule::has_domain(graph_[id]) || assembled[id]) {
+      if (schedule::is_collective(graph_[id]) || assembled[id]) {
         for (const Id operand : graph_[id].operands) {
           sites_[operand].insert(own_site(operand, preferred_order(graph_[operand])));
         }
@@ -319,26 +355,23 @@ class Repetition {
 
 }  // namespace
 
-std::vector<int> preferred_order(const ir::Node& node) {
-  return node.origin && node.origin->order.size() == node.shape.size()
-             ? node.origin->order
-             : ir::natural_order(node.shape.size());
-}
-
-std::vector<Cut> choose_cuts(const ir::Program& program, const CostModel& model,
+std::vector<Cut> choose_cuts(const ir::Program& program, const Pins& pins, const CostModel& model,
                              const ir::Guards& guards) {
   const std::vector<bool> live = live_nodes(program);
   const std::vector<bool> assembled = choose_assembled(program.graph, live, guards);
   std::vector<bool> cut = assembled;
   for (Id id = 0; id < program.graph.size(); ++id) {
-    cut[id] = cut[id] || (live[id] && schedule::has_domain(program.graph[id]));
+    cut[id] = cut[id] || (live[id] && schedule::has_domain(program.graph[id])) || pins.contains(id);
   }
+  cut_factors(program, live, guards, cut);
   const std::vector<Cone> cones = cut_to_size(program, live, assembled, cut);
   Repetition(program, model, guards).cut(live, assembled, cones, cut);
 
   std::vector<Cut> cuts(cut.size());
   for (size_t id = 0; id < cut.size(); ++id) {
-    cuts[id] = assembled[id] ? Cut::Assembled : cut[id] ? Cut::Stored : Cut::None;
+    const Cut kind =
+        program.graph[static_cast<Id>(id)].op == Op::Library ? Cut::Called : Cut::Stored;
+    cuts[id] = assembled[id] ? Cut::Assembled : cut[id] ? kind : Cut::None;
   }
   return cuts;
 }

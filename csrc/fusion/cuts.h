@@ -1,6 +1,7 @@
 #pragma once
 
 #include "fusion/cost_model.h"
+#include "fusion/library_layouts.h"
 #include "ir/program.h"
 
 namespace jitfuse::fusion {
@@ -13,6 +14,7 @@ enum class Cut : uint8_t {
   None,       ///< it is computed where it is used
   Stored,     ///< one store writes it to memory
   Assembled,  ///< several stores do: a scatter's base and updates, or a concatenation's pieces
+  Called,     ///< a library step does
 };
 
 /// Chooses the values that are read from memory instead of being computed where they are used.
@@ -24,12 +26,12 @@ enum class Cut : uint8_t {
 ///
 ///   x[n, m] * lgamma(w[m])   =>   t = lgamma(w);  x * t        if n * m is large
 ///
+/// So is each of the `pins`, and an operand of a matrix product unless it is a few instructions on
+/// what is in memory anyway.
+///
 /// A scatter is assembled. So is a concatenation whose pieces build on each other, as the steps of
 /// a recurrence do, so that one thread can compute and store an element of each.
-std::vector<Cut> choose_cuts(const ir::Program& program, const CostModel& model,
+std::vector<Cut> choose_cuts(const ir::Program& program, const Pins& pins, const CostModel& model,
                              const ir::Guards& guards);
-
-/// How a value that is cut lies in memory: as eager would have laid it out.
-std::vector<int> preferred_order(const ir::Node& node);
 
 }  // namespace jitfuse::fusion

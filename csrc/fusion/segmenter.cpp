@@ -5,6 +5,7 @@
 #include "fusion/cuts.h"
 #include "fusion/hazards.h"
 #include "ir/builder.h"
+#include "ir/library.h"
 #include "schedule/domain.h"
 #include "schedule/reach.h"
 #include "support/error.h"
@@ -69,6 +70,9 @@ class Segmenter {
 
  private:
   bool is_cut(Id id) const { return agenda_.cuts[id] != Cut::None; }
+  bool calls(const Group& group) const {
+    return !group.first().copies && graph_[group.first().store.value].op == Op::Library;
+  }
   const ir::Shape& shape_of(const Task& task) const { return graph_[task.store.value].shape; }
 
   Group group_of(const Task& task) const {
@@ -165,6 +169,13 @@ class Segmenter {
     constexpr int kMostReductions = 12;
     constexpr size_t kMostNodes = 1500;
     constexpr const char* kOverwrites = "one overwrites what the other reads elsewhere";
+    if (calls(host) || calls(guest)) {
+      return "one is a library step";
+    }
+    if ((guest.domain && (guest.domain->multiplies || (host.domain && host.domain->multiplies))) ||
+        (host.domain && host.domain->multiplies && !depends)) {
+      return "a matrix product shares its kernel only with pointwise uses of it";
+    }
     const auto& domain = host.domain ? host.domain : guest.domain;
     if (!domain) {
       if (depends) {
@@ -259,11 +270,23 @@ class Segmenter {
     return found;
   }
 
+  /// The group that has another result of the step that `guest` calls, or else a new one.
+  size_t same_call(const Group& guest) const {
+    const ir::Node& result = graph_[guest.first().store.value];
+    size_t at = groups_.size();
+    while (!is_product(result) && at-- > 0) {
+      if (calls(groups_[at]) && is_same_call(graph_[groups_[at].first().store.value], result)) {
+        return at;
+      }
+    }
+    return groups_.size();
+  }
+
   void place(Group guest) {
     const Member& member = guest.members[0];
     const auto overwriters = overwriters_of(member);
     const size_t end = overwriters.empty() ? groups_.size() : overwriters.begin()->first + 1;
-    size_t best = groups_.size();
+    size_t best = calls(guest) ? same_call(guest) : groups_.size();
     double most = 0;
     for (size_t at = earliest_for(guest); at < end; ++at) {
       const Group& host = groups_[at];
@@ -394,10 +417,11 @@ Segmentation segment(const ir::Program& program, const DeviceProperties& device,
                      const ir::Guards& guards) {
   constexpr int kMostAttempts = 3;
   const CostModel model(device);
-  const std::vector<Cut> cuts = choose_cuts(program, model, guards);
+  const Pins pins = pin_library_values(program);
+  const std::vector<Cut> cuts = choose_cuts(program, pins, model, guards);
   std::set<int> deferred;
   for (int attempt = 1;; ++attempt) {
-    Segmenter segmenter(program, list_tasks(program, cuts, deferred), model, guards);
+    Segmenter segmenter(program, list_tasks(program, cuts, pins, deferred), model, guards);
     if (segmenter.premature().empty()) {
       return segmenter.finish();
     }

@@ -5,13 +5,19 @@
 
 namespace jitfuse::fusion {
 
-/// One kernel's share of a program.
+/// The share of a program that one kernel or one library step has.
 struct Segment {
   ir::Program program;
   std::vector<int> buffers;  ///< for each of its buffers, the number in the whole
   /// If it reduces along both rows and columns: the same work as several segments, in order, for
   /// the calls that no one schedule suits. Their whole is this segment.
   std::vector<Segment> apart;
+
+  /// Whether it is a library step: each store is a result, and each operand of those a strided
+  /// load.
+  bool calls_library() const {
+    return program.graph[program.stores[0].value].op == ir::Op::Library;
+  }
 };
 
 struct Segmentation {

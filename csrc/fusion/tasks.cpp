@@ -12,9 +12,10 @@ using ir::Op;
 
 class Lister {
  public:
-  Lister(const ir::Program& program, std::vector<Cut> cuts)
+  Lister(const ir::Program& program, std::vector<Cut> cuts, const Pins& pins)
       : program_(program),
         graph_(program.graph),
+        pins_(pins),
         agenda_{program.buffers, std::move(cuts)},
         users_(graph_.size()) {
     const std::vector<bool> live = live_nodes(program);
@@ -54,14 +55,22 @@ class Lister {
   }
 
  private:
+  bool can_be_home(const ir::Store& store) const {
+    const auto pin = pins_.find(store.value);
+    return pin == pins_.end() ||
+           (!store.part && offset_of(graph_, store) ==
+                               offset_of(graph_, {store.value, store.buffer, pin->second}));
+  }
+
   /// Sees to it that the task's place gets its value. If the value `stays` there, it is a home.
   void fill(Task task, bool stays) {
     const Id value = task.store.value;
-    if (stays && agenda_.cuts[value] != Cut::None && !homes_.contains(value)) {
+    if (stays && agenda_.cuts[value] != Cut::None && !homes_.contains(value) &&
+        can_be_home(task.store)) {
       homes_.emplace(value, std::move(task));
       return;
     }
-    task.copies = agenda_.cuts[value] == Cut::Assembled;
+    task.copies = agenda_.cuts[value] > Cut::Stored;
     agenda_.tasks.push_back(std::move(task));
   }
 
@@ -77,12 +86,13 @@ class Lister {
   void build(Id id) {
     const ir::Node& node = graph_[id];
     if (!homes_.contains(id)) {
-      homes_[id] = {{id, static_cast<int>(agenda_.buffers.size()), preferred_order(node)}};
+      homes_[id] = {{id, static_cast<int>(agenda_.buffers.size()),
+                     pins_.contains(id) ? pins_.at(id) : preferred_order(node)}};
       agenda_.buffers.push_back({node.dtype, product(node.shape), 0});
     }
     Task home = homes_.at(id);
     home.builds.push_back(id);
-    if (agenda_.cuts[id] == Cut::Stored) {
+    if (agenda_.cuts[id] != Cut::Assembled) {
       agenda_.tasks.push_back(std::move(home));
     } else if (node.op == Op::Scatter) {
       build_scatter(std::move(home));
@@ -152,6 +162,7 @@ class Lister {
 
   const ir::Program& program_;
   const ir::Graph& graph_;
+  const Pins& pins_;
   Agenda agenda_;
   std::vector<int> users_;
   std::map<Id, Task> homes_;
@@ -160,9 +171,9 @@ class Lister {
 
 }  // namespace
 
-Agenda list_tasks(const ir::Program& program, std::vector<Cut> cuts,
+Agenda list_tasks(const ir::Program& program, std::vector<Cut> cuts, const Pins& pins,
                   const std::set<int>& deferred) {
-  return Lister(program, std::move(cuts)).run(deferred);
+  return Lister(program, std::move(cuts), pins).run(deferred);
 }
 
 }  // namespace jitfuse::fusion

@@ -34,6 +34,7 @@ struct Agenda {
 ///   x = scatter(scatter(load x, p), q)   =>   put p into x;  put q into x
 ///
 /// The program's stores that are `deferred` are made last of all, as copies of an intermediate.
-Agenda list_tasks(const ir::Program& program, std::vector<Cut> cuts, const std::set<int>& deferred);
+Agenda list_tasks(const ir::Program& program, std::vector<Cut> cuts, const Pins& pins,
+                  const std::set<int>& deferred);
 
 }  // namespace jitfuse::fusion

@@ -51,7 +51,7 @@ std::optional<Domain> joinable_domain(const Segment& segment) {
   const auto& stores = segment.program.stores;
   const bool fresh = std::none_of(stores.begin(), stores.end(),
                                   [](const ir::Store& s) { return s.part.has_value(); });
-  return domain && !domain->scans && fresh ? domain : std::nullopt;
+  return domain && !domain->scans && !domain->multiplies && fresh ? domain : std::nullopt;
 }
 
 /// Whether the rows of `other` are the columns of `rows`, whatever the axes that each is seen as.

@@ -5,6 +5,7 @@
 
 #include "ir/complex.h"
 #include "ir/marks.h"
+#include "ir/simplify.h"
 #include "support/error.h"
 
 namespace jitfuse::ir {
@@ -64,6 +65,18 @@ Value reindex(Value x, const Shape& shape, std::vector<Size> coordinates) {
                         .shape = shape,
                         .operands = {x.id},
                         .indices = std::move(coordinates)});
+}
+
+Value zeros(Graph& graph, const Shape& shape, DType dtype) {
+  return broadcast(constant(graph, int64_t{0}, dtype), shape);
+}
+
+Value reshaped(Value x, const Shape& shape) {
+  if (is_empty(shape)) {
+    return zeros(*x.graph, shape, x.dtype());
+  }
+  const Size flat = dot(axes_of(shape), dense_strides(shape, natural_order(shape.size())));
+  return reindex(x, shape, unravel(flat, x.shape(), natural_order(x.shape().size())));
 }
 
 Value broadcast(Value x, const Shape& shape) {

@@ -25,6 +25,10 @@ Value argument(Graph& graph, const Size& value, DType dtype);
 Value index_value(Graph& graph, const Shape& shape, const Size& index);
 Value load(Graph& graph, int buffer, DType dtype, const Shape& shape, const Size& offset);
 Value reindex(Value x, const Shape& shape, std::vector<Size> coordinates);
+inline bool is_empty(const Shape& shape) { return product(shape) == 0; }
+Value zeros(Graph& graph, const Shape& shape, DType dtype);
+/// The elements of `x` in order, in another `shape`.
+Value reshaped(Value x, const Shape& shape);
 /// Repeats `x` along the axes where it has size 1 or, counting from the right, none.
 Value broadcast(Value x, const Shape& shape);
 /// `extent_of` gives the sum of some pieces' extents in the form that extents have.

@@ -32,7 +32,7 @@ uint64_t hash(const Node& node) {
 bool same(const Node& a, const Node& b) {
   return std::tie(a.op, a.dtype, a.tag, a.operands, a.shape, a.indices) ==
              std::tie(b.op, b.dtype, b.tag, b.operands, b.shape, b.indices) &&
-         bits(a.constant) == bits(b.constant);
+         bits(a.constant) == bits(b.constant) && (!a.library || *a.library == *b.library);
 }
 
 }  // namespace
@@ -51,6 +51,22 @@ std::vector<int> reduced_axes(const Graph& graph, const Node& node) {
     return node.shape[axis] != 1 || graph[node.operands[0]].shape[axis] == 1;
   });
   return axes;
+}
+
+std::vector<int> preferred_order(const Node& node) {
+  if (node.library) {
+    return node.library->order;
+  }
+  return node.origin && node.origin->order.size() == node.shape.size()
+             ? node.origin->order
+             : natural_order(node.shape.size());
+}
+
+Id source_of(const Graph& graph, Id id) {
+  while (graph[id].op == Op::Reindex) {
+    id = graph[id].operands[0];
+  }
+  return id;
 }
 
 Id Graph::add(Node node) {

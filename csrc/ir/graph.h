@@ -6,6 +6,7 @@
 #include <unordered_map>
 
 #include "ir/primitive.h"
+#include "ir/routine.h"
 #include "ir/size.h"
 
 namespace jitfuse::ir {
@@ -50,6 +51,9 @@ enum MarkKind : uint8_t {
 ///   Sum, …    reduce the axes along which the node has size 1
 ///   Deviation is the sum of squared distances from the mean, along those axes
 ///   SumExp    sums exp(x - amax x). It is 0 if that maximum is -inf, and anything if it is +inf.
+///   Library   result number `tag` of the routine in `library`
+///   Contract  the matrix product of [..., m, k] and [..., k, n], by a kernel of our own, in their
+///             compute type. With a `tag` of 1, float32 operands may be rounded to TF32.
 ///   CumSum    running sums along axis `tag`
 ///   Bits      of a float32, as a uint32
 ///   Complex   joins two parts, which Real and Imag take out again
@@ -66,6 +70,7 @@ struct Node {
   Number constant;
   std::shared_ptr<const Origin> origin;
   std::shared_ptr<const Rule> rule;
+  std::shared_ptr<const LibraryResult> library;
 };
 
 /// Immutable nodes in an order in which operands come first. Equal nodes are one node.
@@ -96,6 +101,12 @@ class Graph {
 
 /// The axes of its operand that a reduction removes.
 std::vector<int> reduced_axes(const Graph& graph, const Node& node);
+
+/// How a value lies in memory if it is stored: as eager would have laid it out.
+std::vector<int> preferred_order(const Node& node);
+
+/// What `id` is a view of, or else `id` itself.
+Id source_of(const Graph& graph, Id id);
 
 /// The operands that its gradient goes to.
 inline std::span<const Id> inputs_of(const Node& node) {

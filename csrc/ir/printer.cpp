@@ -13,6 +13,11 @@ std::ostream& operator<<(std::ostream& out, const Node& node) {
     out << ' ' << to_string(node.constant, node.dtype);
   } else if (node.op == Op::Load) {
     out << " b" << node.tag;
+  } else if (node.library) {
+    constexpr std::array kRoutines = {"product", "convolution", "attention"};
+    const Routine& routine = node.library->routine;
+    out << ' ' << kRoutines[routine.kind.index()] << (routine.backward ? "_backward." : ".")
+        << node.tag;
   }
   if (!node.operands.empty()) {
     out << ' ' << join(node.operands, ", ", [](Id id) { return str("t", id); });

@@ -1,11 +1,26 @@
 #include "ir/program.h"
 
+#include <algorithm>
+
 #include "ir/simplify.h"
 
 namespace jitfuse::ir {
 
 Layout layout_of(const Graph& graph, const Store& store) {
   return store.part ? *store.part : Layout{0, dense_strides(graph[store.value].shape, store.order)};
+}
+
+std::optional<Layout> strided(const Size& offset, const Shape& shape) {
+  std::vector<Size> corner(shape.size());
+  Layout layout{substitute(offset, corner)};
+  for (Size& coordinate : corner) {
+    coordinate = 1;
+    layout.strides.push_back(substitute(offset, corner) - layout.offset);
+    coordinate = 0;
+  }
+  const bool fits = layout.offset + dot(axes_of(shape), layout.strides) == offset &&
+                    std::ranges::all_of(layout.strides, is_nonnegative);
+  return fits ? std::optional(std::move(layout)) : std::nullopt;
 }
 
 Size offset_of(const Graph& graph, const Store& store) {
@@ -26,6 +41,16 @@ bool has_unrepeatable_store(const Program& program) {
   }
   for (Id id = 0; id < graph.size(); ++id) {
     if (graph[id].op == Op::Load && overwritten.contains(region_of(graph[id]))) {
+      return true;
+    }
+  }
+  return false;
+}
+
+bool calls_library(const Program& program) {
+  const std::vector<bool> live = live_nodes(program);
+  for (Id id = 0; id < program.graph.size(); ++id) {
+    if (live[id] && program.graph[id].op == Op::Library) {
       return true;
     }
   }

@@ -50,11 +50,16 @@ constexpr int64_t kStoredRegion = -1;
 inline Region region_of(const Node& load) { return {load.tag, std::get<int64_t>(load.constant)}; }
 
 Layout layout_of(const Graph& graph, const Store& store);
+/// The layout that puts the elements of `shape` at `offset`, if strides that are not negative can.
+std::optional<Layout> strided(const Size& offset, const Shape& shape);
 /// The element of the buffer that each element of a value that is no Put goes to.
 Size offset_of(const Graph& graph, const Store& store);
 
 /// Whether running one of its stores twice for an element could change the result.
 bool has_unrepeatable_store(const Program& program);
+
+/// Whether a store needs a result of a library step.
+bool calls_library(const Program& program);
 
 /// For each node, whether a store needs it.
 std::vector<bool> live_nodes(const Program& program);

@@ -91,6 +91,34 @@ Fault check_scatter(const Graph& graph, const Node& node) {
              : "an update that is no Put of its dtype and rank";
 }
 
+Fault check_contraction(const Graph& graph, const Node& node) {
+  const Node& a = graph[node.operands[0]];
+  const Node& b = graph[node.operands[1]];
+  if (a.dtype != b.dtype || !is_floating(a.dtype) ||
+      compute_type(a.dtype) != compute_type(node.dtype)) {
+    return "operands of another dtype, or of one that is no float";
+  }
+  const size_t rank = node.shape.size();
+  if (rank < 2 || rank > 3 || a.shape.size() != rank || b.shape.size() != rank) {
+    return "operands that are not matrices, or batches of them";
+  }
+  Shape left = node.shape;
+  Shape right = node.shape;
+  left[rank - 1] = right[rank - 2] = a.shape.back();
+  return a.shape == left && b.shape == right ? nullptr
+                                             : "operands whose shapes do not give its own";
+}
+
+Fault check_library(const Graph& graph, const Node& node) {
+  if (!node.library || node.operands.size() < 2 ||
+      node.library->order.size() != node.shape.size()) {
+    return "no routine, too few operands, or an order of other axes";
+  }
+  return std::holds_alternative<MatrixProduct>(node.library->routine.kind)
+             ? check_contraction(graph, node)
+             : nullptr;
+}
+
 Fault check_pointwise(const Graph& graph, const Node& node) {
   const Primitive& primitive = info(node.op);
   const DType dtype = graph[node.operands.back()].dtype;
@@ -174,6 +202,10 @@ Fault check(const Graph& graph, const Node& node) {
       return check_indexed(graph, node);
     case Op::Scatter:
       return check_scatter(graph, node);
+    case Op::Library:
+      return check_library(graph, node);
+    case Op::Contract:
+      return check_contraction(graph, node);
     case Op::CumSum:
       return check_along_axes(graph, node);
     default:

@@ -51,6 +51,13 @@ void Evaluator::store(const ir::Store& store, const std::vector<Size>& coordinat
   }
 }
 
+void Evaluator::copy(const Visit& visit, int count, const Element& place, Scope& scope) {
+  const ir::Node& load = program_.graph[visit.node];
+  const Size offset = scope.placement->address(substitute(load.indices[0], visit.coordinates));
+  scope.block->emplace_back(
+      Transfer{place.array, place.index, pointer(load.tag, Kind::Input), offset, count});
+}
+
 Operand Evaluator::evaluate(const Visit& visit, Scope& scope) {
   for (const Scope* outer = &scope; outer != nullptr; outer = outer->parent) {
     if (const auto found = outer->values.find(visit); found != outer->values.end()) {
@@ -92,6 +99,13 @@ Name Evaluator::accumulators(ir::Id id, const std::string& stem, int count, Bloc
   kernel_.declarations[name].reduction = node.op;
   block.emplace_back(Allocate{name, count});
   note_operator(node);
+  return name;
+}
+
+Name Evaluator::array_for(ir::Id id, const std::string& stem, int count, Block& block) {
+  const Name name = kernel_.declare(stem, Kind::Array, program_.graph[id].dtype);
+  block.emplace_back(Allocate{name, count});
+  note_operator(program_.graph[id]);
   return name;
 }
 

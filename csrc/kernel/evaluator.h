@@ -40,9 +40,13 @@ class Evaluator {
   Operand evaluate(const schedule::Visit& visit, Scope& scope);
   void store(const ir::Store& store, const std::vector<ir::Size>& coordinates, Scope& scope);
 
+  /// Begins to copy `count` elements of a Load, from the one at `visit` on, to shared memory.
+  void copy(const schedule::Visit& visit, int count, const Element& place, Scope& scope);
   /// An array of `count` accumulators for the reduction or running sum `id`.
   Name accumulators(ir::Id id, const std::string& stem, int count, Block& block);
 
+  /// An array of `count` registers for the partial results of the product `id`.
+  Name array_for(ir::Id id, const std::string& stem, int count, Block& block);
   /// Names the kernel after the user's operators that were evaluated.
   void name_kernel();
 

@@ -51,6 +51,7 @@ std::vector<ir::Size*> indices_of(Statement& statement) {
       },
       [](Broadcast& s) { return Indices{&s.team.parts, &s.meeting.partials}; },
       [](Collect& s) { return Indices{&s.team.parts, &s.meeting.partials}; },
+      [](MultiplyTiles& s) { return Indices{&s.offsets.front(), &s.offsets.back()}; },
       [](Sync& s) { return Indices{&s.parts, &s.meeting.counter}; },
       [](auto& /*other*/) { return Indices{}; });
 }

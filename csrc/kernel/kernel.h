@@ -8,6 +8,7 @@
 
 #include "ir/primitive.h"
 #include "ir/size.h"
+#include "schedule/product.h"
 
 namespace jitfuse::kernel {
 
@@ -202,6 +203,22 @@ struct Scan {
   Name scratch = 0;
 };
 
+/// Adds this thread's share of the product of two operands in shared memory to its `sums`. They
+/// begin `offsets` into their arrays, and are swizzled as `Panel` in device/products.cuh says.
+struct MultiplyTiles {
+  schedule::Tile tile;
+  Name sums = 0;
+  std::array<Name, 2> operands{};
+  std::array<ir::Size, 2> offsets;
+};
+
+/// Adds up the `sums` of a block's threads, and leaves each element of the tile in `totals`.
+struct TotalTile {
+  schedule::Tile tile;
+  Name sums = 0;
+  Name totals = 0;
+};
+
 /// Waits for other threads, or for this thread's asynchronous transfers.
 struct Sync {
   enum class With : uint8_t { Transfers, Block, Cluster, Grid };
@@ -221,9 +238,9 @@ struct If {
   bool uniform = false;  ///< all threads of a block go the same way
 };
 
-struct Statement
-    : std::variant<Compute, Define, OpaqueZero, CheckIndex, Allocate, Assign, Load, Store, Atomic,
-                   Transfer, For, Repeat, If, Accumulate, Combine, Broadcast, Collect, Scan, Sync> {
+struct Statement : std::variant<Compute, Define, OpaqueZero, CheckIndex, Allocate, Assign, Load,
+                                Store, Atomic, Transfer, For, Repeat, If, Accumulate, Combine,
+                                Broadcast, Collect, Scan, MultiplyTiles, TotalTile, Sync> {
   using variant::variant;
   variant& get() { return *this; }
   const variant& get() const { return *this; }
@@ -248,6 +265,8 @@ struct Kernel {
   /// If not 0, the registers must allow so many blocks on a multiprocessor at once.
   int resident_blocks = 0;
   bool cooperative = false;  ///< blocks wait for each other, so all must be resident
+  /// It may be started before the kernel in front of it has ended, and first of all waits for that.
+  bool starts_early = false;
   /// How many consecutive blocks have threads that wait for each other; 0 if no thread ever waits.
   ir::Size together;
   ir::Size shared_bytes;

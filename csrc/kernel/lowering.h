@@ -47,5 +47,6 @@ void lower(Draft& draft, const schedule::Pointwise& schedule);
 void lower(Draft& draft, const schedule::Transpose& schedule);
 void lower(Draft& draft, const schedule::Reduction& schedule);
 void lower(Draft& draft, const schedule::TwoWay& schedule);
+void lower(Draft& draft, const schedule::TiledProduct& schedule);
 
 }  // namespace jitfuse::kernel

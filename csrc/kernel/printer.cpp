@@ -98,6 +98,11 @@ std::string to_string(const Kernel& kernel, const Statement& statement) {
       [&](const Scan& s) {
         return str("scan ", show(s.values), " from ", show(s.carry), team(s.team));
       },
+      [&](const MultiplyTiles& s) {
+        return str(show(s.sums), " <- ", element(s.operands[0], s.offsets[0]), " times ",
+                   element(s.operands[1], s.offsets[1]));
+      },
+      [&](const TotalTile& s) { return str(show(s.totals), " = total of ", show(s.sums)); },
       [&](const Sync& s) {
         constexpr std::array kPeers = {"transfers", "block", "cluster", "grid"};
         return str("sync with ", kPeers[static_cast<size_t>(s.with)],

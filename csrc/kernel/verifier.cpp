@@ -248,6 +248,23 @@ class Verifier {
             "has a carry of another dtype, or no shared memory");
   }
 
+  void check(const MultiplyTiles& s) {
+    require_all_threads();
+    require(kernel_.threads == s.tile.team() * s.tile.splits, "has a tile for other blocks");
+    for (int side = 0; side < 2; ++side) {
+      use(s.offsets[side]);
+      require(use(s.operands[side]).kind == Kind::Shared &&
+                  compute_type(use(s.operands[side]).dtype) == use(s.sums).dtype,
+              "has an operand outside shared memory, or sums of another dtype");
+    }
+  }
+
+  void check(const TotalTile& s) {
+    require_all_threads();
+    require(use(s.totals).kind == Kind::Shared && use(s.totals).dtype == use(s.sums).dtype,
+            "has no shared memory of its dtype");
+  }
+
   void check(const Sync& s) {
     require_all_threads();
     require(s.with != Sync::With::Grid || (kernel_.cooperative && kernel_.resident_blocks > 0),

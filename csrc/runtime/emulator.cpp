@@ -26,7 +26,7 @@ struct EmulatedLaunch {
   int64_t threads;
   int64_t together;
   int64_t shared_bytes;
-  void** arguments;
+  const void* const* arguments;
   const int64_t* lengths;
   void (*fault)(const char* what, int64_t parameter, int64_t index);
   void (*run)(int64_t fibers, void (*start)(void*, int64_t), void* context, int64_t* progress);
@@ -99,14 +99,21 @@ class EmulatedFunction : public Function {
   explicit EmulatedFunction(const std::string& path)
       : entry_(Library("an emulated kernel", {path}).symbol<Entry>("jitfuse_entry")) {}
 
-  void launch(const Launch& launch) const override {
+  void launch(const Launch& launch, std::span<const Argument> arguments,
+              void* /*stream*/) const override {
+    std::vector<const void*> pointers;
+    std::vector<int64_t> lengths;
+    for (const Argument& argument : arguments) {
+      pointers.push_back(&argument);
+      lengths.push_back(static_cast<int64_t>(argument[1]));
+    }
     if (launch.workspace != nullptr) {
       std::memset(launch.workspace, 0xff, launch.workspace_bytes);
       std::memset(launch.workspace, 0, launch.counter_bytes);
     }
     const EmulatedLaunch emulated{
-        launch.blocks,  launch.threads, launch.together, launch.shared_bytes, launch.arguments,
-        launch.lengths, fault,          run_threads,     yield_fiber,         assertion};
+        launch.blocks,  launch.threads, launch.together, launch.shared_bytes, pointers.data(),
+        lengths.data(), fault,          run_threads,     yield_fiber,         assertion};
     const std::lock_guard lock(mutex_);  // threadIdx is a global of the kernel's library
     entry_(&emulated);
   }
@@ -117,9 +124,51 @@ class EmulatedFunction : public Function {
   mutable std::mutex mutex_;
 };
 
+class EmulatedGraph : public CommandGraph {
+ public:
+  void add(const Launch& launch, std::span<const Argument> arguments) override {
+    launches_.push_back(work_.size());
+    work_.emplace_back();
+    change(launches_.size() - 1, launch, arguments);
+  }
+  void add(const Copy& copy) override {
+    copies_.push_back(work_.size());
+    work_.emplace_back();
+    change(copies_.size() - 1, copy);
+  }
+  void capture(std::function<void()> work, void* /*stream*/) override {
+    work_.push_back(std::move(work));
+  }
+  void finish() override {}
+
+  void change(size_t number, const Launch& launch, std::span<const Argument> arguments) override {
+    work_[launches_[number]] = [launch, kept = std::vector(arguments.begin(), arguments.end())] {
+      launch.function->launch(launch, kept, nullptr);
+    };
+  }
+  void change(size_t number, const Copy& copy) override {
+    work_[copies_[number]] = [copy] { std::memcpy(copy.to, copy.from, copy.bytes); };
+  }
+
+  void launch(void* /*stream*/) override {
+    for (const auto& each : work_) {
+      each();
+    }
+  }
+
+ private:
+  std::vector<std::function<void()>> work_;
+  std::vector<size_t> launches_;
+  std::vector<size_t> copies_;
+};
+
 class Emulator : public Target {
  public:
   Emulator() : Target(DeviceProperties{}) {}
+
+  std::unique_ptr<CommandGraph> make_graph() const override {
+    return std::make_unique<EmulatedGraph>();
+  }
 
  private:
   std::unique_ptr<Function> compile(const std::string& name, const std::string& source) override {

@@ -14,7 +14,7 @@ struct EmulatedLaunch {
   long long threads;
   long long together;
   long long shared_bytes;
-  void** arguments;
+  const void* const* arguments;
   const long long* lengths;
   void (*fault)(const char* what, long long parameter, long long index);
   void (*run)(long long fibers, void (*start)(void*, long long), void* context,

@@ -1,69 +1,126 @@
 #include "runtime/executable.h"
 
-#include "runtime/pipeline.h"
+#include "support/counters.h"
 #include "support/error.h"
+#include "support/scratch.h"
 
 namespace jitfuse::runtime {
 namespace {
 
+using Role = BufferUse::Role;
+
 /// From this many variants of a kernel on, the next is one that serves every call.
 constexpr size_t kMostVariants = 64;
+
+class Stream : public Queue {
+ public:
+  explicit Stream(void* stream) : stream_(stream) {}
+
+  void push(const Launch& launch, std::span<const Argument> arguments) override {
+    launch.function->launch(launch, arguments, stream_);
+    count(Counter::launches);
+  }
+
+ private:
+  void* stream_;
+};
 
 }  // namespace
 
 Executable::Executable(Partition whole, size_t given_buffers, std::vector<int64_t> symbols,
                        Target& target, schedule::History history, ir::SizeProgram& sizes)
     : target_(target),
-      given_buffers_(given_buffers),
+      sequence_(std::move(whole), given_buffers, sizes),
+      replayer_(sequence_, target),
       history_(std::move(history)),
-      first_symbols_(std::move(symbols)) {
-  for (size_t at = given_buffers_; at < whole.buffers.size(); ++at) {
-    const ir::Buffer& buffer = whole.buffers[at];
-    intermediate_bytes_.push_back(sizes.compute(buffer.length * bytes(buffer.dtype)));
+      first_symbols_(std::move(symbols)) {}
+
+void Executable::run(std::vector<int64_t>& registers, size_t reserved, std::span<void*> buffers,
+                     Framework& framework, void* stream) {
+  registers.resize(std::max(registers.size(), used_registers_.load(std::memory_order_relaxed)));
+  Scratch<const Variant*> variants;
+  variants->resize(sequence_.steps.size());
+  if (!choose(registers, *variants)) {
+    compile(registers, reserved, *variants);
   }
-  std::map<int, Step*> last_users;
-  for (fusion::Bundle& bundle : whole.bundles) {
-    writes_input_early_ = writes_input_early_ || (!steps_.empty() && steps_.back().writes_input);
-    Step& step = steps_.emplace_back();
-    step.bundle = std::move(bundle);
-    for (const fusion::Segment& segment : step.bundle) {
-      for (const ir::Store& store : segment.program.stores) {
-        step.writes_input = step.writes_input || segment.program.buffers[store.buffer].address != 0;
-      }
-      for (const int buffer : segment.buffers) {
-        const int intermediate = buffer - static_cast<int>(given_buffers_);
-        if (intermediate >= 0 && last_users.insert_or_assign(intermediate, &step).second) {
-          step.allocated.push_back(intermediate);
-        }
-      }
-    }
-  }
-  for (const auto& [intermediate, step] : last_users) {
-    step->released.push_back(intermediate);
+  const Run run{registers, *variants, buffers, framework, stream};
+  if (!replayer_.replay(run)) {
+    launch(run);
   }
 }
 
-void Executable::run(std::vector<int64_t>& registers, size_t reserved, std::vector<void*>& buffers,
-                     Workspace& workspace, void* stream) {
-  if (writes_input_early_) {
-    // A kernel that does not compile must be known while the inputs are still as they were.
-    for (Step& step : steps_) {
-      prepare(step, registers, reserved);
+bool Executable::choose(std::vector<int64_t>& registers, std::span<const Variant*> variants) const {
+  bool complete = true;
+  auto variant = variants.begin();
+  for (const Step& step : sequence_.steps) {
+    if (!step.library && *variant == nullptr) {
+      *variant = step.variants.find([&](const Variant& each) { return each.prepare(registers); });
+      complete = complete && *variant != nullptr;
+    }
+    ++variant;
+  }
+  return complete;
+}
+
+void Executable::compile(std::vector<int64_t>& registers, size_t reserved,
+                         std::span<const Variant*> variants) {
+  const std::lock_guard lock(compiling_);
+  choose(registers, variants);  // another thread may have been first
+  for (size_t symbol = 0; symbol < first_symbols_.size(); ++symbol) {
+    if (registers[symbol] != first_symbols_[symbol]) {
+      history_.varied[symbol] = true;
     }
   }
-  buffers.resize(given_buffers_ + intermediate_bytes_.size());
-  const int spare = static_cast<int>(intermediate_bytes_.size());
-  bool irreversible = false;
-  for (Step& step : steps_) {
-    const Variant& variant = prepare(step, registers, reserved);
-    for (const int intermediate : step.allocated) {
-      buffers[given_buffers_ + intermediate] =
-          workspace.allocate(intermediate, registers[intermediate_bytes_[intermediate]]);
+  Variant::Setting setting{limited_by_settings(target_.properties()), history_,
+                           std::span(registers).first(reserved),
+                           std::max(used_registers_.load(), reserved)};
+  setting.starts_early = setting.device.has_dependent_launch() && sequence_.steps.size() > 1 &&
+                         sequence_.is_bound_by_host(registers, setting.device);
+  if (const char* t = std::getenv("JITFUSE_PDL")) {
+    setting.starts_early = t[0] == '1';
+  }  // DEV
+  std::vector<Order> orders;
+  std::vector<std::pair<Step*, std::unique_ptr<Variant>>> made;
+  for (size_t at = 0; at < variants.size(); ++at) {
+    if (Step& step = sequence_.steps[at]; !step.library && variants[at] == nullptr) {
+      setting.history.unsettled = history_.unsettled || step.variants.size() > 0;
+      setting.history.exhausted = step.variants.size() >= kMostVariants;
+      made.emplace_back(&step, std::make_unique<Variant>(step.bundle, setting, orders));
+      setting.first_register = made.back().second->end_register();
     }
-    const int64_t bytes = variant.workspace_bytes(registers);
+  }
+  target_.compile(orders);
+  used_registers_ = setting.first_register;
+  for (auto& [step, variant] : made) {
+    step->variants.append(std::move(variant));
+  }
+  ensure(choose(registers, variants), "a kernel does not suit the call that it was made for");
+}
+
+void Executable::launch(const Run& run) const {
+  const int workspace = static_cast<int>(run.buffers.size());
+  Stream queue(run.stream);
+  bool irreversible = false;
+  auto next = run.variants.begin();
+  for (const Step& step : sequence_.steps) {
+    const Variant* variant = *next++;
+    for (const int buffer : step.begun) {
+      if (const BufferUse& use = sequence_.buffers[buffer];
+          use.role == Role::Intermediate && !use.from_library) {
+        run.buffers[buffer] = run.framework.allocate(buffer, run.registers[use.bytes]);
+      }
+    }
     try {
-      variant.launch(registers, buffers, bytes > 0 ? workspace.allocate(spare, bytes) : nullptr,
-                     stream);
+      if (step.library) {
+        run.framework.call(*step.library, run.registers, run.buffers);
+        count(Counter::library_steps);
+      } else if (const int64_t bytes = variant->workspace_bytes(run.registers); bytes > 0) {
+        variant->launch(run.registers, run.buffers, run.framework.allocate(workspace, bytes),
+                        queue);
+        run.framework.release(workspace);
+      } else {
+        variant->launch(run.registers, run.buffers, nullptr, queue);
+      }
     } catch (const Failure& failure) {
       if (irreversible || (step.writes_input && step.bundle.size() > 1)) {
         throw IrreversibleFailure(
@@ -72,39 +129,12 @@ void Executable::run(std::vector<int64_t>& registers, size_t reserved, std::vect
       throw;
     }
     irreversible = irreversible || step.writes_input;
-    if (bytes > 0) {
-      workspace.release(spare);
-    }
-    for (const int intermediate : step.released) {
-      workspace.release(intermediate);
-    }
-  }
-}
-
-const Variant& Executable::prepare(Step& step, std::vector<int64_t>& registers, size_t reserved) {
-  const Variant* variant =
-      step.variants.find([&](const Variant& each) { return each.prepare(registers); });
-  return variant != nullptr ? *variant : compile(step, registers, reserved);
-}
-
-const Variant& Executable::compile(Step& step, std::vector<int64_t>& registers, size_t reserved) {
-  const std::lock_guard lock(compiling_);
-  const auto serves = [&](const Variant& each) { return each.prepare(registers); };
-  if (const Variant* raced = step.variants.find(serves)) {
-    return *raced;
-  }
-  for (size_t symbol = 0; symbol < first_symbols_.size(); ++symbol) {
-    if (registers[symbol] != first_symbols_[symbol]) {
-      history_.varied[symbol] = true;
+    for (const int buffer : step.ended) {
+      if (sequence_.buffers[buffer].role == Role::Intermediate) {
+        run.framework.release(buffer);
+      }
     }
   }
-  schedule::History history = history_;
-  history.unsettled = history.unsettled || step.variants.size() > 0;
-  history.exhausted = step.variants.size() >= kMostVariants;
-  auto variant = std::make_unique<Variant>(step.bundle, target_, history,
-                                           std::span(registers.data(), reserved));
-  ensure(serves(*variant), "a kernel does not suit the call that it was made for");
-  return step.variants.append(std::move(variant));
 }
 
 }  // namespace jitfuse::runtime

@@ -1,127 +1,12 @@
-#include <cuda.h>
-
 #include <map>
 
 #include "runtime/compiler.h"
-#include "runtime/library.h"
+#include "runtime/driver.h"
 #include "runtime/target.h"
 #include "support/error.h"
 
 namespace jitfuse::runtime {
 namespace {
-
-/// Every GPU with clusters can run so many blocks in one.
-constexpr int kPortableCluster = 8;
-
-struct Driver {
-  Library library{"the CUDA driver", {"libcuda.so.1"}};
-  JITFUSE_IMPORT(cuInit);
-  JITFUSE_IMPORT(cuGetErrorName);
-  JITFUSE_IMPORT(cuDeviceGet);
-  JITFUSE_IMPORT(cuDeviceGetAttribute);
-  JITFUSE_IMPORT(cuDevicePrimaryCtxRetain);
-  JITFUSE_IMPORT(cuCtxGetCurrent);
-  JITFUSE_IMPORT(cuCtxPushCurrent);
-  JITFUSE_IMPORT(cuCtxPopCurrent);
-  JITFUSE_IMPORT(cuModuleLoadData);
-  JITFUSE_IMPORT(cuModuleGetFunction);
-  JITFUSE_IMPORT(cuLaunchKernel);
-  JITFUSE_IMPORT(cuLaunchKernelEx);
-  JITFUSE_IMPORT(cuFuncSetAttribute);
-  JITFUSE_IMPORT(cuMemsetD8Async);
-  JITFUSE_IMPORT(cuStreamIsCapturing);
-};
-
-const Driver& driver() {
-  static const Driver loaded;
-  return loaded;
-}
-
-void check(CUresult result, const char* call) {
-  if (result != CUDA_SUCCESS) {
-    const char* name = nullptr;
-    driver().cuGetErrorName(result, &name);
-    fail(call, " failed with ", name != nullptr ? name : "an unknown error");
-  }
-}
-
-/// A thread that has not used the CUDA runtime yet has no current context.
-class ContextGuard {
- public:
-  explicit ContextGuard(CUcontext context) {
-    CUcontext current = nullptr;
-    check(driver().cuCtxGetCurrent(&current), "cuCtxGetCurrent");
-    pushed_ = current != context;
-    if (pushed_) {
-      check(driver().cuCtxPushCurrent(context), "cuCtxPushCurrent");
-    }
-  }
-  ContextGuard(const ContextGuard&) = delete;
-  ContextGuard& operator=(const ContextGuard&) = delete;
-  ~ContextGuard() {
-    if (pushed_) {
-      CUcontext popped = nullptr;
-      driver().cuCtxPopCurrent(&popped);
-    }
-  }
-
- private:
-  bool pushed_ = false;
-};
-
-class GpuFunction : public Function {
- public:
-  GpuFunction(CUcontext context, const DeviceProperties& device, const std::string& image,
-              const std::string& name)
-      : context_(context) {
-    const ContextGuard guard(context_);
-    CUmodule module = nullptr;
-    check(driver().cuModuleLoadData(&module, image.data()), "cuModuleLoadData");
-    check(driver().cuModuleGetFunction(&function_, module, name.c_str()), "cuModuleGetFunction");
-    check(driver().cuFuncSetAttribute(function_, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
-                                      static_cast<int>(device.shared_bytes_per_block)),
-          "cuFuncSetAttribute");
-    if (device.largest_cluster > kPortableCluster) {
-      check(driver().cuFuncSetAttribute(function_,
-                                        CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1),
-            "cuFuncSetAttribute");
-    }
-  }
-
-  void launch(const Launch& launch) const override {
-    const ContextGuard guard(context_);
-    auto* const stream = static_cast<CUstream>(launch.stream);
-    const auto blocks = static_cast<unsigned>(launch.blocks);
-    const auto threads = static_cast<unsigned>(launch.threads);
-    const auto shared_bytes = static_cast<unsigned>(launch.shared_bytes);
-    if (launch.counter_bytes > 0) {
-      check(driver().cuMemsetD8Async(reinterpret_cast<CUdeviceptr>(launch.workspace), 0,
-                                     launch.counter_bytes, stream),
-            "cuMemsetD8Async");
-    }
-    if (launch.cluster == 1 && !launch.cooperative) {
-      check(driver().cuLaunchKernel(function_, blocks, 1, 1, threads, 1, 1, shared_bytes, stream,
-                                    launch.arguments, nullptr),
-            "cuLaunchKernel");
-      return;
-    }
-    CUlaunchAttribute attribute{};
-    if (launch.cooperative) {
-      attribute.id = CU_LAUNCH_ATTRIBUTE_COOPERATIVE;
-      attribute.value.cooperative = 1;
-    } else {
-      attribute.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
-      attribute.value.clusterDim = {static_cast<unsigned>(launch.cluster), 1, 1};
-    }
-    const CUlaunchConfig config{blocks, 1, 1, threads, 1, 1, shared_bytes, stream, &attribute, 1};
-    check(driver().cuLaunchKernelEx(&config, function_, launch.arguments, nullptr),
-          "cuLaunchKernelEx");
-  }
-
- private:
-  CUcontext context_;
-  CUfunction function_ = nullptr;
-};
 
 DeviceProperties properties_of(CUdevice device) {
   const auto get = [&](CUdevice_attribute attribute) {
@@ -159,6 +44,15 @@ class Gpu : public Target {
     CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
     const CUresult result = driver().cuStreamIsCapturing(static_cast<CUstream>(stream), &status);
     return result != CUDA_SUCCESS || status != CU_STREAM_CAPTURE_STATUS_NONE;
+  }
+
+  std::unique_ptr<CommandGraph> make_graph() const override { return make_cuda_graph(context_); }
+
+  void* make_stream() const override {
+    const ContextGuard guard(context_);
+    CUstream stream = nullptr;
+    check(driver().cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING), "cuStreamCreate");
+    return stream;
   }
 
  private:

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "fusion/library_layouts.h"
 #include "fusion/two_way.h"
 #include "ir/precision.h"
 #include "ir/verifier.h"
@@ -117,9 +118,15 @@ std::vector<kernel::Kernel> build_two_way(const fusion::Segment& segment,
 
 }  // namespace
 
-Partition partition(const ir::Program& traced, const DeviceProperties& device,
+Partition partition(const ir::Program& traced, const DeviceProperties& device, fusion::Tf32 tf32,
                     const schedule::History& history, ir::Guards& guards) {
   ir::Program program = verified(specialize(traced, guards));
+  if (calls_library(program)) {
+    program = verified(fusion::merge_product_sums(program, guards));
+    program = verified(fusion::store_results_directly(std::move(program)));
+    program =
+        verified(fusion::take_small_products(program, limited_by_settings(device), tf32, guards));
+  }
   program = verified(settle_precision(program));
   Partition plain = cut_up(program, device, history, guards);
   if (plain.bundles.size() > 1) {

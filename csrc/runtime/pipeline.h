@@ -1,6 +1,7 @@
 #pragma once
 
 #include "fusion/bundles.h"
+#include "fusion/products.h"
 #include "fusion/segmenter.h"
 #include "schedule/history.h"
 
@@ -17,7 +18,7 @@ struct Partition {
 
 /// From a traced program to the programs of its kernels. The result suits every call that meets
 /// the trace's `guards`, to which it may add.
-Partition partition(const ir::Program& traced, const DeviceProperties& device,
+Partition partition(const ir::Program& traced, const DeviceProperties& device, fusion::Tf32 tf32,
                     const schedule::History& history, ir::Guards& guards);
 
 /// From a bundle to the IR that codegen prints, in as few kernels as its schedules allow. Their

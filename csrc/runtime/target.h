@@ -1,7 +1,11 @@
 #pragma once
 
+#include <array>
+#include <cstdint>
+#include <functional>
 #include <memory>
 #include <mutex>
+#include <span>
 #include <string>
 #include <unordered_map>
 
@@ -9,27 +13,70 @@
 
 namespace jitfuse::runtime {
 
+class Function;
+
+/// The bytes of a kernel's argument, and zeros. For a buffer they are its address and its length.
+using Argument = std::array<uint64_t, 3>;
+
+/// Enough for any kernel whose parameters fit in 4 KB.
+constexpr size_t kMostArguments = 1024;
+
+/// All of a launch but its arguments.
 struct Launch {
+  const Function* function = nullptr;
   int64_t blocks = 0;
   int threads = 0;
-  void** arguments = nullptr;
-  const int64_t* lengths = nullptr;  ///< for each argument that is a buffer, its elements
-  void* stream = nullptr;
   int cluster = 1;
-  bool cooperative = false;  ///< blocks wait for each other, so all must be resident at once
+  bool cooperative = false;   ///< blocks wait for each other, so all must be resident at once
+  bool starts_early = false;  ///< it may be started before the kernel in front of it has ended
   /// How many consecutive blocks have threads that wait for each other; 0 if no thread ever waits.
   int64_t together = 0;
   int64_t shared_bytes = 0;
   void* workspace = nullptr;
   int64_t workspace_bytes = 0;
   int64_t counter_bytes = 0;  ///< at the start of the workspace; the launch zeroes them
+
+  bool operator==(const Launch&) const = default;
 };
 
 /// A compiled kernel.
 class Function {
  public:
   virtual ~Function() = default;
-  virtual void launch(const Launch& launch) const = 0;
+  virtual void launch(const Launch& launch, std::span<const Argument> arguments,
+                      void* stream) const = 0;
+};
+
+struct Copy {
+  void* to = nullptr;
+  const void* from = nullptr;
+  int64_t bytes = 0;
+
+  bool operator==(const Copy&) const = default;
+};
+
+/// Work that is recorded once, in order, and then launched as a whole: a CUDA graph. Launches and
+/// copies are numbered apart. Changing one does not affect what has been launched.
+class CommandGraph {
+ public:
+  virtual ~CommandGraph() = default;
+  virtual void add(const Launch& launch, std::span<const Argument> arguments) = 0;
+  virtual void add(const Copy& copy) = 0;
+  /// Adds what `work` does on `stream`. A GPU calls it once now, and the emulator at each launch.
+  virtual void capture(std::function<void()> work, void* stream) = 0;
+  /// After this, nothing can be added.
+  virtual void finish() = 0;
+  /// The function stays the same.
+  virtual void change(size_t number, const Launch& launch, std::span<const Argument> arguments) = 0;
+  virtual void change(size_t number, const Copy& copy) = 0;
+  virtual void launch(void* stream) = 0;
+};
+
+/// A kernel to compile, and where to put it.
+struct Order {
+  std::string name;
+  std::string source;
+  const Function** function = nullptr;
 };
 
 /// Where kernels run: one GPU, or the emulator. Targets and their functions live as long as the
@@ -37,14 +84,17 @@ class Function {
 class Target {
  public:
   virtual ~Target() = default;
-
   const DeviceProperties& properties() const { return properties_; }
 
   /// Whether work on `stream` is being recorded into a CUDA graph.
   virtual bool is_capturing(void* /*stream*/) const { return false; }
 
-  /// The kernel `name` of `source`, which is compiled only the first time.
-  const Function& function(const std::string& name, const std::string& source);
+  virtual std::unique_ptr<CommandGraph> make_graph() const = 0;
+  /// A stream that nobody else uses. It lives as long as the process.
+  virtual void* make_stream() const { return nullptr; }
+
+  /// Compiles those of the kernels that are new, side by side.
+  void compile(std::span<const Order> orders);
 
  protected:
   explicit Target(const DeviceProperties& properties) : properties_(properties) {}
@@ -56,6 +106,8 @@ class Target {
     std::mutex compiling;
     std::unique_ptr<Function> function;
   };
+
+  void fill(const Order& order);
 
   DeviceProperties properties_;
   std::mutex mutex_;

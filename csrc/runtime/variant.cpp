@@ -6,21 +6,17 @@
 
 #include "codegen/cuda_codegen.h"
 #include "kernel/kernel.h"
-#include "support/counters.h"
+#include "runtime/pipeline.h"
 #include "support/error.h"
 
 namespace jitfuse::runtime {
 namespace {
 
-/// Room for the largest argument, a 64-bit divisor.
-using Slot = std::array<uint64_t, 3>;
-
-/// Enough for any kernel whose parameters fit in 4 KB.
-constexpr size_t kMostArguments = 1024;
-
 template <class T>
-void put(Slot& slot, const T& value) {
-  std::memcpy(slot.data(), static_cast<const void*>(&value), sizeof value);
+Argument bytes_of(const T& value) {
+  Argument argument{};
+  std::memcpy(argument.data(), static_cast<const void*>(&value), sizeof value);
+  return argument;
 }
 
 /// The fields of `Divisor` in codegen/device/integers.cuh (Granlund and Montgomery, 1994).
@@ -45,12 +41,11 @@ void require_limits(const kernel::Kernel& kernel, const DeviceProperties& device
 
 }  // namespace
 
-Variant::Variant(const fusion::Bundle& bundle, Target& target, const schedule::History& history,
-                 std::span<const int64_t> registers)
-    : sizes_(registers.size()) {
-  ir::Guards guards({registers.begin(), registers.end()});
-  const DeviceProperties device = limited_by_settings(target.properties());
-  const std::vector<kernel::Kernel> kernels = build_kernels(bundle, device, history, guards);
+Variant::Variant(const fusion::Bundle& bundle, const Setting& setting, std::vector<Order>& orders)
+    : sizes_(setting.first_register) {
+  ir::Guards guards({setting.symbols.begin(), setting.symbols.end()});
+  const DeviceProperties& device = setting.device;
+  std::vector<kernel::Kernel> kernels = build_kernels(bundle, device, setting.history, guards);
   for (const kernel::Kernel& kernel : kernels) {
     require_limits(kernel, device, guards);
   }
@@ -58,42 +53,45 @@ Variant::Variant(const fusion::Bundle& bundle, Target& target, const schedule::H
     sizes_.require(condition);
   }
 
-  std::vector<Argument> pointers;
+  std::vector<Parameter> pointers;
   for (const fusion::Segment& segment : bundle) {
     for (size_t at = 0; at < segment.buffers.size(); ++at) {
       pointers.push_back(
           {Form::Pointer, segment.buffers[at], sizes_.compute(segment.program.buffers[at].length)});
     }
   }
-  for (const kernel::Kernel& kernel : kernels) {
+  calls_.reserve(kernels.size());
+  for (kernel::Kernel& kernel : kernels) {
+    kernel.starts_early = setting.starts_early;
     calls_.push_back(describe(kernel, pointers));
-    calls_.back().function =
-        &target.function(kernel.name, codegen::generate_cuda(kernel, guards.hint(kernel.blocks)));
+    orders.push_back({kernel.name, codegen::generate_cuda(kernel, guards.hint(kernel.blocks)),
+                      &calls_.back().fixed.function});
   }
 }
 
 Variant::Call Variant::describe(const kernel::Kernel& kernel,
-                                const std::vector<Argument>& pointers) {
-  Call call{.blocks = sizes_.compute(kernel.blocks),
+                                const std::vector<Parameter>& pointers) {
+  Call call{.fixed = {.threads = kernel.threads,
+                      .cluster = kernel.cluster,
+                      .cooperative = kernel.cooperative,
+                      .starts_early = kernel.starts_early},
+            .blocks = sizes_.compute(kernel.blocks),
             .together = sizes_.compute(kernel.together),
             .shared_bytes = sizes_.compute(kernel.shared_bytes),
             .workspace_bytes = sizes_.compute(kernel.workspace_bytes),
-            .counter_bytes = sizes_.compute(kernel.counter_bytes),
-            .threads = kernel.threads,
-            .cluster = kernel.cluster,
-            .cooperative = kernel.cooperative};
+            .counter_bytes = sizes_.compute(kernel.counter_bytes)};
   for (const auto& [name, buffer, value] : kernel.parameters) {
     const bool wide = bytes(kernel[name].dtype) == 8;
     if (buffer >= 0) {
-      call.arguments.push_back(pointers[buffer]);
+      call.parameters.push_back(pointers[buffer]);
     } else if (kernel[name].kind == kernel::Declaration::Kind::Workspace) {
-      call.arguments.push_back({Form::Workspace, 0, 0});
+      call.parameters.push_back({Form::Workspace, 0, 0});
     } else if (kernel[name].kind == kernel::Declaration::Kind::Divisor) {
-      call.arguments.push_back(
+      call.parameters.push_back(
           {wide ? Form::Divisor64 : Form::Divisor32, 0, sizes_.compute(value)});
     } else {
       const Form narrow = kernel[name].dtype == ir::DType::F32 ? Form::Float : Form::Bits32;
-      call.arguments.push_back({wide ? Form::Bits64 : narrow, 0, sizes_.compute(value)});
+      call.parameters.push_back({wide ? Form::Bits64 : narrow, 0, sizes_.compute(value)});
     }
   }
   return call;
@@ -115,51 +113,42 @@ bool Variant::prepare(std::vector<int64_t>& registers) const {
 }
 
 void Variant::launch(std::span<const int64_t> registers, std::span<void* const> buffers,
-                     void* workspace, void* stream) const {
+                     void* workspace, Queue& queue) const {
+  std::array<Argument, kMostArguments> arguments;  // left uninitialised, since this is the hot path
   for (const Call& call : calls_) {
-    launch(call, registers, buffers, workspace, stream);
+    for (size_t at = 0; at < call.parameters.size(); ++at) {
+      arguments[at] = pack(call.parameters[at], registers, buffers, workspace);
+    }
+    Launch launch = call.fixed;
+    launch.blocks = registers[call.blocks];
+    launch.together = registers[call.together];
+    launch.shared_bytes = registers[call.shared_bytes];
+    launch.workspace_bytes = registers[call.workspace_bytes];
+    launch.workspace = launch.workspace_bytes > 0 ? workspace : nullptr;
+    launch.counter_bytes = registers[call.counter_bytes];
+    queue.push(launch, std::span(arguments).first(call.parameters.size()));
   }
 }
 
-void Variant::launch(const Call& call, std::span<const int64_t> registers,
-                     std::span<void* const> buffers, void* workspace, void* stream) {
-  // Left uninitialised: only the first few are used, and this is the hot path.
-  std::array<Slot, kMostArguments> slots;
-  std::array<void*, kMostArguments> pointers;
-  std::array<int64_t, kMostArguments> lengths;
-  for (size_t at = 0; at < call.arguments.size(); ++at) {
-    const int64_t value = registers[call.arguments[at].value];
-    pointers[at] = &slots[at];
-    lengths[at] = value;
-    switch (call.arguments[at].form) {
-      case Form::Pointer:
-        put(slots[at], buffers[call.arguments[at].buffer]);
-        break;
-      case Form::Workspace:
-        put(slots[at], workspace);
-        break;
-      case Form::Bits32:
-        put(slots[at], static_cast<uint32_t>(value));
-        break;
-      case Form::Bits64:
-        put(slots[at], value);
-        break;
-      case Form::Float:
-        put(slots[at], static_cast<float>(std::bit_cast<double>(value)));
-        break;
-      case Form::Divisor32:
-        put(slots[at], divisor<uint32_t, uint64_t>(value));
-        break;
-      case Form::Divisor64:
-        put(slots[at], divisor<uint64_t, __uint128_t>(value));
-        break;
-    }
+Argument Variant::pack(const Parameter& parameter, std::span<const int64_t> registers,
+                       std::span<void* const> buffers, void* workspace) {
+  const int64_t value = registers[parameter.value];
+  switch (parameter.form) {
+    case Form::Pointer:
+      return {reinterpret_cast<uintptr_t>(buffers[parameter.buffer]), static_cast<uint64_t>(value)};
+    case Form::Workspace:
+      return bytes_of(workspace);
+    case Form::Bits32:
+      return bytes_of(static_cast<uint32_t>(value));
+    case Form::Float:
+      return bytes_of(static_cast<float>(std::bit_cast<double>(value)));
+    case Form::Divisor32:
+      return bytes_of(divisor<uint32_t, uint64_t>(value));
+    case Form::Divisor64:
+      return bytes_of(divisor<uint64_t, __uint128_t>(value));
+    default:
+      return bytes_of(value);
   }
-  call.function->launch({registers[call.blocks], call.threads, pointers.data(), lengths.data(),
-                         stream, call.cluster, call.cooperative, registers[call.together],
-                         registers[call.shared_bytes], workspace, registers[call.workspace_bytes],
-                         registers[call.counter_bytes]});
-  count(Counter::launches);
 }
 
 }  // namespace jitfuse::runtime

@@ -1,52 +1,79 @@
 #pragma once
 
+#include <span>
+#include <vector>
+
+#include "fusion/bundles.h"
 #include "ir/size_program.h"
-#include "runtime/pipeline.h"
 #include "runtime/target.h"
+#include "schedule/history.h"
+
+namespace jitfuse::kernel {
+struct Kernel;
+}
 
 namespace jitfuse::runtime {
+
+/// Takes the launches of a run, in order.
+class Queue {
+ public:
+  virtual ~Queue() = default;
+  virtual void push(const Launch& launch, std::span<const Argument> arguments) = 0;
+};
 
 /// One compiled schedule for each segment of a bundle, and the conditions under which it serves a
 /// call.
 class Variant {
  public:
-  /// Compiles for the call whose symbols are in `registers`, which are the caller's to keep.
-  Variant(const fusion::Bundle& bundle, Target& target, const schedule::History& history,
-          std::span<const int64_t> registers);
+  /// What it is made for.
+  struct Setting {
+    DeviceProperties device;
+    schedule::History history;
+    std::span<const int64_t> symbols;  ///< of the call at hand
+    size_t first_register = 0;         ///< those from here on are its own
+    bool starts_early = false;
+  };
+
+  /// It cannot be launched until what this adds to `orders` has been compiled.
+  Variant(const fusion::Bundle& bundle, const Setting& setting, std::vector<Order>& orders);
+  Variant(const Variant&) = delete;
+  Variant& operator=(const Variant&) = delete;
+
+  size_t end_register() const { return sizes_.registers(); }
 
   /// Whether it serves this call. If so, `registers` has grown by what `launch` needs.
   bool prepare(std::vector<int64_t>& registers) const;
 
   /// The most that one of its kernels needs.
   int64_t workspace_bytes(std::span<const int64_t> registers) const;
+  size_t launches() const { return calls_.size(); }
+
   void launch(std::span<const int64_t> registers, std::span<void* const> buffers, void* workspace,
-              void* stream) const;
+              Queue& queue) const;
 
  private:
   enum class Form : uint8_t { Pointer, Workspace, Bits32, Bits64, Float, Divisor32, Divisor64 };
-  struct Argument {
+
+  struct Parameter {
     Form form;
     int buffer;
     ir::SizeProgram::Register value;  ///< for a buffer, its length
   };
 
   struct Call {
-    const Function* function = nullptr;
-    std::vector<Argument> arguments;
+    Launch fixed;  ///< what is the same in every launch
+    std::vector<Parameter> parameters;
     ir::SizeProgram::Register blocks = 0;
     ir::SizeProgram::Register together = 0;
     ir::SizeProgram::Register shared_bytes = 0;
     ir::SizeProgram::Register workspace_bytes = 0;
     ir::SizeProgram::Register counter_bytes = 0;
-    int threads = 0;
-    int cluster = 1;
-    bool cooperative = false;
   };
 
-  /// `pointers` has an argument for each buffer of the bundle.
-  Call describe(const kernel::Kernel& kernel, const std::vector<Argument>& pointers);
-  static void launch(const Call& call, std::span<const int64_t> registers,
-                     std::span<void* const> buffers, void* workspace, void* stream);
+  /// `pointers` has a parameter for each buffer of the bundle.
+  Call describe(const kernel::Kernel& kernel, const std::vector<Parameter>& pointers);
+  static Argument pack(const Parameter& parameter, std::span<const int64_t> registers,
+                       std::span<void* const> buffers, void* workspace);
 
   ir::SizeProgram sizes_;
   std::vector<Call> calls_;

@@ -68,6 +68,9 @@ bool Domain::varies(std::span<const Size> coordinates) const {
 }
 
 Domain domain_of(const ir::Graph& graph, const ir::Node& node) {
+  if (node.op == ir::Op::Contract) {
+    return {.shape = node.shape, .multiplies = true};
+  }
   const bool scans = node.op == ir::Op::CumSum;
   return {graph[node.operands[0]].shape, scans ? std::vector{node.tag} : reduced_axes(graph, node),
           scans};

@@ -10,6 +10,8 @@ struct Domain {
   ir::Shape shape;
   std::vector<int> reduced;
   bool scans = false;
+  /// That of a matrix product is the shape of its result, and has no reduced axes.
+  bool multiplies = false;
 
   bool is_reduced(int axis) const;
   std::vector<int> kept() const;
@@ -27,9 +29,14 @@ struct Domain {
   bool operator==(const Domain&) const = default;
 };
 
-/// Whether it is a reduction or a running sum.
+/// Whether it is a reduction, a running sum or a matrix product of our own.
 inline bool has_domain(const ir::Node& node) {
-  return reduces(node.op) || node.op == ir::Op::CumSum;
+  return reduces(node.op) || node.op == ir::Op::CumSum || node.op == ir::Op::Contract;
+}
+
+/// Whether an element needs more of its operands than one thread would compute for it.
+inline bool is_collective(const ir::Node& node) {
+  return has_domain(node) || node.op == ir::Op::Library;
 }
 
 Domain domain_of(const ir::Graph& graph, const ir::Node& node);

@@ -52,6 +52,15 @@ std::vector<Visit> visit_operands(const ir::Graph& graph, const Visit& visit, co
                                           ? Size::variable(id, node.indices[axis])
                                           : substitute(node.indices[axis], visit.coordinates));
     }
+  } else if (node.op == Op::Library || node.op == Op::Contract) {
+    for (const ir::Id operand : node.operands) {
+      Visit& anywhere = visits.emplace_back(Visit{operand, {}});
+      for (const Size& extent : graph[operand].shape) {
+        const auto axis = static_cast<int>(anywhere.coordinates.size());
+        anywhere.coordinates.push_back(
+            Size::variable(kFirstDataVariable + 32 * visit.node + axis, extent));
+      }
+    }
   } else if (node.op == Op::Scatter) {
     visits.push_back({node.operands[0], visit.coordinates});  // its update has other axes
   } else if (node.op == Op::Concat) {
@@ -94,7 +103,7 @@ std::vector<Visit> reach(const ir::Graph& graph, const Visit& start, const ir::G
     found.push_back(start);
   }
   for (size_t next = 0; next < std::min(found.size(), limit); ++next) {
-    if (has_domain(graph[found[next].node])) {
+    if (is_collective(graph[found[next].node])) {
       continue;
     }
     for (Visit& inner : operands_of(graph, found[next], guards)) {

@@ -16,7 +16,8 @@ struct Visit {
 
 /// The visits that `visit` makes to its operands. For a concatenation these are the pieces that
 /// the coordinate can fall into, of which each point evaluates one. A reduction visits
-/// its operand along the operand's own axes.
+/// its operand along the operand's own axes, and a product or a library step visits its own
+/// anywhere.
 std::vector<Visit> operands_of(const ir::Graph& graph, const Visit& visit,
                                const ir::Guards& guards);
 
@@ -24,7 +25,7 @@ std::vector<Visit> operands_of(const ir::Graph& graph, const Visit& visit,
 std::vector<Visit> operands_of(const ir::Graph& graph, const Visit& visit);
 
 /// The distinct visits that `start` leads to, nearest first, up to a `limit`. It does not look
-/// behind a reduction or a running sum, nor at what is `seen` already.
+/// behind what `is_collective`, nor at what is `seen` already.
 std::vector<Visit> reach(const ir::Graph& graph, const Visit& start, const ir::Guards& guards,
                          std::set<Visit>& seen, size_t limit = SIZE_MAX);
 

@@ -21,6 +21,7 @@ int Schedule::threads() const {
 bool Schedule::can_share_launch(int wanted) const {
   const auto* reduction = std::get_if<Reduction>(&loops);
   if (index_type != ir::DType::U32 || std::holds_alternative<TwoWay>(loops) ||
+      std::holds_alternative<TiledProduct>(loops) ||
       (reduction != nullptr &&
        (reduction->span != Reduction::Span::Block || reduction->in_shared_memory()))) {
     return false;
@@ -39,8 +40,11 @@ Schedule Schedule::with_threads(int wanted) const {
 
 Schedule choose_schedule(const ir::Program& program, const DeviceProperties& device,
                          const History& history, ir::Guards& guards) {
-  const Survey found = survey(program, guards);
   const ir::DType index_type = choose_index_type(program, guards);
+  if (const auto domain = domain_of(program.graph); domain && domain->multiplies) {
+    return {schedule_product(program, device, history, guards), index_type};
+  }
+  const Survey found = survey(program, guards);
   if (found.domain) {
     if (auto narrow = schedule_narrow_rows(program, found, history, guards)) {
       return {std::move(*narrow), index_type};

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "schedule/pointwise.h"
+#include "schedule/product.h"
 #include "schedule/reduction.h"
 #include "schedule/transpose.h"
 #include "schedule/two_way.h"
@@ -8,7 +9,7 @@
 namespace jitfuse::schedule {
 
 struct Schedule {
-  std::variant<Pointwise, Transpose, Reduction, TwoWay> loops;
+  std::variant<Pointwise, Transpose, Reduction, TwoWay, TiledProduct> loops;
   ir::DType index_type = ir::DType::U32;
 
   /// Whether a second pass finds the values of the first in registers.

@@ -36,6 +36,7 @@ struct ExecutorSettings {
 std::atomic<State> current_state = State::Off;
 std::atomic<bool> saving_as_eager = false;
 std::atomic<bool (*)()> checkpoint_stop = nullptr;
+std::atomic<std::shared_ptr<void> (*)()> pause_threads = nullptr;
 
 }  // namespace
 
@@ -66,6 +67,13 @@ void set_checkpoint_stop(bool (*take)()) { checkpoint_stop = take; }
 bool take_checkpoint_stop() {
   const auto take = checkpoint_stop.load();
   return take != nullptr && take();
+}
+
+void set_pause(std::shared_ptr<void> (*pause)()) { pause_threads = pause; }
+
+std::shared_ptr<void> pause_other_threads() {
+  const auto pause = pause_threads.load();
+  return pause != nullptr ? pause() : nullptr;
 }
 
 std::vector<std::string> lowered_operators() {

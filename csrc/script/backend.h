@@ -3,6 +3,7 @@
 // The switch. This header needs nothing of PyTorch's.
 
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -29,6 +30,11 @@ bool saves_as_eager();
 /// the reason, and if so clears it. Running on to the end is harmless, since nothing more is saved.
 void set_checkpoint_stop(bool (*take)());
 bool take_checkpoint_stop();
+
+/// CUDA lets no thread synchronise the device while another one captures. Python's threads are
+/// therefore kept from running for as long as what `pause` gives is alive.
+void set_pause(std::shared_ptr<void> (*pause)());
+std::shared_ptr<void> pause_other_threads();
 
 /// The operators that have a lowering, such as "aten::add.Tensor".
 std::vector<std::string> lowered_operators();

@@ -15,22 +15,6 @@ using ir::Id;
 using ir::Size;
 using ir::Value;
 
-/// Where the elements of a load lie, if strides can say so.
-std::optional<ir::Layout> strided(const ir::Node& load, const ir::Guards& guards) {
-  const std::vector<Size> axes = axes_of(load.shape);
-  std::vector<Size> corner(axes.size());
-  ir::Layout layout{substitute(load.indices[0], corner)};
-  for (Size& coordinate : corner) {
-    coordinate = 1;
-    layout.strides.push_back(substitute(load.indices[0], corner) - layout.offset);
-    coordinate = 0;
-  }
-  const bool fits = layout.offset + dot(axes, layout.strides) == load.indices[0] &&
-                    std::ranges::all_of(layout.strides, ir::is_nonnegative);
-  return fits ? std::optional(ir::Layout{guards.resolve(layout.offset), layout.strides})
-              : std::nullopt;
-}
-
 class BackwardPlanner {
  public:
   BackwardPlanner(const autodiff::Function& function, const Derivative::Setting& setting,
@@ -149,10 +133,11 @@ class BackwardPlanner {
     if (node.op != ir::Op::Load || !incoming_.contains(node.tag) || function_.inputs.size() > 1) {
       return std::nullopt;
     }
-    auto layout = strided(node, guards_);
+    auto layout = ir::strided(node.indices[0], node.shape);
     if (!layout) {
       return std::nullopt;
     }
+    layout->offset = guards_.resolve(layout->offset);
     views_.push_back({pass_.add_slot(), pass_.slot_of(node.tag), node.shape, std::move(*layout)});
     return views_.back().slot;
   }
@@ -165,7 +150,7 @@ class BackwardPlanner {
     std::optional<runtime::Partition> kernels;
     try {
       if (!program.stores.empty()) {
-        kernels = runtime::partition(program, ancestry_.target->properties(), history_, guards_);
+        kernels = partition_for(ancestry_.device, *ancestry_.target, program, history_, guards_);
       }
     } catch (const Failure& failure) {
       report_failure(failure);
@@ -182,7 +167,7 @@ class BackwardPlanner {
     }
     pass_.complete(*plan_, guards_, history_);
     if (!program.stores.empty()) {
-      plan_->adopt(std::move(kernels), program.buffers, guards_, *ancestry_.target, history_);
+      plan_->adopt(std::move(kernels), program, guards_, *ancestry_.target, history_);
       plan_->spare = std::move(program);
     }
   }

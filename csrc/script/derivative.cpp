@@ -6,6 +6,7 @@
 #include "script/backward_planner.h"
 #include "support/counters.h"
 #include "support/error.h"
+#include "support/scratch.h"
 
 namespace jitfuse::script {
 
@@ -17,21 +18,20 @@ std::vector<at::Tensor> Derivative::run(std::vector<at::Tensor> gradients,
                                         const std::vector<bool>& wanted,
                                         const std::vector<at::Tensor>& saved,
                                         const Registers& symbols, const Edges& edges) {
-  constexpr size_t kSpare = 64;
   const bool differentiable = at::GradMode::is_enabled();
-  std::vector<bool> request = wanted;
+  Scratch<bool> request_scratch;
+  Scratch<IValue> frame_scratch;
+  Scratch<int64_t> register_scratch;
+  std::vector<bool>& request = *request_scratch = wanted;
+  Frame& frame = *frame_scratch;
+  Registers& registers = *register_scratch = symbols;
   request.push_back(differentiable);
-  Frame frame;
-  frame.reserve(gradients.size() + saved.size() + wanted.size());
   for (at::Tensor& gradient : gradients) {
     request.push_back(gradient.defined());
     request.push_back(differentiable && gradient.defined() && gradient.requires_grad());
     frame.emplace_back(std::move(gradient));
   }
   frame.insert(frame.end(), saved.begin(), saved.end());
-  Registers registers;
-  registers.reserve(symbols.size() + kSpare);
-  registers = symbols;
 
   const auto accepts = [&](const Backward& each) {
     return each.request == request && each.plan->accepts({}, frame, registers);

@@ -5,6 +5,7 @@
 #include <ATen/core/Tensor.h>
 #include <ATen/core/grad_mode.h>
 #include <ATen/core/jit_type.h>
+#include <ATen/record_function.h>
 #include <c10/core/DefaultDtype.h>
 #include <c10/core/DeviceGuard.h>
 #include <c10/core/impl/COW.h>
@@ -12,12 +13,14 @@
 
 #include <bit>
 
+#include "script/framework.h"
 #include "script/generator.h"
 #include "script/reference.h"
 #include "script/region.h"
 #include "support/counters.h"
 #include "support/error.h"
 #include "support/match.h"
+#include "support/scratch.h"
 
 // Its header would bring in every operator's declaration.
 namespace at::autocast {
@@ -28,15 +31,6 @@ namespace jitfuse::script {
 namespace {
 
 using c10::DispatchKey;
-using Numbers = c10::SmallVector<int64_t, 8>;
-
-Numbers gather(const std::vector<Register>& wanted, const Registers& registers) {
-  Numbers numbers;
-  for (const Register each : wanted) {
-    numbers.push_back(registers[each]);
-  }
-  return numbers;
-}
 
 /// Runs steps. Each says whether its expectation was met.
 class Host {
@@ -127,6 +121,10 @@ class Host {
 
   bool operator()(const step::ExpectCurrentDevice& s) const {
     return c10::impl::getDeviceGuardImpl(s.device.type())->getDevice() == s.device;
+  }
+
+  bool operator()(const step::ExpectSettings& s) const {
+    return LibrarySettings::current(device_) == s.settings;
   }
 
   bool operator()(const step::Unpack& s) const {
@@ -242,22 +240,6 @@ class Host {
   c10::Device device_;
 };
 
-class AllocatorWorkspace : public runtime::Workspace {
- public:
-  explicit AllocatorWorkspace(c10::DeviceType type) : type_(type) {}
-
-  void* allocate(int intermediate, size_t bytes) override {
-    held_.resize(std::max(held_.size(), static_cast<size_t>(intermediate) + 1));
-    held_[intermediate] = c10::GetAllocator(type_)->allocate(bytes);
-    return held_[intermediate].get();
-  }
-  void release(int intermediate) override { held_[intermediate].clear(); }
-
- private:
-  c10::DeviceType type_;
-  std::vector<c10::DataPtr> held_;
-};
-
 }  // namespace
 
 std::optional<Mode> Mode::current(bool emulating, bool saves_as_eager) {
@@ -314,14 +296,28 @@ void* current_stream(c10::Device device) {
              : c10::impl::getDeviceGuardImpl(device.type())->getStream(device).native_handle();
 }
 
-void Plan::adopt(std::optional<runtime::Partition> whole, const std::vector<ir::Buffer>& buffers,
+runtime::Partition partition_for(c10::Device device, const runtime::Target& target,
+                                 const ir::Program& program, const schedule::History& history,
+                                 ir::Guards& guards) {
+  return runtime::partition(program, target.properties(), LibrarySettings::current(device).tf32,
+                            history, guards);
+}
+
+void Plan::adopt(std::optional<runtime::Partition> whole, const ir::Program& program,
                  const ir::Guards& guards, runtime::Target& target,
                  const schedule::History& history) {
-  for (const ir::Buffer& buffer : buffers) {
-    addresses.push_back(sizes.compute(buffer.address));
+  for (const ir::Buffer& buffer : program.buffers) {
+    if (buffer.address != 0) {
+      addresses.emplace_back(buffers, sizes.compute(buffer.address));
+    }
+    ++buffers;
+  }
+  if (calls_library(program)) {
+    checks.insert(checks.begin(), {0, step::ExpectSettings{LibrarySettings::current(device)}});
   }
   if (whole) {
-    kernels.emplace(std::move(*whole), buffers.size(), guards.symbols(), target, history, sizes);
+    buffers = kernels.emplace(std::move(*whole), buffers, guards.symbols(), target, history, sizes)
+                  .buffers();
   }
 }
 
@@ -347,20 +343,22 @@ bool Plan::accepts(const Mode& current, Frame& frame, Registers& registers) cons
 }
 
 void Plan::run(Frame& frame, Registers& registers) {
+  RECORD_FUNCTION("jitfuse::plan", c10::ArrayRef<const IValue>());
   const Host host(frame, registers, device);
   c10::OptionalDeviceGuard on_device;
-  std::vector<void*> buffers;
-  if (!allocations.empty() || kernels || spare) {
+  if (!allocations.empty() || buffers > 0) {
     on_device.reset_device(device);
-    buffers.reserve(addresses.size());
-    for (const Register address : addresses) {
-      buffers.push_back(std::bit_cast<void*>(registers[address]));
-    }
+  }
+  Scratch<void*> scratch;
+  std::vector<void*>& pointers = *scratch;
+  pointers.resize(buffers);
+  for (const auto& [buffer, address] : addresses) {
+    pointers[buffer] = std::bit_cast<void*>(registers[address]);
   }
   for (const step::Allocate& allocation : allocations) {
     host(allocation);
     if (allocation.buffer >= 0) {
-      buffers[allocation.buffer] = frame[allocation.result].toTensor().mutable_data_ptr();
+      pointers[allocation.buffer] = frame[allocation.result].toTensor().mutable_data_ptr();
     }
   }
   if (!assembly.empty()) {
@@ -373,14 +371,14 @@ void Plan::run(Frame& frame, Registers& registers) {
   }
   if (draw) {
     host(*draw);
-    if (!addresses.empty()) {
-      buffers[draw->buffer] = frame[draw->result].toTensor().mutable_data_ptr();
+    if (buffers > 0) {
+      pointers[draw->buffer] = frame[draw->result].toTensor().mutable_data_ptr();
     }
   }
   try {
     if (kernels && !(spare && failed)) {
-      AllocatorWorkspace workspace(device.type());
-      kernels->run(registers, sizes.registers(), buffers, workspace, current_stream(device));
+      TorchFramework framework(*this, frame);
+      kernels->run(registers, sizes.registers(), pointers, framework, current_stream(device));
     }
   } catch (const Failure& failure) {
     if (!spare) {
@@ -391,7 +389,7 @@ void Plan::run(Frame& frame, Registers& registers) {
   }
   if (spare && (!kernels || failed)) {
     count(Counter::fallbacks);
-    run_with_aten(*spare, registers, buffers, device);
+    run_with_aten(*spare, registers, pointers, device);
   }
   for (const Step& step : effects) {
     std::visit(host, step);

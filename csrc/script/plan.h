@@ -2,16 +2,27 @@
 
 #include <c10/core/Device.h>
 #include <c10/core/DispatchKeySet.h>
+#include <c10/util/SmallVector.h>
 
 #include <atomic>
 
 #include "runtime/executable.h"
 #include "script/bytecode.h"
+#include "script/library.h"
 
 namespace jitfuse::script {
 
 using Register = ir::SizeProgram::Register;
 using Registers = std::vector<int64_t>;
+using Numbers = c10::SmallVector<int64_t, 8>;
+
+inline Numbers gather(const std::vector<Register>& wanted, std::span<const int64_t> registers) {
+  Numbers numbers;
+  for (const Register each : wanted) {
+    numbers.push_back(registers[each]);
+  }
+  return numbers;
+}
 
 /// The state outside its arguments that an operator's result depends on.
 struct Mode {
@@ -102,6 +113,10 @@ struct ExpectRewritable {
 struct ExpectCurrentDevice {
   c10::Device device;
 };
+struct ExpectSettings {
+  LibrarySettings settings;
+};
+
 struct Unpack {
   int slot;
   int first_result;
@@ -172,9 +187,9 @@ struct BumpVersion {
 using Step = std::variant<step::ExpectTensor, step::ReadLayout, step::ReadNumber, step::ExpectValue,
                           step::ExpectSameTensor, step::ExpectBytes, step::ExpectApart,
                           step::ExpectDistinct, step::ExpectRewritable, step::ExpectCurrentDevice,
-                          step::Unpack, step::ReadAttribute, step::Replay, step::MakeConstant,
-                          step::MakeInt, step::MakeList, step::Allocate, step::MakeView,
-                          step::Append, step::SetAttribute, step::BumpVersion>;
+                          step::ExpectSettings, step::Unpack, step::ReadAttribute, step::Replay,
+                          step::MakeConstant, step::MakeInt, step::MakeList, step::Allocate,
+                          step::MakeView, step::Append, step::SetAttribute, step::BumpVersion>;
 
 class Derivative;
 
@@ -210,9 +225,8 @@ struct Plan {
     Step step;
   };
 
-  /// Takes the kernels, if any, of a program with these `buffers`, and adds what they need to
-  /// `sizes`.
-  void adopt(std::optional<runtime::Partition> whole, const std::vector<ir::Buffer>& buffers,
+  /// Takes the kernels and library steps, if any, of `program`, and adds what they need to `sizes`.
+  void adopt(std::optional<runtime::Partition> whole, const ir::Program& program,
              const ir::Guards& guards, runtime::Target& target, const schedule::History& history);
 
   /// Runs the checks, which leave what they read in the plan's own slots and in `registers`.
@@ -228,7 +242,8 @@ struct Plan {
   ir::SizeProgram sizes;
 
   c10::Device device = c10::kCPU;
-  std::vector<Register> addresses;  ///< of each buffer; those that the plan allocates have 0
+  std::vector<std::pair<int, Register>> addresses;  ///< of the buffers that the plan is given
+  size_t buffers = 0;
   std::vector<step::Allocate> allocations;
   std::optional<step::Draw> draw;
   /// Makes the other results. None needs what a kernel computes, so it runs before the kernels:
@@ -246,6 +261,11 @@ struct Plan {
   /// Set when its kernels turn out not to compile or launch, so that this is tried only once.
   std::atomic<bool> failed = false;
 };
+
+/// `runtime::partition`, under PyTorch's current settings.
+runtime::Partition partition_for(c10::Device device, const runtime::Target& target,
+                                 const ir::Program& program, const schedule::History& history,
+                                 ir::Guards& guards);
 
 /// Whether it shares its memory with another tensor until one of them is written to.
 bool is_shared_lazily(const at::Tensor& tensor);

@@ -22,24 +22,6 @@ using ir::Size;
 
 namespace {
 
-constexpr std::array<std::pair<c10::ScalarType, DType>, 15> kDTypes{{
-    {at::kBool, DType::Bool},
-    {at::kByte, DType::U8},
-    {at::kChar, DType::I8},
-    {at::kUInt16, DType::U16},
-    {at::kShort, DType::I16},
-    {at::kUInt32, DType::U32},
-    {at::kInt, DType::I32},
-    {at::kUInt64, DType::U64},
-    {at::kLong, DType::I64},
-    {at::kHalf, DType::F16},
-    {at::kBFloat16, DType::BF16},
-    {at::kFloat, DType::F32},
-    {at::kDouble, DType::F64},
-    {at::kComplexFloat, DType::C64},
-    {at::kComplexDouble, DType::C128},
-}};
-
 bool is_sequence(const IValue& value) { return value.isList() || value.isTuple(); }
 
 c10::ArrayRef<IValue> items_of(const IValue& value) {
@@ -56,17 +38,6 @@ bool is_frozen(const IValue& value) {
 }
 
 }  // namespace
-
-std::optional<DType> dtype_of(c10::ScalarType type) {
-  for (const auto& [theirs, ours] : kDTypes) {
-    if (theirs == type) {
-      return ours;
-    }
-  }
-  return std::nullopt;
-}
-
-c10::ScalarType scalar_type_of(DType dtype) { return kDTypes[static_cast<size_t>(dtype)].first; }
 
 aten::Observed observe(const at::Tensor& tensor) {
   return {dtype_of(tensor.scalar_type()),

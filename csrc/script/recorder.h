@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include "aten/call.h"
+#include "script/dtypes.h"
 #include "script/plan.h"
 #include "script/stand_ins.h"
 
@@ -29,8 +30,6 @@ struct TraceAgain : std::exception {};
 class Pass;
 
 aten::Observed observe(const at::Tensor& tensor);
-std::optional<ir::DType> dtype_of(c10::ScalarType type);
-c10::ScalarType scalar_type_of(ir::DType dtype);
 
 /// The border between a trace and the values around it. It records how a plan reads and guards
 /// what the trace looks at, and how it makes real values of traced ones.

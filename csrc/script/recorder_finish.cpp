@@ -197,7 +197,7 @@ std::unique_ptr<Plan> Recorder::finish(const std::vector<std::pair<int, Traced>>
   std::optional<runtime::Partition> kernels;
   if (!program_.stores.empty()) {
     ensure(target != nullptr, "a plan has kernels but no device");
-    kernels = runtime::partition(program_, target->properties(), history_, guards_);
+    kernels = partition_for(device, *target, program_, history_, guards_);
   }
 
   plan->mode = mode_;
@@ -220,7 +220,7 @@ std::unique_ptr<Plan> Recorder::finish(const std::vector<std::pair<int, Traced>>
     pass->complete(*plan, guards_, history_);
   }
   if (kernels) {
-    plan->adopt(std::move(kernels), program_.buffers, guards_, *target, history_);
+    plan->adopt(std::move(kernels), program_, guards_, *target, history_);
   }
   return plan;
 }

@@ -1,6 +1,7 @@
 #include "script/reference.h"
 
 #include <ATen/core/dispatch/Dispatcher.h>
+#include <ATen/core/grad_mode.h>
 #include <ATen/ops/arange.h>
 #include <ATen/ops/cat.h>
 #include <ATen/ops/from_blob.h>
@@ -11,6 +12,7 @@
 
 #include <bit>
 
+#include "script/library.h"
 #include "script/recorder.h"
 #include "support/error.h"
 
@@ -20,7 +22,6 @@ namespace {
 using at::Tensor;
 using ir::DType;
 using ir::Op;
-using Tensors = std::vector<Tensor>;
 
 constexpr int64_t kLow32 = 0xFFFFFFFF;
 
@@ -303,6 +304,14 @@ class Reference {
         return at::cat(in, node.tag);
       case Op::Scatter:
         return scattered(in[0], graph_[node.operands[1]], in[1]);
+      case Op::Library: {
+        Wanted wanted{};
+        wanted[node.tag] = true;
+        for (size_t at = 0; at < in.size(); ++at) {
+          in[at] = in[at].to(scalar_type_of(graph_[node.operands[at]].dtype)).contiguous();
+        }
+        return run_routine(node.library->routine, in, wanted)[node.tag].to(held_type(node.dtype));
+      }
       case Op::CumSum:
         return in[0].cumsum(node.tag, in[0].scalar_type());
       default:
@@ -327,7 +336,8 @@ class Reference {
 
 void run_with_aten(const ir::Program& program, std::span<const int64_t> symbols,
                    std::span<void* const> buffers, c10::Device device) {
-  const c10::InferenceMode untracked;
+  const c10::InferenceMode versioned(false);
+  const at::NoGradGuard untracked;
   const c10::impl::ExcludeDispatchKeyGuard exactly(c10::autocast_dispatch_keyset);
   Reference(program, symbols, buffers, device).run();
 }

@@ -5,6 +5,7 @@
 #include "script/tracer.h"
 #include "support/counters.h"
 #include "support/error.h"
+#include "support/scratch.h"
 #include "support/settings.h"
 
 namespace jitfuse::script {
@@ -48,8 +49,8 @@ class Region {
       interpret(stack);
       return;
     }
-    Frame frame;
-    frame.reserve(code_.slots() + kSpareSlots);
+    Scratch<IValue> scratch;
+    Frame& frame = *scratch;
     std::move(stack.end() - inputs_, stack.end(), std::back_inserter(frame));
     torch::jit::drop(stack, inputs_);
     frame.resize(code_.slots());
@@ -73,10 +74,6 @@ class Region {
   }
 
  private:
-  /// Room for the slots and registers of a small plan, so that each is allocated once.
-  static constexpr size_t kSpareSlots = 16;
-  static constexpr size_t kSpareRegisters = 120;
-
   void interpret(Stack& stack) const {
     count(Counter::fallbacks);
     interpreter_(stack);
@@ -84,8 +81,8 @@ class Region {
 
   /// Goes as far as there are plans, and says which instruction is next.
   int run_plans(const Mode& mode, Frame& frame) {
-    Registers registers;
-    registers.reserve(kSpareRegisters);
+    Scratch<int64_t> scratch;
+    Registers& registers = *scratch;
     int pc = 0;
     while (pc < code_.size()) {
       const Plan* plan = run_plan(pc, mode, frame, registers);

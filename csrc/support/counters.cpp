@@ -7,14 +7,14 @@ namespace jitfuse {
 namespace {
 
 constexpr std::array kNames = {"regions",   "plans", "kernels_compiled", "cache_hits", "launches",
-                               "fallbacks", "cuts"};
+                               "fallbacks", "cuts",  "library_steps",    "replays"};
 
 std::array<std::atomic<int64_t>, kNames.size()> values;
 
 }  // namespace
 
-void count(Counter counter) {
-  values[static_cast<size_t>(counter)].fetch_add(1, std::memory_order_relaxed);
+void count(Counter counter, int64_t times) {
+  values[static_cast<size_t>(counter)].fetch_add(times, std::memory_order_relaxed);
 }
 
 std::vector<std::pair<std::string, int64_t>> counters() {

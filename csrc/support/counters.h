@@ -14,10 +14,12 @@ enum class Counter : uint8_t {
   cache_hits,
   launches,
   fallbacks,
-  cuts
+  cuts,
+  library_steps,
+  replays
 };
 
-void count(Counter counter);
+void count(Counter counter, int64_t times = 1);
 
 /// Each counter's name and its value since the last reset.
 std::vector<std::pair<std::string, int64_t>> counters();

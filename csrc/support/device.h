@@ -20,6 +20,8 @@ struct DeviceProperties {
   double bytes_per_us = 3.0e6;
 
   bool has_async_copies() const { return architecture >= 80; }
+  /// Whether a kernel can start before the one in front of it has ended.
+  bool has_dependent_launch() const { return architecture >= 90; }
 };
 
 /// `device` with no more than the architecture in JITFUSE_MAX_ARCH has, if that is set. It lets

@@ -13,7 +13,20 @@ import torch  # first, because it loads the libraries that the extension links
 
 from jitfuse import _C
 
-__all__ = ["counters", "cuts", "disable", "enable", "enabled", "is_enabled", "reset", "reset_counters", "save_as_eager"]
+__all__ = [
+    "counters",
+    "cuts",
+    "disable",
+    "enable",
+    "enabled",
+    "is_enabled",
+    "library_steps",
+    "replays",
+    "reset",
+    "reset_counters",
+    "save_as_eager",
+    "use_graphs",
+]
 
 
 def enable(emulate: bool | None = None) -> None:
@@ -25,6 +38,8 @@ def enable(emulate: bool | None = None) -> None:
     _C.check_settings()  # a bad value is reported now, not in the middle of a call
     if _C.flag_setting("JITFUSE_SAVE_AS_EAGER"):
         save_as_eager()
+    if _C.flag_setting("JITFUSE_NO_GRAPHS"):
+        use_graphs(False)
     if emulate is None:
         emulate = _C.flag_setting("JITFUSE_EMULATE")
     if _C.flag_setting("JITFUSE_DISABLE"):
@@ -61,6 +76,14 @@ def save_as_eager(on: bool = True) -> None:
     _C.set_saves_as_eager(on)
 
 
+def use_graphs(on: bool = True) -> None:
+    """Whether plans that are bound by the host replay as CUDA graphs, which they do by default.
+
+    It holds for later calls, in all threads. `enable` turns it off if JITFUSE_NO_GRAPHS is set.
+    """
+    _C.set_replaying(on)
+
+
 def reset(scripted: object) -> None:
     """Forgets the optimised graphs of a scripted function, method or module, so that the next call makes new ones.
 
@@ -82,12 +105,22 @@ def counters() -> dict[str, int]:
 
     The keys are regions, plans, kernels_compiled, cache_hits, launches and fallbacks.
     """
-    return {name: value for name, value in _C.counters() if name != "cuts"}
+    return {name: value for name, value in _C.counters() if name not in ("cuts", "library_steps", "replays")}
 
 
 def cuts() -> int:
     """How often since `reset_counters` ATen has run an operator of a region, between two plans."""
     return dict(_C.counters())["cuts"]
+
+
+def library_steps() -> int:
+    """How many matrix products, convolutions and attentions plans have left to ATen since `reset_counters`."""
+    return dict(_C.counters())["library_steps"]
+
+
+def replays() -> int:
+    """How many calls of plans have been one launch of a CUDA graph since `reset_counters`."""
+    return dict(_C.counters())["replays"]
 
 
 def reset_counters() -> None:

@@ -86,14 +86,13 @@ struct Shift : testing::Test {
   }
 
   void run(const Kernel& kernel) {
-    std::array<void*, 2> buffers{input.data(), output.data()};
-    std::array<void*, 2> arguments{static_cast<void*>(&buffers[0]),
-                                   static_cast<void*>(&buffers[1])};
-    const std::array<int64_t, 2> lengths{4, 3};
-    runtime::emulator()
-        .function(kernel.name, codegen::generate_cuda(kernel, 1))
-        .launch(
-            {.blocks = 1, .threads = 2, .arguments = arguments.data(), .lengths = lengths.data()});
+    const std::array<runtime::Argument, 2> arguments{
+        {{reinterpret_cast<uintptr_t>(input.data()), input.size()},
+         {reinterpret_cast<uintptr_t>(output.data()), output.size()}}};
+    runtime::Launch launch{.blocks = 1, .threads = 2};
+    runtime::emulator().compile(std::array{
+        runtime::Order{kernel.name, codegen::generate_cuda(kernel, 1), &launch.function}});
+    launch.function->launch(launch, arguments, nullptr);
   }
 
   alignas(16) std::array<float, 4> input{1, 2, 3, 4};

@@ -34,6 +34,10 @@ FAMILIES = {
     "products": """
         addbmm addmm addmv addr baddbmm bmm einsum F.bilinear F.linear inner kron matmul mm mv outer tensordot
     """,
+    "convolutions and attention": """
+        F.conv1d F.conv2d F.conv3d F.conv_transpose1d F.conv_transpose2d F.conv_transpose3d
+        F.scaled_dot_product_attention
+    """,
     "indexing": """
         __getitem__ F.embedding F.one_hot gather index_add index_copy index_fill index_put index_reduce index_select
         scatter scatter_add scatter_reduce select_scatter slice_scatter take take_along_dim

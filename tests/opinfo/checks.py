@@ -135,7 +135,9 @@ class Checker:
             assert function.has_region, "there is no region"
             assert counted["fallbacks"] == 0, "it fell back"
             assert counted["cuts"] == 0, "it cut the plan"
-            assert counted["launches"] > 0 or not needs_kernel(theirs, want), "nothing was launched"
+            assert counted["launches"] + counted["library_steps"] > 0 or not needs_kernel(theirs, want), (
+                "nothing was launched"
+            )
         return "fused"
 
     def assert_raises(self, trial, kind, pattern):

@@ -62,6 +62,7 @@ def needs_singular_values(trial: Any) -> bool:
 
 
 CUT, UNSCRIPTABLE, UNDEFINED, FOREIGN = Kind
+CONVOLUTIONS = "F.conv1d F.conv2d F.conv3d F.conv_transpose1d F.conv_transpose2d F.conv_transpose3d"
 
 SKIPS = [
     Skip(
@@ -136,7 +137,14 @@ SKIPS = [
     Skip(CUT, "arange empty eye full linspace logspace ones zeros", "`out=`", lambda t: t.form == "out"),
     Skip(CUT, "polygamma", "in place", lambda t: t.form == "in place"),
     Skip(CUT, "F.linear matmul", "`out=` with a vector first", lambda t: t.form == "out" and t.args[0].dim() == 1),
-    Skip(CUT, "addbmm F.bilinear matmul", "a contraction longer than 16, for which BLAS is faster", is_long_product),
+    Skip(
+        CUT,
+        "addbmm F.bilinear matmul",
+        "integers or complex numbers, in sums of more than 16 terms",
+        lambda t: not t.dtype.is_floating_point and is_long_product(t),
+    ),
+    Skip(CUT, CONVOLUTIONS, "integers or complex numbers", lambda t: not t.dtype.is_floating_point),
+    Skip(CUT, "F.scaled_dot_product_attention", "dropout", lambda t: t.kwargs.get("dropout_p", 0) > 0),
     Skip(
         CUT,
         "special.bessel_j0 special.bessel_j1 special.bessel_y0 special.bessel_y1",

@@ -211,3 +211,51 @@ __device__ inline unsigned long long check_index(long long index, unsigned long 
   __assertfail(message, "jitfuse kernel", 0, "", 1);
   return 0;
 }
+
+/// wait_for_previous_kernel: and lets the next one start. It is always true.
+__device__ inline bool wait_for_previous_kernel() {
+  // Read-only loads could be moved in front of the wait, but not in front of a test of the clock.
+  unsigned long long now;
+  asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents; mov.u64 %0, %%clock64;"
+               : "=l"(now)::"memory");
+  return now != ~0ull;
+}
+
+/// load_matrices: four of 8 rows and 16 bytes, from shared memory. Each lane names one `row`.
+template <bool Transposed>
+__device__ inline void load_matrices(unsigned* to, const void* row) {
+  const unsigned address = __cvta_generic_to_shared(row);
+  if constexpr (Transposed) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+                 : "r"(address)
+                 : "memory");
+  } else {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+                 : "r"(address)
+                 : "memory");
+  }
+}
+
+/// Cores, to_tf32, mma: a warp adds the product of 16 rows and 8 columns, 32 bytes deep, to `sums`.
+enum class Cores { plain, f16, bf16, tf32 };
+__device__ inline unsigned to_tf32(unsigned bits) {
+  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(__uint_as_float(bits)));
+  return bits;
+}
+#define JITFUSE_MMA(form)                                                    \
+  asm("mma.sync.aligned." form                                               \
+      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])           \
+      : "r"(rows[0]), "r"(rows[1]), "r"(rows[2]), "r"(rows[3]), "r"(front), "r"(back))
+template <Cores Kind>
+__device__ inline void mma(float* sums, const unsigned* rows, unsigned front, unsigned back) {
+  if constexpr (Kind == Cores::f16) {
+    JITFUSE_MMA("m16n8k16.row.col.f32.f16.f16");
+  } else if constexpr (Kind == Cores::bf16) {
+    JITFUSE_MMA("m16n8k16.row.col.f32.bf16.bf16");
+  } else {
+    JITFUSE_MMA("m16n8k8.row.col.f32.tf32.tf32");
+  }
+}

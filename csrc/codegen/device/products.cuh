@@ -1,0 +1,137 @@
+// A block's tile of a matrix product. schedule/product.h says how its threads share it.
+
+/// Panel: one stage of an operand in shared memory: `Length` rows or columns of `Depth` terms.
+// Its 16-byte chunks are rotated, so that those of 8 neighbouring lines lie in different banks.
+template <class T, int Length, int Depth, bool AlongDepth>
+struct Panel {
+  static constexpr unsigned each = 16 / sizeof(T), per_line = (AlongDepth ? Depth : Length) / each;
+  const T* first;
+
+  __device__ const T* at(unsigned outer, unsigned term) const {
+    const unsigned within = AlongDepth ? term : outer;
+    const unsigned chunk = (AlongDepth ? outer : term) * per_line + within / each;
+    const unsigned rotation = chunk / (per_line < 8 ? 8 : per_line);
+    return first + (chunk / 8 * 8 + (chunk + rotation) % 8) * each + within % each;
+  }
+
+  // On plain cores a thread has four rows or columns, which it can read without bank conflicts.
+  static __device__ unsigned own(unsigned group, unsigned i) {
+    return AlongDepth ? group + i * (Length / 4) : 4 * group + i;
+  }
+  __device__ void read_own(T (&to)[4][each], unsigned group, unsigned term) const {
+#pragma unroll
+    for (unsigned access = 0; access < 4; ++access) {
+      const unsigned i = AlongDepth ? access : access / each * each,
+                     k = AlongDepth ? 0 : access % each;
+      T chunk[each];
+      load_shared<T, each>(chunk, at(own(group, i), term + k));
+#pragma unroll
+      for (unsigned e = 0; e < each; ++e) {
+        (AlongDepth ? to[i][e] : to[(i + e) % 4][k]) = chunk[e];
+      }
+    }
+  }
+
+  // On tensor cores a warp reads 16 rows or columns of two chunks, as `mma` takes them.
+  __device__ void read_fragment(unsigned* to, unsigned outer, unsigned term) const {
+    const unsigned lane = threadIdx.x % 32;
+    if constexpr (AlongDepth) {
+      load_matrices<false>(to, at(outer + lane % 16, term + lane / 16 * each));
+    } else if constexpr (sizeof(T) == 2) {
+      load_matrices<true>(to, at(outer + (lane & 8), term + lane / 16 * 8 + lane % 8));
+    } else {
+#pragma unroll
+      for (unsigned i = 0; i < 4; ++i) {
+        to[i] = __float_as_uint(*at(outer + i % 2 * 8 + lane / 4, term + i / 2 * 4 + lane % 4));
+      }
+    }
+    if constexpr (sizeof(T) == 4) {
+#pragma unroll
+      for (unsigned i = 0; i < 4; ++i) {
+        to[i] = to_tf32(to[i]);
+      }
+    }
+  }
+};
+
+/// Tile: `Splits` teams each compute all of its sums, and take turns with the terms.
+template <Cores Kind, int Rows, int Columns, int Depth, int Splits, bool LeftAlong, bool RightAlong>
+struct Tile {
+  static constexpr bool plain = Kind == Cores::plain;
+  // What one thread has on plain cores, and one warp on tensor cores.
+  static constexpr unsigned high = plain ? 4 : Rows < 32 ? Rows : 32;
+  static constexpr unsigned wide = plain ? 4 : Columns < 32 ? Columns : 32;
+  static constexpr unsigned across = Columns / wide, down = Rows / high, size = plain ? 1 : 32;
+  static __device__ unsigned column_group() { return threadIdx.x / size % across; }
+  static __device__ unsigned row_group() { return threadIdx.x / size / across % down; }
+  static __device__ unsigned split() { return threadIdx.x / size / across / down; }
+
+  template <class Total, class T>
+  static __device__ void multiply(Total* sums, const T* left_stage, const T* right_stage) {
+    const Panel<T, Rows, Depth, LeftAlong> left{left_stage};
+    const Panel<T, Columns, Depth, RightAlong> right{right_stage};
+    constexpr unsigned each = 16 / sizeof(T), turn = plain ? each : 2 * each;
+#pragma unroll 4
+    for (unsigned start = 0; start < Depth; start += Splits * turn) {
+      const unsigned term = start + split() * turn;
+      if constexpr (plain) {
+        T a[4][each], b[4][each];
+        left.read_own(a, row_group(), term);
+        right.read_own(b, column_group(), term);
+#pragma unroll
+        for (unsigned at = 0; at < 16 * each; ++at) {
+          sums[at % 16] = fma(a[at / 4 % 4][at / 16], b[at % 4][at / 16], sums[at % 16]);
+        }
+      } else {
+        unsigned a[high / 16][4], b[wide / 16][4];
+#pragma unroll
+        for (unsigned i = 0; i < high / 16; ++i) {
+          left.read_fragment(a[i], row_group() * high + 16 * i, term);
+        }
+#pragma unroll
+        for (unsigned j = 0; j < wide / 16; ++j) {
+          right.read_fragment(b[j], column_group() * wide + 16 * j, term);
+        }
+#pragma unroll
+        for (unsigned at = 0; at < high / 16 * (wide / 8); ++at) {
+          const unsigned j = at % (wide / 8);
+          mma<Kind>(sums + 4 * at, a[at / (wide / 8)], b[j / 2][j % 2], b[j / 2][j % 2 + 2]);
+        }
+      }
+    }
+  }
+
+  template <int Pitch, class Total>
+  static __device__ void total(Total* totals, const Total* sums) {
+    const unsigned lane = threadIdx.x % 32;
+#pragma unroll
+    for (unsigned at = 0; at < high * wide / size; ++at) {
+      const unsigned row =
+          plain ? Panel<Total, Rows, Depth, LeftAlong>::own(row_group(), at / 4)
+                : row_group() * high + 2 * at / wide * 16 + at % 4 / 2 * 8 + lane / 4;
+      const unsigned column =
+          plain ? Panel<Total, Columns, Depth, RightAlong>::own(column_group(), at % 4)
+                : column_group() * wide + at / 4 * 8 % wide + lane % 4 * 2 + at % 2;
+      totals[(split() * Rows + row) * Pitch + column] = sums[at];
+    }
+    __syncthreads();
+    if constexpr (Splits > 1) {
+#pragma unroll 4
+      for (unsigned at = threadIdx.x; at < Rows * Columns; at += Splits * across * down * size) {
+        Total* const first = totals + at / Columns * Pitch + at % Columns;
+        *first = add_pairwise<Splits, Rows * Pitch>(first);
+      }
+      __syncthreads();
+    }
+  }
+
+  template <int Count, int Stride, class Total>
+  static __device__ Total add_pairwise(const Total* first) {
+    if constexpr (Count == 1) {
+      return *first;
+    } else {
+      return add_pairwise<Count / 2, Stride>(first) +
+             add_pairwise<Count / 2, Stride>(first + Count / 2 * Stride);
+    }
+  }
+};

@@ -1,0 +1,121 @@
+#include "fusion/library_layouts.h"
+
+#include <algorithm>
+
+#include "ir/library.h"
+#include "ir/simplify.h"
+
+namespace jitfuse::fusion {
+namespace {
+
+using ir::Id;
+using ir::Op;
+
+/// Where each element of the Reindex `view` is, if its operand is dense in `order`.
+ir::Size offset_through(const ir::Graph& graph, const ir::Node& view,
+                        const std::vector<int>& order) {
+  const ir::Shape& shape = graph[view.operands[0]].shape;
+  return substitute(dot(axes_of(shape), dense_strides(shape, order)), view.indices);
+}
+
+/// The orders that a library can give a result in.
+std::vector<std::vector<int>> orders_of(const ir::Node& result) {
+  std::vector<std::vector<int>> orders{result.library->order};
+  if (is_product(result) && result.operands.size() == 2) {
+    std::vector<int>& swapped = orders.emplace_back(result.library->order);
+    std::iter_swap(swapped.end() - 2, swapped.end() - 1);
+  }
+  return orders;
+}
+
+class Pinner {
+ public:
+  explicit Pinner(const ir::Program& program) : graph_(program.graph) {
+    for (const ir::Store& store : program.stores) {
+      if (!store.part) {
+        stored_.emplace(store.value, store.order);
+      }
+    }
+  }
+
+  void pin_step(Id id) {
+    const ir::Node& node = graph_[id];
+    for (const Id operand : node.operands) {
+      pin_operand(operand, node);
+    }
+    const std::vector<std::vector<int>> orders = orders_of(node);
+    const auto stored = stored_.find(id);
+    const bool suits = stored != stored_.end() && std::ranges::count(orders, stored->second) > 0;
+    pins[id] = suits ? stored->second : orders[0];
+  }
+
+  Pins pins;
+
+ private:
+  std::vector<int> order_for(Id id, const ir::Node& step, bool is_operand) const {
+    if (const auto pinned = pins.find(id); pinned != pins.end()) {
+      return pinned->second;
+    }
+    // ATen would copy an operand of a convolution into the layout of its result.
+    const bool follows =
+        is_operand && std::holds_alternative<ir::Convolution>(step.library->routine.kind);
+    if (const auto stored = stored_.find(id); stored != stored_.end()) {
+      return stored->second;
+    }
+    return follows ? step.library->order : preferred_order(graph_[id]);
+  }
+
+  void pin_operand(Id id, const ir::Node& step) {
+    const ir::Node& node = graph_[id];
+    if (node.op == Op::Load && ir::strided(node.indices[0], node.shape)) {
+      return;
+    }
+    if (node.op == Op::Reindex && source_of(graph_, id) == node.operands[0] &&
+        graph_[node.operands[0]].op != Op::Load) {
+      std::vector<int> order = order_for(node.operands[0], step, false);
+      const ir::Size offset = offset_through(graph_, node, order);
+      if (offset.weight() <= ir::kHeaviestIndex && ir::strided(offset, node.shape)) {
+        pins[node.operands[0]] = std::move(order);
+        return;
+      }
+    }
+    pins[id] = order_for(id, step, true);
+  }
+
+  const ir::Graph& graph_;
+  std::map<Id, std::vector<int>> stored_;
+};
+
+}  // namespace
+
+ir::Program store_results_directly(ir::Program program) {
+  const ir::Graph& graph = program.graph;
+  for (ir::Store& store : program.stores) {
+    const ir::Node& view = graph[store.value];
+    if (store.part || view.op != Op::Reindex || graph[view.operands[0]].op != Op::Library ||
+        product(view.shape) != product(graph[view.operands[0]].shape)) {
+      continue;
+    }
+    for (const std::vector<int>& order : orders_of(graph[view.operands[0]])) {
+      if (offset_through(graph, view, order) == offset_of(graph, store)) {
+        store.value = view.operands[0];
+        store.order = order;
+        break;
+      }
+    }
+  }
+  return program;
+}
+
+Pins pin_library_values(const ir::Program& program) {
+  Pinner pinner(program);
+  const std::vector<bool> live = live_nodes(program);
+  for (Id id = 0; id < program.graph.size(); ++id) {
+    if (live[id] && program.graph[id].op == Op::Library) {
+      pinner.pin_step(id);
+    }
+  }
+  return std::move(pinner.pins);
+}
+
+}  // namespace jitfuse::fusion

@@ -1,0 +1,24 @@
+// Where the operands and results of library steps lie in memory.
+#pragma once
+
+#include <map>
+
+#include "ir/program.h"
+
+namespace jitfuse::fusion {
+
+/// Stores a library's result itself where a view of it would only be copied as it lies. A product
+/// can also be computed with its columns outermost.
+///
+///   b0 = reshape(product(a, b))   =>   b0 = product(a, b)
+ir::Program store_results_directly(ir::Program program);
+
+/// Values that must be dense in a buffer of their own, each with the order of its axes there.
+using Pins = std::map<ir::Id, std::vector<int>>;
+
+/// The results of library steps, and what makes each of their operands a strided view of memory.
+///
+///   product(transpose(exp(x)), flip(w))   =>   exp(x), flip(w), and the product
+Pins pin_library_values(const ir::Program& program);
+
+}  // namespace jitfuse::fusion

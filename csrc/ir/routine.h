@@ -1,0 +1,56 @@
+// What a library step computes. ATen runs these, on operands that lie in memory.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <variant>
+#include <vector>
+
+namespace jitfuse::ir {
+
+/// a[m, k], b[k, n] and perhaps a bias[n]; or a[batch, m, k] and b[batch, k, n].
+struct MatrixProduct {
+  bool operator==(const MatrixProduct&) const = default;
+};
+
+/// Forward takes an input and a weight. Backward takes a gradient before those, and gives theirs.
+struct Convolution {
+  std::vector<int64_t> stride;
+  std::vector<int64_t> padding;
+  std::vector<int64_t> dilation;
+  bool transposed = false;
+  std::vector<int64_t> output_padding;
+  int64_t groups = 1;
+  /// A traced model has its own cuDNN settings: benchmark, deterministic, enabled, and TF32.
+  std::optional<std::array<bool, 4>> cudnn;
+
+  bool operator==(const Convolution&) const = default;
+};
+
+/// Forward takes query, key, value and perhaps a mask, and gives the result and the log-sum-exp of
+/// each row of scores. Backward takes a gradient and those two before them, and gives three.
+struct Attention {
+  bool causal = false;
+  std::optional<double> scale;
+  bool grouped = false;  ///< several heads of queries share one of keys and values
+
+  bool operator==(const Attention&) const = default;
+};
+
+struct Routine {
+  std::variant<MatrixProduct, Convolution, Attention> kind;
+  bool backward = false;
+
+  bool operator==(const Routine&) const = default;
+};
+
+/// One result of a routine, which is expected to be dense with its axes in `order`.
+struct LibraryResult {
+  Routine routine;
+  std::vector<int> order;
+
+  bool operator==(const LibraryResult&) const = default;
+};
+
+}  // namespace jitfuse::ir

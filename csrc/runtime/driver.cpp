@@ -1,0 +1,92 @@
+#include "runtime/driver.h"
+
+#include "support/error.h"
+
+namespace jitfuse::runtime {
+
+const Driver& driver() {
+  static const Driver loaded;
+  return loaded;
+}
+
+void check(CUresult result, const char* call) {
+  if (result != CUDA_SUCCESS) {
+    const char* name = nullptr;
+    driver().cuGetErrorName(result, &name);
+    fail(call, " failed with ", name != nullptr ? name : "an unknown error");
+  }
+}
+
+ContextGuard::ContextGuard(CUcontext context) {
+  CUcontext current = nullptr;
+  check(driver().cuCtxGetCurrent(&current), "cuCtxGetCurrent");
+  pushed_ = current != context;
+  if (pushed_) {
+    check(driver().cuCtxPushCurrent(context), "cuCtxPushCurrent");
+  }
+}
+
+ContextGuard::~ContextGuard() {
+  if (pushed_) {
+    CUcontext popped = nullptr;
+    driver().cuCtxPopCurrent(&popped);
+  }
+}
+
+GpuFunction::GpuFunction(CUcontext context, const DeviceProperties& device,
+                         const std::string& image, const std::string& name)
+    : context_(context) {
+  const ContextGuard guard(context_);
+  CUmodule module = nullptr;
+  check(driver().cuModuleLoadData(&module, image.data()), "cuModuleLoadData");
+  check(driver().cuModuleGetFunction(&function_, module, name.c_str()), "cuModuleGetFunction");
+  check(driver().cuFuncSetAttribute(function_, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                                    static_cast<int>(device.shared_bytes_per_block)),
+        "cuFuncSetAttribute");
+  if (device.largest_cluster > kPortableCluster) {
+    check(driver().cuFuncSetAttribute(function_,
+                                      CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1),
+          "cuFuncSetAttribute");
+  }
+}
+
+void GpuFunction::launch(const Launch& launch, std::span<const Argument> arguments,
+                         void* stream) const {
+  const ContextGuard guard(context_);
+  auto* const queue = static_cast<CUstream>(stream);
+  const auto blocks = static_cast<unsigned>(launch.blocks);
+  const auto threads = static_cast<unsigned>(launch.threads);
+  const auto shared_bytes = static_cast<unsigned>(launch.shared_bytes);
+  if (launch.counter_bytes > 0) {
+    check(driver().cuMemsetD8Async(reinterpret_cast<CUdeviceptr>(launch.workspace), 0,
+                                   launch.counter_bytes, queue),
+          "cuMemsetD8Async");
+  }
+  ArgumentPointers pointers(arguments);
+  if (auto attribute = attribute_of(launch)) {
+    const CUlaunchConfig config{blocks, 1, 1, threads, 1, 1, shared_bytes, queue, &*attribute, 1};
+    check(driver().cuLaunchKernelEx(&config, function_, pointers.get(), nullptr),
+          "cuLaunchKernelEx");
+  } else {
+    check(driver().cuLaunchKernel(function_, blocks, 1, 1, threads, 1, 1, shared_bytes, queue,
+                                  pointers.get(), nullptr),
+          "cuLaunchKernel");
+  }
+}
+
+std::optional<CUlaunchAttribute> attribute_of(const Launch& launch) {
+  if (launch.cluster == 1 && !launch.cooperative) {
+    return std::nullopt;
+  }
+  CUlaunchAttribute attribute{};
+  if (launch.cooperative) {
+    attribute.id = CU_LAUNCH_ATTRIBUTE_COOPERATIVE;
+    attribute.value.cooperative = 1;
+  } else {
+    attribute.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
+    attribute.value.clusterDim = {static_cast<unsigned>(launch.cluster), 1, 1};
+  }
+  return attribute;
+}
+
+}  // namespace jitfuse::runtime

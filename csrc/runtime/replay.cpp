@@ -1,0 +1,231 @@
+#include "runtime/replay.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+#include <thread>
+#include <utility>
+
+#include "support/hash.h"
+
+namespace jitfuse::runtime {
+namespace {
+
+using Role = BufferUse::Role;
+
+constexpr size_t kMostStreams = 64;
+constexpr size_t kMostRecordings = 16;  // for each stream
+/// Beyond the first few, a recording is made only once in so many calls, because it costs as much
+/// as ten.
+constexpr int64_t kCallsForRecording = 128;
+/// What the intermediates of a replayed call may take, and what its library steps may keep.
+constexpr int64_t kMostBytes = int64_t{256} << 20;
+
+std::atomic<bool> replaying = true;
+
+int64_t aligned(int64_t bytes) {
+  constexpr int64_t kAlignment = 256;
+  return (bytes + kAlignment - 1) / kAlignment * kAlignment;
+}
+
+int64_t peak_bytes(const Sequence& sequence, std::span<const int64_t> registers) {
+  const auto bytes = [&](int buffer) {
+    const BufferUse& use = sequence.buffers[buffer];
+    return use.role == Role::Intermediate || use.from_library ? registers[use.bytes] : 0;
+  };
+  int64_t live = 0;
+  int64_t peak = 0;
+  for (const Step& step : sequence.steps) {
+    std::ranges::for_each(step.begun, [&](int buffer) { live += bytes(buffer); });
+    peak = std::max(peak, live);
+    std::ranges::for_each(step.ended, [&](int buffer) { live -= bytes(buffer); });
+  }
+  return peak;
+}
+
+}  // namespace
+
+void set_replaying(bool on) { replaying = on; }
+
+Replayer::Replayer(const Sequence& sequence, const Target& target)
+    : sequence_(sequence), target_(target) {
+  // Only buffers of the same size share a place, whatever that size is in a call.
+  std::multimap<Register, size_t> vacant;
+  std::map<int, size_t> taken;
+  std::set<Register> sizes;
+  for (const Step& step : sequence.steps) {
+    for (const int buffer : step.begun) {
+      const BufferUse& use = sequence.buffers[buffer];
+      if (use.in_library) {
+        sizes.insert(use.bytes);
+        if (use.role != Role::Intermediate) {
+          watched_.push_back(buffer);
+        }
+      } else if (use.role == Role::Intermediate) {
+        const auto place = vacant.extract(use.bytes);
+        taken[buffer] = place ? place.mapped() : places_.size();
+        (place ? places_[place.mapped()] : places_.emplace_back()).push_back(buffer);
+      }
+    }
+    for (const int buffer : step.ended) {
+      if (const auto place = taken.extract(buffer)) {
+        vacant.emplace(sequence.buffers[buffer].bytes, place.mapped());
+      }
+    }
+    for (const LibraryStep::Tensor& operand :
+         step.library ? step.library->operands : std::vector<LibraryStep::Tensor>()) {
+      sizes.insert(operand.offset);
+      sizes.insert(operand.sizes.begin(), operand.sizes.end());
+      sizes.insert(operand.strides.begin(), operand.strides.end());
+    }
+  }
+  library_sizes_.assign(sizes.begin(), sizes.end());
+}
+
+bool Replayer::replay(const Run& run) {
+  static const size_t fewest =
+      std::getenv("JITFUSE_FEWEST") ? std::atoi(std::getenv("JITFUSE_FEWEST")) : 2;  // DEV
+  if (sequence_.steps.size() < fewest || refused_.load(std::memory_order_relaxed) ||
+      !replaying.load(std::memory_order_relaxed) ||
+      !sequence_.is_bound_by_host(run.registers, target_.properties()) ||
+      target_.is_capturing(run.stream)) {
+    return false;
+  }
+  Lane* const lane = lane_for(run.stream);
+  // Rather than wait for another thread on the same stream, a call is launched plainly.
+  const auto lock = lane != nullptr ? std::unique_lock(lane->busy, std::try_to_lock)
+                                    : std::unique_lock<std::mutex>();
+  if (!lock || !watch(*lane, run)) {
+    return false;
+  }
+  ++lane->calls;
+  write_key(*lane, run);
+  auto& recordings = lane->recordings;
+  const auto found =
+      std::ranges::find_if(recordings, [&](const auto& each) { return each.first == lane->key; });
+  if (found == recordings.end() &&
+      (!deserves_recording(*lane) || peak_bytes(sequence_, run.registers) > kMostBytes)) {
+    return false;
+  }
+  void* const workspace = place_intermediates(run);
+  try {
+    if (found != recordings.end()) {
+      recordings.splice(recordings.begin(), recordings, found);
+      recordings.front().second.patch(run, workspace);
+    } else {
+      recordings.emplace_front(std::piecewise_construct, std::tie(lane->key),
+                               std::tie(sequence_, target_, lane->staged, run, workspace));
+      if (recordings.size() > kMostRecordings) {
+        recordings.pop_back();
+      }
+    }
+  } catch (const std::exception& e) {
+    if (std::getenv("JITFUSE_WHY")) {
+      std::fprintf(stderr, "REFUSED %s\n", e.what());
+    }  // DEV
+    refused_ = true;  // nothing has run, and what cannot be recorded can still be launched
+    recordings.clear();
+    return false;
+  }
+  recordings.front().second.launch(run.stream);
+  return true;
+}
+
+Replayer::Lane* Replayer::lane_for(void* stream) {
+  const auto is_own = [&](const Lane& lane) { return lane.stream == stream; };
+  if (Lane* lane = lanes_.find(is_own)) {
+    return lane;
+  }
+  const std::lock_guard lock(adding_);
+  if (Lane* raced = lanes_.find(is_own); raced != nullptr || lanes_.size() == kMostStreams) {
+    return raced;
+  }
+  auto lane = std::make_unique<Lane>();
+  lane->stream = stream;
+  lane->addresses.resize(watched_.size());
+  lane->staged.resize(sequence_.buffers.size());
+  return &lanes_.append(std::move(lane));
+}
+
+bool Replayer::watch(Lane& lane, const Run& run) const {
+  size_t copies = 0;
+  int64_t bytes = 0;
+  bool possible = true;
+  for (size_t at = 0; at < watched_.size(); ++at) {
+    const int buffer = watched_[at];
+    const BufferUse& use = sequence_.buffers[buffer];
+    const void* before = std::exchange(lane.addresses[at], run.buffers[buffer]);
+    if (!lane.staged[buffer] &&
+        (use.from_library || (before != nullptr && before != run.buffers[buffer]))) {
+      lane.staged[buffer] = true;
+      lane.recordings.clear();
+    }
+    if (lane.staged[buffer]) {
+      ++copies;
+      bytes += run.registers[use.bytes];
+      // A copy of an input would not show what kernels have written to it since.
+      possible = possible && !(use.role == Role::Input && use.written);
+    }
+  }
+  return copies == 0 || (possible && sequence_.is_bound_by_host(run.registers, target_.properties(),
+                                                                copies, bytes));
+}
+
+void Replayer::write_key(Lane& lane, const Run& run) const {
+  Key& key = lane.key;
+  key.clear();
+  for (const Variant* variant : run.variants) {
+    key.push_back(reinterpret_cast<intptr_t>(variant));
+  }
+  for (const Register size : library_sizes_) {
+    key.push_back(run.registers[size]);
+  }
+  for (const int buffer : watched_) {
+    const auto address = reinterpret_cast<uintptr_t>(run.buffers[buffer]);
+    const bool is_input = sequence_.buffers[buffer].role == Role::Input;
+    key.push_back(static_cast<int64_t>(!lane.staged[buffer] ? address
+                                       : is_input           ? address % kLibraryAlignment
+                                                            : 0));
+  }
+}
+
+bool Replayer::deserves_recording(Lane& lane) {
+  // Libraries prepare themselves in a thread's first call, which must not be captured.
+  uint64_t hash = std::hash<std::thread::id>()(std::this_thread::get_id());
+  for (const int64_t word : lane.key) {
+    hash = mix(hash, word);
+  }
+  if (std::ranges::count(lane.seen, hash) == 0) {
+    lane.seen.insert(lane.seen.begin(), hash);
+    lane.seen.resize(std::min(lane.seen.size(), 4 * kMostRecordings));
+    return false;
+  }
+  const bool affordable =
+      lane.recorded < static_cast<int64_t>(kMostRecordings) + lane.calls / kCallsForRecording;
+  lane.recorded += affordable ? 1 : 0;
+  return affordable;
+}
+
+void* Replayer::place_intermediates(const Run& run) const {
+  const auto bytes_of = [&](const std::vector<int>& place) {
+    return aligned(run.registers[sequence_.buffers[place[0]].bytes]);
+  };
+  int64_t bytes = 0;
+  for (const Variant* variant : run.variants) {
+    bytes = std::max(bytes, variant != nullptr ? variant->workspace_bytes(run.registers) : 0);
+  }
+  for (const std::vector<int>& place : places_) {
+    bytes += bytes_of(place);
+  }
+  auto* next = static_cast<char*>(
+      bytes > 0 ? run.framework.allocate(static_cast<int>(run.buffers.size()), bytes) : nullptr);
+  for (const std::vector<int>& place : places_) {
+    for (const int buffer : place) {
+      run.buffers[buffer] = next;
+    }
+    next += bytes_of(place);
+  }
+  return next;
+}
+
+}  // namespace jitfuse::runtime

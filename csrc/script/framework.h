@@ -1,0 +1,46 @@
+#pragma once
+
+#include <c10/core/Allocator.h>
+#include <c10/util/SmallVector.h>
+
+#include "runtime/framework.h"
+#include "script/plan.h"
+
+namespace jitfuse::script {
+
+/// Memory from PyTorch's allocator, by the numbers of the buffers.
+class Holdings {
+ public:
+  explicit Holdings(c10::Device device) : device_(device) {}
+
+  void* allocate(int buffer, size_t bytes) {
+    return hold(buffer, c10::GetAllocator(device_.type())->allocate(bytes));
+  }
+  void* hold(int buffer, c10::DataPtr memory);
+  void release(int buffer);
+
+ private:
+  c10::Device device_;
+  c10::SmallVector<std::pair<int, c10::DataPtr>, 8> held_;  ///< few are alive at once
+};
+
+/// Serves one run of a plan, whose results are allocated already, on the current device and stream.
+class TorchFramework : public runtime::Framework {
+ public:
+  TorchFramework(const Plan& plan, const Frame& frame)
+      : plan_(plan), frame_(frame), holdings_(plan.device) {}
+
+  void* allocate(int buffer, size_t bytes) override { return holdings_.allocate(buffer, bytes); }
+  void release(int buffer) override { holdings_.release(buffer); }
+  void call(const runtime::LibraryStep& step, std::span<const int64_t> registers,
+            std::span<void*> buffers) override;
+  std::unique_ptr<runtime::Reservation> reserve(const runtime::Target& target,
+                                                bool only_convolutions) override;
+
+ private:
+  const Plan& plan_;
+  const Frame& frame_;
+  Holdings holdings_;
+};
+
+}  // namespace jitfuse::script

@@ -1,0 +1,33 @@
+// The memory that graphs with library steps keep.
+#pragma once
+
+#include <c10/core/Device.h>
+
+#include <memory>
+
+#include "runtime/target.h"
+
+namespace jitfuse::script {
+
+/// While one lives, PyTorch's work on this thread goes to a stream of ours, and takes its memory
+/// from a private pool of PyTorch's allocator.
+///
+/// All graphs that are launched on one stream share a pool, since they run one after the other and
+/// none leaves anything there. It is given back when the last of them is gone.
+class InGraphPool {
+ public:
+  /// For the current stream of `device`. With `uses_blas`, cuBLAS gets its workspace beforehand.
+  InGraphPool(c10::Device device, const runtime::Target& target, bool uses_blas);
+  InGraphPool(const InGraphPool&) = delete;
+  InGraphPool& operator=(const InGraphPool&) = delete;
+  ~InGraphPool();
+
+  void* stream() const;
+  std::shared_ptr<void> pool() const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace jitfuse::script

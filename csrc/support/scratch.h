@@ -1,0 +1,37 @@
+#pragma once
+
+#include <vector>
+
+namespace jitfuse {
+
+/// An empty vector with the capacity of one that this thread has used before, so that the hot path
+/// does not allocate. Calls may nest.
+template <class T>
+class Scratch {
+ public:
+  Scratch() {
+    if (!spares().empty()) {
+      items_ = std::move(spares().back());
+      spares().pop_back();
+    }
+  }
+  Scratch(const Scratch&) = delete;
+  Scratch& operator=(const Scratch&) = delete;
+  ~Scratch() {
+    items_.clear();
+    spares().push_back(std::move(items_));
+  }
+
+  std::vector<T>& operator*() { return items_; }
+  std::vector<T>* operator->() { return &items_; }
+
+ private:
+  static std::vector<std::vector<T>>& spares() {
+    thread_local std::vector<std::vector<T>> kept;
+    return kept;
+  }
+
+  std::vector<T> items_;
+};
+
+}  // namespace jitfuse
