@@ -127,8 +127,8 @@ def test_chain_of_rotations_is_one_kernel():
 
 def test_long_contractions_share_a_plan():
     program = functional("(x.sin() @ y).cos()", "x, y")
-    assert_same(program.scripted, program.eager, *shaped((5, 17), (17, 4)), launches=1)
+    assert_same(program.scripted, program.eager, *shaped((5, 17), (17, 4)), launches=2)
     with counting() as counted:
-        assert_same(program.scripted, program.eager, *shaped((6, 40), (40, 3)), launches=1)
+        assert_same(program.scripted, program.eager, *shaped((6, 40), (40, 3)), launches=2)
     assert (counted["plans"], jitfuse.cuts()) == (0, 0)
     assert_same(program.scripted, program.eager, *shaped((5, 16), (16, 4)), launches=1)

@@ -222,12 +222,44 @@ std::vector<Cone> cut_to_size(const ir::Program& program, const std::vector<bool
   return cones;
 }
 
+/// Whether each result needs operands from all over, so that no kernel can compute both.
+bool is_barrier(const ir::Graph& graph, const ir::Node& node) {
+  if (node.op != Op::Sum || graph[node.operands[0]].op != Op::Mul) {
+    return node.op == Op::Library || node.op == Op::Contract;
+  }
+  const std::vector<Size> axes = axes_of(graph[node.operands[0]].shape);
+  const auto serves_many_sums = [&](Id factor) {
+    const ir::Node& view = graph[factor];
+    return view.op == Op::Reindex &&
+           std::ranges::any_of(ir::natural_order(axes.size()), [&](int axis) {
+             return node.shape[axis] != 1 &&
+                    std::ranges::none_of(view.indices, [&](const Size& at) {
+                      return at.mentions(*axes[axis].atom());
+                    });
+           });
+  };
+  return std::ranges::any_of(graph[node.operands[0]].operands, serves_many_sums);
+}
+
+/// For each node, the most barriers on a path to it.
+std::vector<int> stages_of(const ir::Graph& graph) {
+  std::vector<int> stages(graph.size());
+  for (Id id = 0; id < graph.size(); ++id) {
+    for (const Id operand : graph[id].operands) {
+      stages[id] = std::max(stages[id], stages[operand]);
+    }
+    stages[id] += is_barrier(graph, graph[id]) ? 1 : 0;
+  }
+  return stages;
+}
+
 /// One place in some kernel's code where a node is evaluated.
 struct Site {
   std::vector<Size> coordinates;  ///< in terms of the kernel's flat index
   Size points;                    ///< of the kernel; stores of equal size are expected to share one
   int branch = 0;                 ///< code in different pieces of a concatenation is not shared
   int work = 0;                   ///< nor is its work, unless the pieces are unrolled
+  int stage = 0;
 
   friend std::strong_ordering operator<=>(const Site& a, const Site& b) = default;
 };
@@ -251,14 +283,21 @@ double evaluations(const Sites& sites) {
 class Repetition {
  public:
   Repetition(const ir::Program& program, const CostModel& model, const ir::Guards& guards)
-      : graph_(program.graph), model_(model), guards_(guards), sites_(graph_.size()) {
+      : graph_(program.graph),
+        buffers_(program.buffers),
+        model_(model),
+        guards_(guards),
+        stages_(stages_of(graph_)),
+        sites_(graph_.size()) {
     for (const ir::Store& store : program.stores) {
       stored_.emplace(store.value, store.order);
     }
   }
 
-  void cut(const std::vector<bool>& live, const std::vector<bool>& assembled,
-           const std::vector<Cone>& cones, std::vector<bool>& cut) {
+  /// Adds to `cut`, and says which of the additions are only kept.
+  std::set<Id> cut(const std::vector<bool>& live, const std::vector<bool>& assembled,
+                   const std::vector<Cone>& cones, std::vector<bool>& cut) {
+    std::set<Id> kept;
     for (Id id = graph_.size() - 1; id >= 0; --id) {
       if (!live[id] || graph_[id].operands.empty()) {
         continue;
@@ -275,6 +314,10 @@ class Repetition {
         sites.insert(own_site(id, store->second));
       }
       cut[id] = cut[id] || outgrows(id, sites) || is_cheaper_stored(id, sites, cones[id]);
+      if (!cut[id] && is_cheaper_kept(id, sites, cones[id])) {
+        cut[id] = true;
+        kept.insert(id);
+      }
       if (cut[id]) {
         sites = {own_site(id, first != last ? first->second : preferred_order(graph_[id]))};
       }
@@ -282,6 +325,7 @@ class Repetition {
         hand_down(id, site, runs);
       }
     }
+    return kept;
   }
 
  private:
@@ -292,7 +336,8 @@ class Repetition {
   Sites::value_type own_site(Id id, const std::vector<int>& order) const {
     const ir::Shape& shape = graph_[id].shape;
     const Size points = product(shape);
-    return {Site{unravel(Size::variable(0, points), shape, order), points}, elements(id)};
+    return {Site{unravel(Size::variable(0, points), shape, order), points, 0, 0, stages_[id]},
+            elements(id)};
   }
 
   bool outgrows(Id id, const Sites& sites) const {
@@ -323,6 +368,28 @@ class Repetition {
            CostModel::kLaunch + model_.moving(trips * elements(id) * bytes(graph_[id].dtype));
   }
 
+  /// It takes no launch if the first kernel that needs the value computes each element once.
+  bool is_cheaper_kept(Id id, const Sites& sites, const Cone& cone) const {
+    std::set<int> stages;
+    for (const auto& [site, runs] : sites) {
+      stages.insert(site.stage);
+    }
+    if (stages.size() < 2 || is_alias(id) || puts(graph_[id].op) ||
+        !sites.contains(own_site(id, preferred_order(graph_[id])).first)) {
+      return false;
+    }
+    double read = 0;
+    for (const int source : cone.sources) {
+      const ir::Buffer from =
+          source >= 0 ? buffers_[source]
+                      : ir::Buffer{graph_[-1 - source].dtype, product(graph_[-1 - source].shape)};
+      read += std::min(elements(id), static_cast<double>(guards_.hint(from.length))) *
+              bytes(from.dtype);
+    }
+    const double own = elements(id) * bytes(graph_[id].dtype);
+    return static_cast<double>(stages.size() - 1) * (read - own) > 1.25 * own;
+  }
+
   void hand_down(Id id, const Site& site, double runs) {
     const ir::Node& node = graph_[id];
     std::vector<schedule::Visit> visits =
@@ -332,7 +399,7 @@ class Repetition {
       if (graph_[visit.node].operands.empty()) {
         continue;
       }
-      Site inner{std::move(visit.coordinates), site.points, site.branch, site.work};
+      Site inner{std::move(visit.coordinates), site.points, site.branch, site.work, site.stage};
       double share = 1;
       if (branches) {
         inner.branch = ++branches_;
@@ -346,8 +413,10 @@ class Repetition {
   }
 
   const ir::Graph& graph_;
+  const std::vector<ir::Buffer>& buffers_;
   const CostModel& model_;
   const ir::Guards& guards_;
+  std::vector<int> stages_;
   std::vector<Sites> sites_;
   std::multimap<Id, std::vector<int>> stored_;
   int branches_ = 0;
@@ -365,13 +434,16 @@ std::vector<Cut> choose_cuts(const ir::Program& program, const Pins& pins, const
   }
   cut_factors(program, live, guards, cut);
   const std::vector<Cone> cones = cut_to_size(program, live, assembled, cut);
-  Repetition(program, model, guards).cut(live, assembled, cones, cut);
+  const std::set<Id> kept = Repetition(program, model, guards).cut(live, assembled, cones, cut);
 
   std::vector<Cut> cuts(cut.size());
   for (size_t id = 0; id < cut.size(); ++id) {
     const Cut kind =
         program.graph[static_cast<Id>(id)].op == Op::Library ? Cut::Called : Cut::Stored;
     cuts[id] = assembled[id] ? Cut::Assembled : cut[id] ? kind : Cut::None;
+  }
+  for (const Id id : kept) {
+    cuts[id] = Cut::Kept;
   }
   return cuts;
 }

@@ -12,6 +12,7 @@ constexpr size_t kMostBuffers = 48;         ///< their pointers and strides stay
 
 enum class Cut : uint8_t {
   None,       ///< it is computed where it is used
+  Kept,       ///< for later kernels; the one that stores it may go on to use it
   Stored,     ///< one store writes it to memory
   Assembled,  ///< several stores do: a scatter's base and updates, or a concatenation's pieces
   Called,     ///< a library step does
@@ -28,6 +29,9 @@ enum class Cut : uint8_t {
 ///
 /// So is each of the `pins`, and an operand of a matrix product unless it is a few instructions on
 /// what is in memory anyway.
+///
+/// A value that is needed both before and after a matrix product, as a residual stream or a cell's
+/// state is, is kept if that moves fewer bytes than computing it again.
 ///
 /// A scatter is assembled. So is a concatenation whose pieces build on each other, as the steps of
 /// a recurrence do, so that one thread can compute and store an element of each.

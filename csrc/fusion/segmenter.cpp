@@ -37,8 +37,7 @@ struct Group {
 
 class Segmenter {
  public:
-  Segmenter(const ir::Program& program, Agenda agenda, const CostModel& model,
-            const ir::Guards& guards)
+  Segmenter(const ir::Program& program, Agenda agenda, const CostModel& model, ir::Guards& guards)
       : graph_(program.graph),
         guards_(guards),
         model_(model),
@@ -164,6 +163,19 @@ class Segmenter {
            });
   }
 
+  bool needs_only_kept(const Group& host, const Group& guest) const {
+    return std::ranges::all_of(guest.fetched, [&](Id id) {
+      return !host.computed.contains(id) || agenda_.cuts[id] == Cut::Kept;
+    });
+  }
+
+  /// Doing the same work several times is better than a launch only where there is little of it.
+  bool may_repeat(const Task& task, const schedule::Domain& domain) const {
+    constexpr int64_t kMostElements = 1 << 18;
+    return domain.repeats(shape_of(task)) && !task.updates && task.store.overwritten.empty() &&
+           guards_.less(product(domain.shape), kMostElements);
+  }
+
   /// Why no schedule covers both, or null. With `depends`, `guest` reads what `host` stores.
   const char* refusal(const Group& host, const Group& guest, bool depends) const {
     constexpr int kMostReductions = 12;
@@ -178,11 +190,12 @@ class Segmenter {
     }
     const auto& domain = host.domain ? host.domain : guest.domain;
     if (!domain) {
-      if (depends) {
-        return "the value between them was cut for a reason";
-      }
       if (product(shape_of(host.first())) != product(shape_of(guest.first()))) {
         return "they have different numbers of elements";
+      }
+      if (depends && !(needs_only_kept(host, guest) &&
+                       reads_in_place(host, guest, {shape_of(guest.first())}))) {
+        return "the value between them was cut for a reason";
       }
       return is_safe(host, guest) ? nullptr : kOverwrites;
     }
@@ -190,9 +203,11 @@ class Segmenter {
       return "they reduce different axes or shapes";
     }
     const auto fits = [&](const Member& member) {
-      return domain->coordinates_of(shape_of(*member.task)).has_value();
+      return domain->coordinates_of(shape_of(*member.task)) &&
+             !domain->repeats(shape_of(*member.task));
     };
-    if (!fits(guest.members[0]) || !std::all_of(host.members.begin(), host.members.end(), fits)) {
+    if (!(fits(guest.members[0]) || (depends && may_repeat(guest.first(), *domain))) ||
+        !(host.domain || std::ranges::all_of(host.members, fits))) {
       return "a result has neither the shape of the rows nor that of their elements";
     }
     if (host.reductions + guest.reductions > kMostReductions ||
@@ -244,7 +259,7 @@ class Segmenter {
     const Task& task = guest.first();
     size_t earliest = groups_.size() - std::min(groups_.size(), kMostCandidates);
     for (const Id id : guest.fetched) {
-      const bool whole = agenda_.cuts[id] == Cut::Stored && !task.copies;
+      const bool whole = agenda_.cuts[id] <= Cut::Stored && !task.copies;
       earliest = std::max(earliest, built_in_.at(id) + (whole ? 0 : 1));
     }
     if (task.updates && built_in_.contains(*task.updates)) {
@@ -399,7 +414,7 @@ class Segmenter {
   }
 
   const ir::Graph& graph_;
-  const ir::Guards& guards_;
+  ir::Guards& guards_;
   const CostModel& model_;
   Agenda agenda_;
   int given_buffers_;
@@ -414,7 +429,7 @@ class Segmenter {
 }  // namespace
 
 Segmentation segment(const ir::Program& program, const DeviceProperties& device,
-                     const ir::Guards& guards) {
+                     ir::Guards& guards) {
   constexpr int kMostAttempts = 3;
   const CostModel model(device);
   const Pins pins = pin_library_values(program);

@@ -12,6 +12,12 @@ struct Segment {
   /// If it reduces along both rows and columns: the same work as several segments, in order, for
   /// the calls that no one schedule suits. Their whole is this segment.
   std::vector<Segment> apart;
+  /// For each buffer, the element of the whole's at which it begins. If empty, all begin at 0.
+  std::vector<ir::Size> starts;
+
+  ir::Size skipped_bytes(size_t buffer) const {
+    return starts.empty() ? 0 : starts[buffer] * bytes(program.buffers[buffer].dtype);
+  }
 
   /// Whether it is a library step: each store is a result, and each operand of those a strided
   /// load.
@@ -32,6 +38,6 @@ struct Segmentation {
 /// A store that overwrites an input runs after all that reads the old contents, or beside it where
 /// each thread reads only what it writes. Failing both, it is a copy at the end.
 Segmentation segment(const ir::Program& program, const DeviceProperties& device,
-                     const ir::Guards& guards);
+                     ir::Guards& guards);
 
 }  // namespace jitfuse::fusion

@@ -48,10 +48,13 @@ bool can_swap(const Traffic& a, const Traffic& b) {
 /// Its domain, if it reduces, and writes only whole buffers of its own.
 std::optional<Domain> joinable_domain(const Segment& segment) {
   const auto domain = schedule::domain_of(segment.program.graph);
-  const auto& stores = segment.program.stores;
-  const bool fresh = std::none_of(stores.begin(), stores.end(),
-                                  [](const ir::Store& s) { return s.part.has_value(); });
-  return domain && !domain->scans && !domain->multiplies && fresh ? domain : std::nullopt;
+  const auto is_whole = [&](const ir::Store& store) {
+    return !store.part && !domain->repeats(segment.program.graph[store.value].shape);
+  };
+  return domain && !domain->scans && !domain->multiplies &&
+                 std::ranges::all_of(segment.program.stores, is_whole)
+             ? domain
+             : std::nullopt;
 }
 
 /// Whether the rows of `other` are the columns of `rows`, whatever the axes that each is seen as.

@@ -147,7 +147,11 @@ class ProductLowering {
     const Size outer =
         run * minimum(own.length / run * own.tile + (along_depth ? turn.line : turn.within),
                       quotient(own.extent, run) - 1);
-    const Size term = tile_.depth * step + (along_depth ? lanes * turn.within : turn.line);
+    const Size turned =
+        std::getenv("JITFUSE_ROT")
+            ? remainder(step + sides_[0].tile + sides_[1].tile, ceil_quotient(depth_, tile_.depth))
+            : step;  // DEV
+    const Size term = tile_.depth * turned + (along_depth ? lanes * turn.within : turn.line);
     const Size cell = stage_length(side) * remainder(step, schedule_.stages) +
                       each * swizzled(quotient(turn.unit, each / lanes), width / each) +
                       remainder(turn.unit, each / lanes);

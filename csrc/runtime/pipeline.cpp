@@ -4,8 +4,10 @@
 
 #include <algorithm>
 #include <numeric>
+#include <ranges>
 
 #include "fusion/library_layouts.h"
+#include "fusion/rebase.h"
 #include "fusion/two_way.h"
 #include "ir/precision.h"
 #include "ir/verifier.h"
@@ -27,13 +29,24 @@ Ir verified(Ir result) {
 }
 
 Partition cut_up(ir::Program program, const DeviceProperties& device,
-                 const schedule::History& history, const ir::Guards& guards) {
+                 const schedule::History& history, ir::Guards& guards) {
   program = verified(schedule::split_interleaved_reductions(program, guards));
   program = verified(schedule::split_long_scans(program, guards));
   fusion::Segmentation whole = fusion::segment(program, device, guards);
   whole.segments = fusion::join_two_way(
       std::move(whole.segments), static_cast<int>(program.buffers.size()), device, history, guards);
-  return {std::move(whole.buffers), fusion::bundle(std::move(whole.segments), device, guards)};
+  Partition result{std::move(whole.buffers),
+                   fusion::bundle(std::move(whole.segments), device, guards)};
+  constexpr size_t kFewestToRepeat = 8;
+  if (result.bundles.size() >= kFewestToRepeat) {
+    for (fusion::Segment& segment : std::views::join(result.bundles)) {
+      if (!segment.calls_library() && segment.apart.empty()) {
+        segment = fusion::rebase(std::move(segment), guards);
+        verify(segment.program);
+      }
+    }
+  }
+  return result;
 }
 
 /// A segment with its schedule, and the numbers of its buffers among the bundle's.

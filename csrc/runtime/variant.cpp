@@ -56,8 +56,9 @@ Variant::Variant(const fusion::Bundle& bundle, const Setting& setting, std::vect
   std::vector<Parameter> pointers;
   for (const fusion::Segment& segment : bundle) {
     for (size_t at = 0; at < segment.buffers.size(); ++at) {
-      pointers.push_back(
-          {Form::Pointer, segment.buffers[at], sizes_.compute(segment.program.buffers[at].length)});
+      pointers.push_back({Form::Pointer, segment.buffers[at],
+                          sizes_.compute(segment.program.buffers[at].length),
+                          sizes_.compute(segment.skipped_bytes(at))});
     }
   }
   calls_.reserve(kernels.size());
@@ -135,7 +136,9 @@ Argument Variant::pack(const Parameter& parameter, std::span<const int64_t> regi
   const int64_t value = registers[parameter.value];
   switch (parameter.form) {
     case Form::Pointer:
-      return {reinterpret_cast<uintptr_t>(buffers[parameter.buffer]), static_cast<uint64_t>(value)};
+      return {reinterpret_cast<uintptr_t>(buffers[parameter.buffer]) +
+                  registers[parameter.skipped_bytes],
+              static_cast<uint64_t>(value)};
     case Form::Workspace:
       return bytes_of(workspace);
     case Form::Bits32:

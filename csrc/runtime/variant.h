@@ -58,6 +58,7 @@ class Variant {
     Form form;
     int buffer;
     ir::SizeProgram::Register value;  ///< for a buffer, its length
+    ir::SizeProgram::Register skipped_bytes = 0;
   };
 
   struct Call {

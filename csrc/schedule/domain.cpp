@@ -41,7 +41,24 @@ Size Domain::length() const { return product(shape, reduced); }
 
 Domain Domain::across() const { return {shape, long_axes(shape, kept())}; }
 
+bool Domain::repeats(const ir::Shape& other) const {
+  constexpr int kMostPieces = 4;
+  if (scans || reduced.size() != 1 || other.size() != shape.size() || other[reduced[0]] == 1) {
+    return false;
+  }
+  ir::Shape whole = other;
+  for (int pieces = 2; pieces <= kMostPieces && whole != shape; ++pieces) {
+    whole[reduced[0]] = pieces * other[reduced[0]];
+  }
+  return whole == shape && other != shape;
+}
+
 std::optional<std::vector<Size>> Domain::coordinates_of(const ir::Shape& other) const {
+  if (repeats(other)) {
+    std::vector<Size> coordinates = axes_of(shape);
+    coordinates[reduced[0]] = remainder(coordinates[reduced[0]], other[reduced[0]]);
+    return coordinates;
+  }
   const bool whole = product(other) == product(shape);
   if (!whole && (scans || product(other) != rows())) {
     return std::nullopt;

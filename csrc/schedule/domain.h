@@ -21,8 +21,11 @@ struct Domain {
   Domain across() const;
 
   /// Where each element of a value of `other` shape is computed, if it has one element for each
-  /// element of the domain or for each row, in the same row-major order.
+  /// element of the domain or for each row, in the same row-major order, or if it `repeats`.
   std::optional<std::vector<ir::Size>> coordinates_of(const ir::Shape& other) const;
+  /// Whether `other` is like one of a few equal pieces of the rows, as a cell's state is to its
+  /// gates. Each of its elements is then computed once in every piece.
+  bool repeats(const ir::Shape& other) const;
   /// Whether these coordinates change along a row.
   bool varies(std::span<const ir::Size> coordinates) const;
 

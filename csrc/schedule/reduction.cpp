@@ -39,6 +39,7 @@ class Scheduler {
         widest_(widest_type(program, survey)),
         footprint_(footprint_of(program, *survey.domain, guards)),
         rereads_(footprint_.passes > 1),
+        coarse_(is_coarse()),
         thin_(spreads_thinly()),
         schedule_(rows_in_memory_order(survey)) {}
 
@@ -54,13 +55,24 @@ class Scheduler {
   }
 
  private:
+  /// Whether the problem changes from call to call, and is so small that another kernel would take
+  /// longer to compile than it could ever save.
+  bool is_coarse() const {
+    constexpr int64_t kSmall = 1 << 20;
+    return history_.unsettled && !history_.may_fix(rows_ * length_) &&
+           guards_.less(rows_ * length_, kSmall);
+  }
+
+  bool is_loose(const Size& size) const { return coarse_ && !history_.may_fix(size); }
+
   /// Whether each thread should take one element at a time, because there are too few to fill the
   /// device otherwise, and each is too much work for a few blocks to end soon.
   bool spreads_thinly() const {
     constexpr int kLaborious = 96;  // instructions
     constexpr int kElementsToFill = 4 * kResidentThreads;
     return survey_.work >= kLaborious &&
-           guards_.less(rows_ * length_, int64_t{kElementsToFill} * device_.multiprocessors);
+           (coarse_ ||
+            guards_.less(rows_ * length_, int64_t{kElementsToFill} * device_.multiprocessors));
   }
 
   /// The registers that a thread needs for its rows themselves.
@@ -86,7 +98,7 @@ class Scheduler {
   }
 
   int lanes_dividing(const Size& extent) {
-    int lanes = history_.exhausted ? 1 : widest_lanes();
+    int lanes = history_.exhausted || (!schedule_.columns && is_loose(extent)) ? 1 : widest_lanes();
     while (!guards_.divisible(extent, lanes)) {
       lanes /= 2;
     }
@@ -98,6 +110,14 @@ class Scheduler {
   int64_t size_class(const Size& size, int64_t beyond) {
     if (!guards_.less(size, beyond)) {
       return guards_.hint(size);
+    }
+    if (is_loose(size)) {
+      for (const int64_t top : {kWarp / 4, kUsualThreads}) {
+        if (!guards_.less(top, size)) {
+          guards_.less(kWarp / 4, size);
+          return top;
+        }
+      }
     }
     const int64_t top = power_of_two(guards_.hint(size), 1, 1 << 30);
     if (!history_.exhausted) {
@@ -161,7 +181,7 @@ class Scheduler {
   bool gains_by_ragged_ends(int widest) {
     constexpr int kAccessesAgainstHalfWide = 16;
     constexpr int kAccessesAgainstNarrow = 3;
-    if (widest == 1 || (rows_ != 1 && guards_.divisible(length_, widest))) {
+    if (widest == 1 || is_loose(length_) || (rows_ != 1 && guards_.divisible(length_, widest))) {
       return false;
     }
     const bool half_wide = rows_ == 1 || guards_.divisible(length_, widest / 2);
@@ -180,7 +200,8 @@ class Scheduler {
     // Neighbouring threads should cover whole sectors.
     const int neighbours = (rereads_ || s.ragged ? 2 * kSector : kLine) / access;
     const int fewest = power_of_two(std::min<int64_t>(count, neighbours), 1, kWarp);
-    const bool few_rows = guards_.less(rows_, int64_t{2} * device_.multiprocessors);
+    const bool few_rows =
+        is_loose(rows_) || guards_.less(rows_, int64_t{2} * device_.multiprocessors);
     // Two blocks of 256 threads with 64 elements each overlap better than one of 512 with 32.
     const bool long_and_narrow =
         rereads_ && widest_ <= 2 && count > kMostThreads && footprint_.kept_words == 1;
@@ -252,7 +273,8 @@ class Scheduler {
     // Few rows to a block leave little for the last block to merge, and may make splitting
     // needless: with a line each, about so many units fill the device.
     const int64_t filling = int64_t{14} * kResidentBlocks * device_.multiprocessors;
-    const bool plenty = !guards_.less(units, filling) && guards_.less(units, 2 * filling);
+    const bool plenty =
+        !coarse_ && !guards_.less(units, filling) && guards_.less(units, 2 * filling);
     const int lines = footprint_.stores_elements && !rereads_ ? 4 : plenty ? 1 : 2;
     return heavy() && schedule_.lanes >= 4
                ? kHeavy
@@ -351,6 +373,7 @@ class Scheduler {
   int widest_;
   Footprint footprint_;
   bool rereads_;
+  bool coarse_;
   bool thin_;
   Reduction schedule_;
 };

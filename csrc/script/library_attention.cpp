@@ -82,9 +82,13 @@ class Problem {
     };
     switch (backend()) {
       case SDPBackend::cudnn_attention:
+        // PyTorch caches cuDNN's backward by the layouts of query, key and value alone, and reuses
+        // it wrongly for a result or a gradient in another. So ours have one layout for each of the
+        // query's, and a dropout of minus zero keeps our entries apart from eager's.
         return first_three(at::_scaled_dot_product_cudnn_attention_backward(
-            g, q_, k_, v_, result, sums.unsqueeze(-1), seed, seed, mask_.value_or(Tensor()), {}, {},
-            queries, keys, 0, causal_, scale_));
+            g.transpose(1, 2).contiguous().transpose(1, 2), q_, k_, v_, like_query(result),
+            sums.unsqueeze(-1), seed, seed, mask_.value_or(Tensor()), {}, {}, queries, keys, -0.0,
+            causal_, scale_));
       case SDPBackend::flash_attention:
         return first_three(at::_scaled_dot_product_flash_attention_backward(
             g, q_, k_, v_, result, sums, {}, {}, queries, keys, 0, causal_,
@@ -119,6 +123,13 @@ class Problem {
     const at::AutoGradMode training(true);
     return static_cast<SDPBackend>(at::_fused_sdp_choice(q_.alias().set_requires_grad(true), k_, v_,
                                                          mask_, 0, causal_, scale_));
+  }
+
+  Tensor like_query(const Tensor& x) const {
+    std::array<int64_t, 4> order{0, 1, 2, 3};
+    std::stable_sort(order.begin(), order.end() - 1,
+                     [&](int64_t a, int64_t b) { return q_.stride(a) > q_.stride(b); });
+    return x.permute(order).contiguous().movedim({0, 1, 2, 3}, order);
   }
 
   Tensor aligned_mask() const {
