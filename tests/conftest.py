@@ -11,6 +11,8 @@ pytest.register_assert_rewrite("harness", "gradients")
 import jitfuse  # noqa: E402
 from harness import DEVICE  # noqa: E402
 
+pytest_plugins = ["pytester"]
+
 
 def pytest_addoption(parser):
     parser.addoption("--programs", type=int, default=12, help="how many random programs to try")

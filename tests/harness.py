@@ -10,9 +10,10 @@ import sys
 import textwrap
 
 import torch
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 import jitfuse
+from jitfuse._copies import tensors, widened
+from jitfuse.testing import assert_values_equal, describe
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 FLOATS = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
@@ -65,45 +66,6 @@ def fresh_script(program):
     torch.jit.save(torch.jit.script(program), archive)
     archive.seek(0)
     return torch.jit.load(archive)
-
-
-def tensors(tree):
-    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
-
-
-def describe(results, arguments):
-    """All that must be exactly as in eager, values aside."""
-    everything = tensors(results) + tensors(arguments)
-    storages = [t.untyped_storage()._cdata for t in everything]
-    return {
-        "layouts": [(t.dtype, t.device, t.shape, t.stride(), t.storage_offset()) for t in tensors(results)],
-        "aliasing": [storages.index(storage) for storage in storages],
-        "identity": [next(i for i, other in enumerate(everything) if other is t) for t in everything],
-        "requires_grad": [t.requires_grad for t in tensors(results)],
-        "others": [leaf for leaf in tree_leaves(results) if not isinstance(leaf, torch.Tensor)],
-    }
-
-
-def assert_values_equal(got, want, exact_reference):
-    """Floats are close to eager's, or no further from the float64 result than three times eager's distance."""
-    for at, (ours, theirs) in enumerate(zip(tensors(got), tensors(want), strict=True)):
-        try:
-            torch.testing.assert_close(ours, theirs, equal_nan=True)
-        except AssertionError:
-            if not (ours.is_floating_point() or ours.is_complex()):
-                raise
-            exact = tensors(exact_reference())[at]
-            agree = (ours == theirs) | (ours.isnan() & theirs.isnan()) | (ours == exact.to(ours.dtype))
-            ours_off, theirs_off = ((t.to(torch.cdouble) - exact).masked_fill(agree, 0).norm() for t in (ours, theirs))
-            if not ours_off <= 3 * theirs_off:
-                raise
-
-
-def widened(arguments):
-    def widen(t):
-        return t.cdouble() if t.is_complex() else t.double() if t.is_floating_point() else t
-
-    return tree_map_only(torch.Tensor, widen, arguments)
 
 
 @contextlib.contextmanager
@@ -180,7 +142,7 @@ def statements(text, parameters="x"):
     return Program(f"def f({parameters}):\n" + "".join(f"    {line.strip()}\n" for line in text.split(";")))
 
 
-def run_python(folder, source, **variables):
+def run_python(folder, source, status=0, **variables):
     """Runs a script in a new process, where `device` is defined and jitfuse is imported but off."""
     path = folder / "script.py"
     path.write_text(f"import torch, jitfuse\ndevice = {DEVICE!r}\n{textwrap.dedent(source)}")
@@ -192,5 +154,15 @@ def run_python(folder, source, **variables):
         text=True,
         check=False,
     )
-    assert result.returncode == 0, result.stderr
+    assert result.returncode == status, result.stderr
     return result
+
+
+def messages(text):
+    """The debug stream's messages, as pairs of heading and text. The last must be whole."""
+    assert text.endswith("\n\n") or "== jitfuse: " not in text
+    return [tuple(each.split("\n", 1)) for each in text.split("== jitfuse: ")[1:]]
+
+
+def dumped(capfd, stage):
+    return [text for heading, text in messages(capfd.readouterr().err) if heading.split()[0] == stage]

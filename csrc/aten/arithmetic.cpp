@@ -155,7 +155,7 @@ Traced lerp(Call& call) {
 
 /// On the GPU, ATen rounds the scale and each step to the tensor's dtype.
 Traced round_to_decimals(Call& call) {
-  supported_if(is_floating(call.dtype()));
+  supported_if(is_floating(call.dtype()), "the dtype is not floating");
   const auto rounded = [&](Value x) { return call.on_gpu() ? widen(cast(x, call.dtype())) : x; };
   const int64_t decimals = call.integer(1);
   const Value x = call.in(0);
@@ -226,7 +226,7 @@ void define_arithmetic(Table& table) {
   table.unary("sign sgn", [](Value x) { return x.dtype() == DType::Bool ? x : sign(x); });
   table.primitive("copysign.Tensor copysign.Scalar", Op::CopySign);
   table.define("nextafter", [](Call& call) {
-    supported_if(!is_reduced(call.dtype()));
+    supported_if(!is_reduced(call.dtype()), "it has no lowering for 16-bit floats");
     return call.out(apply(Op::NextAfter, {call.in(0), call.in(1)}));
   });
   table.binary("heaviside", [](Value x, Value at_zero) {

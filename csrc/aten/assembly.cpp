@@ -42,7 +42,7 @@ Traced column_stack(Call& call) {
 Traced block_diag(Call& call) {
   ir::Guards& guards = call.guards();
   std::vector<Value> rows = pieces_of(call, 2);
-  supported_if(!rows.empty());
+  supported_if(!rows.empty(), "it has no operands");
   Size before;
   Size after;
   for (const Value block : rows) {
@@ -131,7 +131,7 @@ void define_assembly(Table& table) {
   table.define("diag", diag);
   table.define("diag_embed", [](Call& call) {
     const int rank = call.tensor(0)->rank() + 1;
-    supported_if(rank > 1);
+    supported_if(rank > 1, "the tensor has no axes");
     return embed_diagonal(call, call.elements(0), call.axis(2, rank), call.axis(3, rank));
   });
   table.define("diagflat", [](Call& call) {

@@ -105,31 +105,33 @@ void guard_shapes(Call& call, bool grouped) {
   const Shape& v = call.tensor(2)->sizes;
   const size_t rank = q.size();
   supported_if(rank >= (grouped ? 3 : 2) && k.size() == rank && v.size() == rank && !is_empty(q) &&
-               !is_empty(k) && !is_empty(v));
+                   !is_empty(k) && !is_empty(v),
+               "an operand is empty, or the operands differ in rank");
   for (size_t axis = 0; axis < rank; ++axis) {
     if (grouped && axis == rank - 3) {
-      supported_if(guards.pin(q[axis]) % guards.pin(k[axis]) == 0);
+      supported_if(guards.pin(q[axis]) % guards.pin(k[axis]) == 0, "the heads do not divide");
     } else if (axis != rank - 2) {
-      supported_if(guards.equal(q[axis], k[axis]));
+      supported_if(guards.equal(q[axis], k[axis]), "query and key broadcast");
     }
-    supported_if(axis == rank - 1 || guards.equal(k[axis], v[axis]));
+    supported_if(axis == rank - 1 || guards.equal(k[axis], v[axis]), "key and value broadcast");
   }
   guards.pin(q.back());
   guards.pin(v.back());
   if (call.has(3)) {
     const Shape& mask = call.tensor(3)->sizes;
-    supported_if(mask.size() <= rank);
+    supported_if(mask.size() <= rank, "the mask has too many axes");
     for (size_t back = 1; back <= mask.size(); ++back) {
       const Size& size = mask[mask.size() - back];
-      supported_if(size == 1 || guards.equal(size, back == 1 ? k[rank - 2] : q[rank - back]));
+      supported_if(size == 1 || guards.equal(size, back == 1 ? k[rank - 2] : q[rank - back]),
+                   "the mask does not broadcast to the scores");
     }
   }
 }
 
 Traced attention(Call& call) {
   constexpr int64_t kHeadAlignment = 8;
-  supported_if(
-      call.equals(4, 0));  // only the library could draw the same dropout again in backward
+  supported_if(call.equals(4, 0),
+               "it has dropout, which only the library could draw again in backward");
   ir::Attention settings{call.flag(5), call.has(6) ? std::optional(call.real(6)) : std::nullopt,
                          call.flag(7)};
   guard_shapes(call, settings.grouped);
@@ -145,7 +147,8 @@ Traced attention(Call& call) {
     Shape full = mask.shape();
     full.insert(full.begin(), shape.size() - full.size(), 1);
     in.push_back(broadcast(is_floating(mask.dtype()) ? cast(mask, call.dtype()) : mask, full));
-    supported_if(!is_floating(mask.dtype()) || mask.dtype() == call.elements(0).dtype());
+    supported_if(!is_floating(mask.dtype()) || mask.dtype() == call.elements(0).dtype(),
+                 "the mask has another dtype");
   }
   const bool trains = std::ranges::any_of(in, ir::is_active);
   const bool has_kernel =
@@ -163,8 +166,8 @@ Traced attention(Call& call) {
   if (!trains) {
     return call.fresh(result);
   }
-  supported_if(width % kHeadAlignment == 0 &&
-               shape.back().constant_term() % kHeadAlignment == 0);  // ATen pads others
+  supported_if(width % kHeadAlignment == 0 && shape.back().constant_term() % kHeadAlignment == 0,
+               "it trains with a head width that is no multiple of 8");
   in.push_back(library_result({{settings}, {0, 1, 2}}, 1, detached(in),
                               {shape[0], shape[1], shape[2]}, ir::DType::F32));
   return call.fresh(with_gradient(

@@ -83,7 +83,8 @@ Size Call::size(size_t at) const { return guards_.resolve(std::get<Size>((*this)
 ir::Shape Call::sizes(size_t at) const { return guards_.resolve(items_of<Size>((*this)[at])); }
 
 double Call::real(size_t at) const {
-  supported_if(!std::holds_alternative<std::complex<double>>((*this)[at]));
+  supported_if(!std::holds_alternative<std::complex<double>>((*this)[at]),
+               "a scalar argument is complex");
   if (const auto* number = std::get_if<Real>(&(*this)[at])) {
     guards_.pin(number->bits);
     return number->value;
@@ -131,7 +132,8 @@ bool Call::equals(size_t at, double number) const {
 void Call::require_shape(std::initializer_list<size_t> tensors, const ir::Shape& shape) const {
   for (const size_t at : tensors) {
     if (has(at)) {
-      supported_if(tensor(at)->observed.sizes == guards_.hints(shape));
+      supported_if(tensor(at)->observed.sizes == guards_.hints(shape),
+                   "an operand has an unusual shape");
       for (size_t axis = 0; axis < shape.size(); ++axis) {
         guards_.require_equal(tensor(at)->sizes[axis], shape[axis]);
       }
@@ -163,7 +165,9 @@ Value Call::scalar(const Traced& number, DType dtype) const {
         const DType passed = is_floating(dtype) ? compute_type(dtype) : DType::F64;
         return cast(argument(graph_, guards_.resolve(value.bits), passed), dtype);
       },
-      [](const auto& /*other*/) -> Value { throw Unsupported(); });
+      [](const auto& /*other*/) -> Value {
+        throw Unsupported("an operand is neither a tensor nor a number");
+      });
 }
 
 Value Call::in(size_t at, DType dtype) {
@@ -189,13 +193,13 @@ Value Call::checked(size_t at, DType dtype) {
 
 DType Call::dtype() const {
   const auto& dtype = observed().dtype;
-  supported_if(dtype.has_value());
+  supported_if(dtype.has_value(), "it has a dtype that kernels do not have");
   return *dtype;
 }
 
 DType Call::promoted() const {
   const auto dtype = rehearsal_.promoted();
-  supported_if(dtype.has_value());
+  supported_if(dtype.has_value(), "it has a dtype that kernels do not have");
   return *dtype;
 }
 
@@ -240,7 +244,8 @@ Value Call::with_history(Value value) const {
 TensorRef Call::fresh(Value value, const ir::Shape& sizes, Tensor::Kind kind) {
   ensure(value.dtype() == dtype(), "its dtype is ", dtype(), ", not ", value.dtype());
   for (const TensorRef& operand : operands_) {
-    supported_if(!observed().empty() || !returns_view(operand));  // a shortcut of ATen's
+    supported_if(!observed().empty() || !returns_view(operand),
+                 "it returns a view of an empty operand");
     ensure(!returns_view(operand), "it returns a view, not a new tensor");
     guard_layout(*operand, guards_);
   }
@@ -248,9 +253,11 @@ TensorRef Call::fresh(Value value, const ir::Shape& sizes, Tensor::Kind kind) {
   const Observed& seen = result.observed;
   const std::vector<Size> dense = dense_strides(result.sizes, seen.order());
   for (int axis = 0; axis < result.rank() && !seen.empty(); ++axis) {
-    supported_if(seen.sizes[axis] == 1 || guards_.hint(dense[axis]) == seen.strides[axis]);
+    supported_if(seen.sizes[axis] == 1 || guards_.hint(dense[axis]) == seen.strides[axis],
+                 "its result is not dense");
   }
-  supported_if(seen.storage_offset == 0 && !seen.lazy);
+  supported_if(seen.storage_offset == 0 && !seen.lazy,
+               "its result has an offset, or is lazily conjugated");
   result.kind = result.on_host ? Tensor::Kind::Replayed
                 : seen.empty() ? Tensor::Kind::Unfilled
                                : kind;
@@ -269,7 +276,8 @@ TensorRef Call::view(const TensorRef& source, const ir::Shape& sizes,
     ++made_;
     return source;
   }
-  supported_if(source->memory != nullptr);
+  supported_if(source->memory != nullptr,
+               "the tensor has a dtype or a layout that kernels do not have");
   ensure(returns_view(source), "it returns a new tensor, not a view");
   Tensor result = begin_result(sizes);
   const Observed& seen = result.observed;
@@ -304,7 +312,8 @@ TensorRef Call::detached(const TensorRef& source) {
 
 TensorRef Call::converted(const TensorRef& source, const ir::Shape& sizes,
                           const std::vector<Size>& strides, Lens lens) {
-  supported_if(source->memory != nullptr && observed().dtype.has_value());
+  supported_if(source->memory != nullptr && observed().dtype.has_value(),
+               "the tensor has a dtype or a layout that kernels do not have");
   ensure(returns_view(source), "it returns a new tensor, not a view");
   Tensor result = begin_result(sizes);
   result.kind = Tensor::Kind::Replayed;
@@ -318,7 +327,8 @@ TensorRef Call::converted(const TensorRef& source, const ir::Shape& sizes,
 
 void Call::overwrite(const TensorRef& target, Value value) {
   for (const TensorRef& operand : operands_) {
-    supported_if(are_same_or_apart(*target, *operand, guards_));
+    supported_if(are_same_or_apart(*target, *operand, guards_),
+                 "its target overlaps an operand in part");
   }
   const ir::Shape shape = value.shape();
   for (size_t axis = 0; axis < shape.size(); ++axis) {
@@ -350,7 +360,7 @@ ir::Shape broadcast_shape(std::span<const TensorRef> tensors, ir::Guards& guards
         common = sizes[axis];
       } else if (sizes[axis] != 1) {
         // A composite operator may accept operands that it never combines.
-        supported_if(guards.equal(common, sizes[axis]));
+        supported_if(guards.equal(common, sizes[axis]), "the operands' sizes do not broadcast");
       }
     }
   }

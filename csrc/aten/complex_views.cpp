@@ -55,12 +55,14 @@ Traced view_as_real(Call& call) {
 Traced view_as_complex(Call& call) {
   ir::Guards& guards = call.guards();
   const TensorRef& source = call.tensor(0);
-  supported_if(source->memory != nullptr);
+  supported_if(source->memory != nullptr,
+               "the tensor has a dtype or a layout that kernels do not have");
   guards.pin(source->sizes.back());
   guards.pin(source->strides.back());
   const int part = bytes(part_type(call.dtype()));
   supported_if(guards.divisible(source->memory->address + part * guards.resolve(source->offset),
-                                int64_t{2} * part));
+                                int64_t{2} * part),
+               "the complex numbers would be misaligned");
   std::vector<Size> strides;
   for (int axis = 0; axis + 1 < source->rank(); ++axis) {
     const Size stride = guards.resolve(source->strides[axis]);
@@ -76,7 +78,7 @@ Traced part(Call& call, bool imaginary) {
   if (call.returns_self(source)) {
     return call.same(source);
   }
-  supported_if(is_complex(*source));
+  supported_if(is_complex(*source), "the tensor is not complex");
   const auto absorb = [=](Value old, Value x) {
     old = broadcast(old, x.shape());
     return imaginary ? ir::complex(real(old), x) : ir::complex(x, imag(old));
@@ -90,7 +92,7 @@ Traced conjugate(Call& call) {
   if (call.returns_self(source)) {
     return call.same(source);
   }
-  supported_if(is_complex(*source));
+  supported_if(is_complex(*source), "the tensor is not complex");
   return call.converted(source, source->sizes, source->strides,
                         {ir::conj, [](Value /*old*/, Value z) { return conj(z); }});
 }

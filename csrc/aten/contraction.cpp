@@ -295,7 +295,9 @@ Extents extents_of(const Equation& equation, std::span<const TensorRef> tensors,
       if (common == 1) {
         common = size;
       } else if (size != 1) {
-        supported_if(guards.equal(common, size));  // ATen skips some checks of empty tensors
+        supported_if(guards.equal(common, size),
+                     "the sizes of an empty operand do not match");  // ATen skips some checks of
+                                                                     // empty tensors
       }
     }
   }
@@ -314,10 +316,12 @@ Value contract(Call& call, const Equation& equation, std::span<const TensorRef> 
     length = has(equation.result, label) ? length : length * extent;
   }
   supported_if(!bias || bias->sizes[0] == 1 ||
-               guards.equal(bias->sizes[0], extents.at(equation.result.back())));
+                   guards.equal(bias->sizes[0], extents.at(equation.result.back())),
+               "the bias does not match the result");
   const bool is_zero = length == 0 || call.observed().empty();
   const bool is_long = !is_zero && guards.less(kLongestContraction, length);
-  supported_if(!is_long || is_floating(call.dtype()));
+  supported_if(!is_long || is_floating(call.dtype()),
+               "it is a long product of integers or complex numbers");
   for (auto& [label, extent] : extents) {
     if (!is_zero && !is_long && !has(equation.result, label)) {
       extent = guards.pin(extent);

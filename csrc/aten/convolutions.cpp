@@ -18,7 +18,8 @@ using ir::Value;
 std::vector<int64_t> per_axis(const Call& call, size_t at) {
   const std::vector<int64_t> values = call.integers(at);
   const size_t axes = call.tensor(1)->rank() - 2;
-  supported_if(values.size() == 1 || values.size() == axes);
+  supported_if(values.size() == 1 || values.size() == axes,
+               "an option has neither one value nor one for each axis");
   return values.size() == 1 ? std::vector(axes, values[0]) : values;
 }
 
@@ -30,7 +31,7 @@ std::vector<int64_t> padding_of(const Call& call, size_t at, const std::vector<i
   std::vector<int64_t> padding(dilation.size());
   for (size_t axis = 0; axis < padding.size() && call.text(at) == "same"; ++axis) {
     const int64_t both = dilation[axis] * (call.guards().pin(call.tensor(1)->sizes[axis + 2]) - 1);
-    supported_if(both % 2 == 0);
+    supported_if(both % 2 == 0, "its padding is not the same on both sides");
     padding[axis] = both / 2;
   }
   return padding;
@@ -39,7 +40,8 @@ std::vector<int64_t> padding_of(const Call& call, size_t at, const std::vector<i
 Shape result_shape(const ir::Convolution& c, const Shape& input, const Shape& weight,
                    ir::Guards& guards) {
   supported_if(guards.equal(input[1], c.transposed ? weight[0] : weight[1] * c.groups) &&
-               guards.divisible(weight[0], c.groups));
+                   guards.divisible(weight[0], c.groups),
+               "the channels do not match the weight");
   Shape shape{input[0], c.transposed ? weight[1] * c.groups : weight[0]};
   for (size_t axis = 0; axis < c.stride.size(); ++axis) {
     const Size margin =
@@ -54,8 +56,9 @@ Shape result_shape(const ir::Convolution& c, const Shape& input, const Shape& we
 
 Traced convolve(Call& call, const ir::Convolution& convolution) {
   ir::Guards& guards = call.guards();
-  supported_if(is_floating(call.dtype()) && !call.observed().empty() &&
-               !call.tensor(0)->observed.empty());
+  supported_if(
+      is_floating(call.dtype()) && !call.observed().empty() && !call.tensor(0)->observed.empty(),
+      "it is empty, or its dtype is not floating");
   const bool batched = call.tensor(0)->rank() == call.tensor(1)->rank();
   const auto input = [&] {
     const Value x = cast(call.elements(0), call.dtype());

@@ -26,7 +26,7 @@ Traced copy(Call& call) {
     return call.out(call.checked(1));
   }
   const TensorRef& source = call.tensor(1);
-  supported_if(source->rank() <= target->rank());
+  supported_if(source->rank() <= target->rank(), "the source has more axes than the target");
   const ir::Shape shape = call.shape();
   for (int axis = 0; axis < target->rank(); ++axis) {
     call.guards().require_equal(shape[axis], target->sizes[axis]);

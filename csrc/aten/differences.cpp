@@ -45,7 +45,7 @@ Traced diff(Call& call) {
   if (!call.guards().less(order, x.shape()[axis])) {
     return call.fresh(sliced(x, axis, 0, 0));
   }
-  supported_if(order <= kHighestOrder);
+  supported_if(order <= kHighestOrder, "the order is too high");
   for (int64_t taken = 0; taken < order; ++taken) {
     x = difference(x, axis, call.guards());
   }
@@ -64,7 +64,8 @@ std::pair<Value, Value> points_and_heights(Call& call, int axis) {
   // Otherwise ATen may broadcast the slices, where the whole tensors do not.
   const int own_axis = axis - (y.rank() - x.rank());
   supported_if(x.rank() <= y.rank() && own_axis >= 0 &&
-               call.guards().equal(x.sizes[own_axis], y.sizes[axis]));
+                   call.guards().equal(x.sizes[own_axis], y.sizes[axis]),
+               "the operands broadcast along the axis");
   const Shape shape = call.shape();
   return {broadcast(call.elements(x), shape), broadcast(call.elements(y), shape)};
 }
@@ -85,7 +86,7 @@ Value doubled_areas(Call& call, int axis) {
 int axis_of_integral(const Call& call) {
   const Tensor& y = *call.tensor(0);
   const int axis = call.axis(2, y.rank());
-  supported_if(y.rank() > 0 && y.sizes[axis] != 0);
+  supported_if(y.rank() > 0 && y.sizes[axis] != 0, "the axis is empty");
   return axis;
 }
 

@@ -26,7 +26,7 @@ Traced cdist(Call& call) {
   ir::Guards& guards = call.guards();
   const Shape& first = call.tensor(0)->sizes;
   const Shape& second = call.tensor(1)->sizes;
-  supported_if(!guards.less(kMostFeatures, first.back()));
+  supported_if(!guards.less(kMostFeatures, first.back()), "the points have too many features");
   guards.require_equal(first.back(), second.back());
   if (call.has(3)) {
     call.integer(3);  // ATen refuses a mode that it does not know

@@ -78,7 +78,7 @@ Traced arange(Call& call, size_t given) {
 /// The first half counts up from the start and the second down from the end, so both are exact.
 Value evenly_spaced(Call& call) {
   // Which integer a point is truncated to depends on how each of ATen's kernels rounds.
-  supported_if(is_floating(part_type(call.dtype())));
+  supported_if(is_floating(part_type(call.dtype())), "the dtype is not floating");
   const Size count = call.guards().extent(call.size(2));
   const Value start = call.checked(0);
   if (count == 0 || count == 1) {

@@ -35,13 +35,14 @@ Traced index_select(Call& call) {
   const Value x = indexable(call, 0);
   const Selection selection =
       select_slices(x.shape(), call.axis(1, call.tensor(0)->rank()), indexable(call, 2));
-  supported_if(call.tensor(0)->rank() > 0 || selection.shape == Shape{1});
+  supported_if(call.tensor(0)->rank() > 0 || selection.shape == Shape{1},
+               "it selects several elements of a tensor without axes");
   return selected(call, x, selection, call.tensor(0)->rank() > 0 ? selection.shape : Shape());
 }
 
 Traced gather_elements(Call& call) {
   const Value x = indexable(call, 0);
-  supported_if(!is_active(x) || !call.flag(3));  // a sparse gradient
+  supported_if(!is_active(x) || !call.flag(3), "its gradient is sparse");
   const Shape shape = call.guards().resolve(call.tensor(2)->sizes);
   const int axis = call.axis(1, call.tensor(0)->rank());
   // ATen checks nothing else about an index without elements.
@@ -63,7 +64,8 @@ Traced take_along_axis(Call& call) {
     const Value index = flattened(call.elements(1));
     return selected(call, flattened(call.elements(0)), {index.shape(), {index}}, index.shape());
   }
-  supported_if(call.tensor(0)->rank() > 0 && call.tensor(0)->rank() <= int{ir::kMostIndexedAxes});
+  supported_if(call.tensor(0)->rank() > 0 && call.tensor(0)->rank() <= int{ir::kMostIndexedAxes},
+               "the tensor has no axes, or too many");
   const int axis = call.axis(2, call.tensor(0)->rank());
   const Value x = call.elements(0);
   Shape shape = call.elements(1).shape();
@@ -93,8 +95,7 @@ Traced embedding(Call& call) {
   if (!is_active(table)) {
     return selected(call, table, {shape, {word, feature}}, shape);
   }
-  supported_if(!call.flag(3) &&
-               !call.flag(4));  // a gradient that is scaled by frequency, or sparse
+  supported_if(!call.flag(3) && !call.flag(4), "its gradient is sparse, or scaled by frequency");
   const Value rows = widen(gather(table, {word, feature}));
   const Value is_padding = eq(word, argument(call.graph(), call.size(2), DType::I64));
   return call.fresh(with_gradient(rows, {rows, is_padding}, [](const ir::Pullback& p) {
@@ -103,7 +104,7 @@ Traced embedding(Call& call) {
 }
 
 Traced one_hot(Call& call) {
-  supported_if(call.guards().less(0, call.size(1)));  // or else the largest label says how many
+  supported_if(call.guards().less(0, call.size(1)), "the number of classes depends on the labels");
   const Size classes = call.guards().extent(call.size(1));
   const Value labels = call.elements(0);
   Shape shape = labels.shape();

@@ -37,7 +37,7 @@ Value element(Call& call, const Traced& number) {
 }
 
 Traced literal(Call& call) {
-  supported_if(!call.has(3) || !call.flag(3));  // requires_grad
+  supported_if(!call.has(3) || !call.flag(3), "its result is a new leaf of autograd's graph");
   std::vector<Traced> numbers;
   flatten(call[0], numbers);
   const ir::Shape shape(call.observed().sizes.begin(), call.observed().sizes.end());
@@ -47,7 +47,7 @@ Traced literal(Call& call) {
   if (call.rehearsal().keep && std::all_of(numbers.begin(), numbers.end(), is_constant)) {
     return call.fresh(call.rehearsal().keep(), shape);
   }
-  supported_if(numbers.size() <= kMostChanging);
+  supported_if(numbers.size() <= kMostChanging, "too many of its numbers can change");
   std::vector<Value> pieces;
   pieces.reserve(numbers.size());
   for (const Traced& number : numbers) {

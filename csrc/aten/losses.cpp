@@ -19,7 +19,7 @@ enum class Reduction : uint8_t { None, Mean, Sum };
 
 Reduction reduction_of(const Call& call, size_t at) {
   const int64_t number = call.integer(at);
-  supported_if(0 <= number && number <= 2);
+  supported_if(0 <= number && number <= 2, "the reduction is unknown");
   return static_cast<Reduction>(number);
 }
 
@@ -34,7 +34,7 @@ Traced finish(Call& call, Value loss, Reduction reduction) {
 /// A loss whose `math` takes the first two arguments element by element.
 Lowering pointwise(size_t reduction_at, Value (*math)(Call&, Value, Value)) {
   return [=](Call& call) {
-    supported_if(is_floating(call.dtype()));
+    supported_if(is_floating(call.dtype()), "the dtype is not floating");
     const Value x = call.in(0);
     const Value loss = math(call, x, call.in(1));
     return finish(call, broadcast(loss, call.shape()), reduction_of(call, reduction_at));
@@ -102,7 +102,7 @@ DType common_dtype(const Call& call, size_t count) {
     alike = alike && call.elements(at).dtype() == first;
     has_complex = has_complex || is_complex(call.elements(at).dtype());
   }
-  supported_if(alike || (is_floating(first) && !has_complex));
+  supported_if(alike || (is_floating(first) && !has_complex), "the operands have a mix of dtypes");
   return alike ? first : call.dtype();
 }
 
@@ -117,14 +117,15 @@ Traced margin_ranking(Call& call) {
 Traced l1(Call& call) {
   const Value x = call.in(0, call.promoted());
   const Value gap = abs(x - call.in(1, call.promoted()));
-  supported_if(is_floating(gap.dtype()));
+  supported_if(is_floating(gap.dtype()), "the dtype is not floating");
   return finish(call, gap, reduction_of(call, 2));
 }
 
 Traced triplet_margin(Call& call) {
   for (const size_t at : {0, 1, 2}) {
     supported_if(call.tensor(at)->rank() > 0 &&
-                 call.guards().equal(call.tensor(at)->sizes.back(), call.shape().back()));
+                     call.guards().equal(call.tensor(at)->sizes.back(), call.shape().back()),
+                 "the operands broadcast along their last axis");
   }
   const DType dtype = common_dtype(call, 3);
   const Axes last{call.tensor(0)->rank() - 1};
@@ -168,7 +169,7 @@ Traced cosine_embedding(Call& call) {
 
 Traced multi_margin(Call& call) {
   const Shape rows = at_least(2, call.tensor(0)->sizes);
-  supported_if(!is_empty(rows));
+  supported_if(!is_empty(rows), "the batch is empty");
   call.guards().require_equal(product(call.tensor(1)->sizes), rows[0]);
   call.require_shape({4}, {rows[1]});
   const Shape shape = call.guards().resolve(rows);
@@ -207,7 +208,7 @@ struct Scores {
 Scores scores_of(Call& call, bool has_probabilities) {
   Shape sizes = call.tensor(0)->sizes;
   const int axis = sizes.size() == 1 ? 0 : 1;
-  supported_if(sizes[axis] != 0);
+  supported_if(sizes[axis] != 0, "there are no classes");
   call.require_shape({2}, {sizes[axis]});
   if (!has_probabilities) {
     sizes.erase(sizes.begin() + axis);

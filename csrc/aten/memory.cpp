@@ -184,14 +184,15 @@ Patch project(const Tensor& tensor, Value value, ir::Guards& guards) {
   for (int axis = 0; axis < tensor.rank(); ++axis) {
     supported_if(
         tensor.sizes[axis] == 1 ||
-        std::any_of(runs.begin(), runs.end(), [&](const Run& run) { return run.axis == axis; }));
+            std::any_of(runs.begin(), runs.end(), [&](const Run& run) { return run.axis == axis; }),
+        "it writes through an expanded view");
   }
   Patch patch = spread(tensor, value, guards);
   const Lens* lens = tensor.lens.get();
   if (lens == nullptr) {
     return patch;
   }
-  supported_if(lens->absorb != nullptr);
+  supported_if(lens->absorb != nullptr, "it writes through a view that cannot be inverted");
   const Box whole = Box::whole(lens->shape);
   Tile shown(whole, {surroundings(tensor, guards)});
   shown.write(box_of(tensor), {patch}, guards);
@@ -309,7 +310,8 @@ void look_through(Tensor& view, const TensorRef& source, Lens lens) {
 }
 
 Value read(const Tensor& tensor, ir::Guards& guards) {
-  supported_if(tensor.memory != nullptr);
+  supported_if(tensor.memory != nullptr,
+               "an operand has a dtype or a layout that kernels do not have");
   Memory& memory = *tensor.memory;
   if (tensor.observed.empty()) {
     return broadcast(constant(*memory.graph, int64_t{0}, tensor.observed.dtype.value()),
@@ -325,15 +327,18 @@ Value read(const Tensor& tensor, ir::Guards& guards) {
 }
 
 void write(const Tensor& tensor, Value value, ir::Guards& guards) {
-  supported_if(tensor.memory != nullptr && !tensor.on_host);
+  supported_if(tensor.memory != nullptr && !tensor.on_host,
+               "it writes to a tensor that kernels cannot reach");
   if (tensor.observed.empty()) {
     return;
   }
   Memory& memory = *tensor.memory;
   // Such a write would change the values of another tensor, but not its history.
-  supported_if(!tensor.detached || !(memory.differentiable || is_active(value)));
+  supported_if(!tensor.detached || !(memory.differentiable || is_active(value)),
+               "it writes through `detach()` where gradients flow");
   if (memory.buffer >= 0 && memory.writes == 0) {
-    supported_if(is_without_overlap(memory.sizes, memory.strides, memory.order, guards));
+    supported_if(is_without_overlap(memory.sizes, memory.strides, memory.order, guards),
+                 "it writes to a tensor whose elements overlap");
   }
   const Box reach = reach_of(tensor);
   const Size elements = product(tensor.sizes);
@@ -341,7 +346,8 @@ void write(const Tensor& tensor, Value value, ir::Guards& guards) {
   const bool fills = !converts(tensor) && guards.hint(count(reach)) == guards.hint(elements) &&
                      guards.equal(count(reach), elements);
   const bool is_exact = fills || (!converts(tensor) && (past.untouched || past.own));
-  supported_if(is_exact || memory.buffer < 0 || !guards.less(kMostExcess * elements, count(reach)));
+  supported_if(is_exact || memory.buffer < 0 || !guards.less(kMostExcess * elements, count(reach)),
+               "it writes to a small part of what its view spans");
 
   Tile::Piece piece{project(tensor, value, guards)};
   if (is_exact) {

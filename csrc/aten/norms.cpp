@@ -83,7 +83,7 @@ Traced group_norm(Call& call) {
   const int64_t groups = call.integer(1);
   const int64_t channels = call.guards().pin(call.tensor(0)->sizes[1]);
   const int64_t members = channels / groups;
-  supported_if(members > 0);
+  supported_if(members > 0, "the groups are empty");
   call.require_shape({2, 3}, {channels});
   const Value x = cast(call.elements(0), call.dtype());
 
@@ -120,7 +120,7 @@ void update_running_statistics(Call& call, Value x, const Axes& axes) {
 /// Batch norm or instance norm, which differ in the axes that their own statistics span.
 Traced channel_norm(Call& call, bool over_batch) {
   const Shape& sizes = call.tensor(0)->sizes;
-  supported_if(sizes.size() >= 2);
+  supported_if(sizes.size() >= 2, "the input has no channels");
   call.require_shape({1, 2, 3, 4}, {sizes[1]});
   const bool training = call.flag(5);
   if (call.on_gpu() && over_batch && sizes.size() > 2) {
@@ -134,12 +134,13 @@ Traced channel_norm(Call& call, bool over_batch) {
       axes.insert(axes.begin(), 0);
     }
     if ((call.has(3) || call.has(4)) && !(over_batch && call.observed().empty())) {
-      supported_if(call.has(3) && call.has(4) && !call.observed().empty());
+      supported_if(call.has(3) && call.has(4) && !call.observed().empty(),
+                   "it trains without running statistics, or on nothing");
       update_running_statistics(call, x, axes);
     }
     return call.fresh(affine_by_channel(call, standardize(x, axes, call.precise(7)), 1));
   }
-  supported_if(call.has(3) && call.has(4));
+  supported_if(call.has(3) && call.has(4), "it has no running statistics");
   const Value center = computable(call, along(call.elements(3), 1, x.shape()));
   const Value scale = rsqrt(computable(call, call.elements(4)) + call.precise(7));
   return call.fresh(affine_by_channel(call, (x - center) * along(scale, 1, x.shape()), 1));
@@ -162,7 +163,7 @@ Traced cosine_similarity(Call& call) {
 }
 
 Traced pairwise_distance(Call& call) {
-  supported_if(!call.shape().empty());
+  supported_if(!call.shape().empty(), "the operands have no axes");
   const Axes last{static_cast<int>(call.shape().size()) - 1};
   // ATen subtracts in the inputs' own dtype, in which integers wrap.
   const DType given = call.promoted();

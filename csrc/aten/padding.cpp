@@ -88,7 +88,8 @@ Traced wrap_around(Call& call) {
   const auto [x, shape, margins] = padding_of(call);
   std::vector<Size> at = axes_of(shape);
   for (const Margin& margin : margins) {
-    supported_if(!call.guards().less(margin.kept(), std::max<int64_t>(margin.widest(), 1)));
+    supported_if(!call.guards().less(margin.kept(), std::max<int64_t>(margin.widest(), 1)),
+                 "the padding is wider than what is kept");
     const Size period = call.guards().extent(margin.kept());
     const Size turned = margin.before > 0 ? margin.place + period - margin.before : margin.place;
     at[margin.axis] = remainder(turned, period) - std::min<int64_t>(margin.before, 0);

@@ -66,7 +66,7 @@ std::vector<Slide> slides_of(Call& call, int dimensions, const SlideArguments& a
         !rounds_up || guards.less(last * slide.stride, slide.extent + slide.padding);
     slide.stops = guards.extent(counts ? last + 1 : last);
   }
-  supported_if(!call.tensor(0)->observed.empty() || call.observed().empty());
+  supported_if(!call.tensor(0)->observed.empty() || call.observed().empty(), "the input is empty");
   return slides;
 }
 
@@ -152,7 +152,8 @@ Traced max_pool(Call& call, int dimensions) {
     if (slide.dilation > 1 && slide.overruns) {
       has_gaps = true;
       // A window could otherwise step over the whole input, and ATen's index would lie outside it.
-      supported_if(call.results() == 1 || !call.guards().less(slide.extent, slide.dilation));
+      supported_if(call.results() == 1 || !call.guards().less(slide.extent, slide.dilation),
+                   "a dilated window could miss the input");
     }
   }
   return greatest(call, sliding_windows(call, slides), has_gaps);
@@ -203,7 +204,7 @@ struct AdaptiveWindows {
 
 AdaptiveWindows adaptive_windows(Call& call) {
   ir::Guards& guards = call.guards();
-  supported_if(!call.tensor(0)->observed.empty() || call.observed().empty());
+  supported_if(!call.tensor(0)->observed.empty() || call.observed().empty(), "the input is empty");
   const Shape wanted = call.sizes(1);
   const int rank = call.tensor(0)->rank();
   const int dimensions = static_cast<int>(wanted.size());
@@ -213,7 +214,7 @@ AdaptiveWindows adaptive_windows(Call& call) {
   for (int axis = rank - dimensions; axis < rank; ++axis) {
     const Size stops = guards.extent(wanted[axes.size()]);
     const Size extent = guards.resolve(std::exchange(shape[axis], stops));
-    supported_if(extent != 0);
+    supported_if(extent != 0, "an axis is empty");
     even.push_back(stops == 0 || guards.equal(remainder(extent, stops), 0));
     axes.push_back(axis + dimensions);
     shape.push_back(stops == 0 ? 1
@@ -230,7 +231,8 @@ AdaptiveWindows adaptive_windows(Call& call) {
       continue;
     }
     const Size extent = x.shape()[axis];
-    supported_if(guards.less(shape[axis] * extent, INT32_MAX));  // indices may have only 32 bits
+    supported_if(guards.less(shape[axis] * extent, INT32_MAX),
+                 "its indices would need more than 32 bits");
     const Size place = quotient(at[axis] * extent, shape[axis]) + within;
     const Size last = quotient(at[axis] * extent + extent - 1, shape[axis]);
     result.windows.read.place(axis, minimum(place, last));
@@ -242,7 +244,7 @@ AdaptiveWindows adaptive_windows(Call& call) {
 }
 
 Traced adaptive_avg_pool(Call& call) {
-  supported_if(is_floating(call.dtype()));
+  supported_if(is_floating(call.dtype()), "the dtype is not floating");
   const auto [windows, is_original] = adaptive_windows(call);
   const Value x = widen(windows.read.nearest());
   if (!is_original) {

@@ -36,10 +36,11 @@ Traced matmul(Call& call) {
 /// The tensor argument `at`, which may be broadcast to `shape` but may not widen it.
 Value addend(Call& call, size_t at, const Shape& shape) {
   const Shape& own = call.tensor(at)->sizes;
-  supported_if(own.size() <= shape.size());
+  supported_if(own.size() <= shape.size(), "the addend has more axes than the product");
   for (size_t back = 1; back <= own.size(); ++back) {
     const Size& size = own[own.size() - back];
-    supported_if(size == 1 || call.guards().equal(size, shape[shape.size() - back]));
+    supported_if(size == 1 || call.guards().equal(size, shape[shape.size() - back]),
+                 "the addend does not broadcast to the product");
   }
   return broadcast(widen(cast(call.elements(at), call.dtype())), shape);
 }
@@ -48,7 +49,7 @@ Value addend(Call& call, size_t at, const Shape& shape) {
 Lowering accumulating(const char* equation, bool uses_blas = true) {
   return [=](Call& call) {
     // With an `alpha` of 0, whether a NaN in the product spreads is up to the BLAS library.
-    supported_if(!uses_blas || !call.equals(4, 0));
+    supported_if(!uses_blas || !call.equals(4, 0), "alpha is 0");
     if (call.tensor(0)->rank() == 1 && call.equals(3, 1) && call.equals(4, 1)) {
       return call.fresh(product(call, equation, {1, 2}, call.tensor(0)));
     }
@@ -71,13 +72,13 @@ Traced with_bias(Call& call, Value result, size_t at) {
     return call.fresh(result);
   }
   // What ATen does with a bias of more axes depends on the input's layout.
-  supported_if(call.tensor(at)->rank() <= 1);
+  supported_if(call.tensor(at)->rank() <= 1, "the bias has several axes");
   return call.fresh(result + addend(call, at, result.shape()));
 }
 
 Traced linear(Call& call) {
   const char* equation = call.tensor(1)->rank() == 1 ? "...k,k->..." : "...k,jk->...j";
-  supported_if(call.tensor(1)->rank() <= 2);
+  supported_if(call.tensor(1)->rank() <= 2, "the weight has more than two axes");
   if (call.has(2) && call.tensor(2)->rank() == 1 && call.tensor(1)->rank() == 2) {
     return call.fresh(product(call, equation, {0, 1}, call.tensor(2)));
   }
@@ -91,7 +92,7 @@ Traced tensordot(Call& call, const std::vector<int>& left, const std::vector<int
   Labels b(tensors[1]->rank());
   std::iota(a.begin(), a.end(), 0);
   std::iota(b.begin(), b.end(), tensors[0]->rank());
-  supported_if(left.size() == right.size());
+  supported_if(left.size() == right.size(), "the lists of axes differ in length");
   for (size_t pair = 0; pair < left.size(); ++pair) {
     b[right[pair]] = a[left[pair]];
   }
@@ -164,10 +165,14 @@ Traced einsum(Call& call) {
     return rearranged(call, equation, tensors[0]);
   }
   // Narrow integers would wrap in ATen's first products, before a later one promotes them.
-  supported_if(tensors.size() == 1 || std::ranges::all_of(tensors, [&](const TensorRef& each) {
-                 const ir::DType dtype = call.elements(*each).dtype();
-                 return dtype == call.dtype() || is_floating(part_type(dtype));
-               }));
+  supported_if(tensors.size() == 1 || std::ranges::all_of(tensors,
+                                                          [&](const TensorRef& each) {
+                                                            const ir::DType dtype =
+                                                                call.elements(*each).dtype();
+                                                            return dtype == call.dtype() ||
+                                                                   is_floating(part_type(dtype));
+                                                          }),
+               "the operands are integers of different widths");
   return call.fresh(contract(call, equation, tensors));
 }
 

@@ -21,7 +21,8 @@ using ir::Value;
 class Draw {
  public:
   Draw(Call& call, Shape shape) : shape_(std::move(shape)) {
-    supported_if(!call.rehearsal().on_host && !call.observed().empty());
+    supported_if(!call.rehearsal().on_host && !call.observed().empty(),
+                 "it draws on the CPU, or draws nothing");
     for (Size& size : shape_) {
       size = call.guards().extent(size);
     }
@@ -71,7 +72,7 @@ class Draw {
 };
 
 DType real_type(const Call& call) {
-  supported_if(is_floating(call.dtype()));
+  supported_if(is_floating(call.dtype()), "the dtype is not floating");
   return compute_type(call.dtype());
 }
 
@@ -103,7 +104,8 @@ Traced bernoulli(Call& call, size_t at) {
     return call.fresh(cast(hit | hit.like(int64_t{probability == 1}), call.dtype()));
   }
   const Value given = widen(detach(call.elements(at)));
-  supported_if(is_floating(given.dtype()) && given.shape().size() <= shape.size());
+  supported_if(is_floating(given.dtype()) && given.shape().size() <= shape.size(),
+               "a parameter is not floating, or has more axes than the result");
   for (size_t axis = 0; axis < shape.size(); ++axis) {
     call.guards().require_equal(call.shape()[axis], shape[axis]);
   }
@@ -154,7 +156,8 @@ Lowering dropout(bool by_channel, Value (*math)(Call&, Value)) {
   return [=](Call& call) -> Traced {
     const bool partial = is_partial(call);
     if (!call.flag(2) || call.equals(1, 0) || call.observed().empty()) {
-      supported_if(call.returns_self(call.tensor(0)));
+      supported_if(call.returns_self(call.tensor(0)),
+                   "it copies its input without dropping anything");
       return call.same(call.tensor(0));
     }
     real_type(call);
@@ -163,7 +166,7 @@ Lowering dropout(bool by_channel, Value (*math)(Call&, Value)) {
 }
 
 Traced native_dropout(Call& call) {
-  supported_if(is_partial(call) && (!call.has(2) || call.flag(2)));
+  supported_if(is_partial(call) && (!call.has(2) || call.flag(2)), "it drops all elements or none");
   real_type(call);
   const Value keep = kept(call, /*by_channel=*/false);
   const TensorRef first = call.out(dropped_out(call, keep));

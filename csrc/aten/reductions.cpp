@@ -82,7 +82,8 @@ Traced dot_of_vectors(Call& call, bool conjugates) {
 }
 
 Traced vecdot(Call& call) {
-  supported_if(is_floating(part_type(call.dtype())) && !call.shape().empty());
+  supported_if(is_floating(part_type(call.dtype())) && !call.shape().empty(),
+               "it is one dot product, or of integers");
   return dot_product(call, call.axis(2, static_cast<int>(call.shape().size())), true);
 }
 
@@ -135,7 +136,7 @@ double order_of(const Call& call) { return call.has(1) ? call.real(1) : 2; }
 Traced matrix_norm(Call& call) {
   const double order = call.real(1);
   const Axes axes = chosen_axes(call, 2);
-  supported_if(std::abs(order) == 1 || std::isinf(order));  // the others need singular values
+  supported_if(std::abs(order) == 1 || std::isinf(order), "this norm needs singular values");
   const int summed = std::isinf(order) ? 1 : 0;
   const Value sums = sum(abs(input_of_norm(call)), {axes[summed]});
   const Axes other{axes[1 - summed]};
@@ -180,7 +181,7 @@ void define_reductions(Table& table) {
   table.define("linalg_norm", linalg_norm);
   table.define("linalg_matrix_norm", matrix_norm);
   table.define("linalg_norm.ord_str linalg_matrix_norm.str_ord", [](Call& call) {
-    supported_if(call.text(1) == "fro");
+    supported_if(call.text(1) == "fro", "this norm needs singular values");
     return norm(call, 2, 2);
   });
   table.complex(

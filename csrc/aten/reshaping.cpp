@@ -27,7 +27,7 @@ Value joined(const std::vector<Value>& pieces, int axis, ir::DType dtype, ir::Gu
   Size total;
   for (const Value piece : pieces) {
     const Shape own = piece.shape();
-    supported_if(own.size() == shape.size());  // cat passes over a tensor of shape (0,)
+    supported_if(own.size() == shape.size(), "a piece has another number of axes");
     for (int other = 0; other < std::ssize(shape); ++other) {
       if (other != axis) {
         guards.require_equal(shape[other], own[other]);

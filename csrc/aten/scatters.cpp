@@ -40,7 +40,7 @@ Value widened(Value x) { return cast(widen(x), atomic_type(x.dtype())); }
 Value combined(const Call& call, Op put, const Update& update) {
   const DType dtype = update.base.dtype();
   if (is_complex(dtype)) {
-    supported_if(put == Op::PutSum);
+    supported_if(put == Op::PutSum, "of complex updates, only sums have a lowering");
     const auto part = [&](Value (*of)(Value)) {
       return combined(call, put, {of(update.base), update.selection, of(update.source)});
     };
@@ -48,14 +48,16 @@ Value combined(const Call& call, Op put, const Update& update) {
     return ir::complex(first, part(ir::imag));
   }
   const bool rounds = is_floating(dtype) && (put == Op::PutSum || put == Op::PutProd);
-  supported_if(!(rounds && call.rehearsal().deterministic));
+  supported_if(!(rounds && call.rehearsal().deterministic),
+               "it adds atomically, and deterministic algorithms are on");
   // A copy of a whole table would cost more than ATen's update of a few rows.
   constexpr int64_t kMostExcess = 16;
   constexpr int64_t kCheapToCopy = 1 << 18;
   supported_if(dtype == atomic_type(dtype) || !call.rehearsal().in_place ||
-               call.tensor(0)->memory->buffer < 0 ||
-               !call.guards().less(kCheapToCopy + kMostExcess * product(update.selection.shape),
-                                   product(update.base.shape())));
+                   call.tensor(0)->memory->buffer < 0 ||
+                   !call.guards().less(kCheapToCopy + kMostExcess * product(update.selection.shape),
+                                       product(update.base.shape())),
+               "it updates little of a large tensor whose dtype has no atomics");
   // The gradient of an extreme goes to the elements that equal it.
   const auto operand = [&](Value x) { return rounds ? widened(x) : exact(widened(x)); };
   return scatter(put, operand(update.base), update.selection.coordinates, operand(update.source));
@@ -73,7 +75,8 @@ Traced finish(Call& call, Value result) {
 
 /// With `is_uniform`, all elements of the source are equal, so it does not matter which comes last.
 Traced replace(Call& call, const Update& update, bool is_uniform) {
-  supported_if(is_uniform || !call.rehearsal().deterministic);
+  supported_if(is_uniform || !call.rehearsal().deterministic,
+               "indices could repeat, and deterministic algorithms are on");
   return finish(call, update.is_empty() ? update.base : replaced(update));
 }
 
@@ -126,7 +129,8 @@ Traced reduce(Call& call, Update update, const std::string& how, bool with_base 
   if (update.is_empty()) {
     return finish(call, update.base);
   }
-  supported_if(!is_complex(call.dtype()) || (with_base && how != "mean"));
+  supported_if(!is_complex(call.dtype()) || (with_base && how != "mean"),
+               "this reduction has no lowering for complex numbers");
   const Value original = update.base;
   if (!with_base) {
     const Value nothing = broadcast(widen(update.base).like(int64_t{0}), {0});
@@ -175,9 +179,10 @@ Update by_slices(Call& call) {
       select_slices(update.base.shape(), call.axis(1, call.tensor(0)->rank()), indexable(call, 2));
   const Value source = indexable(call, 3);
   const Shape& shape = update.selection.shape;
-  supported_if(source.shape().size() == shape.size());
+  supported_if(source.shape().size() == shape.size(), "the source has another number of axes");
   for (size_t at = 0; at < shape.size(); ++at) {
-    supported_if(call.guards().equal(source.shape()[at], shape[at]));
+    supported_if(call.guards().equal(source.shape()[at], shape[at]),
+                 "the source has another shape");
   }
   update.source = broadcast(source, shape);
   return update;
@@ -197,7 +202,7 @@ Traced index_fill(Call& call) {
   update.selection = select_slices(update.base.shape(), axis,
                                    wrapped(indexable(call, 2), update.base.shape()[axis]));
   update.source = filling(call, 3, update.selection.shape);
-  supported_if(!is_active(update.source));  // its gradient counts a repeated index once
+  supported_if(!is_active(update.source), "its gradient counts a repeated index once");
   return replace(call, update, /*is_uniform=*/true);
 }
 

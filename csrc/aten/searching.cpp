@@ -49,7 +49,7 @@ Traced search(Call& call, size_t sorted_at, size_t wanted_at, bool after_equals)
 }
 
 Traced searchsorted(Call& call) {
-  supported_if(!call.has(5));  // ATen reads a sorter on the host, to check it
+  supported_if(!call.has(5), "ATen checks a sorter on the host");
   return search(call, 0, 1, call.has(4) ? call.text(4) == "right" : call.flag(3));
 }
 
@@ -58,7 +58,7 @@ Traced isin(Call& call) {
   const Value members = widen(cast(call.elements(1), call.promoted()));
   const Size count = product(members.shape());
 
-  supported_if(!call.guards().less(kMostMembers, count));
+  supported_if(!call.guards().less(kMostMembers, count), "the set has too many members");
   const int last = call.tensor(0)->rank();
   const Value each = insert_axis(widen(cast(call.elements(0), call.promoted())), last);
   const auto [x, member] = broadcast_together(each, reshaped(members, {count}), call.guards());

@@ -64,7 +64,8 @@ Traced rot90(Call& call) {
 
 Traced repeat_interleave(Call& call) {
   Value x = call.elements(0);
-  supported_if(!call.has(2) || !x.shape().empty());
+  supported_if(!call.has(2) || !x.shape().empty(),
+               "it repeats along an axis of a tensor without axes");
   x = call.has(2) ? x : reshaped(x, {product(x.shape())});
   Shape shape = x.shape();
   const int axis = call.has(2) ? call.axis(2, call.tensor(0)->rank()) : 0;

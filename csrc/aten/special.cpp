@@ -48,7 +48,7 @@ Traced polygamma(Call& call) {
 
 Traced multivariate_lgamma(Call& call) {
   constexpr int64_t kMostTerms = 16;
-  supported_if(!call.guards().less(kMostTerms, call.size(1)));
+  supported_if(!call.guards().less(kMostTerms, call.size(1)), "the order is too high");
   const auto terms = static_cast<int>(call.integer(1));
   const Value x = call.in(0);
   Value total = x.like(terms * (terms - 1) * std::log(std::numbers::pi) / 4);
@@ -62,7 +62,7 @@ Traced multivariate_lgamma(Call& call) {
 /// ATen's float64 values are off by up to 1e-6, so exact ones would not equal them.
 Lowering single_precision(Op op) {
   return [op](Call& call) {
-    supported_if(call.dtype() == DType::F32);
+    supported_if(call.dtype() == DType::F32, "only float32 has a lowering");
     return call.out(apply(op, {call.in(0)}));
   };
 }
@@ -71,7 +71,7 @@ Traced ldexp(Call& call) {
   const Value x = call.in(0);
   const DType given = call.elements(1).dtype();
   if (is_complex(call.dtype())) {
-    supported_if(given == call.dtype());
+    supported_if(given == call.dtype(), "the complex operands have different dtypes");
     return call.out(x * exp2(call.in(1)));
   }
   if (is_floating(call.elements(0).dtype()) && !is_floating(given)) {

@@ -19,7 +19,7 @@ std::vector<ir::Coordinate> as_coordinates(const std::vector<Size>& axes) {
 
 Value indexable(const Call& call, size_t at) {
   const Value x = call.elements(at);
-  supported_if(x.shape().size() <= ir::kMostIndexedAxes);
+  supported_if(x.shape().size() <= ir::kMostIndexedAxes, "the tensor has too many axes");
   return x.shape().empty() ? broadcast(x, {1}) : x;
 }
 
@@ -48,20 +48,20 @@ Selection select_slices(const Shape& sizes, int axis, Value index) {
 }
 
 Selection select_by_subscripts(const Call& call, const Shape& sizes, const Traced& subscripts) {
-  supported_if(sizes.size() <= ir::kMostIndexedAxes);
+  supported_if(sizes.size() <= ir::kMostIndexedAxes, "the tensor has too many axes");
   std::vector<int> indexed;
   std::vector<TensorRef> indices;
   const std::vector<Traced>& items = std::get<ListRef>(subscripts)->items;
   for (int axis = 0; axis < std::ssize(items); ++axis) {
     if (const auto* index = std::get_if<TensorRef>(&items[axis])) {
       // How many elements a mask selects is known only on the device.
-      supported_if((*index)->observed.dtype == DType::I64 ||
-                   (*index)->observed.dtype == DType::I32);
+      supported_if((*index)->observed.dtype == DType::I64 || (*index)->observed.dtype == DType::I32,
+                   "an index is a mask, so that sizes depend on data");
       indexed.push_back(axis);
       indices.push_back(*index);
     }
   }
-  supported_if(!indexed.empty());
+  supported_if(!indexed.empty(), "it has no index");
 
   // The indices' axes take the place of the indexed ones if those are neighbours, or else go first.
   const Shape common = broadcast_shape(indices, call.guards());
@@ -93,7 +93,8 @@ Value stretched(const Call& call, Value value, const Shape& shape) {
   std::vector<Size> coordinates(own.size());
   for (size_t back = 1; back <= own.size(); ++back) {
     if (const Size& extent = own[own.size() - back]; extent != 1) {
-      supported_if(back <= shape.size() && call.guards().equal(extent, shape[shape.size() - back]));
+      supported_if(back <= shape.size() && call.guards().equal(extent, shape[shape.size() - back]),
+                   "the values do not broadcast to what is indexed");
       coordinates[own.size() - back] = axes[shape.size() - back];
     }
   }

@@ -58,7 +58,7 @@ Traced shift_by_half(const Call& call, int64_t rounding) {
     shifts.push_back(quotient(call.guards().resolve(source.sizes[axis]) + rounding, 2));
     axes.emplace_back(axis);
   }
-  supported_if(!axes.empty());
+  supported_if(!axes.empty(), "it shifts along no axis");
   return lower_as(call, "roll", {call[0], list_of(shifts), list_of(axes)});
 }
 

@@ -110,11 +110,15 @@ struct List {
 };
 
 /// Thrown where an operator has no lowering for these arguments. The plan ends before it.
-struct Unsupported : std::exception {};
+struct Unsupported : std::exception {
+  explicit Unsupported(const char* reason) : reason(reason) {}
+  const char* reason;
+};
 
-inline void supported_if(bool condition) {
+/// The user is told the `reason` for which the `condition` can be false.
+inline void supported_if(bool condition, const char* reason) {
   if (!condition) {
-    throw Unsupported();
+    throw Unsupported(reason);
   }
 }
 

@@ -25,7 +25,7 @@ struct Resize {
 Size scaled(const Size& extent, double factor, ir::Guards& guards) {
   constexpr int64_t kBinarySteps = 1024;
   constexpr int64_t kSteps = kBinarySteps * 3 * 125;  // thirds and thousandths too
-  supported_if(factor <= kBinarySteps);
+  supported_if(factor <= kBinarySteps, "the scale factor is too large");
   const int64_t steps = std::llround(factor * kSteps);
   const int64_t common = std::gcd(steps, kSteps);
   const Size numerator = extent * (steps / common);
@@ -77,8 +77,9 @@ Value resized(Call& call, Value x, int axis, const Resize& resize, double center
   }
   // Only some of ATen's kernels ignore the factor at these sizes, or compute in float64.
   supported_if(!resize.factor ||
-               (!guards.equal(resize.size, extent) && !guards.equal(resize.size, 2 * extent)));
-  supported_if(call.on_gpu() || x.dtype() != DType::F64);
+                   (!guards.equal(resize.size, extent) && !guards.equal(resize.size, 2 * extent)),
+               "ATen's kernels differ on a scale factor at this size");
+  supported_if(call.on_gpu() || x.dtype() != DType::F64, "ATen computes its indices in float64");
   const Value place = cast(index_value(call.graph(), shape, at[axis]), DType::F32);
   const Value step = resize.factor ? place.like(1 / *resize.factor)
                                    : number_like(place, extent) / number_like(place, shape[axis]);
@@ -110,8 +111,9 @@ std::vector<Tap> taps_of(Call& call, const Size& extent, const Resize& resize, b
   const Size size = call.guards().extent(resize.size);
   const bool aligns_corners = call.flag(2);
   // Only some of ATen's kernels ignore the factor where the size stays.
-  supported_if(aligns_corners || resize.factor.value_or(1) == 1 ||
-               !call.guards().equal(size, extent));
+  supported_if(
+      aligns_corners || resize.factor.value_or(1) == 1 || !call.guards().equal(size, extent),
+      "ATen's kernels differ on a scale factor that keeps the size");
   const Value place =
       cast(index_value(call.graph(), {size}, Size::variable(0, size)), compute_type(call.dtype()));
   Value source;
@@ -155,7 +157,7 @@ Value blend(Value x, const Shape& shape, const std::vector<std::vector<Tap>>& ta
 }
 
 Traced interpolate(Call& call, bool cubic) {
-  supported_if(is_floating(call.dtype()));  // ATen resizes bytes in fixed point
+  supported_if(is_floating(call.dtype()), "ATen resizes integers in fixed point");
   Shape shape = call.guards().resolve(call.tensor(0)->sizes);
   std::vector<std::vector<Tap>> taps;
   bool stays = true;

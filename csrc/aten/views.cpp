@@ -98,7 +98,7 @@ TensorRef expand(Call& call, const TensorRef& source, Shape sizes) {
   from.insert(from.begin(), sizes.size() - from.size(), kNew);
   for (size_t axis = 0; axis < sizes.size(); ++axis) {
     if (call.guards().equal(sizes[axis], -1)) {
-      supported_if(from[axis] != kNew);
+      supported_if(from[axis] != kNew, "a new axis has the size -1");
       sizes[axis] = source->sizes[from[axis]];
     }
   }

@@ -37,7 +37,7 @@ ir::Pullback pullback_of(Id id, Value gradient, Value result, ir::Guards& guards
 }
 
 void take_origin(ir::Graph& graph, const ir::Node& node) {
-  ir::Origin origin = node.origin ? *node.origin : ir::Origin();
+  ir::Origin origin = origin_of(node);
   origin.name += "_backward";
   graph.set_origin(std::move(origin));
 }

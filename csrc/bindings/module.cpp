@@ -4,11 +4,12 @@
 #include "runtime/compiler.h"
 #include "runtime/replay.h"
 #include "script/backend.h"
+#include "script/explainer.h"
 #include "support/counters.h"
-#include "support/device.h"
 #include "support/settings.h"
 
 namespace py = pybind11;
+using namespace py::literals;
 
 namespace {
 
@@ -28,6 +29,62 @@ bool take_checkpoint_stop() {
   return true;
 }
 
+using jitfuse::script::Facts;
+
+/// A script's file may have any bytes in its name.
+py::str text(const std::string& bytes) {
+  return py::bytes(bytes).attr("decode")("utf-8", "replace");
+}
+
+py::dict to_python(const Facts::Operator& each) {
+  const jitfuse::SourceLine& line = each.line;
+  return py::dict("name"_a = each.name, "file"_a = text(line.file), "number"_a = line.number,
+                  "text"_a = text(line.text), "function"_a = text(line.function),
+                  "first"_a = line.first);
+}
+
+py::dict to_python(const Facts::Omission& each) {
+  return py::dict("operator"_a = to_python(each.what), "reason"_a = text(each.reason));
+}
+
+py::dict to_python(const Facts::Compilation& each) {
+  return py::dict("region"_a = each.region, "kind"_a = each.kind, "reason"_a = each.reason,
+                  "guards"_a = each.guards);
+}
+
+py::dict to_python(const Facts::Work& each);
+
+template <class Item>
+py::list to_python(const std::vector<Item>& items) {
+  py::list all;
+  for (const Item& item : items) {
+    all.append(to_python(item));
+  }
+  return all;
+}
+
+py::dict to_python(const Facts::Work& each) {
+  return py::dict("region"_a = each.region, "backward"_a = each.backward,
+                  "library"_a = each.library, "name"_a = each.name, "label"_a = each.label,
+                  "operators"_a = to_python(each.operators), "schedule"_a = each.schedule,
+                  "bytes"_a = each.bytes, "blocks"_a = each.blocks, "threads"_a = each.threads,
+                  "source"_a = text(each.source));
+}
+
+void bind_explainer(py::module_& module) {
+  using jitfuse::script::Explainer;
+  py::class_<Explainer, std::shared_ptr<Explainer>>(module, "Explainer")
+      .def(py::init())
+      .def("watch", [](const std::shared_ptr<Explainer>& self, const py::function& call) {
+        const jitfuse::script::Witnessed witnessed(self);
+        call();
+        const Facts facts = self->take();
+        return py::dict("regions"_a = to_python(facts.regions), "work"_a = to_python(facts.work),
+                        "omissions"_a = to_python(facts.omissions),
+                        "compilations"_a = to_python(facts.compilations));
+      });
+}
+
 }  // namespace
 
 PYBIND11_MODULE(_C, module) {
@@ -45,13 +102,12 @@ PYBIND11_MODULE(_C, module) {
   module.def("counters", jitfuse::counters);
   module.def("reset_counters", jitfuse::reset_counters);
   module.def("flag_setting", jitfuse::flag_setting);
-  module.def("check_settings", [] {
-    jitfuse::flag_setting("JITFUSE_STRICT");
-    jitfuse::limited_by_settings({});
-  });
+  module.def("override_settings", jitfuse::override_settings);
+  module.def("read_settings", jitfuse::script::read_settings);
+  bind_explainer(module);
   module.def("lowered_operators", jitfuse::script::lowered_operators);
   module.def("nvrtc_version", jitfuse::runtime::nvrtc_version);
   module.def("compile_with_nvrtc", [](const std::string& source, int architecture) {
-    return py::bytes(jitfuse::runtime::compile_with_nvrtc(source, architecture));
+    return py::bytes(jitfuse::runtime::compile_with_nvrtc(source, architecture).image());
   });
 }

@@ -93,7 +93,7 @@ class SumMerger {
         std::ranges::any_of(lefts, [&](Value each) { return each.dtype() != lefts[0].dtype(); })) {
       return std::nullopt;
     }
-    graph.set_origin({sum.origin ? sum.origin->name : ""});
+    graph.set_origin(origin_of(sum).loosened());
     const auto extent = [](const Size& size) {
       return size.terms().size() > 1 ? Size::opaque(size, 2) : size;
     };
@@ -142,8 +142,9 @@ class Chooser {
 
   /// The step's result in its compute type, unless the library is faster.
   std::optional<Value> own(ir::Graph& graph, const ir::Node& node) {
-    graph.set_origin({node.origin ? node.origin->name : "", node.library->order,
-                      node.origin ? node.origin->call : 0});
+    ir::Origin origin = origin_of(node);
+    origin.order = node.library->order;
+    graph.set_origin(std::move(origin));
     const Value a{&graph, node.operands[0]};
     const Value b{&graph, node.operands[1]};
     if (const auto* convolution = std::get_if<ir::Convolution>(&node.library->routine.kind)) {

@@ -31,8 +31,9 @@ Size common_start(const std::vector<Size>& indices, const ir::Guards& guards) {
 Segment rebase(Segment segment, const ir::Guards& guards) {
   ir::Program& program = segment.program;
   std::vector<std::vector<Size>> indices(program.buffers.size());
+  const std::vector<bool> live = live_nodes(program);
   for (ir::Id id = 0; id < program.graph.size(); ++id) {
-    if (const ir::Node& node = program.graph[id]; node.op == ir::Op::Load) {
+    if (const ir::Node& node = program.graph[id]; live[id] && node.op == ir::Op::Load) {
       indices[node.tag].push_back(node.indices[0]);
     }
   }

@@ -135,7 +135,7 @@ bool takes_one_pass(const Segment& columns, const Segment& rows, const Domain& d
 /// The same reduction over the axes of `domain`, which its operand is a reshape of.
 ir::Value reduce_across(ir::Graph& graph, const ir::Node& node, const Domain& domain) {
   const ir::Value operand{&graph, node.operands[0]};
-  graph.set_origin(node.origin ? *node.origin : ir::Origin());
+  graph.set_origin(origin_of(node));
   const ir::Value totals = reduce(
       node.op, reindex(operand, domain.shape, domain.coordinates_of(operand.shape()).value()),
       domain.kept());

@@ -42,7 +42,11 @@ int64_t truncate(double real) {
 
 const DTypeInfo& info(DType dtype) { return kDTypes[static_cast<size_t>(dtype)]; }
 
-std::ostream& operator<<(std::ostream& out, DType dtype) { return out << info(dtype).name; }
+std::ostream& operator<<(std::ostream& out, DType dtype) {
+  return static_cast<size_t>(dtype) < std::size(kDTypes)
+             ? out << info(dtype).name
+             : out << "<invalid dtype " << static_cast<int>(dtype) << '>';
+}
 
 Number convert(Number number, DType dtype) {
   ensure(!is_reduced(dtype), "a constant cannot be of type ", dtype);

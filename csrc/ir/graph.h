@@ -8,6 +8,7 @@
 #include "ir/primitive.h"
 #include "ir/routine.h"
 #include "ir/size.h"
+#include "support/source_line.h"
 
 namespace jitfuse::ir {
 
@@ -23,6 +24,10 @@ struct Origin {
   std::string name;
   std::vector<int> order;  ///< how eager lays out the axes of its result, outermost first
   int call = 0;            ///< which call of it; the nodes of its gradient have the same
+  Locator line;
+
+  /// The same operator, for nodes that are no part of its call or its layout.
+  Origin loosened() const { return {.name = name, .line = line}; }
 };
 
 enum MarkKind : uint8_t {
@@ -72,6 +77,8 @@ struct Node {
   std::shared_ptr<const Rule> rule;
   std::shared_ptr<const LibraryResult> library;
 };
+
+inline Origin origin_of(const Node& node) { return node.origin ? *node.origin : Origin(); }
 
 /// Immutable nodes in an order in which operands come first. Equal nodes are one node.
 class Graph {

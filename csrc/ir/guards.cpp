@@ -7,6 +7,7 @@
 
 #include "ir/simplify.h"
 #include "support/error.h"
+#include "support/text.h"
 
 namespace jitfuse::ir {
 namespace {
@@ -43,19 +44,63 @@ std::tuple<bool, bool, int> rank(const Atom& atom) {
 }  // namespace
 
 std::ostream& operator<<(std::ostream& out, const Condition& condition) {
+  return out << Legend().describe(condition);
+}
+
+void Legend::name(size_t symbol, std::string name) {
+  if (names_.use_count() > 1) {
+    names_ = std::make_shared<std::vector<std::string>>(*names_);
+  }
+  names_->resize(symbol + 1);
+  names_->back() = std::move(name);
+}
+
+std::string Legend::spell(const Atom& atom) const {
+  const auto at = static_cast<size_t>(atom->id);
+  return at < names_->size() && !(*names_)[at].empty() ? (*names_)[at] : str("s", at);
+}
+
+std::string Legend::describe(const Condition& condition) const {
   constexpr std::array kSigns = {" == ", " != ", " < ", " <= "};
-  return out << condition.left << kSigns[static_cast<size_t>(condition.relation)]
-             << condition.right;
+  const auto show = [&](const Size& size) {
+    return to_string(expand(size), [&](const Atom& atom) { return spell(atom); });
+  };
+  return show(condition.left) + name_in(kSigns, condition.relation) + show(condition.right);
+}
+
+std::string Legend::objection(std::span<const Condition> conditions,
+                              std::span<const int64_t> symbols) const {
+  for (const Condition& condition : conditions) {
+    const int64_t left = evaluate(condition.left, symbols);
+    const int64_t right = evaluate(condition.right, symbols);
+    if (std::array{left == right, left != right, left < right,
+                   left <= right}[static_cast<size_t>(condition.relation)]) {
+      continue;
+    }
+    std::set<std::string> values;
+    for (const Size& side : {condition.left, condition.right}) {
+      expand(side).mentions([&](const Atom& atom) {
+        if (atom->kind == Atom::Kind::Symbol) {
+          values.insert(str(spell(atom), " is ", symbols[atom->id]));
+        }
+        return false;
+      });
+    }
+    return str("needs ", describe(condition), ", but ", join(values, " and "));
+  }
+  return "was made by another thread meanwhile";
 }
 
 Guards Guards::resumed(std::vector<int64_t> symbols) const {
   Guards later(std::move(symbols));
   later.recorded_ = recorded_;
   later.replacements_ = replacements_;
+  later.legend_ = legend_;
   return later;
 }
 
-Size Guards::symbol(int64_t value) {
+Size Guards::symbol(int64_t value, std::string name) {
+  legend_.name(symbols_.size(), std::move(name));
   symbols_.push_back(value);
   return Size::symbol(static_cast<int>(symbols_.size() - 1), std::nullopt);
 }

@@ -19,6 +19,21 @@ struct Condition {
 
 std::ostream& operator<<(std::ostream& out, const Condition& condition);
 
+/// What symbols stand for, such as `x.size(0)`. Copies are cheap.
+class Legend {
+ public:
+  void name(size_t symbol, std::string name);
+  std::string describe(const Condition& condition) const;
+  /// The first of the `conditions` that does not hold, with the values that it has.
+  std::string objection(std::span<const Condition> conditions,
+                        std::span<const int64_t> symbols) const;
+
+ private:
+  std::string spell(const Atom& atom) const;
+
+  std::shared_ptr<std::vector<std::string>> names_ = std::make_shared<std::vector<std::string>>();
+};
+
 /// Answers questions about symbolic sizes from the call at hand, and keeps each answer as a
 /// condition that a later call must meet to reuse what was built on it. What is true of every
 /// call leaves no condition.
@@ -31,10 +46,13 @@ class Guards {
   /// what they know, and begins with no conditions.
   Guards resumed(std::vector<int64_t> symbols) const;
 
-  /// A new symbol, about which nothing is known, and which is `value` in this call.
-  Size symbol(int64_t value);
+  /// A new symbol, about which nothing is known, and which is `value` in this call. Its `name` is
+  /// for people.
+  Size symbol(int64_t value, std::string name = {});
   const std::vector<int64_t>& symbols() const { return symbols_; }
   const std::vector<Condition>& conditions() const { return conditions_; }
+
+  const Legend& legend() const { return legend_; }
 
   /// The value in this call, with no guard: good for choosing, never for correctness.
   int64_t hint(const Size& size) const { return evaluate(size, symbols_); }
@@ -68,6 +86,7 @@ class Guards {
   std::vector<int64_t> symbols_;
   std::vector<Condition> conditions_;
   std::set<Condition> recorded_;
+  Legend legend_;
   std::map<Atom, Size> replacements_;
 };
 

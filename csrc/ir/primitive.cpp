@@ -1,5 +1,6 @@
 #include "ir/primitive.h"
 
+#include <array>
 #include <cctype>
 #include <ostream>
 #include <vector>
@@ -60,6 +61,17 @@ bool contains(Types types, DType dtype) {
   return false;
 }
 
-std::ostream& operator<<(std::ostream& out, Op op) { return out << info(op).name; }
+bool is_valid(Op op) {
+  constexpr std::array kAll = {
+#define PRIMITIVE(name, ...) Op::name,
+#include "ir/primitives.def"
+#undef PRIMITIVE
+  };
+  return static_cast<size_t>(op) < kAll.size();
+}
+
+std::ostream& operator<<(std::ostream& out, Op op) {
+  return is_valid(op) ? out << info(op).name : out << "<invalid op " << static_cast<int>(op) << '>';
+}
 
 }  // namespace jitfuse::ir

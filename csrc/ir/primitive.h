@@ -42,6 +42,7 @@ struct Primitive {
   std::string_view integer;
 };
 
+bool is_valid(Op op);
 const Primitive& info(Op op);
 
 inline bool reduces(Op op) { return (info(op).traits & Primitive::Reduces) != 0; }

@@ -6,34 +6,47 @@
 #include "support/text.h"
 
 namespace jitfuse::ir {
+namespace {
 
-std::ostream& operator<<(std::ostream& out, const Node& node) {
+/// All but the type of its result.
+void print(std::ostream& out, const Node& node, const std::string& operands) {
   out << node.op;
   if (node.op == Op::Constant) {
     out << ' ' << to_string(node.constant, node.dtype);
   } else if (node.op == Op::Load) {
     out << " b" << node.tag;
   } else if (node.library) {
-    constexpr std::array kRoutines = {"product", "convolution", "attention"};
-    const Routine& routine = node.library->routine;
-    out << ' ' << kRoutines[routine.kind.index()] << (routine.backward ? "_backward." : ".")
-        << node.tag;
+    out << ' ' << name_of(node.library->routine) << '.' << node.tag;
   }
-  if (!node.operands.empty()) {
-    out << ' ' << join(node.operands, ", ", [](Id id) { return str("t", id); });
-  }
+  out << (node.operands.empty() ? "" : operands);
   if (node.op == Op::Concat || node.op == Op::CumSum) {
     out << " along " << node.tag;
   }
-  if (node.op == Op::Gather || puts(node.op)) {
-    std::vector<int> axes = natural_order(node.indices.size());
+  if (node.op == Op::Gather || (is_valid(node.op) && puts(node.op))) {
+    std::vector<int> axes = natural_order(std::min<size_t>(node.indices.size(), 31));
     std::erase_if(axes, [&](int axis) { return !is_indexed(node, axis); });
     out << " along " << join(axes);
   }
   if (!node.indices.empty()) {
     out << " [" << join(node.indices) << ']';
   }
+}
+
+}  // namespace
+
+std::ostream& operator<<(std::ostream& out, const Node& node) {
+  print(out, node, ' ' + join(node.operands, ", ", [](Id id) { return str("t", id); }));
   return out << " : " << node.dtype << '[' << join(node.shape) << ']';
+}
+
+std::ostream& operator<<(std::ostream& out, const Inline& value) {
+  if (value.depth <= 0 || value.id < 0 || value.id >= value.graph.size()) {
+    return out << 't' << value.id;
+  }
+  const Node& node = value.graph[value.id];
+  const auto inner = [&](Id id) { return Inline{value.graph, id, value.depth - 1}; };
+  print(out, node, str('(', join(node.operands, ", ", inner), ')'));
+  return out;
 }
 
 std::ostream& operator<<(std::ostream& out, const Store& store) {
@@ -44,15 +57,16 @@ std::ostream& operator<<(std::ostream& out, const Store& store) {
   return out << " = t" << store.value << " in order (" << join(store.order) << ')';
 }
 
-std::ostream& operator<<(std::ostream& out, const Program& program) {
+std::ostream& operator<<(std::ostream& out, const Listing& listing) {
+  const Program& program = listing.program;
   const Graph& graph = program.graph;
-  const bool whole = std::all_of(program.stores.begin(), program.stores.end(), [&](const Store& s) {
-    return s.value >= 0 && s.value < graph.size();
-  });
-  const std::vector<bool> shown = whole ? live_nodes(program) : std::vector(graph.size(), true);
+  const bool whole = std::ranges::all_of(
+      program.stores, [&](const Store& s) { return s.value >= 0 && s.value < graph.size(); });
+  const std::vector<bool> live = whole ? live_nodes(program) : std::vector(graph.size(), true);
+  const auto is_shown = [&](Id id) { return live[id] || listing.with_unused; };
   std::set<int> inputs;
   for (Id id = 0; id < graph.size(); ++id) {
-    if (shown[id] && graph[id].op == Op::Load && graph[id].tag >= 0 &&
+    if (is_shown(id) && graph[id].op == Op::Load && graph[id].tag >= 0 &&
         graph[id].tag < std::ssize(program.buffers)) {
       inputs.insert(graph[id].tag);
     }
@@ -68,11 +82,16 @@ std::ostream& operator<<(std::ostream& out, const Program& program) {
   }
   out << "%kernel_math {\n";
   for (Id id = 0; id < graph.size(); ++id) {
-    if (shown[id]) {
-      out << "  t" << id << " = " << graph[id] << '\n';
+    if (is_shown(id)) {
+      out << "  t" << id << " = " << graph[id] << (live[id] ? "\n" : "  (unused)\n")
+          << (listing.note && live[id] ? listing.note(id) : "");
     }
   }
   return out << "}\n";
+}
+
+std::ostream& operator<<(std::ostream& out, const Program& program) {
+  return out << Listing{program};
 }
 
 }  // namespace jitfuse::ir

@@ -8,6 +8,22 @@ namespace jitfuse::ir {
 std::ostream& operator<<(std::ostream& out, const Node& node);
 std::ostream& operator<<(std::ostream& out, const Store& store);
 
+/// A value as one expression, down to `depth` operands: `add(exp(load b0 [i0]), constant 1)`.
+struct Inline {
+  const Graph& graph;
+  Id id = 0;
+  int depth = 8;
+};
+std::ostream& operator<<(std::ostream& out, const Inline& value);
+
+/// A program with more than it needs.
+struct Listing {
+  const Program& program;
+  bool with_unused = false;
+  std::function<std::string(Id)> note;  ///< lines to put under a node
+};
+std::ostream& operator<<(std::ostream& out, const Listing& listing);
+
 /// Prints what the stores need:
 ///
 ///   Inputs:

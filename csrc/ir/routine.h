@@ -4,6 +4,7 @@
 #include <array>
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <variant>
 #include <vector>
 
@@ -44,6 +45,11 @@ struct Routine {
 
   bool operator==(const Routine&) const = default;
 };
+
+inline std::string name_of(const Routine& routine) {
+  constexpr std::array kKinds = {"product", "convolution", "attention"};
+  return std::string(kKinds[routine.kind.index()]) + (routine.backward ? "_backward" : "");
+}
 
 /// One result of a routine, which is expected to be dense with its axes in `order`.
 struct LibraryResult {

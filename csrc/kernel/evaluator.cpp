@@ -1,7 +1,6 @@
 #include "kernel/evaluator.h"
 
 #include <algorithm>
-#include <cctype>
 
 #include "ir/simplify.h"
 #include "kernel/lanes.h"
@@ -15,13 +14,6 @@ using schedule::Visit;
 using Kind = Declaration::Kind;
 
 namespace {
-
-/// The letters and digits of an operator's name. Nothing else may enter the source.
-std::string identifier(std::string name) {
-  std::replace_if(
-      name.begin(), name.end(), [](unsigned char c) { return std::isalnum(c) == 0; }, ' ');
-  return join(words(name), "_");
-}
 
 bool depends_on_data(const Size& coordinate) {
   return coordinate.mentions(

@@ -1,15 +1,29 @@
 #include "kernel/kernel.h"
 
+#include <algorithm>
+
 #include "ir/simplify.h"
 #include "support/match.h"
 #include "support/text.h"
 
 namespace jitfuse::kernel {
 
+ir::Size swizzled_chunk(const ir::Size& chunk, int per_line) {
+  constexpr int kAcrossBanks = 8;
+  const ir::Size rotation = quotient(chunk, std::max(per_line, kAcrossBanks));
+  return kAcrossBanks * quotient(chunk, kAcrossBanks) + remainder(chunk + rotation, kAcrossBanks);
+}
+
 Name Kernel::declare(const std::string& stem, Declaration::Kind kind, ir::DType dtype) {
   const bool exact = kind == Declaration::Kind::Builtin;
   declarations.push_back({exact ? stem : str(stem, "_", numbers_[stem]++), kind, dtype});
   return static_cast<Name>(declarations.size() - 1);
+}
+
+Name Kernel::rename_block_index(std::string spelling) {
+  const auto builtin = std::ranges::find(declarations, kBlockIndex, &Declaration::spelling);
+  *builtin = {std::move(spelling), Declaration::Kind::Value, index_type};
+  return static_cast<Name>(builtin - declarations.begin());
 }
 
 Kernel Kernel::sibling() const {

@@ -15,6 +15,9 @@ namespace jitfuse::kernel {
 /// A declaration's number. In an index, it is the id of an `ir::Size` variable.
 using Name = int;
 
+constexpr const char* kBlockIndex = "blockIdx.x";
+constexpr const char* kThreadIndex = "threadIdx.x";
+
 struct Declaration {
   enum class Kind : uint8_t {
     Value,    ///< a parameter or a local
@@ -212,6 +215,10 @@ struct MultiplyTiles {
   std::array<ir::Size, 2> offsets;
 };
 
+/// The place of 16-byte chunk number `chunk` in such an operand, whose lines have `per_line` of
+/// them.
+ir::Size swizzled_chunk(const ir::Size& chunk, int per_line);
+
 /// Adds up the `sums` of a block's threads, and leaves each element of the tile in `totals`.
 struct TotalTile {
   schedule::Tile tile;
@@ -235,7 +242,8 @@ struct If {
   ir::Size right;
   Block then;
   Block otherwise;
-  bool uniform = false;  ///< all threads of a block go the same way
+  bool uniform =
+      false;  ///< all threads of a block go the same way, or without a barrier those of a warp
 };
 
 struct Statement : std::variant<Compute, Define, OpaqueZero, CheckIndex, Allocate, Assign, Load,
@@ -283,6 +291,8 @@ struct Kernel {
 
   /// A new name: `stem` and a number, or just `stem` for a builtin.
   Name declare(const std::string& stem, Declaration::Kind kind, ir::DType dtype);
+  /// Makes the first builtin block index an ordinary value, which the caller must define.
+  Name rename_block_index(std::string spelling);
   const Declaration& operator[](Name name) const { return declarations[name]; }
   ir::DType dtype(const Operand& operand) const;
 

@@ -10,14 +10,6 @@ namespace {
 using ir::Size;
 using schedule::Visit;
 
-/// The place of 16-byte chunk number `chunk` in a stage whose lines have `per_line` of them. It is
-/// the twin of `Panel::at` in codegen/device/products.cuh.
-Size swizzled(const Size& chunk, int per_line) {
-  constexpr int kAcrossBanks = 8;
-  const Size rotation = quotient(chunk, std::max(per_line, kAcrossBanks));
-  return kAcrossBanks * quotient(chunk, kAcrossBanks) + remainder(chunk + rotation, kAcrossBanks);
-}
-
 class ProductLowering {
  public:
   ProductLowering(Draft& draft, const schedule::TiledProduct& schedule)
@@ -57,11 +49,25 @@ class ProductLowering {
     If feeds{step, steps};
     feed(0, step, feeds.then);
     feed(1, step, feeds.then);
-    loop.body.emplace_back(std::move(feeds));
     const Size oldest = remainder(step + 1, schedule_.stages);
-    const MultiplyTiles multiply{
-        tile_, sums, stages_, {oldest * stage_length(0), oldest * stage_length(1)}};
-    loop.body.emplace_back(If{ahead - 1, step, {multiply}, {}, /*uniform=*/true});
+    const If multiply{
+        ahead - 1,
+        step,
+        {MultiplyTiles{tile_, sums, stages_, {oldest * stage_length(0), oldest * stage_length(1)}}},
+        {},
+        /*uniform=*/true};
+    const int order =
+        std::getenv("JITFUSE_ORDER") ? std::atoi(std::getenv("JITFUSE_ORDER")) : 0;  // DEV
+    const int half = kernel_.threads / 2;
+    if (order == 2) {
+      loop.body.insert(loop.body.end(),
+                       {If{half - 1, draft_.thread, {multiply}, {}, /*uniform=*/true}, feeds,
+                        If{draft_.thread, half, {multiply}, {}, /*uniform=*/true}});
+    } else if (order == 1) {
+      loop.body.insert(loop.body.end(), {multiply, feeds});
+    } else {
+      loop.body.insert(loop.body.end(), {feeds, multiply});
+    }
     body.emplace_back(std::move(loop));
     body.emplace_back(TotalTile{tile_, sums, totals});
     store(totals);
@@ -147,13 +153,9 @@ class ProductLowering {
     const Size outer =
         run * minimum(own.length / run * own.tile + (along_depth ? turn.line : turn.within),
                       quotient(own.extent, run) - 1);
-    const Size turned =
-        std::getenv("JITFUSE_ROT")
-            ? remainder(step + sides_[0].tile + sides_[1].tile, ceil_quotient(depth_, tile_.depth))
-            : step;  // DEV
-    const Size term = tile_.depth * turned + (along_depth ? lanes * turn.within : turn.line);
+    const Size term = tile_.depth * step + (along_depth ? lanes * turn.within : turn.line);
     const Size cell = stage_length(side) * remainder(step, schedule_.stages) +
-                      each * swizzled(quotient(turn.unit, each / lanes), width / each) +
+                      each * swizzled_chunk(quotient(turn.unit, each / lanes), width / each) +
                       remainder(turn.unit, each / lanes);
 
     const Size skip = asynchronous ? 0 : lane;

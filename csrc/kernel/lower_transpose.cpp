@@ -66,7 +66,7 @@ class TransposeLowering {
     const Size& row = read_.within;
     const Size& column = written_.within;
     const Size half = quotient(column, kBanks);
-    const Size rotation = row + 4 * (quotient(row, kBanks) + half);
+    const Size rotation = schedule_.swizzled ? row + 4 * (quotient(row, kBanks) + half) : 0;
     return schedule_.side * row + kBanks * half + remainder(column + rotation, kBanks);
   }
 

@@ -36,8 +36,8 @@ Draft::Draft(const ir::Program& program, Kernel empty, ir::Guards& guards, ir::D
       evaluator(program, kernel, guards) {
   kernel.index_type = index_type;
   kernel.threads = threads;
-  thread = Size::variable(kernel.declare("threadIdx.x", Kind::Builtin, ir::DType::U32), threads);
-  block = Size::variable(kernel.declare("blockIdx.x", Kind::Builtin, ir::DType::U32), 0);
+  thread = Size::variable(kernel.declare(kThreadIndex, Kind::Builtin, ir::DType::U32), threads);
+  block = Size::variable(kernel.declare(kBlockIndex, Kind::Builtin, ir::DType::U32), 0);
   if (index_type == ir::DType::U64) {
     block = define("block", block, 0, kernel.body);
     thread = define("thread", thread, threads, kernel.body);

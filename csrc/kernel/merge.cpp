@@ -10,8 +10,6 @@ namespace {
 using ir::Size;
 using Kind = Declaration::Kind;
 
-constexpr std::string_view kBlockIndex = "blockIdx.x";
-
 Block branch(std::span<Kernel> parts, std::span<const Size> starts, const Size& block) {
   if (parts.size() == 1) {
     return std::move(parts[0].body);
@@ -30,23 +28,18 @@ Kernel merge(std::vector<Kernel> parts) {
   whole.name = str(parts[0].name, "_and_", parts.size() - 1, "_more");
   whole.threads = parts[0].threads;
   whole.index_type = parts[0].index_type;
-  const Size block =
-      Size::variable(whole.declare(std::string(kBlockIndex), Kind::Builtin, ir::DType::U32), 0);
+  const Size block = Size::variable(whole.declare(kBlockIndex, Kind::Builtin, ir::DType::U32), 0);
 
   std::vector<Size> starts;
-  auto own_block = whole.declarations.begin();
+
   for (Kernel& part : parts) {
     ensure(part.threads == whole.threads && part.index_type == whole.index_type &&
                part.cluster == 1 && part.workspace_bytes == 0,
            "the kernel ", part.name, " cannot share a launch");
-    own_block = std::find_if(own_block, whole.declarations.end(),
-                             [](const Declaration& each) { return each.spelling == kBlockIndex; });
-    *own_block = {str("own_block_", starts.size()), Kind::Value, whole.index_type};
+    const Name own_block = whole.rename_block_index(str("own_block_", starts.size()));
     starts.push_back(whole.blocks.constant() ? whole.blocks
                                              : Size::opaque(whole.blocks, std::nullopt));
-    part.body.insert(
-        part.body.begin(),
-        Define{static_cast<Name>(own_block - whole.declarations.begin()), block - starts.back()});
+    part.body.insert(part.body.begin(), Define{own_block, block - starts.back()});
 
     whole.blocks = whole.blocks + part.blocks;
     whole.together = part.together == 0 ? whole.together : part.together;

@@ -15,28 +15,16 @@ std::string to_string(const Kernel& kernel, const Operand& operand) {
       [](const Literal& literal) { return ir::to_string(literal.number, literal.dtype); });
 }
 
-void print(std::ostream& out, const Kernel& kernel, const Block& block, int depth) {
-  const std::string indent(static_cast<size_t>(2 * depth), ' ');
-  for (const Statement& statement : block) {
-    out << indent << to_string(kernel, statement) << '\n';
-    if (const auto* loop = std::get_if<For>(&statement)) {
-      print(out, kernel, loop->body, depth + 1);
-    } else if (const auto* repeat = std::get_if<Repeat>(&statement)) {
-      print(out, kernel, repeat->body, depth + 1);
-    } else if (const auto* test = std::get_if<If>(&statement)) {
-      print(out, kernel, test->then, depth + 1);
-      if (!test->otherwise.empty()) {
-        out << indent << "else:\n";
-        print(out, kernel, test->otherwise, depth + 1);
-      }
-    }
-  }
+void print(std::ostream& out, const Kernel& kernel, const Block& block, std::optional<int> depth) {
+  const auto listed = [&](const Statement& each) { return Listing{kernel, each, depth}; };
+  out << (depth ? join(block, "", listed) : str(" { ", join(block, "; ", listed), " }"));
 }
 
 }  // namespace
 
 std::string to_string(const Kernel& kernel, Name name) {
   return name >= 0 && name < std::ssize(kernel.declarations) ? kernel[name].spelling
+         : kernel.declarations.empty()                       ? str("%", name)
                                                              : str("<undeclared ", name, ">");
 }
 
@@ -86,8 +74,8 @@ std::string to_string(const Kernel& kernel, const Statement& statement) {
       },
       [&](const Combine& s) {
         constexpr std::array kSpans = {"block", "cluster", "grid"};
-        return str(kSpans[static_cast<size_t>(s.over)], " combine ",
-                   join(s.accumulators, ", ", show), team(s.team));
+        return str(name_in(kSpans, s.over), " combine ", join(s.accumulators, ", ", show),
+                   team(s.team));
       },
       [&](const Broadcast& s) {
         return str("grid ", s.sends ? "send " : "receive ", join(s.accumulators, ", ", show));
@@ -105,10 +93,33 @@ std::string to_string(const Kernel& kernel, const Statement& statement) {
       [&](const TotalTile& s) { return str(show(s.totals), " = total of ", show(s.sums)); },
       [&](const Sync& s) {
         constexpr std::array kPeers = {"transfers", "block", "cluster", "grid"};
-        return str("sync with ", kPeers[static_cast<size_t>(s.with)],
+        return str("sync with ", name_in(kPeers, s.with),
                    s.pending > 0 ? str(" but the last ", s.pending, " batches") : "");
       },
       [&](const If& s) { return str("if ", show(s.left), " < ", show(s.right), ":"); });
+}
+
+std::ostream& operator<<(std::ostream& out, const Listing& listing) {
+  const auto& [kernel, statement, depth] = listing;
+  const std::string indent(2 * static_cast<size_t>(depth.value_or(0)), ' ');
+  const auto inner = depth ? std::optional(*depth + 1) : std::nullopt;
+  out << indent << to_string(kernel, statement) << (depth ? "\n" : "");
+  if (const auto* loop = std::get_if<For>(&statement)) {
+    print(out, kernel, loop->body, inner);
+  } else if (const auto* repeat = std::get_if<Repeat>(&statement)) {
+    print(out, kernel, repeat->body, inner);
+  } else if (const auto* test = std::get_if<If>(&statement)) {
+    print(out, kernel, test->then, inner);
+    if (!test->otherwise.empty()) {
+      out << (depth ? indent + "else:\n" : " else:");
+      print(out, kernel, test->otherwise, inner);
+    }
+  }
+  return out;
+}
+
+std::ostream& operator<<(std::ostream& out, const Statement& statement) {
+  return out << Listing{Kernel(), statement};
 }
 
 std::ostream& operator<<(std::ostream& out, const Kernel& kernel) {

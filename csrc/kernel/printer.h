@@ -11,4 +11,15 @@ std::string to_string(const Kernel& kernel, const ir::Size& index);
 std::string to_string(const Kernel& kernel, const Statement& statement);
 std::ostream& operator<<(std::ostream& out, const Kernel& kernel);
 
+/// A statement with the blocks in it, on lines of their own or else in braces.
+struct Listing {
+  const Kernel& kernel;
+  const Statement& statement;
+  std::optional<int> depth;  ///< of its indentation; without one, it is inline
+};
+std::ostream& operator<<(std::ostream& out, const Listing& listing);
+
+/// Inline, and with numbers for names.
+std::ostream& operator<<(std::ostream& out, const Statement& statement);
+
 }  // namespace jitfuse::kernel

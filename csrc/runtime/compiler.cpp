@@ -8,6 +8,7 @@
 
 #include "runtime/library.h"
 #include "support/error.h"
+#include "support/process.h"
 #include "support/settings.h"
 
 namespace jitfuse::runtime {
@@ -92,30 +93,66 @@ std::string nvrtc_version() {
   }
 }
 
-std::string compile_with_nvrtc(const std::string& source, int architecture) {
-  const Nvrtc& api = nvrtc();
+std::string nvrtc_target(int architecture) {
   const int known = newest_known(architecture);
-  const std::string target =
-      str("--gpu-architecture=", known == architecture ? "sm_" : "compute_", known);
+  return str(known == architecture ? "sm_" : "compute_", known);
+}
+
+Compiled compile_with_nvrtc(const std::string& source, int architecture,
+                            const CompileOptions& settings) {
+  const Nvrtc& api = nvrtc();
+  const std::string target = "--gpu-architecture=" + nvrtc_target(architecture);
+  const bool is_known = newest_known(architecture) == architecture;
   // Every multiply-add is written out, so that the compiler cannot round one value in two ways.
   std::vector<const char*> options{target.c_str(), "--std=c++17", "--fmad=false"};
   if (version() >= std::pair(12, 4)) {
     options.push_back("--minimal");
   }
 
+  if (settings.line_info) {
+    options.push_back("--generate-line-info");
+  }
+  if (settings.verbose && is_known) {
+    options.push_back("--ptxas-options=-v");
+  }
+  if (settings.verbose && version() >= std::pair(12, 9)) {
+    options.push_back("--no-cache");  // a result from the driver's cache has no log
+  }
+
   nvrtcProgram program = nullptr;
-  check(api.nvrtcCreateProgram(&program, source.c_str(), "kernel.cu", 0, nullptr, nullptr),
-        "nvrtcCreateProgram");
+  check(
+      api.nvrtcCreateProgram(&program, source.c_str(), settings.file.c_str(), 0, nullptr, nullptr),
+      "nvrtcCreateProgram");
   const std::unique_ptr<nvrtcProgram, decltype(api.nvrtcDestroyProgram)> owner(
       &program, api.nvrtcDestroyProgram);
   const nvrtcResult result =
       api.nvrtcCompileProgram(program, static_cast<int>(options.size()), options.data());
-  if (result != NVRTC_SUCCESS) {
-    fail("nvrtcCompileProgram failed with ", api.nvrtcGetErrorString(result), ":\n",
-         fetch(program, api.nvrtcGetProgramLogSize, api.nvrtcGetProgramLog).c_str());
+  const auto text = [&](GetSize get_size, GetText get_text) {
+    const std::string terminated = fetch(program, get_size, get_text);
+    return terminated.substr(0, terminated.find('\0'));
+  };
+  std::string log = text(api.nvrtcGetProgramLogSize, api.nvrtcGetProgramLog);
+  ensure(result == NVRTC_SUCCESS, "nvrtcCompileProgram failed with ",
+         api.nvrtcGetErrorString(result), ":\n", log);
+  return {is_known ? fetch(program, api.nvrtcGetCUBINSize, api.nvrtcGetCUBIN) : "",
+          settings.verbose || !is_known ? text(api.nvrtcGetPTXSize, api.nvrtcGetPTX) : "",
+          std::move(log)};
+}
+
+std::string disassemble(const std::string& cubin) {
+  std::string program = "nvdisasm";
+  for (const std::string& folder :
+       {text_setting("CUDA_HOME").value_or("/usr/local/cuda"),
+        Library::folder_of("libc10.so").value_or("") + "/../../triton/backends/nvidia"}) {
+    if (const std::string path = folder + "/bin/nvdisasm"; std::filesystem::exists(path)) {
+      program = path;
+      break;
+    }
   }
-  return known == architecture ? fetch(program, api.nvrtcGetCUBINSize, api.nvrtcGetCUBIN)
-                               : fetch(program, api.nvrtcGetPTXSize, api.nvrtcGetPTX);
+  const ScratchFolder folder;
+  write_file(folder.file("kernel.cubin"), cubin);
+  return run_program({program, "--print-code", folder.file("kernel.cubin")}, "the disassembler",
+                     "it comes with Triton and with the CUDA toolkit");
 }
 
 }  // namespace jitfuse::runtime

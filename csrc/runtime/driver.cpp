@@ -74,6 +74,14 @@ void GpuFunction::launch(const Launch& launch, std::span<const Argument> argumen
   }
 }
 
+std::optional<int> GpuFunction::registers() const {
+  const ContextGuard guard(context_);
+  int count = 0;
+  const CUresult result =
+      driver().cuFuncGetAttribute(&count, CU_FUNC_ATTRIBUTE_NUM_REGS, function_);
+  return result == CUDA_SUCCESS ? std::optional(count) : std::nullopt;
+}
+
 std::optional<CUlaunchAttribute> attribute_of(const Launch& launch) {
   if (launch.cluster == 1 && !launch.cooperative) {
     return std::nullopt;

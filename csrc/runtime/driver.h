@@ -15,7 +15,9 @@ struct Driver {
   Library library{"the CUDA driver", {"libcuda.so.1"}};
   JITFUSE_IMPORT(cuInit);
   JITFUSE_IMPORT(cuGetErrorName);
+  JITFUSE_IMPORT(cuDriverGetVersion);
   JITFUSE_IMPORT(cuDeviceGet);
+  JITFUSE_IMPORT(cuDeviceGetName);
   JITFUSE_IMPORT(cuDeviceGetAttribute);
   JITFUSE_IMPORT(cuDevicePrimaryCtxRetain);
   JITFUSE_IMPORT(cuCtxGetCurrent);
@@ -25,10 +27,12 @@ struct Driver {
   JITFUSE_IMPORT(cuModuleGetFunction);
   JITFUSE_IMPORT(cuLaunchKernel);
   JITFUSE_IMPORT(cuLaunchKernelEx);
+  JITFUSE_IMPORT(cuFuncGetAttribute);
   JITFUSE_IMPORT(cuFuncSetAttribute);
   JITFUSE_IMPORT(cuMemsetD8Async);
   JITFUSE_IMPORT(cuStreamCreate);
   JITFUSE_IMPORT(cuStreamIsCapturing);
+  JITFUSE_IMPORT(cuStreamSynchronize);
 };
 
 const Driver& driver();
@@ -55,6 +59,7 @@ class GpuFunction : public Function {
 
   void launch(const Launch& launch, std::span<const Argument> arguments,
               void* stream) const override;
+  std::optional<int> registers() const override;
   CUfunction handle() const { return function_; }
 
  private:

@@ -1,11 +1,4 @@
-#include <fcntl.h>
-#include <spawn.h>
-#include <sys/wait.h>
-#include <unistd.h>
-
 #include <cstring>
-#include <filesystem>
-#include <fstream>
 
 #include "codegen/embedded.h"
 #include "runtime/compiler.h"
@@ -13,12 +6,11 @@
 #include "runtime/library.h"
 #include "runtime/target.h"
 #include "support/error.h"
+#include "support/process.h"
 #include "support/settings.h"
 
 namespace jitfuse::runtime {
 namespace {
-
-namespace fs = std::filesystem;
 
 /// The twin of `EmulatedLaunch` in emulator_shim.cuh.
 struct EmulatedLaunch {
@@ -39,59 +31,10 @@ struct EmulatedLaunch {
        parameter < 0 ? "" : str(" to element ", index, " of parameter ", parameter));
 }
 
-[[noreturn]] void assertion(const char* message) { throw DeviceAssertion(message); }
+[[noreturn]] void assertion(const char* message) { throw Unrecoverable(message); }
 
 void run_threads(int64_t fibers, void (*start)(void*, int64_t), void* context, int64_t* progress) {
   run_fibers(fibers, [&](int64_t fiber) { start(context, fiber); }, *progress);
-}
-
-class ScratchFolder {
- public:
-  ScratchFolder() {
-    std::string pattern = (fs::temp_directory_path() / "jitfuse-XXXXXX").string();
-    if (mkdtemp(pattern.data()) == nullptr) {
-      fail("cannot make the folder ", pattern, ": ", std::strerror(errno));
-    }
-    path_ = fs::absolute(pattern);
-  }
-  ScratchFolder(const ScratchFolder&) = delete;
-  ScratchFolder& operator=(const ScratchFolder&) = delete;
-  ~ScratchFolder() {
-    std::error_code ignored;
-    fs::remove_all(path_, ignored);
-  }
-
-  std::string file(const std::string& name) const { return (path_ / name).string(); }
-
- private:
-  fs::path path_;
-};
-
-/// Runs a program with no shell in between, and fails with what it wrote unless it succeeds.
-void run(std::vector<std::string> command, const std::string& log) {
-  std::vector<char*> arguments;
-  arguments.reserve(command.size() + 1);
-  for (std::string& word : command) {
-    arguments.push_back(word.data());
-  }
-  arguments.push_back(nullptr);
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, log.c_str(), O_WRONLY | O_CREAT, 0600);
-  posix_spawn_file_actions_adddup2(&actions, STDERR_FILENO, STDOUT_FILENO);
-  pid_t child = 0;
-  const int error =
-      posix_spawnp(&child, arguments[0], &actions, nullptr, arguments.data(), environ);
-  posix_spawn_file_actions_destroy(&actions);
-  ensure(error == 0, "the emulator cannot start the C++ compiler \"", command[0],
-         "\" (JITFUSE_CXX names another): ", std::strerror(error));
-  int status = 0;
-  while (waitpid(child, &status, 0) < 0 && errno == EINTR) {
-  }
-  if (status != 0) {
-    std::ifstream output(log);
-    fail("the emulator's C++ compiler \"", command[0], "\" failed:\n", output.rdbuf());
-  }
 }
 
 class EmulatedFunction : public Function {
@@ -171,22 +114,24 @@ class Emulator : public Target {
   }
 
  private:
-  std::unique_ptr<Function> compile(const std::string& name, const std::string& source) override {
+  std::string identity() const override { return "the emulator, which stands in for an H100"; }
+
+  std::unique_ptr<Function> build(const Order& order) override {
     if (has_nvrtc_) {
-      compile_with_nvrtc(source, properties().architecture);
+      compile_with_nvrtc(order.source, properties().architecture, order.options);
     }
     const ScratchFolder folder;
     const std::string input = folder.file("kernel.cpp");
     const std::string output = folder.file("kernel.so");
-    std::ofstream(input) << codegen::embedded_file("emulator_shim.cuh")
-                         << codegen::embedded_file("emulator_threads.cuh") << source
-                         << "extern \"C\" __attribute__((visibility(\"default\")))\n"
-                         << "void jitfuse_entry(const EmulatedLaunch* launch) { emulate(" << name
-                         << ", launch); }\n";
-    run({text_setting("JITFUSE_CXX").value_or("c++"), "-std=c++17", "-Og", "-w", "-fPIC", "-shared",
-         "-nostdlib", "-fvisibility=hidden", "-ffp-contract=off", "-fno-strict-aliasing", input,
-         "-o", output},
-        folder.file("log"));
+    write_file(input, str(codegen::embedded_file("emulator_shim.cuh"),
+                          codegen::embedded_file("emulator_threads.cuh"), order.source,
+                          "\nextern \"C\" __attribute__((visibility(\"default\")))\n",
+                          "void jitfuse_entry(const EmulatedLaunch* launch) { emulate(", order.name,
+                          ", launch); }\n"));
+    run_program({text_setting("JITFUSE_CXX").value_or("c++"), "-std=c++17", "-Og", "-w", "-fPIC",
+                 "-shared", "-nostdlib", "-fvisibility=hidden", "-ffp-contract=off",
+                 "-fno-strict-aliasing", input, "-o", output},
+                "the C++ compiler", "the emulator needs one, and JITFUSE_CXX names another");
     return std::make_unique<EmulatedFunction>(output);
   }
 

@@ -1,6 +1,9 @@
 #include "runtime/executable.h"
 
+#include <algorithm>
+
 #include "support/counters.h"
+#include "support/debug_stream.h"
 #include "support/error.h"
 #include "support/scratch.h"
 
@@ -12,39 +15,76 @@ using Role = BufferUse::Role;
 /// From this many variants of a kernel on, the next is one that serves every call.
 constexpr size_t kMostVariants = 64;
 
+[[noreturn]] void blame(const Description& kernel, const std::string& fault) {
+  std::vector<Operator> suspects = kernel.operators;
+  const bool is_assertion =
+      fault.find("ASSERT") != std::string::npos || fault.find("out of range") != std::string::npos;
+  if (is_assertion && std::ranges::any_of(suspects, &Operator::checks_indices)) {
+    std::erase_if(suspects, [](const Operator& each) { return !each.checks_indices; });
+  }
+  const std::string text =
+      str("the kernel ", kernel.label, " has faulted: ", fault, '\n', list_with_lines(suspects));
+  say("fault", text);
+  throw Unrecoverable("jitfuse: " + text);
+}
+
 class Stream : public Queue {
  public:
-  explicit Stream(void* stream) : stream_(stream) {}
+  Stream(const Target& target, const Run& run) : target_(target), run_(run) {}
 
   void push(const Launch& launch, std::span<const Argument> arguments) override {
-    launch.function->launch(launch, arguments, stream_);
+    if (debugging().synchronizes && !target_.is_capturing(run_.stream)) {
+      launch_alone(launch, arguments);
+    } else {
+      launch.function->launch(launch, arguments, run_.stream);
+    }
     count(Counter::launches);
+    if (run_.watcher != nullptr) {
+      run_.watcher->launched(launch, run_);
+    }
   }
 
  private:
-  void* stream_;
+  void launch_alone(const Launch& launch, std::span<const Argument> arguments) const {
+    try {
+      target_.synchronize(run_.stream);
+    } catch (const Failure& failure) {
+      throw Unrecoverable(str("jitfuse: work that is not a kernel of jitfuse's has faulted before ",
+                              launch.description->label, ": ", failure.what()));
+    }
+    try {
+      launch.function->launch(launch, arguments, run_.stream);
+      target_.synchronize(run_.stream);
+    } catch (const std::runtime_error& fault) {
+      blame(*launch.description, fault.what());
+    }
+  }
+
+  const Target& target_;
+  const Run& run_;
 };
 
 }  // namespace
 
-Executable::Executable(Partition whole, size_t given_buffers, std::vector<int64_t> symbols,
+Executable::Executable(Partition whole, size_t given_buffers, const ir::Guards& guards,
                        Target& target, schedule::History history, ir::SizeProgram& sizes)
     : target_(target),
       sequence_(std::move(whole), given_buffers, sizes),
       replayer_(sequence_, target),
       history_(std::move(history)),
-      first_symbols_(std::move(symbols)) {}
+      first_symbols_(guards.symbols()),
+      legend_(guards.legend()) {}
 
 void Executable::run(std::vector<int64_t>& registers, size_t reserved, std::span<void*> buffers,
-                     Framework& framework, void* stream) {
+                     Framework& framework, void* stream, Watcher* watcher) {
   registers.resize(std::max(registers.size(), used_registers_.load(std::memory_order_relaxed)));
   Scratch<const Variant*> variants;
   variants->resize(sequence_.steps.size());
   if (!choose(registers, *variants)) {
-    compile(registers, reserved, *variants);
+    compile(registers, reserved, *variants, watcher);
   }
-  const Run run{registers, *variants, buffers, framework, stream};
-  if (!replayer_.replay(run)) {
+  const Run run{registers, *variants, buffers, framework, stream, watcher};
+  if (watcher != nullptr || debugging().watches_launches() || !replayer_.replay(run)) {
     launch(run);
   }
 }
@@ -63,7 +103,8 @@ bool Executable::choose(std::vector<int64_t>& registers, std::span<const Variant
 }
 
 void Executable::compile(std::vector<int64_t>& registers, size_t reserved,
-                         std::span<const Variant*> variants) {
+                         std::span<const Variant*> variants, Watcher* watcher) {
+  const Timer timer("scheduling and compiling a plan's kernels");
   const std::lock_guard lock(compiling_);
   choose(registers, variants);  // another thread may have been first
   for (size_t symbol = 0; symbol < first_symbols_.size(); ++symbol) {
@@ -76,13 +117,12 @@ void Executable::compile(std::vector<int64_t>& registers, size_t reserved,
                            std::max(used_registers_.load(), reserved)};
   setting.starts_early = setting.device.has_dependent_launch() && sequence_.steps.size() > 1 &&
                          sequence_.is_bound_by_host(registers, setting.device);
-  if (const char* t = std::getenv("JITFUSE_PDL")) {
-    setting.starts_early = t[0] == '1';
-  }  // DEV
+  setting.architecture = target_.properties().architecture;
   std::vector<Order> orders;
   std::vector<std::pair<Step*, std::unique_ptr<Variant>>> made;
   for (size_t at = 0; at < variants.size(); ++at) {
     if (Step& step = sequence_.steps[at]; !step.library && variants[at] == nullptr) {
+      tell_why(step, registers, watcher);
       setting.history.unsettled = history_.unsettled || step.variants.size() > 0;
       setting.history.exhausted = step.variants.size() >= kMostVariants;
       made.emplace_back(&step, std::make_unique<Variant>(step.bundle, setting, orders));
@@ -97,9 +137,23 @@ void Executable::compile(std::vector<int64_t>& registers, size_t reserved,
   ensure(choose(registers, variants), "a kernel does not suit the call that it was made for");
 }
 
+void Executable::tell_why(const Step& step, std::span<const int64_t> registers,
+                          Watcher* watcher) const {
+  if (step.variants.size() == 0 || (watcher == nullptr && !debugging().prints(Dump::guards))) {
+    return;
+  }
+  const std::string reason = join(
+      step.variants.map([&](const Variant& each) { return each.objection(legend_, registers); }),
+      "\n");
+  dump(Dump::guards, "a new kernel", [&] { return reason; });
+  if (watcher != nullptr) {
+    watcher->recompiles(reason);
+  }
+}
+
 void Executable::launch(const Run& run) const {
   const int workspace = static_cast<int>(run.buffers.size());
-  Stream queue(run.stream);
+  Stream queue(target_, run);
   bool irreversible = false;
   auto next = run.variants.begin();
   for (const Step& step : sequence_.steps) {
@@ -109,6 +163,9 @@ void Executable::launch(const Run& run) const {
           use.role == Role::Intermediate && !use.from_library) {
         run.buffers[buffer] = run.framework.allocate(buffer, run.registers[use.bytes]);
       }
+    }
+    if (run.watcher != nullptr) {
+      run.watcher->before(step, run);
     }
     try {
       if (step.library) {
@@ -123,10 +180,13 @@ void Executable::launch(const Run& run) const {
       }
     } catch (const Failure& failure) {
       if (irreversible || (step.writes_input && step.bundle.size() > 1)) {
-        throw IrreversibleFailure(
+        throw Unrecoverable(
             str("jitfuse failed after it had begun to write to an input: ", failure.what()));
       }
       throw;
+    }
+    if (run.watcher != nullptr) {
+      run.watcher->after(step, run);
     }
     irreversible = irreversible || step.writes_input;
     for (const int buffer : step.ended) {

@@ -11,9 +11,9 @@ namespace jitfuse::runtime {
 /// so far.
 class Executable {
  public:
-  /// What it needs of a call's sizes is appended to `sizes`, which a call must have run. `symbols`
-  /// are those of the traced call.
-  Executable(Partition whole, size_t given_buffers, std::vector<int64_t> symbols, Target& target,
+  /// What it needs of a call's sizes is appended to `sizes`, which a call must have run. `guards`
+  /// /// are those of the traced call.
+  Executable(Partition whole, size_t given_buffers, const ir::Guards& guards, Target& target,
              schedule::History history, ir::SizeProgram& sizes);
 
   /// How many buffers a run has: the program's, and then the intermediates.
@@ -22,14 +22,15 @@ class Executable {
   /// The first `reserved` registers hold the results of `sizes`, and more are added. All kernels
   /// are compiled before the first one runs.
   void run(std::vector<int64_t>& registers, size_t reserved, std::span<void*> buffers,
-           Framework& framework, void* stream);
+           Framework& framework, void* stream, Watcher* watcher);
 
  private:
   /// Finds the variants that serve the call for the steps that have none yet, and says whether all
   /// have one now.
   bool choose(std::vector<int64_t>& registers, std::span<const Variant*> variants) const;
-  void compile(std::vector<int64_t>& registers, size_t reserved,
-               std::span<const Variant*> variants);
+  void compile(std::vector<int64_t>& registers, size_t reserved, std::span<const Variant*> variants,
+               Watcher* watcher);
+  void tell_why(const Step& step, std::span<const int64_t> registers, Watcher* watcher) const;
   void launch(const Run& run) const;
 
   Target& target_;
@@ -38,6 +39,7 @@ class Executable {
   std::mutex compiling_;
   schedule::History history_;
   std::vector<int64_t> first_symbols_;
+  ir::Legend legend_;
   std::atomic<size_t> used_registers_ = 0;
 };
 

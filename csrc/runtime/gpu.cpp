@@ -35,7 +35,7 @@ DeviceProperties properties_of(CUdevice device) {
 
 class Gpu : public Target {
  public:
-  explicit Gpu(CUdevice device) : Target(properties_of(device)) {
+  explicit Gpu(CUdevice device) : Target(properties_of(device)), device_(device) {
     check(driver().cuDevicePrimaryCtxRetain(&context_, device), "cuDevicePrimaryCtxRetain");
   }
 
@@ -44,6 +44,11 @@ class Gpu : public Target {
     CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
     const CUresult result = driver().cuStreamIsCapturing(static_cast<CUstream>(stream), &status);
     return result != CUDA_SUCCESS || status != CU_STREAM_CAPTURE_STATUS_NONE;
+  }
+
+  void synchronize(void* stream) const override {
+    const ContextGuard guard(context_);
+    check(driver().cuStreamSynchronize(static_cast<CUstream>(stream)), "cuStreamSynchronize");
   }
 
   std::unique_ptr<CommandGraph> make_graph() const override { return make_cuda_graph(context_); }
@@ -56,11 +61,23 @@ class Gpu : public Target {
   }
 
  private:
-  std::unique_ptr<Function> compile(const std::string& name, const std::string& source) override {
+  std::unique_ptr<Function> build(const Order& order) override {
     return std::make_unique<GpuFunction>(
-        context_, properties(), compile_with_nvrtc(source, properties().architecture), name);
+        context_, properties(),
+        compile_with_nvrtc(order.source, properties().architecture, order.options).image(),
+        order.name);
   }
 
+  std::string identity() const override {
+    std::array<char, 256> name{};
+    int version = 0;
+    check(driver().cuDeviceGetName(name.data(), name.size(), device_), "cuDeviceGetName");
+    check(driver().cuDriverGetVersion(&version), "cuDriverGetVersion");
+    return str("GPU ", device_, ": ", name.data(), ", driver for CUDA ", version / 1000, '.',
+               version % 1000 / 10);
+  }
+
+  CUdevice device_;
   CUcontext context_ = nullptr;
 };
 

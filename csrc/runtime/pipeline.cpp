@@ -12,12 +12,16 @@
 #include "ir/precision.h"
 #include "ir/verifier.h"
 #include "kernel/bind_sizes.h"
+#include "kernel/fold_grid.h"
 #include "kernel/lowering.h"
 #include "kernel/merge.h"
 #include "kernel/stage_rows.h"
 #include "kernel/vectorize.h"
 #include "kernel/verifier.h"
+#include "runtime/built.h"
+#include "runtime/dumps.h"
 #include "schedule/rewrites.h"
+#include "support/debug_stream.h"
 
 namespace jitfuse::runtime {
 namespace {
@@ -49,26 +53,26 @@ Partition cut_up(ir::Program program, const DeviceProperties& device,
   return result;
 }
 
-/// A segment with its schedule, and the numbers of its buffers among the bundle's.
-struct Scheduled {
-  ir::Program program;
-  schedule::Schedule schedule;
-  std::vector<int> buffers;
-};
-
 Scheduled schedule_one(const ir::Program& program, std::vector<int> buffers,
                        const DeviceProperties& device, const schedule::History& history,
                        ir::Guards& guards) {
+  Scheduled part{.program = program, .buffers = std::move(buffers)};
   if (auto online = schedule::sum_exponentials_online(program)) {
     // Either program suits any call, so the choice between them needs no guard.
     ir::Guards trial = guards;
     if (!choose_schedule(program, device, history, trial).has_rows_in_registers()) {
       // A store may no longer need the exponentials that were summed.
-      const ir::Program chosen = verified(specialize(*online, guards));
-      return {chosen, choose_schedule(chosen, device, history, guards), std::move(buffers)};
+      part.program = verified(specialize(*online, guards));
     }
   }
-  return {program, choose_schedule(program, device, history, guards), std::move(buffers)};
+  if (device.max_threads < kMostThreadsOfBlock) {
+    DeviceProperties unlimited = device;
+    unlimited.max_threads = kMostThreadsOfBlock;
+    ir::Guards trial = guards;
+    part.wanted_threads = choose_schedule(part.program, unlimited, history, trial).threads();
+  }
+  part.schedule = choose_schedule(part.program, device, history, guards);
+  return part;
 }
 
 /// All steps but the last, after which kernels can no longer be merged.
@@ -93,35 +97,44 @@ kernel::Kernel write_kernel(const Scheduled& part, kernel::Kernel empty,
   return kernel;
 }
 
-kernel::Kernel build_alone(const Scheduled& part, const DeviceProperties& device,
-                           ir::Guards& guards) {
-  return verified(bind_sizes(write_kernel(part, {}, device, guards)));
+Built finish(kernel::Kernel kernel, std::span<const Scheduled> parts,
+             const DeviceProperties& device, ir::Guards& guards) {
+  std::optional<ir::Size> folded;
+  if (device.block_cap && guards.less(*device.block_cap, kernel.blocks)) {
+    folded = kernel.blocks;
+    kernel = verified(fold_grid(std::move(kernel), *device.block_cap));
+  }
+  return {verified(bind_sizes(std::move(kernel))), {parts.begin(), parts.end()}, std::move(folded)};
+}
+
+Built build_alone(const Scheduled& part, const DeviceProperties& device, ir::Guards& guards) {
+  return finish(write_kernel(part, {}, device, guards), {&part, 1}, device, guards);
 }
 
 /// Nothing if the parameters would not fit into the 4 KB that every driver takes.
-std::optional<kernel::Kernel> build_merged(std::span<const Scheduled> parts, int threads,
-                                           const DeviceProperties& device, ir::Guards& guards) {
+std::optional<Built> build_merged(std::span<const Scheduled> parts, int threads,
+                                  const DeviceProperties& device, ir::Guards& guards) {
   constexpr size_t kMostParameters = 4096 / 12;  // the largest is a 32-bit divisor
   std::vector<kernel::Kernel> kernels;
-  for (Scheduled part : parts) {
+  std::vector<Scheduled> adapted(parts.begin(), parts.end());
+  for (Scheduled& part : adapted) {
     part.schedule = part.schedule.with_threads(threads);
     kernels.push_back(write_kernel(
         part, kernels.empty() ? kernel::Kernel() : kernels.back().sibling(), device, guards));
   }
-  kernel::Kernel merged = verified(bind_sizes(verified(kernel::merge(std::move(kernels)))));
-  return merged.parameters.size() <= kMostParameters ? std::optional(std::move(merged))
-                                                     : std::nullopt;
+  Built merged = finish(verified(kernel::merge(std::move(kernels))), adapted, device, guards);
+  return merged.kernel.parameters.size() <= kMostParameters ? std::optional(std::move(merged))
+                                                            : std::nullopt;
 }
 
-std::vector<kernel::Kernel> build_two_way(const fusion::Segment& segment,
-                                          const DeviceProperties& device,
-                                          const schedule::History& history, ir::Guards& guards) {
+std::vector<Built> build_two_way(const fusion::Segment& segment, const DeviceProperties& device,
+                                 const schedule::History& history, ir::Guards& guards) {
   if (auto schedule = schedule::choose_two_way_schedule(segment.program, device, history, guards)) {
     return {build_alone(
         {segment.program, std::move(*schedule), ir::natural_order(segment.buffers.size())}, device,
         guards)};
   }
-  std::vector<kernel::Kernel> kernels;
+  std::vector<Built> kernels;
   for (const fusion::Segment& member : segment.apart) {
     kernels.push_back(build_alone(
         schedule_one(member.program, member.buffers, device, history, guards), device, guards));
@@ -133,6 +146,8 @@ std::vector<kernel::Kernel> build_two_way(const fusion::Segment& segment,
 
 Partition partition(const ir::Program& traced, const DeviceProperties& device, fusion::Tf32 tf32,
                     const schedule::History& history, ir::Guards& guards) {
+  const Timer timer("fusing");
+  dump_math(traced);
   ir::Program program = verified(specialize(traced, guards));
   if (calls_library(program)) {
     program = verified(fusion::merge_product_sums(program, guards));
@@ -141,23 +156,23 @@ Partition partition(const ir::Program& traced, const DeviceProperties& device, f
         verified(fusion::take_small_products(program, limited_by_settings(device), tf32, guards));
   }
   program = verified(settle_precision(program));
-  Partition plain = cut_up(program, device, history, guards);
-  if (plain.bundles.size() > 1) {
+  Partition best = cut_up(program, device, history, guards);
+  if (best.bundles.size() > 1) {
     ir::Guards stricter = guards;
     if (const auto unrolled = schedule::unroll_short_reductions(program, history, stricter)) {
       if (Partition fewer = cut_up(verified(*unrolled), device, history, stricter);
-          fewer.bundles.size() < plain.bundles.size()) {
+          fewer.bundles.size() < best.bundles.size()) {
         guards = std::move(stricter);
-        return fewer;
+        best = std::move(fewer);
       }
     }
   }
-  return plain;
+  dump_segments(best);
+  return best;
 }
 
-std::vector<kernel::Kernel> build_kernels(const fusion::Bundle& bundle,
-                                          const DeviceProperties& device,
-                                          const schedule::History& history, ir::Guards& guards) {
+std::vector<Built> build_kernels(const fusion::Bundle& bundle, const DeviceProperties& device,
+                                 const schedule::History& history, ir::Guards& guards) {
   if (!bundle[0].apart.empty()) {
     return build_two_way(bundle[0], device, history, guards);  // which has a bundle to itself
   }
@@ -177,7 +192,7 @@ std::vector<kernel::Kernel> build_kernels(const fusion::Bundle& bundle,
     return part.schedule.can_share_launch(threads);
   });
 
-  std::vector<kernel::Kernel> kernels;
+  std::vector<Built> kernels;
   if (auto merged = alone - parts.begin() > 1
                         ? build_merged({parts.begin(), alone}, threads, device, guards)
                         : std::nullopt) {

@@ -5,11 +5,9 @@
 #include "fusion/segmenter.h"
 #include "schedule/history.h"
 
-namespace jitfuse::kernel {
-struct Kernel;
-}  // namespace jitfuse::kernel
-
 namespace jitfuse::runtime {
+
+struct Built;
 
 struct Partition {
   std::vector<ir::Buffer> buffers;      ///< the program's, then the intermediates
@@ -24,8 +22,7 @@ Partition partition(const ir::Program& traced, const DeviceProperties& device, f
 /// From a bundle to the IR that codegen prints, in as few kernels as its schedules allow. Their
 /// parameters number the buffers of all its segments, one segment after the other. The result suits
 /// every call that also meets what this adds to `guards`.
-std::vector<kernel::Kernel> build_kernels(const fusion::Bundle& bundle,
-                                          const DeviceProperties& device,
-                                          const schedule::History& history, ir::Guards& guards);
+std::vector<Built> build_kernels(const fusion::Bundle& bundle, const DeviceProperties& device,
+                                 const schedule::History& history, ir::Guards& guards);
 
 }  // namespace jitfuse::runtime

@@ -6,6 +6,7 @@
 #include <thread>
 #include <utility>
 
+#include "support/debug_stream.h"
 #include "support/hash.h"
 
 namespace jitfuse::runtime {
@@ -83,9 +84,7 @@ Replayer::Replayer(const Sequence& sequence, const Target& target)
 }
 
 bool Replayer::replay(const Run& run) {
-  static const size_t fewest =
-      std::getenv("JITFUSE_FEWEST") ? std::atoi(std::getenv("JITFUSE_FEWEST")) : 2;  // DEV
-  if (sequence_.steps.size() < fewest || refused_.load(std::memory_order_relaxed) ||
+  if (sequence_.steps.size() < 2 || refused_.load(std::memory_order_relaxed) ||
       !replaying.load(std::memory_order_relaxed) ||
       !sequence_.is_bound_by_host(run.registers, target_.properties()) ||
       target_.is_capturing(run.stream)) {
@@ -120,9 +119,7 @@ bool Replayer::replay(const Run& run) {
       }
     }
   } catch (const std::exception& e) {
-    if (std::getenv("JITFUSE_WHY")) {
-      std::fprintf(stderr, "REFUSED %s\n", e.what());
-    }  // DEV
+    dump(Dump::segments, "a plan that is not replayed", [&] { return std::string(e.what()); });
     refused_ = true;  // nothing has run, and what cannot be recorded can still be launched
     recordings.clear();
     return false;

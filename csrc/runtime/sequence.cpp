@@ -95,10 +95,7 @@ bool Sequence::is_bound_by_host(std::span<const int64_t> registers, const Device
   const double host =
       fusion::CostModel::kLaunch * static_cast<double>(steps.size() - library_steps) +
       kLibraryStep * static_cast<double>(library_steps);
-  static const char* t = std::getenv("JITFUSE_BOUND");
-  if (t) {
-    return t[0] == '1';
-  }  // DEV
+
   return static_cast<double>(registers[work] + 2 * bytes) / device.bytes_per_us +
              kCopy * static_cast<double>(copies) <
          host;

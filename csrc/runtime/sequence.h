@@ -46,6 +46,8 @@ struct Sequence {
   Register work = 0;  ///< the bytes that the device could move while it does all the steps
 };
 
+class Watcher;
+
 /// One call of a sequence, whose variants have been chosen.
 struct Run {
   std::span<const int64_t> registers;
@@ -53,6 +55,19 @@ struct Run {
   std::span<void*> buffers;
   Framework& framework;
   void* stream;
+  Watcher* watcher;  ///< or null
+};
+
+/// Follows a run, which is then launched step by step.
+class Watcher {
+ public:
+  virtual ~Watcher() = default;
+  /// A step needs another kernel than those that it has.
+  virtual void recompiles(const std::string& /*reason*/) {}
+  /// The buffers that the step uses are allocated, but for a library's results.
+  virtual void before(const Step& /*step*/, const Run& /*run*/) {}
+  virtual void launched(const Launch& /*launch*/, const Run& /*run*/) {}
+  virtual void after(const Step& /*step*/, const Run& /*run*/) {}
 };
 
 }  // namespace jitfuse::runtime

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "support/counters.h"
+#include "support/debug_stream.h"
 
 namespace jitfuse::runtime {
 namespace {
@@ -25,6 +26,16 @@ size_t usable_cores() {
 }  // namespace
 
 void Target::compile(std::span<const Order> orders) {
+  if (debugging().prints(Dump::device)) {
+    std::call_once(introduced_, [&] {
+      const std::string version = nvrtc_version();
+      say(name_of(Dump::device),
+          str(identity(), '\n', properties_, '\n',
+              version.empty()
+                  ? "no NVRTC"
+                  : str("NVRTC ", version, ", target ", nvrtc_target(properties_.architecture))));
+    });
+  }
   std::unordered_set<std::string_view> seen;
   std::vector<const Order*> distinct;
   std::vector<const Order*> repeated;
@@ -53,14 +64,16 @@ void Target::compile(std::span<const Order> orders) {
 
 void Target::fill(const Order& order) {
   std::unique_lock lock(mutex_);
-  Entry& entry = cache_[order.source];
+  auto& [source, entry] = *cache_.try_emplace(order.source).first;
   lock.unlock();
 
   const std::lock_guard compiling(entry.compiling);
   if (entry.function) {
     count(Counter::cache_hits);
   } else {
-    entry.function = compile(order.name, order.source);
+    const Timer timer(order.name);
+    entry.function = build(order);
+    entry.function->source = source;
     count(Counter::kernels_compiled);
   }
   *order.function = entry.function.get();

@@ -5,15 +5,18 @@
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <span>
 #include <string>
 #include <unordered_map>
 
+#include "runtime/compiler.h"
 #include "support/device.h"
 
 namespace jitfuse::runtime {
 
 class Function;
+struct Description;
 
 /// The bytes of a kernel's argument, and zeros. For a buffer they are its address and its length.
 using Argument = std::array<uint64_t, 3>;
@@ -35,6 +38,7 @@ struct Launch {
   void* workspace = nullptr;
   int64_t workspace_bytes = 0;
   int64_t counter_bytes = 0;  ///< at the start of the workspace; the launch zeroes them
+  const Description* description = nullptr;
 
   bool operator==(const Launch&) const = default;
 };
@@ -45,6 +49,10 @@ class Function {
   virtual ~Function() = default;
   virtual void launch(const Launch& launch, std::span<const Argument> arguments,
                       void* stream) const = 0;
+  /// Of each thread, if it runs on a GPU.
+  virtual std::optional<int> registers() const { return std::nullopt; }
+
+  std::string_view source;
 };
 
 struct Copy {
@@ -76,6 +84,7 @@ class CommandGraph {
 struct Order {
   std::string name;
   std::string source;
+  CompileOptions options;
   const Function** function = nullptr;
 };
 
@@ -89,6 +98,9 @@ class Target {
   /// Whether work on `stream` is being recorded into a CUDA graph.
   virtual bool is_capturing(void* /*stream*/) const { return false; }
 
+  /// Waits for `stream`, and fails if its work has.
+  virtual void synchronize(void* /*stream*/) const {}
+
   virtual std::unique_ptr<CommandGraph> make_graph() const = 0;
   /// A stream that nobody else uses. It lives as long as the process.
   virtual void* make_stream() const { return nullptr; }
@@ -100,7 +112,9 @@ class Target {
   explicit Target(const DeviceProperties& properties) : properties_(properties) {}
 
  private:
-  virtual std::unique_ptr<Function> compile(const std::string& name, const std::string& source) = 0;
+  virtual std::unique_ptr<Function> build(const Order& order) = 0;
+  /// The hardware and its driver, for people.
+  virtual std::string identity() const = 0;
 
   struct Entry {
     std::mutex compiling;
@@ -110,6 +124,7 @@ class Target {
   void fill(const Order& order);
 
   DeviceProperties properties_;
+  std::once_flag introduced_;
   std::mutex mutex_;
   std::unordered_map<std::string, Entry> cache_;
 };

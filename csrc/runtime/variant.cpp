@@ -4,9 +4,10 @@
 #include <bit>
 #include <cstring>
 
-#include "codegen/cuda_codegen.h"
-#include "kernel/kernel.h"
+#include "runtime/built.h"
+#include "runtime/dumps.h"
 #include "runtime/pipeline.h"
+#include "support/debugging.h"
 #include "support/error.h"
 
 namespace jitfuse::runtime {
@@ -45,11 +46,12 @@ Variant::Variant(const fusion::Bundle& bundle, const Setting& setting, std::vect
     : sizes_(setting.first_register) {
   ir::Guards guards({setting.symbols.begin(), setting.symbols.end()});
   const DeviceProperties& device = setting.device;
-  std::vector<kernel::Kernel> kernels = build_kernels(bundle, device, setting.history, guards);
-  for (const kernel::Kernel& kernel : kernels) {
-    require_limits(kernel, device, guards);
+  std::vector<Built> kernels = build_kernels(bundle, device, setting.history, guards);
+  for (const Built& built : kernels) {
+    require_limits(built.kernel, device, guards);
   }
-  for (const ir::Condition& condition : guards.conditions()) {
+  conditions_ = guards.conditions();
+  for (const ir::Condition& condition : conditions_) {
     sizes_.require(condition);
   }
 
@@ -62,16 +64,18 @@ Variant::Variant(const fusion::Bundle& bundle, const Setting& setting, std::vect
     }
   }
   calls_.reserve(kernels.size());
-  for (kernel::Kernel& kernel : kernels) {
-    kernel.starts_early = setting.starts_early;
-    calls_.push_back(describe(kernel, pointers));
-    orders.push_back({kernel.name, codegen::generate_cuda(kernel, guards.hint(kernel.blocks)),
-                      &calls_.back().fixed.function});
+  for (Built& built : kernels) {
+    built.kernel.starts_early = setting.starts_early;
+    Call& call = calls_.emplace_back(describe(built, pointers));
+    call.description = Description(built, device);
+    call.fixed.description = &call.description;
+    orders.push_back(write_order(built, call.description, guards, setting.architecture));
+    orders.back().function = &call.fixed.function;
   }
 }
 
-Variant::Call Variant::describe(const kernel::Kernel& kernel,
-                                const std::vector<Parameter>& pointers) {
+Variant::Call Variant::describe(const Built& built, const std::vector<Parameter>& pointers) {
+  const kernel::Kernel& kernel = built.kernel;
   Call call{.fixed = {.threads = kernel.threads,
                       .cluster = kernel.cluster,
                       .cooperative = kernel.cooperative,
@@ -91,8 +95,9 @@ Variant::Call Variant::describe(const kernel::Kernel& kernel,
       call.parameters.push_back(
           {wide ? Form::Divisor64 : Form::Divisor32, 0, sizes_.compute(value)});
     } else {
-      const Form narrow = kernel[name].dtype == ir::DType::F32 ? Form::Float : Form::Bits32;
-      call.parameters.push_back({wide ? Form::Bits64 : narrow, 0, sizes_.compute(value)});
+      const Form form = is_floating(kernel[name].dtype) ? (wide ? Form::Double : Form::Float)
+                                                        : (wide ? Form::Bits64 : Form::Bits32);
+      call.parameters.push_back({form, 0, sizes_.compute(value)});
     }
   }
   return call;
@@ -127,7 +132,30 @@ void Variant::launch(std::span<const int64_t> registers, std::span<void* const> 
     launch.workspace_bytes = registers[call.workspace_bytes];
     launch.workspace = launch.workspace_bytes > 0 ? workspace : nullptr;
     launch.counter_bytes = registers[call.counter_bytes];
+    if (debugging().prints(Dump::launch_params)) {
+      std::vector<std::string> shown;
+      for (const Parameter& parameter : call.parameters) {
+        shown.push_back(show(parameter, arguments[shown.size()], registers));
+      }
+      dump_launch(launch, shown, registers);
+    }
     queue.push(launch, std::span(arguments).first(call.parameters.size()));
+  }
+}
+
+std::string Variant::show(const Parameter& parameter, const Argument& argument,
+                          std::span<const int64_t> registers) {
+  const int64_t value = registers[parameter.value];
+  switch (parameter.form) {
+    case Form::Pointer:
+      return str(std::bit_cast<void*>(argument[0]), ", ", value, " elements");
+    case Form::Workspace:
+      return str(std::bit_cast<void*>(argument[0]));
+    case Form::Float:
+    case Form::Double:
+      return str(std::bit_cast<double>(value));
+    default:
+      return str(value);
   }
 }
 

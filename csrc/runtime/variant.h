@@ -5,12 +5,9 @@
 
 #include "fusion/bundles.h"
 #include "ir/size_program.h"
+#include "runtime/description.h"
 #include "runtime/target.h"
 #include "schedule/history.h"
-
-namespace jitfuse::kernel {
-struct Kernel;
-}
 
 namespace jitfuse::runtime {
 
@@ -32,6 +29,7 @@ class Variant {
     std::span<const int64_t> symbols;  ///< of the call at hand
     size_t first_register = 0;         ///< those from here on are its own
     bool starts_early = false;
+    int architecture = 0;  ///< that it is compiled for
   };
 
   /// It cannot be launched until what this adds to `orders` has been compiled.
@@ -44,15 +42,28 @@ class Variant {
   /// Whether it serves this call. If so, `registers` has grown by what `launch` needs.
   bool prepare(std::vector<int64_t>& registers) const;
 
+  /// Why it does not serve a call.
+  std::string objection(const ir::Legend& legend, std::span<const int64_t> registers) const {
+    return str(calls_[0].description.label, ' ', legend.objection(conditions_, registers));
+  }
+
   /// The most that one of its kernels needs.
   int64_t workspace_bytes(std::span<const int64_t> registers) const;
-  size_t launches() const { return calls_.size(); }
 
   void launch(std::span<const int64_t> registers, std::span<void* const> buffers, void* workspace,
               Queue& queue) const;
 
  private:
-  enum class Form : uint8_t { Pointer, Workspace, Bits32, Bits64, Float, Divisor32, Divisor64 };
+  enum class Form : uint8_t {
+    Pointer,
+    Workspace,
+    Bits32,
+    Bits64,
+    Float,
+    Double,
+    Divisor32,
+    Divisor64
+  };
 
   struct Parameter {
     Form form;
@@ -69,14 +80,19 @@ class Variant {
     ir::SizeProgram::Register shared_bytes = 0;
     ir::SizeProgram::Register workspace_bytes = 0;
     ir::SizeProgram::Register counter_bytes = 0;
+    Description description;
   };
 
   /// `pointers` has a parameter for each buffer of the bundle.
-  Call describe(const kernel::Kernel& kernel, const std::vector<Parameter>& pointers);
+  Call describe(const Built& built, const std::vector<Parameter>& pointers);
   static Argument pack(const Parameter& parameter, std::span<const int64_t> registers,
                        std::span<void* const> buffers, void* workspace);
 
+  static std::string show(const Parameter& parameter, const Argument& argument,
+                          std::span<const int64_t> registers);
+
   ir::SizeProgram sizes_;
+  std::vector<ir::Condition> conditions_;
   std::vector<Call> calls_;
 };
 

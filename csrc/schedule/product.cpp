@@ -76,8 +76,8 @@ class Scheduler {
 
   /// Small tiles fill the device, and large ones read the operands fewer times.
   double cycles(const Tile& tile) const {
-    constexpr double kBytesToOne = 48;  // in a cycle, from the L2 cache to one multiprocessor
-    constexpr double kBytesToAll = 2500;
+    constexpr double kBytesToOne = 40;  // in a cycle, from the L2 cache to one multiprocessor
+    constexpr double kBytesToAll = 4000;
     constexpr double kStartAndEnd = 300;
     const double rate = (tile.cores == Cores::Plain ? 256.0 : 2048.0) / bytes(dtype_);
     const auto loaded = static_cast<double>(depth_ * (tile.rows + tile.columns) * bytes(dtype_));
@@ -93,7 +93,8 @@ class Scheduler {
     Tile& best = schedule_.tile = {cores(), smallest, smallest};
     for (int rows = smallest; rows <= kLargest; rows *= 2) {
       for (int columns = smallest; columns <= kLargest; columns *= 2) {
-        if (const Tile tile{cores(), rows, columns}; cycles(tile) < cycles(best)) {
+        if (const Tile tile{cores(), rows, columns};
+            tile.team() <= device_.max_threads && cycles(tile) < cycles(best)) {
           best = tile;
         }
       }
@@ -101,12 +102,12 @@ class Scheduler {
   }
 
   void choose_stages() {
-    constexpr int kMostStages = 4;
+    constexpr int kMostStages = 6;
     constexpr int kStageBytes = 32 << 10;
     Tile& tile = schedule_.tile;
     const int turn = (tile.cores == Cores::Plain ? 1 : 2) * kWidestAccess / bytes(dtype_);
     tile.splits = power_of_two(divide_up(depth_, turn), std::max(1, kWarp / tile.team()),
-                               std::max(1, kThreads / tile.team()));
+                               std::max(1, std::min(kThreads, device_.max_threads) / tile.team()));
     schedule_.threads = tile.splits * tile.team();
 
     // Where blocks outnumber multiprocessors, several should fit on one.
@@ -119,8 +120,9 @@ class Scheduler {
     tile.depth =
         std::max(least, std::min(power_of_two(depth_, 1, 1 << 20),
                                  static_cast<int>(std::bit_floor<uint64_t>(stage / across))));
+    const int64_t fitting = room / (across * tile.depth);
     schedule_.stages = static_cast<int>(std::min<int64_t>(
-        {kMostStages, divide_up(depth_, tile.depth) + 1, room / (across * tile.depth)}));
+        {crowd > 1 ? kMostStages - 2 : kMostStages, divide_up(depth_, tile.depth) + 1, fitting}));
   }
 
   /// The operand has the axis `outer` in common with the result, and its terms along `inner`.

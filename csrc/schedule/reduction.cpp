@@ -44,6 +44,7 @@ class Scheduler {
         schedule_(rows_in_memory_order(survey)) {}
 
   Reduction run() {
+    schedule_.threads = capped(schedule_.threads);
     if (survey_.domain->scans) {
       schedule_scan();
     } else if (schedule_.columns) {
@@ -55,6 +56,8 @@ class Scheduler {
   }
 
  private:
+  int capped(int threads) const { return std::min(threads, device_.max_threads); }
+
   /// Whether the problem changes from call to call, and is so small that another kernel would take
   /// longer to compile than it could ever save.
   bool is_coarse() const {
@@ -209,9 +212,9 @@ class Scheduler {
         few_rows || thin_ ? 1 : std::max(1, kBytesInFlight * (long_and_narrow ? 2 : 1) / access);
     const int64_t wanted = divide_up(count, std::min<int64_t>(per_thread, kMostTiles));
     if (rereads_) {
-      for (s.reducers = power_of_two(wanted, fewest, kMostThreads); s.reducers <= kMostThreads;
-           s.reducers *= 2) {
-        s.threads = std::max(s.reducers, kFewestThreads);
+      for (s.reducers = power_of_two(wanted, fewest, capped(kMostThreads));
+           s.reducers <= capped(kMostThreads); s.reducers *= 2) {
+        s.threads = std::max(s.reducers, capped(kFewestThreads));
         if (keep_in_registers(positions, count)) {
           return;
         }
@@ -220,7 +223,7 @@ class Scheduler {
         return;
       }
     }
-    s.threads = kUsualThreads;
+    s.threads = capped(kUsualThreads);
     s.reducers = power_of_two(wanted, fewest, s.threads);
     s.tiles = tiles_for(count);
     fit_steps(count, 0);
@@ -246,7 +249,7 @@ class Scheduler {
                      device_.largest_cluster);
     const int64_t share = divide_up(count, parts);
     const int64_t blocks = device_.shared_bytes_per_block / std::max<int64_t>(share * each, 1);
-    s.threads = s.reducers = blocks < kResidentBlocks ? kMostThreads : kUsualThreads;
+    s.threads = s.reducers = capped(blocks < kResidentBlocks ? kMostThreads : kUsualThreads);
     // Without asynchronous copies, a step's loads are all that is in flight.
     s.tiles = hands_on ? tiles_for(share)
                        : static_cast<int>(std::clamp<int64_t>(most_elements() / s.lanes / 2, 1, 2));
@@ -291,7 +294,7 @@ class Scheduler {
       s.lanes /= 2;
     }
     const Size units = quotient(rows_, s.lanes);
-    const int widest = widest_slots(units);
+    const int widest = capped(widest_slots(units));
     const int slots = power_of_two(size_class(units, widest), 1, widest);
     const int64_t count = size_class(length_, kLongestClass);
     s.reducers = power_of_two(divide_up(count, thin_ ? 1 : kFewestPositions), 1, s.threads / slots);
@@ -343,7 +346,7 @@ class Scheduler {
     const Size groups = ceil_quotient(units, s.slots());
     const int blocks = blocks_to_fill(groups);
     const int64_t resident = int64_t{blocks} * device_.multiprocessors;
-    if (!guards_.less(resident, 2 * groups) &&
+    if (!(rereads_ && device_.block_cap) && !guards_.less(resident, 2 * groups) &&
         !guards_.less(positions, kFewestParts * least_per_part)) {
       s.span = Span::Grid;
       // Told that few blocks are resident, the compiler spends registers on loads in flight.
@@ -357,7 +360,7 @@ class Scheduler {
   void schedule_scan() {
     Reduction& s = schedule_;
     s.columns = s.columns && !guards_.less(rows_, int64_t{kWarp} * device_.multiprocessors);
-    s.threads = s.columns ? 2 * kWarp : kUsualThreads;
+    s.threads = capped(s.columns ? 2 * kWarp : kUsualThreads);
     if (!s.columns) {
       s.lanes = lanes_dividing(length_);
       s.reducers = power_of_two(size_class(quotient(length_, s.lanes), s.threads), 1, s.threads);

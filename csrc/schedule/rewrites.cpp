@@ -41,7 +41,7 @@ ir::Program split_interleaved_reductions(const ir::Program& program, const ir::G
         guards.hint(product(domain.shape, outer)) < kLongStride) {
       return graph.add(std::move(node));
     }
-    graph.set_origin(node.origin ? *node.origin : ir::Origin());
+    graph.set_origin(origin_of(node));
     const Value x{&graph, node.operands[0]};
     const Value first = reduce(node.op, x, outer);
     if (node.op != Op::Deviation) {
@@ -62,7 +62,7 @@ ir::Program split_long_scans(const ir::Program& program, const ir::Guards& guard
         guards.hint(domain_of(graph, node).rows()) >= kEnoughRows) {
       return graph.add(std::move(node));
     }
-    graph.set_origin({node.origin ? node.origin->name : ""});
+    graph.set_origin(origin_of(node).loosened());
     ir::Shape shape = node.shape;
     const ir::Size chunks = ceil_quotient(shape[axis], kChunk);
     shape[axis] = chunks.constant() ? chunks : ir::Size::opaque(chunks, 1);
@@ -109,7 +109,7 @@ std::optional<ir::Program> unroll_short_reductions(const ir::Program& program,
       return graph.add(std::move(node));
     }
     any = true;
-    graph.set_origin(node.origin ? *node.origin : ir::Origin());
+    graph.set_origin(origin_of(node));
     const Value x{&graph, node.operands[0]};
     ir::Shape fixed = domain.shape;
     for (const int axis : domain.reduced) {
@@ -149,7 +149,7 @@ std::optional<ir::Program> sum_exponentials_online(const ir::Program& program) {
       return graph.add(std::move(node));
     }
     any = true;
-    graph.set_origin(node.origin ? *node.origin : ir::Origin());
+    graph.set_origin(origin_of(node));
     const Value top{&graph, maxima.at(exponent.operands[0])};
     const Value shift = reindex({&graph, exponent.operands[1]}, node.shape, axes_of(node.shape));
     const Value total = reduce(Op::SumExp, {&graph, exponent.operands[0]}, domain.reduced);
@@ -163,7 +163,7 @@ ir::Program expand_deviations(const ir::Program& program) {
     if (node.op != Op::Deviation) {
       return graph.add(std::move(node));
     }
-    graph.set_origin(node.origin ? *node.origin : ir::Origin());
+    graph.set_origin(origin_of(node));
     const std::vector<int> axes = reduced_axes(graph, node);
     const Value x{&graph, node.operands[0]};
     const Value distance = x - broadcast(mean(x, axes), x.shape());

@@ -44,17 +44,21 @@ Schedule choose_schedule(const ir::Program& program, const DeviceProperties& dev
   if (const auto domain = domain_of(program.graph); domain && domain->multiplies) {
     return {schedule_product(program, device, history, guards), index_type};
   }
+  const auto capped = [&](Pointwise loops) {
+    loops.threads = std::min(loops.threads, device.max_threads);
+    return Schedule{std::move(loops), index_type};
+  };
   const Survey found = survey(program, guards);
   if (found.domain) {
     if (auto narrow = schedule_narrow_rows(program, found, history, guards)) {
-      return {std::move(*narrow), index_type};
+      return capped(std::move(*narrow));
     }
     return {schedule_reduction(program, found, device, history, guards), index_type};
   }
-  if (auto transpose = schedule_transpose(program, found, history, guards)) {
+  if (auto transpose = schedule_transpose(program, found, device, history, guards)) {
     return {std::move(*transpose), index_type};
   }
-  return {schedule_pointwise(program, found, history, guards), index_type};
+  return capped(schedule_pointwise(program, found, history, guards));
 }
 
 std::optional<Schedule> choose_two_way_schedule(const ir::Program& program,

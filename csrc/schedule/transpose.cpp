@@ -37,7 +37,8 @@ bool contains(const std::vector<int>& axes, int axis) {
 }  // namespace
 
 std::optional<Transpose> schedule_transpose(const ir::Program& program, const Survey& survey,
-                                            const History& history, ir::Guards& guards) {
+                                            const DeviceProperties& device, const History& history,
+                                            ir::Guards& guards) {
   const ir::Store& first = program.stores[0];
   const ir::Shape& shape = program.graph[first.value].shape;
   const bool alike =
@@ -77,11 +78,13 @@ std::optional<Transpose> schedule_transpose(const ir::Program& program, const Su
         guards.less(written, kShortestSide)) {
       return std::nullopt;
     }
-    const int lanes = std::min(8, kWidestAccess / widest_type(program, survey));
+    schedule.swizzled = device.swizzles;
+    const int lanes =
+        !device.swizzles ? 1 : std::min(8, kWidestAccess / widest_type(program, survey));
     const bool roomy =
         lanes >= 4 && !guards.less(read, kRoomySide) && !guards.less(written, kRoomySide);
-    schedule.side = lanes == 8 || roomy ? 64 : 32;
-    schedule.threads = 4 * schedule.side;
+    schedule.side = std::min(lanes == 8 || roomy ? 64 : 32, device.max_threads);
+    schedule.threads = std::min(4 * schedule.side, device.max_threads);
     schedule.read_lanes = guards.divisible(read, lanes) ? lanes : 1;
     schedule.written_lanes = guards.divisible(written, lanes) ? lanes : 1;
     return schedule;

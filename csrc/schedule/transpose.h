@@ -1,6 +1,7 @@
 #pragma once
 
 #include "schedule/survey.h"
+#include "support/device.h"
 
 namespace jitfuse::schedule {
 
@@ -16,12 +17,14 @@ struct Transpose {
   int threads = 128;
   int read_lanes = 1;
   int written_lanes = 1;
+  bool swizzled = true;
 };
 
 /// Declines a kernel with a domain, without a transposed load, or whose tiles would be mostly
 /// empty.
 std::optional<Transpose> schedule_transpose(const ir::Program& program, const Survey& survey,
-                                            const History& history, ir::Guards& guards);
+                                            const DeviceProperties& device, const History& history,
+                                            ir::Guards& guards);
 
 /// The loads that go through shared memory, in terms of the stores' axes.
 std::vector<Visit> transposed_loads(const ir::Program& program, const Transpose& schedule,

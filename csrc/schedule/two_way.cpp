@@ -63,8 +63,8 @@ std::optional<TwoWay> schedule_two_way(const ir::Program& program, const Survey&
   const Size length = domain.length();
   const int64_t words = footprint.all_kept_words + footprint.column_words;
   const int64_t most_elements = std::min(kMostKept / words, kMostUnrolled / survey.instructions);
-  if (s.columns || history.exhausted || most_elements == 0 ||
-      guards.less(length, kShortestRow / widest) ||
+  if (s.columns || history.exhausted || most_elements == 0 || device.block_cap ||
+      device.max_threads < kMostThreads || guards.less(length, kShortestRow / widest) ||
       guards.less(domain.rows(), int64_t{kFewestRowsPerMultiprocessor} * device.multiprocessors)) {
     return std::nullopt;
   }

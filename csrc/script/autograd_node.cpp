@@ -7,6 +7,7 @@
 #include "script/backend.h"
 #include "script/derivative.h"
 #include "script/incoming.h"
+#include "script/witness.h"
 
 namespace jitfuse::script {
 namespace {
@@ -85,6 +86,10 @@ class FusedBackward : public autograd::Node {
 
  private:
   autograd::variable_list apply(autograd::variable_list&& gradients) override {
+    const Witnessed witnessed(witness_);
+    if (witness_) {
+      witness_->returns_to(place_);
+    }
     std::vector<bool> wanted(num_outputs());
     for (size_t at = 0; at < wanted.size(); ++at) {
       wanted[at] = task_should_compute_output(at);
@@ -108,6 +113,8 @@ class FusedBackward : public autograd::Node {
 
   std::shared_ptr<Derivative> derivative_;
   std::shared_ptr<const Registers> symbols_;
+  std::shared_ptr<Witness> witness_ = Witness::current();
+  int place_ = witness_ ? witness_->place() : 0;
   std::vector<Saved> saved_;
   std::vector<bool> served_;  ///< the outputs that have had a gradient
 };

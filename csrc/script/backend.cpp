@@ -7,6 +7,10 @@
 
 #include "aten/table.h"
 #include "script/capture.h"
+#include "script/roles.h"
+#include "support/debugging.h"
+#include "support/device.h"
+#include "support/settings.h"
 
 namespace jitfuse::script {
 namespace {
@@ -74,6 +78,13 @@ void set_pause(std::shared_ptr<void> (*pause)()) { pause_threads = pause; }
 std::shared_ptr<void> pause_other_threads() {
   const auto pause = pause_threads.load();
   return pause != nullptr ? pause() : nullptr;
+}
+
+void read_settings() {
+  flag_setting("JITFUSE_STRICT");
+  read_debugging();
+  limited_by_settings({});
+  check_exclusions();
 }
 
 std::vector<std::string> lowered_operators() {

@@ -36,6 +36,9 @@ bool take_checkpoint_stop();
 void set_pause(std::shared_ptr<void> (*pause)());
 std::shared_ptr<void> pause_other_threads();
 
+/// Reads the settings again, and throws std::invalid_argument if one has a bad value.
+void read_settings();
+
 /// The operators that have a lowering, such as "aten::add.Tensor".
 std::vector<std::string> lowered_operators();
 

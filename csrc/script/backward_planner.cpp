@@ -55,9 +55,9 @@ class BackwardPlanner {
   }
 
  private:
-  Size symbol(int64_t value) {
+  Size symbol(int64_t value, std::string name = {}) {
     history_.varied.push_back(false);
-    return guards_.symbol(value);
+    return guards_.symbol(value, std::move(name));
   }
 
   /// Has each call read the tensor's layout, and gives the symbols of its strides.
@@ -65,12 +65,15 @@ class BackwardPlanner {
     const at::Tensor& tensor = frame_[slot].toTensor();
     plan_->checks.push_back(
         {0, step::ReadLayout{slot, static_cast<int>(guards_.symbols().size())}});
-    addresses_[buffer] = symbol(reinterpret_cast<intptr_t>(tensor.const_data_ptr()));
+    const std::string name =
+        str(slot < std::ssize(function_.outputs) ? "gradient_" : "saved_", slot);
+    addresses_[buffer] =
+        symbol(reinterpret_cast<intptr_t>(tensor.const_data_ptr()), name + ".data_ptr()");
     pass_.locate(buffer, {slot, false});
     std::ranges::for_each(tensor.sizes(), [&](int64_t size) { symbol(size); });
     std::vector<Size> strides;
     for (const int64_t stride : tensor.strides()) {
-      strides.push_back(symbol(stride));
+      strides.push_back(symbol(stride, str(name, ".stride(", strides.size(), ")")));
     }
     return strides;
   }
@@ -156,6 +159,9 @@ class BackwardPlanner {
       report_failure(failure);
     }
     plan_->device = ancestry_.device;
+    plan_->is_backward = true;
+    plan_->conditions = guards_.conditions();
+    plan_->legend = guards_.legend();
     ir::SizeProgram& sizes = plan_->sizes = ir::SizeProgram(guards_.symbols().size());
     for (const ir::Condition& condition : guards_.conditions()) {
       sizes.require(condition);

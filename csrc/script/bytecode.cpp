@@ -63,6 +63,7 @@ class Bytecode::Builder {
     int last;
     int reserved_until;
     size_t loops;  ///< how many enclose its definition
+    std::string name;
   };
 
   int pc() const { return code_.size(); }
@@ -76,6 +77,8 @@ class Bytecode::Builder {
     std::vector<int> numbers;
     for (const jit::Value* value : values) {
       numbers.push_back(numbers_[value] = fresh(first));
+      lives_.back().name =
+          value->hasDebugName() ? value->debugNameBase() : "%" + value->debugName();
     }
     return numbers;
   }
@@ -175,6 +178,7 @@ class Bytecode::Builder {
         code_.instructions_[add(*role, std::move(inputs), define(node->outputs(), pc() + 1))];
     instruction.name = name_of(node);
     instruction.schema = node->maybeSchema();
+    instruction.line = locator_of(node);
     instruction.meaning = meaning_of(node);
     instruction.type = node->outputs().empty() ? nullptr : node->output(0)->type();
     instruction.run = instruction.interpret = Interpreted([node] { return graph_around(node); });
@@ -201,7 +205,7 @@ class Bytecode::Builder {
         slots[number] = static_cast<int>(code_.slots_++);
       }
       busy_until.emplace(std::max({life.last, life.reserved_until, 0}), slots[number]);
-      code_.lifetimes_.push_back({slots[number], life.first, life.last});
+      code_.lifetimes_.push_back({slots[number], life.first, life.last, life.name});
       if (life.last + 1 < pc()) {
         code_.instructions_[life.last + 1].dying.push_back(slots[number]);
       }
@@ -239,6 +243,16 @@ std::vector<int> Bytecode::live_at(int pc) const {
     }
   }
   return live;
+}
+
+std::vector<std::string> Bytecode::names_at(int pc) const {
+  std::vector<std::string> names(slots_);
+  for (const Lifetime& lifetime : lifetimes_) {
+    if (lifetime.first <= pc && pc <= lifetime.last) {
+      names[lifetime.slot] = lifetime.name;
+    }
+  }
+  return names;
 }
 
 int Bytecode::step(int pc, Frame& frame) const {

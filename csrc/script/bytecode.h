@@ -40,6 +40,7 @@ struct Instruction {
   // Only for operators:
   std::string name;                             ///< such as "aten::add.Tensor"
   const c10::FunctionSchema* schema = nullptr;  ///< if it has one
+  Locator line;
   Meaning meaning;
   c10::TypePtr type;  ///< of the first output
   size_t attribute = 0;
@@ -68,6 +69,9 @@ class Bytecode {
   /// The slots whose values instruction `pc`, or a later one, may read.
   std::vector<int> live_at(int pc) const;
 
+  /// What the script calls the value in each slot at instruction `pc`.
+  std::vector<std::string> names_at(int pc) const;
+
   /// Runs instruction `pc` on real values, and says which is next.
   int step(int pc, Frame& frame) const;
   /// The same for an operator whose results are at hand.
@@ -81,6 +85,7 @@ class Bytecode {
     int slot;
     int first;
     int last;
+    std::string name;
   };
 
   int arrive(int pc, Frame& frame) const;

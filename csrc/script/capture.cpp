@@ -8,7 +8,9 @@
 
 #include "aten/table.h"
 #include "script/region.h"
+#include "script/witness.h"
 #include "support/counters.h"
+#include "support/debug_stream.h"
 
 namespace jitfuse::script {
 namespace {
@@ -52,7 +54,52 @@ bool is_constant(const jit::Node* node) {
 bool is_foreign(const jit::Node* node) {
   const c10::Symbol kind = node->kind();
   return kind != prim::If && kind != prim::Loop && kind != prim::ConstantChunk &&
-         !is_constant(node) && !role_of(node);
+         !is_constant(node) && (!role_of(node) || is_excluded(node));
+}
+
+bool holds_tensor(const c10::TypePtr& type) {
+  return type->kind() == c10::TypeKind::TensorType ||
+         (type->kind() != c10::TypeKind::ClassType &&
+          std::ranges::any_of(type->containedTypes(), holds_tensor));
+}
+
+const char* why_foreign(const jit::Node* node) {
+  const auto has_tensors = [](at::ArrayRef<const jit::Value*> values) {
+    return std::ranges::any_of(values, holds_tensor, &jit::Value::type);
+  };
+  const c10::Symbol kind = node->kind();
+  const c10::FunctionSchema* schema = node->maybeSchema();
+  if (is_excluded(node)) {
+    return "JITFUSE_EXCLUDE names it";
+  }
+  if (kind == prim::PythonOp || kind == prim::CallMethod || kind == prim::CallFunction ||
+      kind == prim::fork) {
+    return "it calls code that is not inlined";
+  }
+  if (node->hasSideEffects()) {
+    return "it has a side effect";
+  }
+  if (!has_tensors(node->inputs()) && !has_tensors(node->outputs())) {
+    return nullptr;
+  }
+  if (kind == c10::aten::item || kind == c10::aten::Bool || kind == prim::tolist) {
+    return "it reads a tensor's value on the host";
+  }
+  return schema != nullptr && !kind.is_aten() && !kind.is_prim() ? "it is a custom operator"
+                                                                 : "it has no lowering";
+}
+
+void leave_out(const jit::Node* node, const char* reason) {
+  if (reason == nullptr) {
+    return;
+  }
+  dump(Dump::segments, "a graph", [&] {
+    return str(name_of(node), " stays outside, because ", reason, "\n  at ",
+               locate(locator_of(node)));
+  });
+  if (const auto& witness = Witness::current()) {
+    witness->left_out(name_of(node), locator_of(node), reason);
+  }
 }
 
 bool computes(const jit::Node* node) {
@@ -162,6 +209,9 @@ void capture(jit::Block* block, int writes) {
       runs.back().push_back(node);
       continue;
     }
+    if (is_foreign(node)) {
+      leave_out(node, why_foreign(node));
+    }
     runs.emplace_back();
     for (jit::Block* inner : node->blocks()) {
       capture(inner, writes);
@@ -171,6 +221,16 @@ void capture(jit::Block* block, int writes) {
     if (std::any_of(run.begin(), run.end(),
                     [](auto* node) { return any_within(node, computes); })) {
       wrap(run, writes);
+      continue;
+    }
+    for (const jit::Node* node : run) {
+      any_within(node, [](const jit::Node* inner) {
+        const aten::Entry* entry = meaning_of(inner).entry;
+        if (entry != nullptr && entry->role == aten::Entry::Role::View) {
+          leave_out(inner, "it is a view, and nothing beside it needs a kernel");
+        }
+        return false;
+      });
     }
   }
 }

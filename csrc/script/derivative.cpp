@@ -41,8 +41,15 @@ std::vector<at::Tensor> Derivative::run(std::vector<at::Tensor> gradients,
     const std::lock_guard lock(setting_->ancestry->planning);
     backward = plans_.find(accepts);
     if (backward == nullptr) {
-      backward = &plans_.append(std::make_unique<Backward>(Backward{
-          request, plan_backward(function_, *setting_, frame, wanted, differentiable, symbols)}));
+      auto plan = plan_backward(function_, *setting_, frame, wanted, differentiable, symbols);
+      announce(*plan, [&] {
+        return plans_.map([&](const Backward& each) {
+          return each.request == request
+                     ? each.plan->objection({}, frame, registers)
+                     : "is for other gradients, given or wanted, or for another create_graph";
+        });
+      });
+      backward = &plans_.append(std::make_unique<Backward>(Backward{request, std::move(plan)}));
       count(Counter::plans);
       ensure(accepts(*backward), "a backward plan does not accept the call that it was made for");
     }

@@ -43,6 +43,17 @@ RandomState reserve_draws(c10::Device device, int64_t draws) {
           at::cat({word(state.seed_.ptr), word(state.offset_.ptr)})};
 }
 
+at::Generator private_generator(c10::Device device, uint64_t seed) {
+  at::Generator generator = at::globalContext().defaultGenerator(device).clone();
+  generator.set_current_seed(seed);
+  return generator;
+}
+
+bool GeneratorRewind::has_moved() {
+  const std::lock_guard lock(generator_.mutex());
+  return !generator_.get_state().equal(state_);
+}
+
 GeneratorRewind::GeneratorRewind(c10::Device device)
     : generator_(at::globalContext().defaultGenerator(device)) {
   const std::lock_guard lock(generator_.mutex());

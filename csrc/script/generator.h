@@ -22,6 +22,9 @@ constexpr int64_t kOffsetPerDraw = 4;
 /// Advances the generator of `device` past so many tensors, and gives the state for the first.
 RandomState reserve_draws(c10::Device device, int64_t draws);
 
+/// One that shares nothing with the default generator.
+at::Generator private_generator(c10::Device device, uint64_t seed);
+
 /// Puts the generator of a device back as it was when this was made.
 class GeneratorRewind {
  public:
@@ -29,6 +32,8 @@ class GeneratorRewind {
   GeneratorRewind(const GeneratorRewind&) = delete;
   GeneratorRewind& operator=(const GeneratorRewind&) = delete;
   ~GeneratorRewind();
+
+  bool has_moved();
 
  private:
   at::Generator generator_;

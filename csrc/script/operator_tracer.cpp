@@ -68,7 +68,8 @@ std::vector<Traced> OperatorTracer::trace(const Instruction& instruction, const 
       return trace_dictionary(instruction, arguments, values);
     case Role::Number: {
       const auto* tensor = std::get_if<aten::TensorRef>(arguments.data());
-      aten::supported_if(tensor != nullptr && (*tensor)->on_host);
+      aten::supported_if(tensor != nullptr && (*tensor)->on_host,
+                         "it reads a tensor's value on the host");
       rehearse(instruction.run, values);
       return recorder_.replay(instruction, arguments, values);
     }
@@ -137,7 +138,8 @@ std::vector<Traced> OperatorTracer::trace_inspection(const Instruction& instruct
     return fold_or_replay(instruction, arguments, values);
   }
   aten::supported_if(arguments.size() == 1 || std::holds_alternative<aten::None>(arguments[0]) ||
-                     std::holds_alternative<aten::None>(arguments[1]));
+                         std::holds_alternative<aten::None>(arguments[1]),
+                     "it compares the identity of values that are made in the region");
   return {recorder_.constant(values[0])};
 }
 
@@ -146,7 +148,8 @@ std::vector<Traced> OperatorTracer::trace_container(const Instruction& instructi
   const std::string& name = instruction.name;
   const auto* own = std::get_if<ListRef>(arguments.data());
   // A list from outside is the caller's, and a rehearsal must not change it.
-  aten::supported_if(own != nullptr || !instruction.schema->is_mutable());
+  aten::supported_if(own != nullptr || !instruction.schema->is_mutable(),
+                     "it changes a list that came from outside");
   rehearse(instruction.run, values);
 
   const bool picks =
@@ -186,7 +189,8 @@ std::vector<Traced> OperatorTracer::trace_dictionary(const Instruction& instruct
     return {dict};
   }
   const auto* own = std::get_if<ListRef>(arguments.data());
-  aten::supported_if(own != nullptr || !instruction.schema->is_mutable());
+  aten::supported_if(own != nullptr || !instruction.schema->is_mutable(),
+                     "it changes a dict that came from outside");
   const Traced key = own != nullptr && arguments.size() > 1 ? key_of(arguments[1]) : aten::None{};
   rehearse(instruction.run, values);
   if (own == nullptr) {
@@ -222,7 +226,8 @@ Traced OperatorTracer::key_of(const Traced& value) {
   if (const auto* number = std::get_if<Size>(&key)) {
     return Size(recorder_.guards().pin(*number));
   }
-  aten::supported_if(std::holds_alternative<std::string>(key));
+  aten::supported_if(std::holds_alternative<std::string>(key),
+                     "the key is neither an int nor a string");
   return key;
 }
 

@@ -17,6 +17,7 @@
 #include "script/generator.h"
 #include "script/reference.h"
 #include "script/region.h"
+#include "script/witness.h"
 #include "support/counters.h"
 #include "support/error.h"
 #include "support/match.h"
@@ -296,6 +297,10 @@ void* current_stream(c10::Device device) {
              : c10::impl::getDeviceGuardImpl(device.type())->getStream(device).native_handle();
 }
 
+bool is_capturing(c10::Device device) {
+  return device.is_cuda() && runtime::gpu(device.index()).is_capturing(current_stream(device));
+}
+
 runtime::Partition partition_for(c10::Device device, const runtime::Target& target,
                                  const ir::Program& program, const schedule::History& history,
                                  ir::Guards& guards) {
@@ -316,12 +321,12 @@ void Plan::adopt(std::optional<runtime::Partition> whole, const ir::Program& pro
     checks.insert(checks.begin(), {0, step::ExpectSettings{LibrarySettings::current(device)}});
   }
   if (whole) {
-    buffers = kernels.emplace(std::move(*whole), buffers, guards.symbols(), target, history, sizes)
-                  .buffers();
+    buffers = kernels.emplace(std::move(*whole), buffers, guards, target, history, sizes).buffers();
   }
 }
 
-bool Plan::accepts(const Mode& current, Frame& frame, Registers& registers) const {
+bool Plan::accepts(const Mode& current, Frame& frame, Registers& registers,
+                   const Step** objector) const {
   if (current != mode) {
     return false;
   }
@@ -331,8 +336,17 @@ bool Plan::accepts(const Mode& current, Frame& frame, Registers& registers) cons
   size_t done = 0;
   try {
     for (const Check& check : checks) {
-      if (!sizes.run(registers.data(), done, check.after) || !std::visit(host, check.step)) {
+      if (!sizes.run(registers.data(), done, check.after)) {
         return false;
+      }
+      if (objector != nullptr) {
+        *objector = &check.step;  // also if it throws
+      }
+      if (!std::visit(host, check.step)) {
+        return false;
+      }
+      if (objector != nullptr) {
+        *objector = nullptr;
       }
       done = check.after;
     }
@@ -345,6 +359,10 @@ bool Plan::accepts(const Mode& current, Frame& frame, Registers& registers) cons
 void Plan::run(Frame& frame, Registers& registers) {
   RECORD_FUNCTION("jitfuse::plan", c10::ArrayRef<const IValue>());
   const Host host(frame, registers, device);
+  Witness* const witness = Witness::current().get();
+  if (witness != nullptr) {
+    witness->runs(*this);
+  }
   c10::OptionalDeviceGuard on_device;
   if (!allocations.empty() || buffers > 0) {
     on_device.reset_device(device);
@@ -378,7 +396,8 @@ void Plan::run(Frame& frame, Registers& registers) {
   try {
     if (kernels && !(spare && failed)) {
       TorchFramework framework(*this, frame);
-      kernels->run(registers, sizes.registers(), pointers, framework, current_stream(device));
+      kernels->run(registers, sizes.registers(), pointers, framework, current_stream(device),
+                   witness);
     }
   } catch (const Failure& failure) {
     if (!spare) {

@@ -229,8 +229,14 @@ struct Plan {
   void adopt(std::optional<runtime::Partition> whole, const ir::Program& program,
              const ir::Guards& guards, runtime::Target& target, const schedule::History& history);
 
-  /// Runs the checks, which leave what they read in the plan's own slots and in `registers`.
-  bool accepts(const Mode& current, Frame& frame, Registers& registers) const;
+  /// Runs the checks, which leave what they read in the plan's own slots and in `registers`. If one
+  /// of the steps refuses the call, `objector` is set to it.
+  bool accepts(const Mode& current, Frame& frame, Registers& registers,
+               const Step** objector = nullptr) const;
+  /// What it needs and the call does not have, in words.
+  std::string objection(const Mode& current, Frame& frame, Registers& registers) const;
+  /// All that it needs of a call, in words.
+  std::vector<std::string> guards() const;
   /// If this throws a Failure, the frame's own slots and their tensors are as they were.
   void run(Frame& frame, Registers& registers);
   /// Moves the results of a run to the frame's own slots.
@@ -258,9 +264,20 @@ struct Plan {
   std::vector<std::pair<int, int>> results;  ///< a slot of the frame, and where its new value is
   int exit = 0;
   End end = End::Continue;
+  bool is_backward = false;
+
+  // For people:
+  std::string reason;  ///< for an `end` other than Continue
+  std::vector<std::string> slot_names;
+  std::vector<ir::Condition> conditions;
+  ir::Legend legend;
   /// Set when its kernels turn out not to compile or launch, so that this is tried only once.
   std::atomic<bool> failed = false;
 };
+
+/// Tells the debug stream and this thread's witness of a new plan. `objections` gives one for each
+/// earlier plan, and is called only if somebody listens.
+void announce(const Plan& plan, const std::function<std::vector<std::string>()>& objections);
 
 /// `runtime::partition`, under PyTorch's current settings.
 runtime::Partition partition_for(c10::Device device, const runtime::Target& target,
@@ -275,5 +292,8 @@ bool is_rewritable(const at::Tensor& tensor);
 
 /// The stream that PyTorch's work on `device` goes to, or null for the CPU.
 void* current_stream(c10::Device device);
+
+/// Whether that stream is being recorded into a CUDA graph.
+bool is_capturing(c10::Device device);
 
 }  // namespace jitfuse::script

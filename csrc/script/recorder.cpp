@@ -51,15 +51,16 @@ aten::Observed observe(const at::Tensor& tensor) {
           tensor.requires_grad()};
 }
 
-Recorder::Recorder(const Frame& frame, size_t frame_slots, const Mode& mode, Experience& experience)
+Recorder::Recorder(const Frame& frame, std::vector<std::string> names, const Mode& mode,
+                   Experience& experience)
     : mode_(mode), experience_(experience) {
-  for (size_t slot = 0; slot < frame_slots; ++slot) {
-    add_slot(frame[slot], slot);
+  for (size_t slot = 0; slot < names.size(); ++slot) {
+    add_slot(frame[slot], slot, std::move(names[slot]));
   }
 }
 
-int Recorder::add_slot(IValue value, uint64_t source) {
-  slots_.push_back({std::move(value), source});
+int Recorder::add_slot(IValue value, uint64_t source, std::string name) {
+  slots_.push_back({.value = std::move(value), .source = source, .name = std::move(name)});
   return static_cast<int>(slots_.size() - 1);
 }
 
@@ -76,14 +77,14 @@ void Recorder::add(Pending step) {
 }
 
 /// A `source` of 0 marks a number whose changes say nothing about sizes.
-Size Recorder::symbol(int64_t value, uint64_t source) {
+Size Recorder::symbol(int64_t value, uint64_t source, std::string name) {
   bool varied = false;
   if (source != 0) {
     Experience::Number& seen = experience_.numbers.try_emplace(source, value).first->second;
     varied = seen.varied = seen.varied || seen.first != value;
   }
   history_.varied.push_back(varied);
-  return guards_.symbol(value);
+  return guards_.symbol(value, std::move(name));
 }
 
 Traced Recorder::constant(const IValue& value) {
@@ -196,7 +197,8 @@ Traced Recorder::open(int slot) {
     return open_list(slot);
   }
   aten::supported_if(value.isNone() || value.isBool() || value.isString() || value.isDevice() ||
-                     value.isComplexDouble());
+                         value.isComplexDouble(),
+                     "an argument is of a type that lowerings do not take");
   check(step::ExpectValue{slot, value});
   return constant(value);
 }
@@ -206,10 +208,12 @@ Traced Recorder::open_number(int slot, const IValue& number, bool from_tensor) {
                          from_tensor});
   if (!number.isDouble()) {
     return symbol(number.isInt() ? number.toInt() : int64_t{number.toBool()},
-                  mix(slots_[slot].source, 1));
+                  mix(slots_[slot].source, 1), slots_[slot].name);
   }
   const auto bits = std::bit_cast<int64_t>(number.toDouble());
-  aten::Real real{number.toDouble(), symbol(bits, 0), symbol(bits & INT64_MAX, 0)};
+  const std::string& name = slots_[slot].name;
+  aten::Real real{number.toDouble(), symbol(bits, 0, "bits(" + name + ")"),
+                  symbol(bits & INT64_MAX, 0, "bits(abs(" + name + "))")};
   real_slots_.emplace(real.bits, slot);
   return real;
 }
@@ -220,33 +224,39 @@ Traced Recorder::open_list(int slot) {
   auto list = std::make_shared<aten::List>();
   for (const IValue& item : items) {
     list->items.emplace_back(
-        aten::Outside{add_slot(item, mix(slots_[slot].source, list->items.size()))});
+        aten::Outside{add_slot(item, mix(slots_[slot].source, list->items.size()),
+                               str(slots_[slot].name, '[', list->items.size(), ']'))});
     slots_.back().constant = slots_[slot].constant;
   }
   return list;
 }
 
 TensorRef Recorder::open_tensor(int slot) {
-  aten::supported_if(guard_kind(slot).is_plain());
+  aten::supported_if(guard_kind(slot).is_plain(), "an operand is no plain strided tensor");
   const at::Tensor& real = slots_[slot].value.toTensor();
   if (const auto twin = opened_.find(real.unsafeGetTensorImpl()); twin != opened_.end()) {
     check(step::ExpectSameTensor{slot, twin->second->slot});
     return twin->second;
   }
   const bool is_variable = mode_.grad && real.requires_grad();
-  aten::supported_if(!is_variable || (!real.is_conj() && dtype_of(real.scalar_type())));
+  aten::supported_if(
+      !is_variable || (!real.is_conj() && dtype_of(real.scalar_type())),
+      "an operand that requires a gradient is lazily conjugated, or has a dtype that kernels lack");
   Tensor tensor{
       .kind = Tensor::Kind::Given, .slot = slot, .observed = observe(stand_ins_.of(real))};
   check(step::ReadLayout{slot, static_cast<int>(guards_.symbols().size())});
-  const Size address = symbol(reinterpret_cast<intptr_t>(real.const_data_ptr()), 0);
+  const std::string& name = slots_[slot].name;
+  const Size address =
+      symbol(reinterpret_cast<intptr_t>(real.const_data_ptr()), 0, name + ".data_ptr()");
   std::vector<Size> sizes;
   std::vector<Size> strides;
   for (const int64_t size : real.sizes()) {
-    sizes.push_back(symbol(size, mix(mix(slots_[slot].source, real.dim()), sizes.size())));
+    sizes.push_back(symbol(size, mix(mix(slots_[slot].source, real.dim()), sizes.size()),
+                           name + ".size(" + std::to_string(sizes.size()) + ")"));
     history_.unsettled = history_.unsettled || history_.varied.back();
   }
   for (const int64_t stride : real.strides()) {
-    strides.push_back(symbol(stride, 0));
+    strides.push_back(symbol(stride, 0, name + ".stride(" + std::to_string(strides.size()) + ")"));
   }
   describe_given(tensor, sizes, strides, guards_);
 
@@ -306,7 +316,8 @@ Traced Recorder::read_scalar(const Traced& tensor) {
                   .slot = number,
                   .observed = observe(stand_ins_.of(real))};
     const auto dtype = scalar.observed.dtype;
-    aten::supported_if(dtype && *dtype != DType::U64 && !(mode_.grad && real.requires_grad()));
+    aten::supported_if(dtype && *dtype != DType::U64 && !(mode_.grad && real.requires_grad()),
+                       "a CPU scalar requires a gradient, or has a dtype that kernels lack");
     hold(scalar, read_item(number, real.item(), *dtype));
     slot.scalar = std::make_shared<const Tensor>(std::move(scalar));
   }
@@ -326,7 +337,8 @@ Traced Recorder::upload(const Traced& tensor, c10::Device device) {
   if (!slots_[number].scalar) {
     const at::Tensor real = slots_[number].value.toTensor();
     aten::supported_if(real.is_contiguous() && real.numel() > 0 && real.nbytes() <= kMostBytes &&
-                       !(mode_.grad && real.requires_grad()));
+                           !(mode_.grad && real.requires_grad()),
+                       "a constant on the CPU is large, empty or strided, or requires a gradient");
     Tensor copy = *std::get<TensorRef>(look(tensor));
     for (const Size& size : copy.sizes) {
       guards_.pin(size);
@@ -359,7 +371,8 @@ std::vector<Traced> Recorder::replay(const Instruction& instruction,
   check(step::Replay{&instruction, std::move(slots), static_cast<int>(slots_.size())});
   std::vector<Traced> traced;
   for (const IValue& result : results) {
-    traced.emplace_back(aten::Outside{add_slot(result, mix(source, traced.size()))});
+    traced.emplace_back(aten::Outside{
+        add_slot(result, mix(source, traced.size()), "the result of " + instruction.name)});
   }
   return traced;
 }

@@ -22,7 +22,9 @@ struct Experience {
 };
 
 /// Thrown where an operator must not share a plan with what that plan has done or read so far.
-struct Conflict : aten::Unsupported {};
+struct Conflict : aten::Unsupported {
+  Conflict() : Unsupported("one argument is changed, and is also reached through another") {}
+};
 
 /// Thrown where the trace must be done again with `Experience::joins_pieces`.
 struct TraceAgain : std::exception {};
@@ -35,7 +37,9 @@ aten::Observed observe(const at::Tensor& tensor);
 /// what the trace looks at, and how it makes real values of traced ones.
 class Recorder {
  public:
-  Recorder(const Frame& frame, size_t frame_slots, const Mode& mode, Experience& experience);
+  /// `names` has one for each slot of the frame.
+  Recorder(const Frame& frame, std::vector<std::string> names, const Mode& mode,
+           Experience& experience);
 
   ir::Graph& graph() { return program_.graph; }
   ir::Guards& guards() { return guards_; }
@@ -107,6 +111,7 @@ class Recorder {
     bool constant = false;
     std::optional<aten::Traced> seen;
     std::optional<aten::Traced> scalar;
+    std::string name;
   };
   /// The memory of a tensor from outside, in bytes.
   struct Input {
@@ -134,10 +139,10 @@ class Recorder {
   using Pending = std::function<Step(ir::SizeProgram&)>;
   using Memo = std::map<const void*, int>;
 
-  int add_slot(IValue value, uint64_t source);
+  int add_slot(IValue value, uint64_t source, std::string name = {});
   void check(Step step);
   void add(Pending step);
-  ir::Size symbol(int64_t value, uint64_t source);
+  ir::Size symbol(int64_t value, uint64_t source, std::string name = {});
   aten::Traced open(int slot);
   aten::Traced open_number(int slot, const IValue& number, bool from_tensor);
   ir::Value read_item(int slot, const IValue& item, ir::DType dtype);

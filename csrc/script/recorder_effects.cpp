@@ -1,6 +1,7 @@
 // The part of the recorder for what a plan changes outside itself: tensors, lists and attributes.
 // The changes happen at the plan's end, so what it reads before then must not alias them.
 
+#include <ATen/core/class_type.h>
 #include <ATen/ops/zeros.h>
 
 #include "aten/memory.h"
@@ -30,7 +31,8 @@ void Recorder::claim(const Tensor& target) {
     return;
   }
   Input& own = inputs_[number->second];
-  aten::supported_if(!is_shared_lazily(slots_[own.tensor->slot].value.toTensor()));
+  aten::supported_if(!is_shared_lazily(slots_[own.tensor->slot].value.toTensor()),
+                     "it writes to a tensor that shares its memory lazily");
   for (const Input& other : inputs_) {
     if (&other != &own) {
       require_apart(own, other);
@@ -48,7 +50,7 @@ void Recorder::require_rewritable(const Tensor& target) {
     if (target.memory->writes == 0 || !target.memory->differentiable) {
       check(step::ExpectRewritable{slot, rewritable});
     }
-    aten::supported_if(rewritable);
+    aten::supported_if(rewritable, "it writes to a view or a leaf through which gradients flow");
   }
 }
 
@@ -115,7 +117,9 @@ Traced Recorder::attribute(const Traced& owner, size_t attribute, IValue& result
   const uint64_t source = mix(mix(slots_[slot].source, attribute), 2);
   const auto [place, fresh] = attributes_.try_emplace({slot, attribute});
   if (fresh) {
-    place->second = add_slot(result, source);
+    const auto& type = slots_[slot].value.toObjectRef().type();
+    place->second =
+        add_slot(result, source, slots_[slot].name + "." + type->getAttributeName(attribute));
     check(step::ReadAttribute{slot, place->second, attribute});
   }
   return aten::Outside{place->second};

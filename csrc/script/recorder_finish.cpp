@@ -45,7 +45,7 @@ void Recorder::note_recipe(const TensorRef& result, const Instruction& instructi
 }
 
 int Recorder::place_constant(const IValue& value) {
-  const int slot = add_slot(value, slots_.size());
+  const int slot = add_slot(value, slots_.size(), "a constant");
   check(step::MakeConstant{slot, value});
   return slot;
 }
@@ -87,7 +87,8 @@ int Recorder::place(const TensorRef& tensor, Memo* memo, bool visible) {
   if (tensor->kind == Tensor::Kind::Given) {
     return tensor->slot;
   }
-  aten::supported_if(memo != nullptr || tensor->on_host);
+  aten::supported_if(memo != nullptr || tensor->on_host,
+                     "the host needs a value that a kernel computes");
   if (const auto number = leaving_numbers_.find(tensor.get()); number != leaving_numbers_.end()) {
     Leaving& known = leaving_[number->second];
     known.visible = known.visible || visible;
@@ -204,6 +205,9 @@ std::unique_ptr<Plan> Recorder::finish(const std::vector<std::pair<int, Traced>>
   plan->device = device;
   plan->draw = draw_;
   plan->slots = slots_.size();
+  std::ranges::transform(slots_, std::back_inserter(plan->slot_names), &Slot::name);
+  plan->conditions = guards_.conditions();
+  plan->legend = guards_.legend();
   ir::SizeProgram& sizes = plan->sizes = ir::SizeProgram(guards_.symbols().size());
   add_checks(*plan);
   for (const Pending& pending : epilogue_) {

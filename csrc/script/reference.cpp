@@ -9,9 +9,12 @@
 #include <ATen/ops/where.h>
 #include <ATen/ops/zeros.h>
 #include <c10/core/InferenceMode.h>
+#include <c10/util/strides.h>
 
 #include <bit>
 
+#include "script/generator.h"
+#include "script/judge.h"
 #include "script/library.h"
 #include "script/recorder.h"
 #include "support/error.h"
@@ -30,6 +33,16 @@ at::ScalarType held_type(DType dtype) {
   return dtype == DType::U32 ? at::kLong : scalar_type_of(compute_type(dtype));
 }
 
+Tensor rounded_to_tf32(const Tensor& x) {
+  constexpr int kDropped = 1 << 13;
+  return x.contiguous()
+      .view(at::kInt)
+      .add(kDropped / 2)
+      .bitwise_and(-kDropped)
+      .view(at::kFloat)
+      .where(x.isfinite(), x);
+}
+
 /// The ATen operator, with its overload, that a pointwise primitive is.
 std::string aten_name(Op op) {
   static const std::map<Op, std::string> names{{Op::Not, "bitwise_not"},
@@ -42,7 +55,7 @@ std::string aten_name(Op op) {
                                                {Op::Fmod, "fmod.Tensor"},
                                                {Op::Pow, "pow.Tensor_Tensor"},
                                                {Op::CopySign, "copysign.Tensor"},
-                                               {Op::NextAfter, "nextafter"},
+
                                                {Op::Ldexp, "ldexp.Tensor"},
                                                {Op::Min, "minimum"},
                                                {Op::Max, "maximum"},
@@ -114,13 +127,15 @@ Tensor pointwise(const ir::Node& node, const Tensors& in) {
                  ? in[0].to(at::kLong).bitwise_and(kLow32)
                  : in[0].to(scalar_type_of(node.dtype)).to(held_type(node.dtype));
     case Op::Bits:
-      return in[0].contiguous().view(at::kInt).to(at::kLong).bitwise_and(kLow32);
+      return in[0].to(at::kFloat).contiguous().view(at::kInt).to(at::kLong).bitwise_and(kLow32);
     case Op::Add:
       return in[0].add(in[1]);
     case Op::Sub:
       return in[0].sub(in[1]);
     case Op::Div:
       return is_floating(node.dtype) ? in[0].div(in[1]) : in[0].div(in[1], "trunc");
+    case Op::NextAfter:
+      return in[0].to(held_type(node.dtype)).nextafter(in[1].to(held_type(node.dtype)));
     case Op::Fma:
       return in[2].addcmul(in[0], in[1]);
     case Op::Logb:
@@ -166,14 +181,19 @@ Tensor reduction(Op op, const Tensor& x, const std::vector<int>& reduced) {
 class Reference {
  public:
   Reference(const ir::Program& program, std::span<const int64_t> symbols,
-            std::span<void* const> buffers, c10::Device device)
+            std::span<void* const> buffers, c10::Device device, std::optional<int> trial)
       : program_(program),
         graph_(program.graph),
         symbols_(symbols),
         buffers_(buffers),
-        options_(device) {}
+        options_(device),
+        trial_(trial) {
+    if (trial.value_or(0) > 0) {
+      noise_ = private_generator(device, *trial);
+    }
+  }
 
-  void run() {
+  bool run() {
     const std::vector<bool> live = live_nodes(program_);
     std::vector<int> uses(graph_.size());
     for (const ir::Store& store : program_.stores) {
@@ -189,7 +209,7 @@ class Reference {
       if (!live[id]) {
         continue;
       }
-      values_[id] = evaluate(graph_[id]).expand(numbers(graph_[id].shape));
+      values_[id] = in_trial(graph_[id], evaluate(graph_[id])).expand(numbers(graph_[id].shape));
       for (const ir::Id operand : graph_[id].operands) {
         if (!puts(graph_[id].op) && --uses[operand] == 0) {
           values_[operand].reset();
@@ -198,13 +218,29 @@ class Reference {
     }
     for (const ir::Store& store : program_.stores) {
       const ir::Layout layout = layout_of(graph_, store);
-      memory(store.buffer)
-          .as_strided(values_[store.value].sizes(), numbers(layout.strides), number(layout.offset))
-          .copy_(values_[store.value]);
+      const ir::Node& node = graph_[store.value];
+      const Tensor& value = values_[store.value];
+      Tensor whole = memory(store.buffer);
+      if (puts(node.op)) {
+        const Tensor place = places(node, numbers(layout.strides)).add(number(layout.offset));
+        whole.copy_(scattered(whole.to(value.dtype()), node.op, place, value));
+      } else {
+        whole.as_strided(value.sizes(), numbers(layout.strides), number(layout.offset))
+            .copy_(value);
+      }
     }
+    return is_determined_;
   }
 
  private:
+  Tensor in_trial(const ir::Node& node, const Tensor& value) {
+    if (!trial_) {
+      return value;
+    }
+    const Tensor wide = value.to(widest_like(value.scalar_type()));
+    const bool rounds = info(node.op).cost > 0 && !node.operands.empty() && !puts(node.op);
+    return noise_ && rounds ? disturbed(wide, held_type(node.dtype), *noise_) : wide;
+  }
   int64_t number(const ir::Size& size) const { return ir::evaluate(size, symbols_); }
 
   std::vector<int64_t> numbers(const std::vector<ir::Size>& sizes) const {
@@ -221,10 +257,8 @@ class Reference {
 
   Tensor memory(int buffer) const {
     const ir::Buffer& described = program_.buffers[buffer];
-    return at::for_blob(buffers_[buffer], {number(described.length)})
-        .options(options_.dtype(scalar_type_of(described.dtype)))
-        .target_device(options_.device())
-        .make_tensor();
+    return tensor_at(buffers_[buffer], number(described.length), described.dtype,
+                     options_.device());
   }
 
   /// The value of `size` at each element of something with so many axes. It broadcasts to that.
@@ -256,29 +290,33 @@ class Reference {
                                                     : a.remainder(b);
   }
 
-  /// Where in a dense tensor of `extents` each element of a Reindex, a Gather or a Put is.
-  Tensor places(const ir::Node& node, c10::IntArrayRef extents) const {
+  /// Where in memory with these `strides` each element of a Reindex, a Gather or a Put is.
+  Tensor places(const ir::Node& node, c10::IntArrayRef strides) const {
     Tensor place = at::zeros(numbers(node.shape), options_.dtype(at::kLong));
     auto data = node.operands.begin() + 1;
-    for (size_t axis = 0; axis < extents.size(); ++axis) {
+    for (size_t axis = 0; axis < strides.size(); ++axis) {
       const bool is_data = node.op != Op::Reindex && is_indexed(node, axis);
-      place = place.mul(extents[axis])
-                  .add(is_data ? values_[*data++] : index(node.indices[axis], node.shape.size()));
+      place = place.add(is_data ? values_[*data++] : index(node.indices[axis], node.shape.size()),
+                        strides[axis]);
     }
     return place;
   }
 
-  Tensor scattered(const Tensor& base, const ir::Node& put, const Tensor& source) const {
+  Tensor scattered(const Tensor& base, Op put, const Tensor& places, const Tensor& source) {
     static const std::map<Op, const char*> kinds{
         {Op::PutSum, "sum"}, {Op::PutProd, "prod"}, {Op::PutAmax, "amax"}, {Op::PutAmin, "amin"}};
-    const Tensor place = places(put, base.sizes()).flatten();
-    const Tensor flat = base.flatten();
-    return (put.op == Op::Put ? flat.scatter(0, place, source.flatten())
-                              : flat.scatter_reduce(0, place, source.flatten(), kinds.at(put.op)))
-        .view(base.sizes());
+    const Tensor place = places.flatten();
+    const Tensor values = source.flatten();
+    if (put != Op::Put) {
+      return base.flatten().scatter_reduce(0, place, values, kinds.at(put)).view(base.sizes());
+    }
+    const Tensor result = base.flatten().scatter(0, place, values);
+    is_determined_ = is_determined_ &&
+                     result.take(place).eq(values).logical_or_(values.isnan()).all().item<bool>();
+    return result.view(base.sizes());
   }
 
-  Tensor evaluate(const ir::Node& node) const {
+  Tensor evaluate(const ir::Node& node) {
     Tensors in;
     for (const ir::Id operand : node.operands) {
       in.push_back(values_[operand]);
@@ -299,11 +337,16 @@ class Reference {
             .to(held_type(node.dtype));
       case Op::Reindex:
       case Op::Gather:
-        return in[0].take(places(node, in[0].sizes()));
+        return in[0].take(places(node, c10::contiguous_strides(in[0].sizes())));
       case Op::Concat:
         return at::cat(in, node.tag);
       case Op::Scatter:
-        return scattered(in[0], graph_[node.operands[1]], in[1]);
+        return scattered(in[0], graph_[node.operands[1]].op,
+                         places(graph_[node.operands[1]], c10::contiguous_strides(in[0].sizes())),
+                         in[1]);
+      case Op::Contract:
+        return node.tag == 1 && !trial_ ? rounded_to_tf32(in[0]).matmul(rounded_to_tf32(in[1]))
+                                        : in[0].matmul(in[1]);
       case Op::Library: {
         Wanted wanted{};
         wanted[node.tag] = true;
@@ -329,17 +372,27 @@ class Reference {
   std::span<const int64_t> symbols_;
   std::span<void* const> buffers_;
   at::TensorOptions options_;
+  std::optional<int> trial_;
+  std::optional<at::Generator> noise_;
   Tensors values_;
+  bool is_determined_ = true;
 };
 
 }  // namespace
 
-void run_with_aten(const ir::Program& program, std::span<const int64_t> symbols,
-                   std::span<void* const> buffers, c10::Device device) {
+Tensor tensor_at(void* address, int64_t length, DType dtype, c10::Device device) {
+  return at::for_blob(address, {length})
+      .options(at::TensorOptions(device).dtype(scalar_type_of(dtype)))
+      .target_device(device)
+      .make_tensor();
+}
+
+bool run_with_aten(const ir::Program& program, std::span<const int64_t> symbols,
+                   std::span<void* const> buffers, c10::Device device, std::optional<int> trial) {
   const c10::InferenceMode versioned(false);
   const at::NoGradGuard untracked;
   const c10::impl::ExcludeDispatchKeyGuard exactly(c10::autocast_dispatch_keyset);
-  Reference(program, symbols, buffers, device).run();
+  return Reference(program, symbols, buffers, device, trial).run();
 }
 
 }  // namespace jitfuse::script

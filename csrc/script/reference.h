@@ -1,6 +1,6 @@
 #pragma once
 
-#include <c10/core/Device.h>
+#include <ATen/core/Tensor.h>
 
 #include "ir/program.h"
 
@@ -8,7 +8,14 @@ namespace jitfuse::script {
 
 /// Runs a program with one ATen operator for each node, on the memory at `buffers`. Backward has no
 /// interpreter to fall back to, so this takes over if its kernels cannot be built.
-void run_with_aten(const ir::Program& program, std::span<const int64_t> symbols,
-                   std::span<void* const> buffers, c10::Device device);
+///
+/// A `trial` is one of a `Recomputation` in judge.h. The result says whether the program has only
+/// one outcome, which it has not if a scatter writes an element twice.
+bool run_with_aten(const ir::Program& program, std::span<const int64_t> symbols,
+                   std::span<void* const> buffers, c10::Device device,
+                   std::optional<int> trial = {});
+
+/// So many elements at `address`, which it does not own.
+at::Tensor tensor_at(void* address, int64_t length, ir::DType dtype, c10::Device device);
 
 }  // namespace jitfuse::script

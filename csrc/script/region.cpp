@@ -3,7 +3,10 @@
 #include "script/autograd_node.h"
 #include "script/backend.h"
 #include "script/tracer.h"
+#include "script/verifier.h"
+#include "script/witness.h"
 #include "support/counters.h"
+#include "support/debug_stream.h"
 #include "support/error.h"
 #include "support/scratch.h"
 #include "support/settings.h"
@@ -19,6 +22,9 @@ void warn_once(const std::string& message) {
   static std::set<std::string> said;
   const std::lock_guard lock(mutex);
   if (said.insert(message).second) {
+    if (debugging().printed.any() || !debugging().file.empty()) {
+      say("fallback", message);
+    }
     TORCH_WARN("jitfuse falls back to the interpreter: ", message);
   }
 }
@@ -41,11 +47,21 @@ class Region {
         stages_(code_.size()) {}
 
   void run(Stack& stack) {
+    if (debugging().verifies && state() != State::Off && !Witness::current()) {
+      verify({graph_, code_, inputs_, [this](Stack& values) { run(values); }}, stack);
+      return;
+    }
+    if (const auto& witness = Witness::current()) {
+      witness->enters(code_);
+    }
     const State now = state();
     const auto mode = now != State::Off ? Mode::current(now == State::Emulating,
                                                         beside_writes_ || saves_as_eager())
                                         : std::nullopt;
     if (!mode) {
+      tell("", 0,
+           now == State::Off ? "jitfuse is off"
+                             : "a dispatch mode, a transform or the tracer is active");
       interpret(stack);
       return;
     }
@@ -79,6 +95,17 @@ class Region {
     interpreter_(stack);
   }
 
+  /// `name` is empty if the interpreter takes over, at `pc` or at the next operator that has a
+  /// line.
+  void tell(const std::string& name, int pc, std::string_view reason) const {
+    if (const auto& witness = Witness::current()) {
+      while (name.empty() && pc + 1 < code_.size() && code_[pc].role != Role::Lowered) {
+        ++pc;
+      }
+      witness->left_out(name, code_[pc].line, std::string(reason));
+    }
+  }
+
   /// Goes as far as there are plans, and says which instruction is next.
   int run_plans(const Mode& mode, Frame& frame) {
     Scratch<int64_t> scratch;
@@ -99,6 +126,7 @@ class Region {
       pc = plan->exit;
       if (plan->end == Plan::End::Cut) {
         count(Counter::cuts);
+        tell(code_[pc].name, pc, plan->reason);
         pc = code_.step(pc, frame);
       }
     }
@@ -110,19 +138,22 @@ class Region {
     Plan* plan = nullptr;
     try {
       plan = find_plan(pc, mode, frame, registers);
-      if (plan == nullptr || plan->end == Plan::End::Interpret || plan->failed) {
+      if (plan == nullptr) {
+        return nullptr;
+      }
+      if (plan->end == Plan::End::Interpret || plan->failed) {
+        tell("", pc, plan->failed ? "its kernels have failed before" : plan->reason);
         return nullptr;
       }
       plan->run(frame, registers);
       return plan;
     } catch (const c10::OutOfMemoryError&) {
       throw;
-    } catch (const DeviceAssertion&) {
-      throw;
-    } catch (const IrreversibleFailure&) {
+    } catch (const Unrecoverable&) {
       throw;
     } catch (const std::exception& failure) {
       report_failure(failure);
+      tell("", pc, str("jitfuse has failed: ", failure.what()));
       const std::lock_guard lock(planning_);
       if (plan != nullptr) {
         plan->failed = true;
@@ -141,19 +172,27 @@ class Region {
     }
     const std::lock_guard lock(planning_);
     if (stage.closed) {
+      tell("", pc, "planning it has failed before");
       return nullptr;
     }
     if (Plan* raced = stage.plans.find(accepts)) {
       return raced;
     }
     if (stage.plans.size() == kMostPlans) {
-      warn_once(str("a region has met more than ", kMostPlans, " kinds of arguments"));
+      const std::string reason =
+          str("a region has met more than ", kMostPlans, " kinds of arguments");
+      warn_once(reason);
+      tell("", pc, reason);
       return nullptr;
     }
     std::unique_ptr<Plan> plan = trace(code_, pc, frame, mode, stage.experience);
     if (!plan) {
       return nullptr;
     }
+    announce(*plan, [&] {
+      return stage.plans.map(
+          [&](const Plan& each) { return each.objection(mode, frame, registers); });
+    });
     ensure(accepts(*plan), "a plan does not accept the call that it was made for");
     count(Counter::plans);
     return &stage.plans.append(std::move(plan));

@@ -3,8 +3,10 @@
 #include <torch/csrc/jit/ir/ir.h>
 
 #include <map>
+#include <ranges>
 
 #include "aten/table.h"
+#include "support/debugging.h"
 #include "support/text.h"
 
 namespace jitfuse::script {
@@ -73,7 +75,83 @@ std::vector<size_t> written_by(const c10::FunctionSchema& schema) {
   return written.size() == schema.returns().size() ? written : std::vector<size_t>();
 }
 
+SourceLine line_of(const jit::SourceRange& given) {
+  const jit::SourceRange range =
+      given.source() ? given.findSourceRangeThatGenerated().value_or(given) : given;
+  const std::shared_ptr<jit::Source>& source = range.source();
+  if (!source || range.start() >= source->size()) {
+    return {};
+  }
+  const size_t index = source->lineno_for_offset(range.start());
+  std::string all = source->text_str().str();
+  const size_t begin =
+      std::min(all.find_first_not_of(" \t", source->offset_for_line(index)), all.size());
+  std::string text = all.substr(begin, all.find('\n', begin) - begin);
+  const bool has_file = source->filename() && !source->filename()->empty();
+  const auto first =
+      static_cast<int64_t>(has_file ? std::max<size_t>(source->starting_line_no(), 1) : 1);
+  return {has_file ? *source->filename() : "<string>", first + static_cast<int64_t>(index),
+          std::move(text), std::move(all), first};
+}
+
+bool is_pytorchs(const SourceLine& line) {
+  return line.number == 0 || line.file.find("/torch/nn/") != std::string::npos ||
+         line.file.ends_with("/torch/functional.py");
+}
+
+/// All that JITFUSE_EXCLUDE may call an operator.
+std::vector<std::string> spellings_of(const c10::OperatorName& name) {
+  std::vector<std::string> all;
+  for (const std::string& stem : {name.name, without_in_place(name.name)}) {
+    for (const std::string& full : {stem, str(stem, '.', name.overload_name)}) {
+      all.push_back(lower_case(full));
+      all.push_back(lower_case(full.substr(full.rfind(':') + 1)));
+    }
+  }
+  return all;
+}
+
 }  // namespace
+
+Locator locator_of(const jit::Node* node) {
+  return std::make_shared<const std::function<SourceLine()>>(
+      [own = node->sourceRange(), stack = node->callstack()] {
+        std::vector<jit::SourceRange> ranges;
+        for (const jit::InlinedCallStackEntry& call :
+             stack ? (*stack)->vec() : std::vector<jit::InlinedCallStackEntry>()) {
+          ranges.push_back(std::get<jit::SourceRange>(call));
+        }
+        ranges.push_back(own);
+        for (const jit::SourceRange& range : std::views::reverse(ranges)) {
+          if (SourceLine line = line_of(range); !is_pytorchs(line)) {
+            return line;
+          }
+        }
+        return line_of(own);
+      });
+}
+
+bool is_excluded(const jit::Node* node) {
+  const std::set<std::string>& excluded = debugging().excluded;
+  const c10::FunctionSchema* schema = excluded.empty() ? nullptr : node->maybeSchema();
+  return schema != nullptr && !is_scalar_function(node) &&
+         std::ranges::any_of(spellings_of(schema->operator_name()),
+                             [&](const std::string& name) { return excluded.contains(name); });
+}
+
+void check_exclusions() {
+  std::set<std::string> unknown = debugging().excluded;
+  for (const auto& each :
+       unknown.empty() ? std::vector<std::shared_ptr<jit::Operator>>() : jit::getAllOperators()) {
+    for (const std::string& name : spellings_of(each->schema().operator_name())) {
+      unknown.erase(name);
+    }
+  }
+  if (!unknown.empty()) {
+    throw std::invalid_argument(
+        str("JITFUSE_EXCLUDE has what is no operator's name: ", join(unknown)));
+  }
+}
 
 std::string name_of(const jit::Node* node) {
   const c10::FunctionSchema* schema = node->maybeSchema();

@@ -7,6 +7,8 @@
 #include <functional>
 #include <optional>
 
+#include "support/source_line.h"
+
 namespace torch::jit {
 struct Node;
 }
@@ -46,6 +48,14 @@ std::optional<Role> role_of(const torch::jit::Node* node);
 
 /// Such as "aten::add.Tensor".
 std::string name_of(const torch::jit::Node* node);
+
+/// The innermost line, of those that called the node, that is not PyTorch's own.
+Locator locator_of(const torch::jit::Node* node);
+
+/// Whether JITFUSE_EXCLUDE names it, with or without its namespace, overload or in-place mark.
+bool is_excluded(const torch::jit::Node* node);
+/// Throws std::invalid_argument if JITFUSE_EXCLUDE has a name that no operator has.
+void check_exclusions();
 
 /// An in-place operator or an `out=` form means its functional twin, and then a write.
 struct Meaning {

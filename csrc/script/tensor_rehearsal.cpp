@@ -59,8 +59,10 @@ aten::Observed dense_like(const at::Tensor& model) {
 void rehearse(const std::function<void(Stack&)>& operation, Stack& values) {
   try {
     operation(values);
-  } catch (const std::exception&) {
-    throw Postponed();
+  } catch (const c10::Error& error) {
+    throw Postponed(std::string("it raises: ") + error.what_without_backtrace());
+  } catch (const std::exception& error) {
+    throw Postponed(std::string("it raises: ") + error.what());
   }
 }
 
@@ -71,7 +73,7 @@ void TensorTracer::admit(Attempt& attempt) {
     for (const TensorKind& kind : recorder_.kinds_in(argument)) {
       attempt.reads_outside = true;
       if (!kind.is_plain()) {
-        throw Declined();
+        throw Declined("an argument is no plain strided tensor");
       }
       if (kind.device.is_cuda() && entry.role != aten::Entry::Role::Query) {
         adopt(kind.device);
@@ -79,14 +81,14 @@ void TensorTracer::admit(Attempt& attempt) {
     }
   }
   Stack& given = attempt.given;
-  supported_if(!entry.has_effect ||
-               !entry.has_effect([&](size_t at) { return is_set(given[at]); }));
+  supported_if(!entry.has_effect || !entry.has_effect([&](size_t at) { return is_set(given[at]); }),
+               "with these arguments it has a side effect, such as a warning");
   if (!entry.writes.empty() && is_set(given[entry.writes_if])) {
     std::copy_if(entry.writes.begin(), entry.writes.end(), std::back_inserter(attempt.written),
                  [&](size_t at) { return is_set(given[at]); });
   }
   attempt.draws = entry.draws && entry.draws([&](size_t at) { return is_set(given[at]); });
-  supported_if(std::ranges::none_of(given, &IValue::isGenerator));
+  supported_if(std::ranges::none_of(given, &IValue::isGenerator), "it has a generator of its own");
   attempt.tracked = mode_.grad && entry.role != aten::Entry::Role::Query &&
                     std::ranges::any_of(tensors_in(given), &at::Tensor::requires_grad);
   recorder_.stand_ins().substitute(given);
@@ -98,7 +100,7 @@ c10::Device TensorTracer::generator_of(Attempt& attempt) {
   for (const IValue& argument : attempt.given) {
     device = argument.isDevice() ? argument.toDevice() : device;
   }
-  supported_if(device.is_cpu() || device.is_cuda());
+  supported_if(device.is_cpu() || device.is_cuda(), "it draws numbers on a device without kernels");
   if (device.is_cuda()) {
     rehearse(
         [&](Stack& /*none*/) {
@@ -141,7 +143,7 @@ void TensorTracer::rehearse_twin(Attempt& attempt) {
     targets.push_back(attempt.given[at]);
   }
   observe_results(attempt, targets);
-  supported_if(!attempt.rehearsal.on_host);
+  supported_if(!attempt.rehearsal.on_host, "it writes to a CPU tensor");
   attempt.rehearsal.in_place = meaning.in_place;
   if (meaning.in_place && meaning.entry->keeps_first) {
     attempt.rehearsal.results = {dense_like(targets[0].toTensor())};
@@ -158,12 +160,13 @@ void TensorTracer::rehearse_twin(Attempt& attempt) {
     const at::Tensor& result = twin[at].toTensor();
     const at::Tensor& target = targets[at].toTensor();
     if (result.sizes() != target.sizes() && (meaning.in_place || target.numel() > 0)) {
-      throw Postponed();  // an error, or a resize that ATen warns of
+      throw Postponed("its target has another shape than its result");
     }
     recorder_.look(attempt.arguments[meaning.written[at]]);  // which guards whether it is empty
     // `out` would be resized, or could choose the dtype to compute in.
     supported_if(result.sizes() == target.sizes() && result.device() == target.device() &&
-                 (meaning.in_place || result.dtype() == target.dtype()));
+                     (meaning.in_place || result.dtype() == target.dtype()),
+                 "`out` has another shape, dtype or device than the result");
     attempt.rehearsal.results[at] = observe(result);
   }
 }
@@ -182,7 +185,8 @@ void TensorTracer::rehearse_writes(const Attempt& attempt, Stack& values) {
       },
       values);
   for (size_t at = 0; at < before.size(); ++at) {
-    supported_if(attempt.given[attempt.written[at]].toTensor().strides() == before[at].strides);
+    supported_if(attempt.given[attempt.written[at]].toTensor().strides() == before[at].strides,
+                 "it changes the strides of its target");
   }
 }
 
@@ -193,18 +197,19 @@ void TensorTracer::observe_results(Attempt& attempt, const Stack& results) {
   for (const at::Tensor& result : tensors) {
     const bool fusible = rehearsal.on_host || can_fuse(result.device());
     if (!fusible && attempt.reads_outside && !sees_device_ && !device_) {
-      throw Declined();
+      throw Declined("its tensors are not on a GPU");
     }
     TensorKind kind = TensorKind::of(result);
     kind.keys = kind.keys.remove(c10::DispatchKey::Negative);  // of `z.conj().imag`
-    supported_if(fusible && kind.is_plain());
+    supported_if(fusible && kind.is_plain(), "its result is no plain tensor on the GPU");
     if (mode_.grad && result.requires_grad() && !is_argument(result, attempt.given)) {
-      supported_if(attempt.tracked && !rehearsal.on_host);  // or else it is a new leaf
+      supported_if(attempt.tracked && !rehearsal.on_host,
+                   "its result is a new leaf of autograd's graph");
       attempt.is_atens = attempt.is_atens || !is_differentiable(result, attempt.given);
     }
     if (!rehearsal.on_host) {
       adopt(result.device());
-      supported_if(result.device() == device_);
+      supported_if(result.device() == device_, "its result is on another device");
     }
     recorder_.stand_ins().adopt(result);
     rehearsal.results.push_back(observe(result));
@@ -247,8 +252,8 @@ void TensorTracer::adopt(c10::Device device) {
   if (!device_) {
     target_ = device.is_cuda() ? &runtime::gpu(device.index()) : &runtime::emulator();
     device_ = device;
-    if (target_->is_capturing(current_stream(device))) {
-      throw Postponed();  // the rehearsal would be captured
+    if (is_capturing(device)) {
+      throw Postponed("it has no plan yet, and the stream is being captured");
     }
   }
 }

@@ -66,7 +66,8 @@ std::vector<Traced> TensorTracer::trace(const Instruction& instruction, const Re
   if (!entry.lower) {
     return {recorder_.constant(values[0])};
   }
-  supported_if(entry.takes_complex || !(holds_complex(attempt.given) || holds_complex(values)));
+  supported_if(entry.takes_complex || !(holds_complex(attempt.given) || holds_complex(values)),
+               "it has no lowering for complex numbers");
   if (device_ && !attempt.rehearsal.on_host && attempt.written.empty() && !values.empty() &&
       values[0].isTensor()) {
     attempt.rehearsal.keep = [&] { return recorder_.keep(values[0].toTensor().clone()); };
@@ -124,11 +125,12 @@ Traced TensorTracer::look_at_tensor(const Attempt& attempt, const Traced& tensor
   if (!attempt.rehearsal.on_host && value.device() == device_) {
     return recorder_.look(tensor);
   }
-  supported_if(value.is_cpu() && std::holds_alternative<aten::Outside>(tensor));
+  supported_if(value.is_cpu() && std::holds_alternative<aten::Outside>(tensor),
+               "an operand is on another device");
   if (value.dim() == 0) {
     return recorder_.read_scalar(tensor);
   }
-  supported_if(recorder_.is_constant_tensor(tensor));
+  supported_if(recorder_.is_constant_tensor(tensor), "an operand is a CPU tensor with axes");
   return recorder_.upload(tensor, device());
 }
 
@@ -138,7 +140,8 @@ std::vector<Traced> TensorTracer::lower(Attempt& attempt) {
   std::vector<TensorRef> targets;
   for (const size_t at : attempt.written) {
     targets.push_back(std::get<TensorRef>(attempt.seen[at]));
-    supported_if(targets.back()->memory != nullptr);
+    supported_if(targets.back()->memory != nullptr,
+                 "it writes to a tensor whose dtype or layout kernels do not have");
     if (attempt.tracked && attempt.given[at].toTensor().requires_grad()) {
       recorder_.require_rewritable(*targets.back());
     }
@@ -151,7 +154,7 @@ std::vector<Traced> TensorTracer::lower(Attempt& attempt) {
   const std::vector<aten::Observed>& observed = attempt.rehearsal.results;
   recorder_.graph().set_origin({name.substr(name.rfind(':') + 1),
                                 observed.empty() ? std::vector<int>() : observed[0].order(),
-                                recorder_.graph().size()});
+                                recorder_.graph().size(), instruction.line});
   const ir::Id first_node = recorder_.graph().size();
   Results inputs = attempt.seen;
   inputs.resize(inputs.size() - (meaning.in_place ? 0 : meaning.written.size()));
@@ -162,16 +165,18 @@ std::vector<Traced> TensorTracer::lower(Attempt& attempt) {
   Results results = instruction.outputs.size() > 1 ? (*list)->items : Results{result};
 
   // Only now are the sizes guarded that decide this.
-  supported_if(!attempt.is_atens);
-  supported_if(!attempt.tracked ||
-               autodiff::can_differentiate(recorder_.graph(), first_node, mode_.deterministic,
-                                           recorder_.guards()));
+  supported_if(!attempt.is_atens, "under gradients it has no elements, or no derivative");
+  supported_if(
+      !attempt.tracked || autodiff::can_differentiate(recorder_.graph(), first_node,
+                                                      mode_.deterministic, recorder_.guards()),
+      "its gradient cannot be fused, or would add atomically in deterministic mode");
 
   for (size_t at = 0; at < meaning.written.size(); ++at) {
     if (std::get<TensorRef>(results[at]) == targets[at]) {
       continue;  // a dropout that does not train
     }
-    supported_if(at == 0 || targets[at]->memory != targets[0]->memory);
+    supported_if(at == 0 || targets[at]->memory != targets[0]->memory,
+                 "two of its results go to the same memory");
     const ir::Value value = call.elements(*std::get<TensorRef>(results[at]));
     call.overwrite(targets[at], cast(value, targets[at]->observed.dtype.value()));
     results[at] = targets[at];
@@ -179,7 +184,8 @@ std::vector<Traced> TensorTracer::lower(Attempt& attempt) {
   for (const Traced& each : list != nullptr ? (*list)->items : Results{result}) {
     if (const auto* tensor = std::get_if<TensorRef>(&each);
         tensor != nullptr && (*tensor)->kind == aten::Tensor::Kind::Replayed) {
-      supported_if(list == nullptr || recorder_.has_recipe(*tensor));
+      supported_if(list == nullptr || recorder_.has_recipe(*tensor),
+                   "it gives several CPU tensors");
       recorder_.note_recipe(*tensor, instruction, attempt.arguments);
     }
   }

@@ -6,11 +6,16 @@
 namespace jitfuse::script {
 
 /// Thrown where such calls cannot be fused at all. The plan says so, and keeps its guards.
-struct Declined : std::exception {};
+struct Declined : std::exception {
+  explicit Declined(const char* reason) : reason(reason) {}
+  const char* reason;
+};
 
 /// Thrown where this one call must be interpreted, and nothing is learnt from it: the rehearsal
 /// raised an error, or the stream is being captured.
-struct Postponed : std::exception {};
+struct Postponed : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
 
 /// Runs `operation`, and throws Postponed if it raises an error.
 void rehearse(const std::function<void(Stack&)>& operation, Stack& values);

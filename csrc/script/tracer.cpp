@@ -4,6 +4,8 @@
 
 #include "script/autograd_node.h"
 #include "script/operator_tracer.h"
+#include "script/witness.h"
+#include "support/debug_stream.h"
 
 namespace jitfuse::script {
 namespace {
@@ -32,7 +34,7 @@ class Tracer {
         mode_(mode),
         experience_(experience),
         real_(frame.begin(), frame.begin() + static_cast<int>(code.slots())),
-        recorder_(frame, code.slots(), mode, experience),
+        recorder_(frame, code.names_at(start), mode, experience),
         operators_(recorder_, mode, std::any_of(real_.begin(), real_.end(), holds_gpu_tensor)) {
     for (size_t slot = 0; slot < code.slots(); ++slot) {
       traced_.emplace_back(aten::Outside{static_cast<int>(slot)});
@@ -47,13 +49,16 @@ class Tracer {
         pc = code_[pc].is_control() ? follow(pc) : apply(pc);
       }
       return finish(pc, Plan::End::Continue);
-    } catch (const Conflict&) {
-      return finish(pc, has_applied_ ? Plan::End::Continue : Plan::End::Cut);
-    } catch (const aten::Unsupported&) {
-      return finish(pc, Plan::End::Cut);
-    } catch (const Declined&) {
-      return finish(start_, Plan::End::Interpret);
-    } catch (const Postponed&) {
+    } catch (const Conflict& conflict) {
+      return finish(pc, has_applied_ ? Plan::End::Continue : Plan::End::Cut, conflict.reason);
+    } catch (const aten::Unsupported& unsupported) {
+      return finish(pc, Plan::End::Cut, unsupported.reason);
+    } catch (const Declined& declined) {
+      return finish(start_, Plan::End::Interpret, declined.reason);
+    } catch (const Postponed& postponed) {
+      if (const auto& witness = Witness::current()) {
+        witness->left_out("", code_[pc].line, postponed.what());
+      }
       return nullptr;
     }
   }
@@ -158,7 +163,7 @@ class Tracer {
     return !first_visit && (!loop->second.unrolls || unrolled_ > kUnrollBudget);
   }
 
-  std::unique_ptr<Plan> finish(int exit, Plan::End end) {
+  std::unique_ptr<Plan> finish(int exit, Plan::End end, const char* reason = "") {
     real_.clear();
     const std::vector<int> live = code_.live_at(exit);
     std::vector<std::pair<int, Traced>> results;
@@ -178,6 +183,14 @@ class Tracer {
     }
     plan->exit = exit;
     plan->end = end;
+    plan->reason = reason;
+    if (end != Plan::End::Continue) {
+      dump(Dump::segments, "a region", [&] {
+        return end == Plan::End::Cut ? str("ATen runs ", code_[exit].name, ", because ", reason,
+                                           "\n  at ", locate(code_[exit].line))
+                                     : str("the interpreter runs it, because ", reason);
+      });
+    }
     return plan;
   }
 
@@ -201,6 +214,7 @@ std::unique_ptr<Plan> trace(const Bytecode& code, int start, const Frame& frame,
                             Experience& experience) {
   // Checkpointing counts the tensors that are saved, and must not see the rehearsal's.
   const WithoutSavedTensorHooks unseen;
+  const Timer timer("tracing and fusing");
   try {
     return Tracer(code, start, frame, mode, experience).run();
   } catch (const TraceAgain&) {

@@ -24,6 +24,17 @@ class AppendList {
     return nullptr;
   }
 
+  /// `show(element)` for each, oldest first.
+  template <class Show>
+  auto map(Show show) const {
+    std::vector<std::invoke_result_t<Show, const T&>> all;
+    find([&](const T& element) {
+      all.push_back(show(element));
+      return false;
+    });
+    return all;
+  }
+
   /// `append` and `size` need the caller's lock.
   T& append(std::unique_ptr<T> element) {
     std::atomic<Link*>& end = links_.empty() ? first_ : links_.back()->next;

@@ -1,15 +1,30 @@
 #include "support/device.h"
 
 #include <algorithm>
+#include <bit>
 #include <charconv>
 #include <stdexcept>
 
+#include "support/debugging.h"
 #include "support/settings.h"
 #include "support/text.h"
 
 namespace jitfuse {
 
+std::ostream& operator<<(std::ostream& out, const DeviceProperties& device) {
+  return out << "sm_" << device.architecture << ", " << device.multiprocessors
+             << " multiprocessors; at most " << device.block_cap.value_or(device.max_blocks)
+             << " blocks, " << device.max_threads << " threads, " << device.largest_cluster
+             << " blocks to a cluster and " << device.shared_bytes_per_block << " shared bytes";
+}
+
 DeviceProperties limited_by_settings(DeviceProperties device) {
+  const Debugging& settings = debugging();
+  device.max_threads = static_cast<int>(std::bit_floor<uint64_t>(
+      std::min<int64_t>(settings.max_threads.value_or(device.max_threads), device.max_threads)));
+  device.block_cap = settings.max_blocks;
+  device.largest_cluster = device.block_cap ? 1 : device.largest_cluster;
+  device.swizzles = !settings.unswizzled;
   const auto text = text_setting("JITFUSE_MAX_ARCH");
   if (!text) {
     return device;

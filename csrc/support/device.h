@@ -1,10 +1,13 @@
 #pragma once
 
 #include <cstdint>
+#include <iosfwd>
+#include <optional>
 
 namespace jitfuse {
 
 constexpr int kWarp = 32;
+constexpr int kMostThreadsOfBlock = 1024;
 /// The bytes of the widest load or store.
 constexpr int kWidestAccess = 16;
 
@@ -18,14 +21,21 @@ struct DeviceProperties {
   int64_t shared_bytes_per_block = 232448;
   double cycles_per_us = 1700;
   double bytes_per_us = 3.0e6;
+  // Only settings change these:
+  int max_threads = kMostThreadsOfBlock;  ///< a power of two
+  /// Larger grids are folded into so many blocks, which therefore cannot wait for each other.
+  std::optional<int64_t> block_cap;
+  bool swizzles = true;
 
   bool has_async_copies() const { return architecture >= 80; }
   /// Whether a kernel can start before the one in front of it has ended.
   bool has_dependent_launch() const { return architecture >= 90; }
 };
 
-/// `device` with no more than the architecture in JITFUSE_MAX_ARCH has, if that is set. It lets
-/// the schedules for older GPUs run on a newer one.
+std::ostream& operator<<(std::ostream& out, const DeviceProperties& device);
+
+/// `device` under the settings for debugging, and with no more than the architecture in
+/// JITFUSE_MAX_ARCH has, which lets the schedules for older GPUs run on a newer one.
 DeviceProperties limited_by_settings(DeviceProperties device);
 
 }  // namespace jitfuse

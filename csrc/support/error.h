@@ -13,14 +13,9 @@ class Failure : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-/// A failure after kernels have written to an input, when the interpreter can no longer take over.
-class IrreversibleFailure : public std::runtime_error {
- public:
-  using std::runtime_error::runtime_error;
-};
-
-/// What would be an assertion on a GPU, raised by the emulator. It is the user's error.
-class DeviceAssertion : public std::runtime_error {
+/// What the caller must see, because falling back would hide it or do harm: a failure after kernels
+/// have written to an input, a fault on the device or in its emulation, or a failed verification.
+class Unrecoverable : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
 };

@@ -33,6 +33,20 @@ std::string join(const Range& items, std::string_view separator = ", ") {
   return join(items, separator, [](const auto& item) -> const auto& { return item; });
 }
 
+/// `names[which]`, or the number if there is no such name.
+template <class Names, class Which>
+std::string name_in(const Names& names, Which which) {
+  const auto at = static_cast<size_t>(which);
+  return at < names.size() ? std::string(names[at]) : str("<invalid ", at, ">");
+}
+
+inline std::string lower_case(std::string text) {
+  for (char& letter : text) {
+    letter = letter >= 'A' && letter <= 'Z' ? static_cast<char>(letter - 'A' + 'a') : letter;
+  }
+  return text;
+}
+
 inline std::vector<std::string> words(std::string_view text) {
   std::istringstream in{std::string(text)};
   std::vector<std::string> found;
@@ -40,6 +54,16 @@ inline std::vector<std::string> words(std::string_view text) {
     found.push_back(word);
   }
   return found;
+}
+
+/// The ASCII letters and digits of `text`, joined by underscores. Nothing else of a user's may
+/// enter generated source or a file's name.
+inline std::string identifier(std::string text) {
+  for (char& c : text) {
+    const bool is_letter = (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z');
+    c = is_letter || (c >= '0' && c <= '9') ? c : ' ';
+  }
+  return join(words(text), "_");
 }
 
 }  // namespace jitfuse

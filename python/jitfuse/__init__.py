@@ -5,20 +5,24 @@ jitfuse.enable()
 torch.jit.script(fn)(x)
 """
 
-import contextlib
-from collections.abc import Iterator
-from typing import Any
+import torch  # noqa: F401  (first, because it loads the libraries that the extension links)
 
-import torch  # first, because it loads the libraries that the extension links
-
-from jitfuse import _C
+from jitfuse._counters import counters, cuts, library_steps, replays, reset_counters
+from jitfuse._explain import explain
+from jitfuse._settings import configure, configured
+from jitfuse._switch import disable, enable, enabled, is_enabled, reset, save_as_eager, use_graphs
+from jitfuse.report import Report
 
 __all__ = [
+    "Report",
+    "configure",
+    "configured",
     "counters",
     "cuts",
     "disable",
     "enable",
     "enabled",
+    "explain",
     "is_enabled",
     "library_steps",
     "replays",
@@ -27,101 +31,3 @@ __all__ = [
     "save_as_eager",
     "use_graphs",
 ]
-
-
-def enable(emulate: bool | None = None) -> None:
-    """Fuses scripted code from now on. Code that has already run needs `reset` first.
-
-    With `emulate`, CPU tensors fuse too, in the emulator; JITFUSE_EMULATE gives its default.
-    While JITFUSE_DISABLE is set, jitfuse stays off.
-    """
-    _C.check_settings()  # a bad value is reported now, not in the middle of a call
-    if _C.flag_setting("JITFUSE_SAVE_AS_EAGER"):
-        save_as_eager()
-    if _C.flag_setting("JITFUSE_NO_GRAPHS"):
-        use_graphs(False)
-    if emulate is None:
-        emulate = _C.flag_setting("JITFUSE_EMULATE")
-    if _C.flag_setting("JITFUSE_DISABLE"):
-        disable()
-    else:
-        _C.set_state(_C.State.EMULATING if emulate else _C.State.ON)
-
-
-def disable() -> None:
-    """Restores PyTorch's settings. Regions that exist are interpreted, and keep their plans."""
-    _C.set_state(_C.State.OFF)
-
-
-def is_enabled() -> bool:
-    return _C.state() != _C.State.OFF
-
-
-@contextlib.contextmanager
-def enabled(emulate: bool | None = None) -> Iterator[None]:
-    """As `enable`, until the block ends. Without `emulate`, an enclosing block's choice stays."""
-    before = _C.state()
-    enable(True if emulate is None and before == _C.State.EMULATING else emulate)
-    try:
-        yield
-    finally:
-        _C.set_state(before)
-
-
-def save_as_eager(on: bool = True) -> None:
-    """Lets backward read only the arguments and results that eager's reads, so the others may be overwritten.
-
-    It holds for later forward calls, in all threads. `enable` turns it on if JITFUSE_SAVE_AS_EAGER is set.
-    """
-    _C.set_saves_as_eager(on)
-
-
-def use_graphs(on: bool = True) -> None:
-    """Whether plans that are bound by the host replay as CUDA graphs, which they do by default.
-
-    It holds for later calls, in all threads. `enable` turns it off if JITFUSE_NO_GRAPHS is set.
-    """
-    _C.set_replaying(on)
-
-
-def reset(scripted: object) -> None:
-    """Forgets the optimised graphs of a scripted function, method or module, so that the next call makes new ones.
-
-    TorchScript keeps separate graphs with and without autocast; this forgets those of the current state.
-    """
-    if isinstance(scripted, torch.jit.ScriptFunction | torch.ScriptMethod):
-        scripted._debug_flush_compilation_cache()  # type: ignore[union-attr]
-    elif isinstance(scripted, torch.jit.ScriptModule):
-        for module in scripted.modules():
-            compiled: Any = module._c
-            for name in compiled._method_names():
-                reset(compiled._get_method(name))
-    else:
-        raise TypeError(f"jitfuse.reset needs a scripted function, method or module, not {type(scripted).__name__}")
-
-
-def counters() -> dict[str, int]:
-    """What has happened since `reset_counters`, in all threads.
-
-    The keys are regions, plans, kernels_compiled, cache_hits, launches and fallbacks.
-    """
-    return {name: value for name, value in _C.counters() if name not in ("cuts", "library_steps", "replays")}
-
-
-def cuts() -> int:
-    """How often since `reset_counters` ATen has run an operator of a region, between two plans."""
-    return dict(_C.counters())["cuts"]
-
-
-def library_steps() -> int:
-    """How many matrix products, convolutions and attentions plans have left to ATen since `reset_counters`."""
-    return dict(_C.counters())["library_steps"]
-
-
-def replays() -> int:
-    """How many calls of plans have been one launch of a CUDA graph since `reset_counters`."""
-    return dict(_C.counters())["replays"]
-
-
-def reset_counters() -> None:
-    _C.reset_counters()

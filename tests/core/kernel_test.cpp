@@ -8,6 +8,7 @@
 #include "ir/builder.h"
 #include "kernel/printer.h"
 #include "kernel/verifier.h"
+#include "runtime/built.h"
 #include "runtime/pipeline.h"
 #include "runtime/target.h"
 #include "tests/core/failure_message.h"
@@ -36,7 +37,7 @@ std::string bias_kernel(int64_t width, int64_t address) {
   ir::Guards guards(traced.symbols());
   const fusion::Bundle bundle{{program, {0, 1, 2}}};
   return codegen::generate_cuda(
-      runtime::build_kernels(bundle, {}, {std::vector(3, false)}, guards).at(0), 1);
+      runtime::build_kernels(bundle, {}, {std::vector(3, false)}, guards).at(0).kernel, 1);
 }
 
 TEST(Vectorize, AlignedAccessesAreSixteenBytesWide) {
@@ -91,7 +92,7 @@ struct Shift : testing::Test {
          {reinterpret_cast<uintptr_t>(output.data()), output.size()}}};
     runtime::Launch launch{.blocks = 1, .threads = 2};
     runtime::emulator().compile(std::array{
-        runtime::Order{kernel.name, codegen::generate_cuda(kernel, 1), &launch.function}});
+        runtime::Order{kernel.name, codegen::generate_cuda(kernel, 1), {}, &launch.function}});
     launch.function->launch(launch, arguments, nullptr);
   }
 

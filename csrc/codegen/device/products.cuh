@@ -32,17 +32,22 @@ struct Panel {
     }
   }
 
-  // On tensor cores a warp reads 16 rows or columns of two chunks, as `mma` takes them.
+  // On tensor cores a warp reads 16 rows or columns of two chunks, as `mma` takes them: of the
+  // right operand, both chunks of 8 columns are in neighbouring registers.
+  template <bool Right>
   __device__ void read_fragment(unsigned* to, unsigned outer, unsigned term) const {
     const unsigned lane = threadIdx.x % 32;
+    const unsigned half = (Right ? lane / 16 : lane / 8 % 2) * 8,
+                   chunk = Right ? lane / 8 % 2 : lane / 16;
     if constexpr (AlongDepth) {
-      load_matrices<false>(to, at(outer + lane % 16, term + lane / 16 * each));
+      load_matrices<false>(to, at(outer + half + lane % 8, term + chunk * each));
     } else if constexpr (sizeof(T) == 2) {
-      load_matrices<true>(to, at(outer + (lane & 8), term + lane / 16 * 8 + lane % 8));
+      load_matrices<true>(to, at(outer + half, term + chunk * 8 + lane % 8));
     } else {
 #pragma unroll
       for (unsigned i = 0; i < 4; ++i) {
-        to[i] = __float_as_uint(*at(outer + i % 2 * 8 + lane / 4, term + i / 2 * 4 + lane % 4));
+        to[Right ? i % 2 * 2 + i / 2 : i] =
+            __float_as_uint(*at(outer + i % 2 * 8 + lane / 4, term + i / 2 * 4 + lane % 4));
       }
     }
     if constexpr (sizeof(T) == 4) {
@@ -86,16 +91,17 @@ struct Tile {
         unsigned a[high / 16][4], b[wide / 16][4];
 #pragma unroll
         for (unsigned i = 0; i < high / 16; ++i) {
-          left.read_fragment(a[i], row_group() * high + 16 * i, term);
+          left.template read_fragment<false>(a[i], row_group() * high + 16 * i, term);
         }
 #pragma unroll
         for (unsigned j = 0; j < wide / 16; ++j) {
-          right.read_fragment(b[j], column_group() * wide + 16 * j, term);
+          right.template read_fragment<true>(b[j], column_group() * wide + 16 * j, term);
         }
 #pragma unroll
         for (unsigned at = 0; at < high / 16 * (wide / 8); ++at) {
           const unsigned j = at % (wide / 8);
-          mma<Kind>(sums + 4 * at, a[at / (wide / 8)], b[j / 2][j % 2], b[j / 2][j % 2 + 2]);
+          mma<Kind>(sums + 4 * at, a[at / (wide / 8)], b[j / 2][j % 2 * 2],
+                    b[j / 2][j % 2 * 2 + 1]);
         }
       }
     }
@@ -116,10 +122,12 @@ struct Tile {
     }
     __syncthreads();
     if constexpr (Splits > 1) {
-#pragma unroll 4
-      for (unsigned at = threadIdx.x; at < Rows * Columns; at += Splits * across * down * size) {
-        Total* const first = totals + at / Columns * Pitch + at % Columns;
-        *first = add_pairwise<Splits, Rows * Pitch>(first);
+#pragma unroll
+      for (unsigned start = 0; start < Rows * Columns; start += Splits * across * down * size) {
+        if (const unsigned at = start + threadIdx.x; at < Rows * Columns) {
+          Total* const first = totals + at / Columns * Pitch + at % Columns;
+          *first = add_pairwise<Splits, Rows * Pitch>(first);
+        }
       }
       __syncthreads();
     }

@@ -1,0 +1,210 @@
+#include "schedule/iteration.h"
+
+#include <algorithm>
+
+#include "ir/printer.h"
+#include "support/text.h"
+
+namespace jitfuse::schedule {
+namespace {
+
+using ir::Id;
+using ir::Shape;
+using ir::Size;
+
+constexpr const char* kBlock = "blockIdx.x";
+constexpr const char* kThread = "threadIdx.x";
+
+/// The steps from a shape's axes to loops, as lines.
+class Steps {
+ public:
+  struct Loop {
+    const char* name;
+    Size extent;  ///< 0 for what is left
+    const char* binding;
+  };
+
+  explicit Steps(Shape shape) : shape_(std::move(shape)) {
+    line("domain (",
+         join(ir::natural_order(shape_.size()), ", ",
+              [&](int axis) { return str('i', axis, '{', shape_[axis], '}'); }),
+         ')');
+  }
+
+  template <class... Parts>
+  void line(const Parts&... parts) {
+    text_ += str("      ", parts..., '\n');
+  }
+
+  void merge_and_split(const std::vector<int>& axes, const char* name,
+                       const std::vector<Loop>& loops) {
+    line("merge (", join(axes, ", ", [](int axis) { return str('i', axis); }), ") -> ", name, '{',
+         product(shape_, axes), '}');
+    line("split ", name, " -> [",
+         join(loops, ", ",
+              [](const Loop& loop) {
+                return str(loop.name, loop.extent == 0 ? "" : str('{', loop.extent, '}'), ": ",
+                           loop.binding);
+              }),
+         ']');
+  }
+
+  const std::string& text() const { return text_; }
+
+ private:
+  Shape shape_;
+  std::string text_;
+};
+
+class Annotator {
+ public:
+  Annotator(const ir::Program& program, const ir::Guards& guards)
+      : program_(program), graph_(program.graph), guards_(guards), domain_(domain_of(graph_)) {}
+
+  /// The steps of each tensor that has loops of its own.
+  std::map<Id, std::string> operator()(const Pointwise& s) const {
+    return for_roots([&](Steps& steps, std::vector<int> order) {
+      for (const int axis : s.unrolled) {
+        steps.line("bind i", axis, ": unrolled");
+        std::erase(order, axis);
+      }
+      if (s.reuse > 1) {
+        steps.line("split i", s.reused_axis, " -> [i", s.reused_axis, ", reuse{", s.reuse,
+                   "}: unrolled]");
+      }
+      steps.merge_and_split(domain_ ? s.kept : order, "points",
+                            {{"block", 0, kBlock},
+                             {"tile", s.tiles, "unrolled"},
+                             {"thread", s.threads, kThread},
+                             {"lane", s.lanes, "vector"}});
+    });
+  }
+
+  std::map<Id, std::string> operator()(const Transpose& s) const {
+    const auto sweep = [&](Steps& steps, const std::vector<int>& along,
+                           const std::vector<int>& across, int lanes) {
+      const int rows = s.threads / (s.side / lanes);
+      steps.merge_and_split(s.outer, "outer", {{"block", 0, kBlock}});
+      steps.merge_and_split(
+          across, "across",
+          {{"block", 0, kBlock}, {"tile", s.side / rows, "unrolled"}, {"thread", rows, kThread}});
+      steps.merge_and_split(
+          along, "along",
+          {{"block", 0, kBlock}, {"thread", s.side / lanes, kThread}, {"lane", lanes, "vector"}});
+    };
+    auto all = for_roots([&](Steps& steps, const auto& /*order*/) {
+      sweep(steps, s.written, s.read, s.written_lanes);
+    });
+    for (const Visit& load : transposed_loads(program_, s, guards_)) {
+      Steps steps(graph_[program_.stores[0].value].shape);
+      sweep(steps, s.read, s.written, s.read_lanes);
+      steps.line("stage in shared memory [along{", s.side, "}, across{", s.side, "}]");
+      steps.line(s.swizzled ? "swizzle across -> (across + along) % 32" : "no swizzle");
+      all[load.node] = steps.text() + all[load.node];
+    }
+    return all;
+  }
+
+  std::map<Id, std::string> operator()(const Reduction& s) const { return rows(s, 0); }
+  std::map<Id, std::string> operator()(const TwoWay& s) const { return rows(s, s.blocks); }
+
+  std::map<Id, std::string> operator()(const TiledProduct& s) const {
+    const ir::Node& node = graph_[find_product(graph_)];
+    const int row = static_cast<int>(node.shape.size()) - 2;
+    const std::array lengths{s.tile.rows, s.tile.columns};
+    const auto tile = [&](Steps& steps, int side) {
+      steps.merge_and_split({row + side}, side == 0 ? "rows" : "columns",
+                            {{"block", 0, kBlock}, {"tile", lengths[side], kThread}});
+    };
+    auto all = for_roots([&](Steps& steps, const auto& /*order*/) {
+      steps.merge_and_split(ir::natural_order(row), "batch", {{"block", 0, kBlock}});
+      tile(steps, 0);
+      tile(steps, 1);
+    });
+    for (int side = 0; side < 2; ++side) {
+      Steps steps(graph_[node.operands[side]].shape);
+      tile(steps, side);
+      steps.merge_and_split({row + 1 - side}, "terms",
+                            {{"step", 0, "serial"},
+                             {"turn", s.tile.depth / s.tile.splits, "unrolled"},
+                             {"split", s.tile.splits, kThread}});
+      steps.line("stage in shared memory, ", s.stages, " steps deep");
+      steps.line("swizzle 16-byte chunk -> (chunk + line) % 8");
+      all[node.operands[side]] = steps.text();
+    }
+    return all;
+  }
+
+ private:
+  template <class Fill>
+  std::map<Id, std::string> for_roots(const Fill& fill) const {
+    std::map<Id, std::string> all;
+    const auto add = [&](Id id, const std::vector<int>& order) {
+      Steps steps(domain_ ? domain_->shape : graph_[id].shape);
+      fill(steps, order);
+      all[id] = steps.text();
+    };
+    for (const ir::Store& store : program_.stores) {
+      add(store.value, store.order);
+    }
+    for (Id id = 0; id < graph_.size(); ++id) {
+      if (has_domain(graph_[id])) {
+        add(id, {});
+      }
+    }
+    return all;
+  }
+
+  /// A persistent grid of so many `blocks` takes the rows in turns.
+  std::map<Id, std::string> rows(const Reduction& s, const Size& blocks) const {
+    constexpr std::array kSpans = {"one block", "cluster", kBlock};
+    std::vector<Steps::Loop> kept{{"block", blocks, kBlock}, {"slot", s.slots(), kThread}};
+    std::vector<Steps::Loop> reduced{{"step", 0, "serial"},
+                                     {"part", s.parts, kSpans[static_cast<size_t>(s.span)]},
+                                     {"tile", s.tiles, "unrolled"},
+                                     {"reducer", s.reducers, kThread}};
+    (s.columns ? kept : reduced).push_back({"lane", s.lanes, "vector"});
+    if (blocks != 0) {
+      kept.insert(kept.begin(), {"step", 0, "serial"});
+    }
+    return for_roots([&](Steps& steps, const auto& /*order*/) {
+      steps.merge_and_split(s.kept, "rows", kept);
+      steps.merge_and_split(s.reduced, "positions", reduced);
+    });
+  }
+
+  const ir::Program& program_;
+  const ir::Graph& graph_;
+  const ir::Guards& guards_;
+  std::optional<Domain> domain_;
+};
+
+}  // namespace
+
+std::string with_iteration_domains(const ir::Program& program, const Schedule& schedule,
+                                   const ir::Guards& guards) {
+  const ir::Graph& graph = program.graph;
+  const std::map<Id, std::string> own = std::visit(Annotator(program, guards), schedule.loops);
+  const std::vector<bool> live = live_nodes(program);
+  std::vector<std::set<Id>> hosts(graph.size());
+  for (Id id = graph.size() - 1; id >= 0; --id) {
+    for (const Id operand : live[id] ? graph[id].operands : std::vector<Id>()) {
+      hosts[operand].merge(own.contains(id) ? std::set{id} : std::set(hosts[id]));
+    }
+  }
+  return str(ir::Listing{.program = program, .note = [&](Id id) -> std::string {
+                           if (const auto found = own.find(id); found != own.end()) {
+                             return found->second;
+                           }
+                           if (graph[id].shape.empty()) {
+                             return "";
+                           }
+                           Steps steps(graph[id].shape);
+                           steps.line("inline in the loops of ", join(hosts[id], ", ", [](Id host) {
+                                        return str('t', host);
+                                      }));
+                           return steps.text();
+                         }});
+}
+
+}  // namespace jitfuse::schedule

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <memory>
+#include <utility>
+
+#include "runtime/sequence.h"
+
+namespace jitfuse::script {
+
+class Bytecode;
+struct Plan;
+
+/// Is told what jitfuse does for a thread's calls, and for their backward passes on any thread.
+class Witness : public runtime::Watcher {
+ public:
+  /// `name` is an operator's, or empty if a whole call of a region is interpreted.
+  virtual void left_out(const std::string& /*name*/, const Locator& /*line*/,
+                        const std::string& /*reason*/) {}
+  virtual void enters(const Bytecode& /*region*/) {}
+  /// `reason` says why the earlier plans did not serve, and is empty for the first.
+  virtual void planned(const Plan& /*plan*/, const std::string& /*reason*/) {}
+  virtual void runs(const Plan& /*plan*/) {}
+
+  /// A number for the region that is running, which its backward hands back.
+  virtual int place() const { return 0; }
+  virtual void returns_to(int /*place*/) {}
+
+  /// This thread's, or null.
+  static std::shared_ptr<Witness>& current();
+};
+
+/// While one lives, this thread has that witness, or none.
+class Witnessed {
+ public:
+  explicit Witnessed(std::shared_ptr<Witness> witness)
+      : before_(std::exchange(Witness::current(), std::move(witness))) {}
+  Witnessed(const Witnessed&) = delete;
+  Witnessed& operator=(const Witnessed&) = delete;
+  ~Witnessed() { Witness::current() = std::move(before_); }
+
+ private:
+  std::shared_ptr<Witness> before_;
+};
+
+}  // namespace jitfuse::script

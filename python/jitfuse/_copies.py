@@ -1,0 +1,70 @@
+"""Copies of scripts and of arguments, on which a call leaves no mark on the originals."""
+
+import contextlib
+import copy
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+Tree = TypeVar("Tree")
+SCRIPTED = (torch.jit.ScriptFunction, torch.ScriptMethod, torch.jit.ScriptModule)
+
+
+def tensors(tree: object) -> list[Tensor]:
+    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor)]
+
+
+def private_copy(arguments: Tree) -> Tree:
+    """Its tensors have the same layouts and share memory in the same way."""
+    originals = {id(t): t for t in tensors(arguments)}
+    copies = copy.deepcopy({key: t.detach() for key, t in originals.items()})
+    for key, original in originals.items():
+        if original.requires_grad:
+            leaf = copies[key].requires_grad_()
+            copies[key] = leaf if original.is_leaf else leaf.clone()
+    return copy.deepcopy(arguments, copies)
+
+
+def widened(arguments: Tree) -> Tree:
+    def widen(t: Tensor) -> Tensor:
+        return t.cdouble() if t.is_complex() else t.double() if t.is_floating_point() else t
+
+    result: Tree = tree_map_only(Tensor, widen, arguments)
+    return result
+
+
+@contextlib.contextmanager
+def generators_kept() -> Iterator[None]:
+    with torch.random.fork_rng(range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []):  # type: ignore[no-untyped-call]
+        yield
+
+
+class FreshScript:
+    """A scripted function, method or module again, with an executor and attributes of its own."""
+
+    def __init__(self, scripted: Any) -> None:
+        if not isinstance(scripted, SCRIPTED):
+            raise TypeError(f"jitfuse needs a scripted function, method or module, not {type(scripted).__name__}")
+        if isinstance(scripted, torch.jit.ScriptModule):
+            if not scripted._c._has_method("forward"):  # type: ignore[operator, union-attr]
+                raise TypeError("this scripted module has no forward; pass one of its methods")
+            scripted = scripted._c._get_method("forward")  # type: ignore[operator, union-attr]
+        self.name: str = scripted.name
+        self.owner: list[Any] = [copy.deepcopy(scripted.owner)] if isinstance(scripted, torch.ScriptMethod) else []
+        self._parameters = scripted.schema.arguments[len(self.owner) :]
+        self._function = torch._C._create_function_from_graph(self.name, scripted.inlined_graph)
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        return self._function(*self.owner, *self.completed(arguments, keywords))
+
+    def completed(self, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> list[Any]:
+        """A graph has neither defaults nor keywords."""
+        rest = self._parameters[len(arguments) :]
+        if unknown := set(keywords) - {each.name for each in rest}:
+            raise TypeError(f"{self.name}() cannot take the keywords {', '.join(sorted(unknown))}")
+        if missing := [each.name for each in rest if each.name not in keywords and not each.has_default_value()]:
+            raise TypeError(f"{self.name}() needs a value for {', '.join(missing)}")
+        return [*arguments, *(keywords.get(each.name, each.default_value) for each in rest)]

@@ -1,0 +1,67 @@
+"""python -m jitfuse explain model.pt 8x3x224x224:float16"""
+
+import argparse
+import ast
+import re
+import sys
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+
+from jitfuse._explain import explain
+from jitfuse._switch import enabled
+
+SHAPE = re.compile(r"(?:(\d+(?:[x,]\d+)*)|\[([\d,x]*)\])(?::(\w+))?")
+
+
+def _argument(text: str) -> Callable[[str], object]:
+    """What makes the argument on a device."""
+    if text.startswith("="):
+        try:
+            value = ast.literal_eval(text[1:])
+        except (ValueError, SyntaxError):
+            raise argparse.ArgumentTypeError(f"{text[1:]!r} is no Python literal") from None
+        return lambda device: value
+    if not (found := SHAPE.fullmatch(text.replace(" ", "").lower())):
+        raise argparse.ArgumentTypeError(f"{text!r} is neither a shape such as 8x128:float16 nor a value such as =0.5")
+    dtype = getattr(torch, found[3] or "float32", None)
+    if not isinstance(dtype, torch.dtype):
+        raise argparse.ArgumentTypeError(f"{found[3]!r} is no dtype")
+    shape = [int(size) for size in re.findall(r"\d+", found[1] or found[2])]
+    make = torch.randn if dtype.is_floating_point or dtype.is_complex else torch.zeros  # zeros are valid indices
+    return lambda device: make(shape, dtype=dtype, device=device)
+
+
+def declare(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", type=Path, help="a file from torch.jit.save")
+    parser.add_argument(
+        "arguments",
+        nargs="*",
+        type=_argument,
+        help="a tensor's shape and perhaps dtype, such as 8x128, 8x128:float16 or []; or a value, such as =0.5",
+    )
+    parser.add_argument("--method", default="forward")
+    parser.add_argument("--backward", action="store_true", help="with gradients for the parameters")
+    parser.add_argument("--measure", action="store_true", help="time each kernel on the GPU")
+    parser.add_argument("--html", type=Path, help="also write a page here")
+
+
+def run(options: argparse.Namespace) -> int:
+    warnings.filterwarnings("ignore", "`torch.jit.", DeprecationWarning)
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    try:
+        model = torch.jit.load(options.model, map_location=device)  # type: ignore[no-untyped-call]
+        if not model._c._has_method(options.method):
+            raise ValueError(f"it has no method {options.method!r}, only {', '.join(model._c._method_names())}")
+        with enabled(emulate=device == "cpu"), torch.set_grad_enabled(options.backward):
+            arguments = [make(device) for make in options.arguments]
+            report = explain(model._c._get_method(options.method), *arguments, measure=options.measure)
+        print(report)
+        if options.html:
+            report.write_html(options.html)
+    except (OSError, RuntimeError, TypeError, ValueError, torch.jit.Error) as error:
+        print(f"cannot explain {options.model}: {error}", file=sys.stderr)
+        return 1
+    return 0

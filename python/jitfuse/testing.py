@@ -1,0 +1,108 @@
+"""Assertions for the tests of programs that use jitfuse."""
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_leaves
+
+from jitfuse._copies import SCRIPTED, FreshScript, generators_kept, private_copy, tensors, widened
+from jitfuse._counters import counters
+from jitfuse._explain import explain
+from jitfuse._settings import configured
+from jitfuse._switch import enabled, is_enabled
+
+__all__ = ["assert_matches_eager", "assert_values_equal", "describe"]
+
+
+def describe(results: object, arguments: object) -> dict[str, object]:
+    """All that must be exactly as in eager, values aside."""
+    everything = tensors(results) + tensors(arguments)
+    storages = [t.untyped_storage()._cdata for t in everything]
+    return {
+        "layouts": [(t.dtype, t.device, t.shape, t.stride(), t.storage_offset()) for t in tensors(results)],
+        "aliasing": [storages.index(storage) for storage in storages],
+        "identity": [next(i for i, other in enumerate(everything) if other is t) for t in everything],
+        "requires_grad": [t.requires_grad for t in tensors(results)],
+        "others": [leaf for leaf in tree_leaves(results) if not isinstance(leaf, Tensor)],
+    }
+
+
+def assert_values_equal(got: object, want: object, exact_reference: Callable[[], object]) -> None:
+    """Floats are close to eager's, or no further from the float64 result than three times eager's distance."""
+    for at, (ours, theirs) in enumerate(zip(tensors(got), tensors(want), strict=True)):
+        try:
+            torch.testing.assert_close(ours, theirs, equal_nan=True)
+        except AssertionError:
+            if not (ours.is_floating_point() or ours.is_complex()):
+                raise
+            exact = tensors(exact_reference())[at]
+            agree = (ours == theirs) | (ours.isnan() & theirs.isnan()) | (ours == exact.to(ours.dtype))
+            ours_off, theirs_off = ((t.to(torch.cdouble) - exact).masked_fill(agree, 0).norm() for t in (ours, theirs))
+            if not ours_off <= 3 * theirs_off:
+                raise
+
+
+def assert_matches_eager(program: Any, *arguments: Any, kernels: int | None = None, fallbacks: int = 0) -> None:
+    """A function or module, scripted or not, gives with jitfuse what it gives without.
+
+    That covers values, layouts, aliasing, written arguments and, where results require them, gradients. Forward must
+    launch so many `kernels`, or else at least one, and fall back so many times. Each side runs on copies, and CPU
+    tensors run in the emulator. A failure's message has `jitfuse.explain`'s report.
+    """
+    __tracebackhide__ = True
+    scripted = program if isinstance(program, SCRIPTED) else torch.jit.script(program)
+    on_gpu = any(t.is_cuda for t in tensors(arguments))
+
+    def plainly(wide: bool = False) -> tuple[dict[str, object], list[Tensor]]:
+        given = private_copy(widened(arguments) if wide else arguments)
+        eager = copy.deepcopy(program) if isinstance(program, torch.nn.Module) else program
+        with torch.jit.optimized_execution(False):
+            eager = eager.double() if wide and isinstance(eager, torch.nn.Module) else eager
+            return _outcome(FreshScript(eager) if isinstance(eager, SCRIPTED) else eager, given, lambda: None)
+
+    want_facts, want = plainly()
+    with enabled(emulate=not on_gpu), configured(strict=True):
+        try:
+            if not is_enabled():
+                raise RuntimeError("jitfuse cannot be tested while JITFUSE_DISABLE is set")
+            before, after = counters(), dict[str, int]()
+            got_facts, got = _outcome(FreshScript(scripted), private_copy(arguments), lambda: after.update(counters()))
+            launched, fell_back = (after[name] - before[name] for name in ("launches", "fallbacks"))
+            if fell_back != fallbacks:
+                raise AssertionError(f"it fell back {fell_back} times, not {fallbacks}")
+            if launched == 0 if kernels is None else launched != kernels:
+                raise AssertionError(
+                    f"it launched {launched} kernels, not {'at least one' if kernels is None else kernels}"
+                )
+            if got_facts != want_facts:
+                raise AssertionError(f"it gives {got_facts}, and eager {want_facts}")
+            assert_values_equal(got, want, lambda: plainly(wide=True)[1])
+        except AssertionError as failure:
+            raise AssertionError(f"{failure}\n\n{explain(scripted, *arguments)}") from None
+
+
+def _outcome(call: Any, given: Any, after_forward: Callable[[], None]) -> tuple[dict[str, object], list[Tensor]]:
+    """The facts of a call, and its results, its arguments afterwards and its gradients."""
+    owner = (
+        torch.jit._recursive.wrap_cpp_module(call.owner[0]) if isinstance(call, FreshScript) and call.owner else call
+    )  # type: ignore[no-untyped-call]
+    parameters = dict(owner.named_parameters()) if isinstance(owner, torch.nn.Module) else {}
+    leaves = [
+        t
+        for t in [*tensors(given), *(parameters[name] for name in sorted(parameters))]
+        if t.requires_grad and t.is_leaf
+    ]
+    with generators_kept():
+        results = call(*given)
+    after_forward()
+    values = tensors([results, given])
+    if leaves and (outputs := [t for t in tensors(results) if t.requires_grad]):
+        weights = [
+            torch.arange(t.numel(), device=t.device).view(t.shape).mul(7).remainder(11).sub(4.5).to(t.dtype)
+            for t in outputs
+        ]
+        values += torch.autograd.grad(outputs, leaves, weights, materialize_grads=True)
+    return describe(results, given), [t.detach() for t in values]
