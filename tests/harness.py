@@ -142,13 +142,13 @@ def statements(text, parameters="x"):
     return Program(f"def f({parameters}):\n" + "".join(f"    {line.strip()}\n" for line in text.split(";")))
 
 
-def run_python(folder, source, status=0, **variables):
+def run_python(folder, source, status=0, under=(), **variables):
     """Runs a script in a new process, where `device` is defined and jitfuse is imported but off."""
     path = folder / "script.py"
     path.write_text(f"import torch, jitfuse\ndevice = {DEVICE!r}\n{textwrap.dedent(source)}")
     emulate = {"JITFUSE_EMULATE": "1"} if DEVICE == "cpu" else {}
     result = subprocess.run(
-        [sys.executable, "-W", "ignore::DeprecationWarning", path],
+        [*under, sys.executable, "-W", "ignore::DeprecationWarning", path],
         env={**os.environ, **emulate, **variables},
         capture_output=True,
         text=True,

@@ -1,6 +1,7 @@
 """The debug stream, and each stage that it can show."""
 
 import re
+import shutil
 import signal
 import threading
 
@@ -112,14 +113,38 @@ def test_iteration_domains(capfd, text, shape, steps):
 
 
 @pytest.mark.parametrize(("no_swizzle", "read"), [(False, "no conflict"), (True, "32 ways")])
-def test_bank_conflicts_of_a_transpose(capfd, no_swizzle, read):
-    run("x.t().contiguous()", make(256, 256), dump="bank_conflict", no_swizzle=no_swizzle)
+@pytest.mark.parametrize("shape", [(256, 256), (64, 256), (301, 256), (256, 301)])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+def test_bank_conflicts_of_a_transpose(capfd, no_swizzle, read, shape, dtype):
+    run("x.t().contiguous()", make(*shape, dtype=dtype), dump="bank_conflict", no_swizzle=no_swizzle)
     (shown,) = dumped(capfd, "bank_conflict")
     assert shown.startswith("transposed_0:\n")
     assert re.findall(r"(write|read) of 4 bytes: (no conflict|\d+ ways)", shown) == [
         ("write", read),
         ("read", "no conflict"),
     ]
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(shutil.which("ncu") is None, reason="needs Nsight Compute")
+def test_nsight_compute_agrees_on_bank_conflicts(tmp_path):
+    source = """
+    jitfuse.enable()
+    for no_swizzle in (True, False):
+        with jitfuse.configured(dump="bank_conflict", no_swizzle=no_swizzle):
+            torch.jit.CompilationUnit("def f(x): return x.t().contiguous()\\n").f(torch.ones(1024, 1024, device=device))
+    """
+    counters = ["l1tex__data_pipe_lsu_wavefronts_mem_shared_op_", "smsp__inst_executed_op_shared_"]
+    metrics = [f"{counter}{kind}.sum" for kind in ("st", "ld") for counter in counters]
+    result = run_python(tmp_path, source, under=["ncu", "-k", "regex:fused_", "--metrics", ",".join(metrics)])
+    counts = [
+        [int(n.replace(",", "")) for n in re.findall(rf"{metric} .* ([\d,]+)$", result.stdout, re.M)]
+        for metric in metrics
+    ]
+    measured = [counts[at][kernel] / counts[at + 1][kernel] for kernel in (0, 1) for at in (0, 2)]
+    print("wavefronts for each instruction:", measured)
+    ways = [int(n or 1) for n in re.findall(r"bytes: (?:no conflict|(\d+) ways)", result.stderr)]
+    assert ways == [round(each) for each in measured] == [32, 1, 1, 1]
 
 
 @pytest.mark.parametrize(
@@ -171,7 +196,7 @@ def test_the_device_is_described_once(tmp_path):
     source = """
     jitfuse.enable()
     for text in ("x + 1", "x.sin()"):
-        torch.jit.CompilationUnit("def f(x): return " + text).f(torch.ones(3, device=device))
+        torch.jit.CompilationUnit("def f(x): return " + text + "\\n").f(torch.ones(3, device=device))
     """
     ((heading, text),) = messages(run_python(tmp_path, source, JITFUSE_DUMP="device").stderr)
     assert heading == "device"
@@ -197,7 +222,7 @@ ENDING = """
 import os, signal, resource
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 jitfuse.enable()
-f = torch.jit.CompilationUnit("def f(x, i): return x.sin()[i] * 2").f
+f = torch.jit.CompilationUnit("def f(x, i): return x.sin()[i] * 2\\n").f
 x, i = torch.ones(4, device=device), torch.tensor([1, 2], device=device)
 f(x, i)
 {ending}

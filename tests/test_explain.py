@@ -25,7 +25,7 @@ FIRST = mixed.__code__.co_firstlineno
 
 @pytest.mark.parametrize("prepare", [torch.jit.script, fresh_script], ids=["scripted", "loaded"])
 def test_kernels_lines_and_reasons(prepare):
-    report = jitfuse.explain(prepare(mixed), make(30, 40))
+    report = jitfuse.explain(prepare(mixed), make(30, 40), 2.0)
     assert len(report.regions) == 2
     (first,) = report.kernels_with("gelu")
     assert (first.operators, first.bytes, first.backward) == (["mul", "gelu"], 2 * 30 * 40 * 4, False)

@@ -80,12 +80,12 @@ def test_counts_are_checked(text, expected, message):
         assert_matches_eager(expression(text).scripted, make(9), **expected)
 
 
-@pytest.mark.parametrize("pattern", ["fused_mul_sin_*.cu", "*backward*.cu"])
-def test_wrong_values_and_gradients_are_found(tmp_path, pattern):
+@pytest.mark.parametrize("in_backward", [False, True])
+def test_wrong_values_and_gradients_are_found(tmp_path, in_backward):
     scripted, x = expression("(x * 3.25).sin()").scripted, make(9).requires_grad_()
     with jitfuse.configured(dump_dir=tmp_path, use_edited=True):
         assert_matches_eager(scripted, x)
-        (source,) = tmp_path.glob(pattern)
+        (source,) = (path for path in tmp_path.glob("*.cu") if ("backward" in path.name) == in_backward)
         source.write_text(source.read_text().replace("3.25f", "3.5f"))
         with pytest.raises(AssertionError, match="not close"):
             assert_matches_eager(scripted, x)

@@ -185,7 +185,7 @@ std::vector<Id> values_needed(Tape& tape, Id id, ir::Guards& guards) {
 
   std::unordered_set<Id> given{pullback.gradient.id, pullback.result.id};
   for (const Value input : pullback.inputs) {
-    given.insert(input.id);
+    given.insert({input.id, source_of(graph, input.id)});  // a view of a view skips the first
   }
   const auto within_rule = [&](Id each) {
     return given.contains(each) ? std::span<const Id>() : graph[each].operands;

@@ -60,13 +60,16 @@ class TransposeLowering {
   };
 
   /// Each row of the tile is rotated by its number, so that a warp meets every bank once whichever
-  /// way it goes. In a tile of 64 a warp spans two periods of the banks, which four more separate.
+  /// way it goes. In a tile of 64 a warp spans two periods of the banks, which half its lanes more
+  /// separate.
   Size cell() const {
     constexpr int kBanks = 32;
     const Size& row = read_.within;
     const Size& column = written_.within;
     const Size half = quotient(column, kBanks);
-    const Size rotation = schedule_.swizzled ? row + 4 * (quotient(row, kBanks) + half) : 0;
+    const Size rotation = schedule_.swizzled ? row + read_.lanes / 2 * quotient(row, kBanks) +
+                                                   written_.lanes / 2 * half
+                                             : 0;
     return schedule_.side * row + kBanks * half + remainder(column + rotation, kBanks);
   }
 

@@ -52,6 +52,9 @@ std::string aten_name(Op op) {
                                                {Op::Shl, "bitwise_left_shift.Tensor"},
                                                {Op::Shr, "bitwise_right_shift.Tensor"},
                                                {Op::Mul, "mul.Tensor"},
+                                               {Op::FastExp, "exp"},
+                                               {Op::FastTanh, "tanh"},
+                                               {Op::FastDiv, "div.Tensor"},
                                                {Op::Fmod, "fmod.Tensor"},
                                                {Op::Pow, "pow.Tensor_Tensor"},
                                                {Op::CopySign, "copysign.Tensor"},
@@ -239,7 +242,8 @@ class Reference {
     }
     const Tensor wide = value.to(widest_like(value.scalar_type()));
     const bool rounds = info(node.op).cost > 0 && !node.operands.empty() && !puts(node.op);
-    return noise_ && rounds ? disturbed(wide, held_type(node.dtype), *noise_) : wide;
+    const at::ScalarType precision = node.op == Op::FastTanh ? at::kHalf : held_type(node.dtype);
+    return noise_ && rounds ? disturbed(wide, precision, *noise_) : wide;
   }
   int64_t number(const ir::Size& size) const { return ir::evaluate(size, symbols_); }
 

@@ -4,6 +4,7 @@
 #include <c10/core/AutogradState.h>
 #include <torch/csrc/autograd/autograd.h>
 
+#include "aten/table.h"
 #include "script/autograd_node.h"
 #include "script/generator.h"
 #include "script/judge.h"
@@ -116,7 +117,7 @@ class Interpretation {
 
   /// The results, and then the arguments as they are afterwards. `trial` is as in judge.h.
   Tensors values(std::optional<int> trial) {
-    return in_trial(trial, [](const PrivateCopy& given, Stack results) {
+    return observed(trial, [](const PrivateCopy& given, Stack results) {
       results.insert(results.end(), given.values.begin(), given.values.end());
       return all_tensors_in(results);
     });
@@ -124,7 +125,7 @@ class Interpretation {
 
   /// `weights` are the incoming gradients, and those that are missing are drawn.
   Tensors gradients(std::optional<int> trial, Tensors& weights) {
-    return in_trial(trial, [&](const PrivateCopy& given, const Stack& results) {
+    return observed(trial, [&](const PrivateCopy& given, const Stack& results) {
       return differentiate(given, results, weights);
     });
   }
@@ -163,7 +164,7 @@ class Interpretation {
  private:
   /// Some operators have no float64 form, and then trials only disturb.
   template <class Observe>
-  Tensors in_trial(std::optional<int> trial, const Observe& observe) {
+  Tensors observed(std::optional<int> trial, const Observe& observe) {
     if (trial && widens_) {
       try {
         return run(trial, observe);
@@ -178,14 +179,10 @@ class Interpretation {
   Tensors run(std::optional<int> trial, const Observe& observe) {
     GeneratorRewind on_host(c10::kCPU);
     GeneratorRewind on_device(device_);
-    const PrivateCopy given(
-        arguments_, [&, seed = int64_t{trial.value_or(0)} << 32](const Tensor& storage) mutable {
-          const Tensor copy = storage.to(
-              trial && widens_ ? widest_like(storage.scalar_type()) : storage.scalar_type(), false,
-              /*copy=*/true);
-          at::Generator noise = private_generator(storage.device(), seed++);
-          return trial.value_or(0) > 0 ? disturbed(copy, storage.scalar_type(), noise) : copy;
-        });
+    seed_ = int64_t{trial.value_or(0)} << 32;
+    const PrivateCopy given(arguments_, [&](const Tensor& storage) {
+      return trial ? in_trial(storage.clone(), *trial) : storage.clone();
+    });
     Frame frame = given.values;
     frame.resize(code_.slots());
     for (int pc = 0; pc < code_.size();) {
@@ -204,25 +201,42 @@ class Interpretation {
     return observe(given, std::move(results));
   }
 
+  /// Values are disturbed as much as the coarsest dtype so far would round them.
+  Tensor in_trial(const Tensor& value, int trial) {
+    if (!value.is_floating_point() && !value.is_complex()) {
+      return value;
+    }
+    const at::ScalarType own = c10::toRealValueType(value.scalar_type());
+    coarsest_ = c10::elementSize(own) < c10::elementSize(coarsest_) ? own : coarsest_;
+    const Tensor wide = widens_ ? value.to(widest_like(value.scalar_type())) : value;
+    at::Generator noise = private_generator(value.device(), seed_++);
+    return trial > 0 ? disturbed(wide, coarsest_, noise) : wide;
+  }
+
   /// Casts and factories give narrow floats again, and what `empty` gives may be anything.
-  void adjust(IValue& value, const Instruction& instruction, int trial) const {
-    if (!value.isTensor() || !value.toTensor().defined()) {
+  void adjust(IValue& value, const Instruction& instruction, int trial) {
+    if (!value.isTensor() || !value.toTensor().defined() || !instruction.meaning.written.empty() ||
+        instruction.meaning.entry->role != aten::Entry::Role::Compute) {
       return;
     }
-    Tensor result = value.toTensor();
-    result = widens_ ? result.to(widest_like(result.scalar_type())) : result;
+    const Tensor& result = value.toTensor();
     if (instruction.name.find("empty") != std::string::npos) {
       const bool is_inexact = result.is_floating_point() || result.is_complex();
       result.detach().fill_(trial % 2 == 0 ? at::Scalar(0)
                             : is_inexact   ? at::Scalar(NAN)
                                            : at::Scalar(1));
     }
-    value = std::move(result);
+    // What others can reach too must stay the same memory.
+    if (result.use_count() == 1 && !result.is_view()) {
+      value = in_trial(result, trial);
+    }
   }
 
   const Bytecode& code_;
   const Stack& arguments_;
   c10::Device device_;
+  int64_t seed_ = 0;
+  at::ScalarType coarsest_ = at::kDouble;
   bool widens_ = true;
   bool has_drawn_ = false;
 };

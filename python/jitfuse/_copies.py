@@ -3,10 +3,11 @@
 import contextlib
 import copy
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor
+from torch.jit._recursive import wrap_cpp_module
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 Tree = TypeVar("Tree")
@@ -30,7 +31,8 @@ def private_copy(arguments: Tree) -> Tree:
 
 def widened(arguments: Tree) -> Tree:
     def widen(t: Tensor) -> Tensor:
-        return t.cdouble() if t.is_complex() else t.double() if t.is_floating_point() else t
+        wide = t.cdouble() if t.is_complex() else t.double() if t.is_floating_point() else t
+        return wide.detach().requires_grad_() if t.requires_grad and t.is_leaf else wide
 
     result: Tree = tree_map_only(Tensor, widen, arguments)
     return result
@@ -40,6 +42,14 @@ def widened(arguments: Tree) -> Tree:
 def generators_kept() -> Iterator[None]:
     with torch.random.fork_rng(range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []):  # type: ignore[no-untyped-call]
         yield
+
+
+def _copy_of_module(compiled: Any) -> torch.nn.Module:
+    with torch.no_grad():  # or else gradients would flow from the copied parameters to the originals
+        original, module = (wrap_cpp_module(each) for each in (compiled, copy.deepcopy(compiled)))  # type: ignore[no-untyped-call]
+    for theirs, ours in zip(original.parameters(), module.parameters(), strict=True):
+        ours.requires_grad_(theirs.requires_grad)
+    return cast(torch.nn.Module, module)
 
 
 class FreshScript:
@@ -53,12 +63,13 @@ class FreshScript:
                 raise TypeError("this scripted module has no forward; pass one of its methods")
             scripted = scripted._c._get_method("forward")  # type: ignore[operator, union-attr]
         self.name: str = scripted.name
-        self.owner: list[Any] = [copy.deepcopy(scripted.owner)] if isinstance(scripted, torch.ScriptMethod) else []
-        self._parameters = scripted.schema.arguments[len(self.owner) :]
+        self.module = _copy_of_module(scripted.owner) if isinstance(scripted, torch.ScriptMethod) else None
+        self._owner = [] if self.module is None else [self.module._c]
+        self._parameters = scripted.schema.arguments[len(self._owner) :]
         self._function = torch._C._create_function_from_graph(self.name, scripted.inlined_graph)
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
-        return self._function(*self.owner, *self.completed(arguments, keywords))
+        return self._function(*self._owner, *self.completed(arguments, keywords))
 
     def completed(self, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> list[Any]:
         """A graph has neither defaults nor keywords."""

@@ -58,10 +58,12 @@ def assert_matches_eager(program: Any, *arguments: Any, kernels: int | None = No
 
     def plainly(wide: bool = False) -> tuple[dict[str, object], list[Tensor]]:
         given = private_copy(widened(arguments) if wide else arguments)
-        eager = copy.deepcopy(program) if isinstance(program, torch.nn.Module) else program
+        eager = program if isinstance(program, SCRIPTED) else copy.deepcopy(program)
         with torch.jit.optimized_execution(False):
-            eager = eager.double() if wide and isinstance(eager, torch.nn.Module) else eager
-            return _outcome(FreshScript(eager) if isinstance(eager, SCRIPTED) else eager, given, lambda: None)
+            eager = FreshScript(eager) if isinstance(eager, SCRIPTED) else eager
+            if wide and (module := _module_of(eager)) is not None:
+                module.double()
+            return _outcome(eager, given, lambda: None)
 
     want_facts, want = plainly()
     with enabled(emulate=not on_gpu), configured(strict=True):
@@ -82,6 +84,10 @@ def assert_matches_eager(program: Any, *arguments: Any, kernels: int | None = No
             assert_values_equal(got, want, lambda: plainly(wide=True)[1])
         except AssertionError as failure:
             raise AssertionError(f"{failure}\n\n{explain(scripted, *arguments)}") from None
+
+
+def _module_of(call: object) -> torch.nn.Module | None:
+    return call.module if isinstance(call, FreshScript) else call if isinstance(call, torch.nn.Module) else None
 
 
 def _outcome(call: Any, given: Any, after_forward: Callable[[], None]) -> tuple[dict[str, object], list[Tensor]]:
