@@ -58,7 +58,10 @@ MODELS: dict[str, Callable[[], Example]] = {
     "r3d_18": vision("r3d_18", 1, 3, 8, 112, 112),
     "retinanet_resnet50_fpn": detector("retinanet_resnet50_fpn"),
     "wav2letter": lambda: (torchaudio.models.Wav2Letter(), (torch.randn(1, 1, 16000),)),
-    "deepspeech": lambda: (torchaudio.models.DeepSpeech(40, 512), (torch.randn(2, 1, 50, 40),)),
+    "wavernn": lambda: (
+        torchaudio.models.WaveRNN([2, 2, 2], 64, 8, n_freq=40),
+        (torch.rand(1, 1, 128), torch.rand(1, 1, 40, 20)),
+    ),
     "conv_tasnet": lambda: (torchaudio.models.ConvTasNet(), (torch.randn(1, 1, 8000),)),
     "conformer": lambda: with_lengths(torchaudio.models.Conformer(80, 4, 128, 4, 31), 100, 80),
     "wav2vec2_base": lambda: (torchaudio.models.wav2vec2_base(), (torch.randn(1, 16000),)),

@@ -37,7 +37,8 @@ def _forget_graphs(module: ModuleType | None) -> None:
 
     kinds = (torch.jit.ScriptFunction, torch.jit.ScriptModule)
     own = [value for value in vars(module).values() if isinstance(value, kinds)] if module else []
-    for scripted in [*torch.jit._state._python_cu.get_functions(), *own]:
+    unit: Any = torch.jit._state._python_cu
+    for scripted in [*unit.get_functions(), *own]:
         with contextlib.suppress(RuntimeError):  # one whose compilation failed has no graph
             jitfuse.reset(scripted)
 

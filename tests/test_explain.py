@@ -57,6 +57,11 @@ def test_reasons(text, reason):
     assert any(each.reason.startswith(reason) for each in report.left_out)
 
 
+def test_a_number_on_the_left_has_the_users_line():
+    (kernel,) = jitfuse.explain(statements("y = 1.0 / x.sin(); return 2.0 * y.cos()").scripted, make(3)).kernels
+    assert {line.number for line in kernel.lines} == {2, 3}
+
+
 def test_a_fallback_has_its_reason():
     with jitfuse.enabled(emulate=False):
         (left_out,) = jitfuse.explain(expression("x.sin() + 1").scripted, torch.ones(3)).left_out

@@ -186,6 +186,20 @@ def test_each_backend_of_attention(backend, kind):
             assert_same_gradients(program.scripted, program.eager, *arguments, order=1)
 
 
+@pytest.mark.gpu
+def test_cudnn_attention_takes_gradients_in_any_layout():
+    """PyTorch's own cache of cuDNN graphs does not tell these apart."""
+    program = function("torch._C._nn.scaled_dot_product_attention(q, k, v)", "q, k, v")
+    given = [t.requires_grad_() for t in heads(torch.float16, count=4)]
+    gradient = make(2, 4, 5, 16, dtype=torch.float16)
+    exact = torch.autograd.grad(program.eager(*(t.double() for t in given)), given, gradient.double())
+    with nn.attention.sdpa_kernel(nn.attention.SDPBackend.CUDNN_ATTENTION):
+        for layout in (gradient, gradient.transpose(1, 2).contiguous().transpose(1, 2)):
+            got = torch.autograd.grad(program.scripted(*given), given, layout)
+            assert all((ours - theirs).norm() < 0.01 * theirs.norm() for ours, theirs in zip(got, exact, strict=True))
+    assert (jitfuse.library_steps(), jitfuse.counters()["fallbacks"]) == (4, 0)
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=name_of)
 def test_attention_has_a_second_derivative_and_shared_heads(dtype):
     program = attention(", is_causal=True, enable_gqa=True")

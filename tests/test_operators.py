@@ -145,7 +145,8 @@ def test_conversion_of_every_16_bit_float_is_exact(dtype):
 
 @pytest.mark.parametrize("dtype", FLOATS[:2], ids=name_of)
 @pytest.mark.parametrize("name", ["exp", "tanh", "sigmoid", "reciprocal", "silu", "gelu", "softplus"])
-def test_approximations_hold_for_every_16_bit_float(name, dtype):
+def test_approximations_hold_for_every_16_bit_float(name, dtype, monkeypatch):
+    monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)  # unlike ATen, oneDNN makes gelu(inf) NaN on some CPUs
     every = torch.arange(-(2**15), 2**15, device=DEVICE).to(torch.int16).view(dtype)
     program = expression(f"torch.ops.aten.{name}(x)")
     got = assert_same(program.scripted, program.eager, every, launches=1)

@@ -242,8 +242,7 @@ struct If {
   ir::Size right;
   Block then;
   Block otherwise;
-  bool uniform =
-      false;  ///< all threads of a block go the same way, or without a barrier those of a warp
+  bool uniform = false;  ///< all threads of a block go the same way
 };
 
 struct Statement : std::variant<Compute, Define, OpaqueZero, CheckIndex, Allocate, Assign, Load,

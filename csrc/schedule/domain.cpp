@@ -1,6 +1,7 @@
 #include "schedule/domain.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "ir/simplify.h"
 
@@ -47,10 +48,13 @@ bool Domain::repeats(const ir::Shape& other) const {
     return false;
   }
   ir::Shape whole = other;
-  for (int pieces = 2; pieces <= kMostPieces && whole != shape; ++pieces) {
-    whole[reduced[0]] = pieces * other[reduced[0]];
+  const Size piece = expand(std::exchange(whole[reduced[0]], shape[reduced[0]]));
+  for (int pieces = 2; pieces <= kMostPieces && whole == shape; ++pieces) {
+    if (piece == quotient(expand(shape[reduced[0]]), pieces)) {
+      return true;
+    }
   }
-  return whole == shape && other != shape;
+  return false;
 }
 
 std::optional<std::vector<Size>> Domain::coordinates_of(const ir::Shape& other) const {

@@ -99,6 +99,35 @@ bool is_pytorchs(const SourceLine& line) {
          line.file.ends_with("/torch/functional.py");
 }
 
+/// Where a node was written, and the calls that were inlined on the way to it.
+class Place {
+ public:
+  explicit Place(const jit::Node* node) : own_(node->sourceRange()), stack_(node->callstack()) {}
+
+  bool is_in_script() const {
+    const SourceLine line = line_of(own_);
+    return line.number > 0 && !line.function.starts_with("\ndef mul(a : ");
+  }
+
+  SourceLine users_line() const {
+    std::vector<jit::SourceRange> ranges;
+    for (const auto& call : stack_ ? (*stack_)->vec() : std::vector<jit::InlinedCallStackEntry>()) {
+      ranges.push_back(std::get<jit::SourceRange>(call));
+    }
+    ranges.push_back(own_);
+    for (const jit::SourceRange& range : std::views::reverse(ranges)) {
+      if (SourceLine line = line_of(range); !is_pytorchs(line)) {
+        return line;
+      }
+    }
+    return line_of(own_);
+  }
+
+ private:
+  jit::SourceRange own_;
+  std::optional<jit::InlinedCallStackPtr> stack_;
+};
+
 /// All that JITFUSE_EXCLUDE may call an operator.
 std::vector<std::string> spellings_of(const c10::OperatorName& name) {
   std::vector<std::string> all;
@@ -114,21 +143,22 @@ std::vector<std::string> spellings_of(const c10::OperatorName& name) {
 }  // namespace
 
 Locator locator_of(const jit::Node* node) {
-  return std::make_shared<const std::function<SourceLine()>>(
-      [own = node->sourceRange(), stack = node->callstack()] {
-        std::vector<jit::SourceRange> ranges;
-        for (const jit::InlinedCallStackEntry& call :
-             stack ? (*stack)->vec() : std::vector<jit::InlinedCallStackEntry>()) {
-          ranges.push_back(std::get<jit::SourceRange>(call));
-        }
-        ranges.push_back(own);
-        for (const jit::SourceRange& range : std::views::reverse(ranges)) {
-          if (SourceLine line = line_of(range); !is_pytorchs(line)) {
-            return line;
-          }
-        }
-        return line_of(own);
-      });
+  // `2 * x` is a function of TorchScript's own, which leaves no trace of its caller. Its neighbours
+  // do.
+  constexpr size_t kMostNeighbours = 3;
+  std::vector<Place> places{Place(node)};
+  for (const jit::Node* user = node;
+       places.size() < kMostNeighbours && !user->outputs().empty() && user->output(0)->hasUses();) {
+    user = user->output(0)->uses()[0].user;
+    places.emplace_back(user);
+  }
+  if (!node->inputs().empty()) {
+    places.emplace_back(node->input(0)->node());
+  }
+  return std::make_shared<const std::function<SourceLine()>>([places = std::move(places)] {
+    const auto found = std::ranges::find_if(places, &Place::is_in_script);
+    return (found != places.end() ? *found : places[0]).users_line();
+  });
 }
 
 bool is_excluded(const jit::Node* node) {

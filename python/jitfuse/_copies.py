@@ -31,7 +31,7 @@ def private_copy(arguments: Tree) -> Tree:
 
 def widened(arguments: Tree) -> Tree:
     def widen(t: Tensor) -> Tensor:
-        wide = t.cdouble() if t.is_complex() else t.double() if t.is_floating_point() else t
+        wide = t.to(torch.cdouble) if t.is_complex() else t.double() if t.is_floating_point() else t
         return wide.detach().requires_grad_() if t.requires_grad and t.is_leaf else wide
 
     result: Tree = tree_map_only(Tensor, widen, arguments)
@@ -59,9 +59,9 @@ class FreshScript:
         if not isinstance(scripted, SCRIPTED):
             raise TypeError(f"jitfuse needs a scripted function, method or module, not {type(scripted).__name__}")
         if isinstance(scripted, torch.jit.ScriptModule):
-            if not scripted._c._has_method("forward"):  # type: ignore[operator, union-attr]
+            if not scripted._c._has_method("forward"):
                 raise TypeError("this scripted module has no forward; pass one of its methods")
-            scripted = scripted._c._get_method("forward")  # type: ignore[operator, union-attr]
+            scripted = scripted._c._get_method("forward")
         self.name: str = scripted.name
         self.module = _copy_of_module(scripted.owner) if isinstance(scripted, torch.ScriptMethod) else None
         self._owner = [] if self.module is None else [self.module._c]

@@ -11,7 +11,8 @@ Marks = dict[tuple[str, int], list[int]]  # the cards that mention each line of 
 
 
 def _colour(number: int) -> str:
-    return f"--hue:{(210 + number * 137.5) % 360:.0f}"  # the golden angle keeps neighbours apart
+    """The golden ratio keeps neighbours apart, and red is left to what is not fused."""
+    return f"--hue:{35 + (175 + number * 107) % 280}"
 
 
 def _mention(line: Line, text: str) -> str:

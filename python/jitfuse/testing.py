@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.jit._fuser import optimized_execution
 from torch.utils._pytree import tree_leaves
 
 from jitfuse._copies import SCRIPTED, FreshScript, generators_kept, private_copy, tensors, widened
@@ -59,7 +60,7 @@ def assert_matches_eager(program: Any, *arguments: Any, kernels: int | None = No
     def plainly(wide: bool = False) -> tuple[dict[str, object], list[Tensor]]:
         given = private_copy(widened(arguments) if wide else arguments)
         eager = program if isinstance(program, SCRIPTED) else copy.deepcopy(program)
-        with torch.jit.optimized_execution(False):
+        with optimized_execution(False):
             eager = FreshScript(eager) if isinstance(eager, SCRIPTED) else eager
             if wide and (module := _module_of(eager)) is not None:
                 module.double()
@@ -92,10 +93,8 @@ def _module_of(call: object) -> torch.nn.Module | None:
 
 def _outcome(call: Any, given: Any, after_forward: Callable[[], None]) -> tuple[dict[str, object], list[Tensor]]:
     """The facts of a call, and its results, its arguments afterwards and its gradients."""
-    owner = (
-        torch.jit._recursive.wrap_cpp_module(call.owner[0]) if isinstance(call, FreshScript) and call.owner else call
-    )  # type: ignore[no-untyped-call]
-    parameters = dict(owner.named_parameters()) if isinstance(owner, torch.nn.Module) else {}
+    module = _module_of(call)
+    parameters = {} if module is None else dict(module.named_parameters())
     leaves = [
         t
         for t in [*tensors(given), *(parameters[name] for name in sorted(parameters))]
