@@ -185,9 +185,7 @@ class Chooser {
     constexpr int64_t kMostOnPlainCores = 1 << 21;
     const int64_t most = (is_reduced(dtype) || tf32 ? kMostOnTensorCores : kMostOnPlainCores) *
                          device_.multiprocessors;
-    if (const char* t = std::getenv("JITFUSE_OWN")) {
-      return t[0] == '1';
-    }  // DEV
+
     return !guards_.less(kMostDepthBytes, depth * bytes(dtype)) &&
            !guards_.less(most, product(shape) * depth * bytes(dtype));
   }

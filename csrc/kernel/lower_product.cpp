@@ -3,7 +3,6 @@
 #include "ir/simplify.h"
 #include "kernel/lowering.h"
 #include "schedule/domain.h"
-#include "schedule/passes.h"
 
 namespace jitfuse::kernel {
 namespace {
@@ -36,8 +35,6 @@ class ProductLowering {
     const Name totals = kernel_.allocate_shared(
         "totals", node_.dtype, int64_t{tile_.splits} * tile_.rows * tile_.pitch(), body);
     const Name sums = zeroed_sums();
-    if (!std::getenv("JITFUSE_LATE"))  // DEV
-      load_early();
 
     // The copies run so many steps ahead of the arithmetic.
     const int ahead = schedule_.stages - 1;
@@ -57,9 +54,6 @@ class ProductLowering {
         tile_, sums, stages_, {oldest * stage_length(0), oldest * stage_length(1)}};
     loop.body.emplace_back(If{ahead - 1, step, {multiply}, {}, /*uniform=*/true});
     loop.body.emplace_back(std::move(feeds));
-    if (const char* t = std::getenv("JITFUSE_CLUSTER")) {
-      kernel_.cluster = std::atoi(t);
-    }  // DEV
     body.emplace_back(std::move(loop));
     body.emplace_back(TotalTile{tile_, sums, totals});
     store(totals);
@@ -174,10 +168,7 @@ class ProductLowering {
     finish(std::move(turn), std::move(work), block);
   }
 
-  /// Visits each of this thread's results. `body` also gets the number of the result among those,
-  /// and its place among the totals.
-  template <class Body>
-  void for_results(const Body& body) {
+  void store(Name totals) {
     const int fast = schedule_.stores_columns ? 0 : 1;
     Turns turn = turns(sides_[1 - fast].length, sides_[fast].length, schedule_.store_lanes);
     std::array<Size, 2> within;
@@ -190,68 +181,22 @@ class ProductLowering {
     within[fast] = within[fast] + turn.lanes.variable();
 
     Placement place = placement(node_.shape, position(0), position(1));
+    place.recall = [&](const Visit& visit) {
+      return visit.node == id_
+                 ? std::optional(Element{totals, tile_.pitch() * within[0] + within[1]})
+                 : std::nullopt;
+    };
+    const schedule::Domain domain = schedule::domain_of(graph_, node_);
     Block work;
     Scope scope{&place, &turn.lanes.body, nullptr, &turn.lanes, &work};
-    body(place, scope, schedule_.store_lanes * turn.tiles.variable() + turn.lanes.variable(),
-         tile_.pitch() * within[0] + within[1]);
+    for (const ir::Store& each : draft_.program.stores) {
+      draft_.evaluator.store(each, domain.coordinates_of(graph_[each.value].shape).value(), scope);
+    }
     work.emplace_back(turn.lanes);
     for (int side = 0; side < 2; ++side) {
       work = {If{first[side], sides_[side].extent, std::move(work)}};
     }
     finish(std::move(turn), std::move(work), kernel_.body);
-  }
-
-  Visit visit_of(const ir::Store& store) const {
-    return schedule::visit_of(draft_.program, store, schedule::domain_of(graph_, node_));
-  }
-
-  /// What the stores read beside the product, such as a bias, arrives while it is computed.
-  void load_early() {
-    constexpr int kMostRegisters = 48;
-    const int results =
-        std::max(schedule_.store_lanes, tile_.rows * tile_.columns / kernel_.threads);
-    std::vector<Visit> pending;
-    for (const ir::Store& store : draft_.program.stores) {
-      pending.push_back(visit_of(store));
-    }
-    for (std::set<Visit> seen;
-         !pending.empty() && (std::ssize(early_) + 1) * results <= kMostRegisters;) {
-      const Visit visit = std::move(pending.back());
-      pending.pop_back();
-      const ir::Node& node = graph_[visit.node];
-      if (visit.node == id_ || node.op == ir::Op::Concat || node.op == ir::Op::Gather ||
-          !seen.insert(visit).second) {
-        continue;
-      }
-      if (node.op == ir::Op::Load && !is_complex(node.dtype)) {
-        early_[visit] =
-            kernel_.declare("early", Declaration::Kind::Array, compute_type(node.dtype));
-        kernel_.body.emplace_back(Allocate{early_[visit], results});
-      }
-      std::ranges::move(operands_of(graph_, visit, draft_.guards), std::back_inserter(pending));
-    }
-    if (!early_.empty()) {
-      for_results([&](Placement& /*place*/, Scope& scope, const Size& own, const Size& /*cell*/) {
-        for (const auto& [load, array] : early_) {
-          const Operand value = draft_.evaluator.evaluate(load, scope);
-          scope.block->emplace_back(Store{array, own, value});
-        }
-      });
-    }
-  }
-
-  void store(Name totals) {
-    for_results([&](Placement& place, Scope& scope, const Size& own, const Size& cell) {
-      place.recall = [&](const Visit& visit) -> std::optional<Element> {
-        if (const auto early = early_.find(visit); early != early_.end()) {
-          return Element{early->second, own};
-        }
-        return visit.node == id_ ? std::optional(Element{totals, cell}) : std::nullopt;
-      };
-      for (const ir::Store& each : draft_.program.stores) {
-        draft_.evaluator.store(each, visit_of(each).coordinates, scope);
-      }
-    });
   }
 
   Draft& draft_;
@@ -266,7 +211,6 @@ class ProductLowering {
   std::array<Side, 2> sides_;
   Size batch_;
   std::array<Name, 2> stages_{};
-  std::map<Visit, Name> early_;
 };
 
 }  // namespace

@@ -19,11 +19,16 @@ class Recording::Recorder : public Queue {
         of_library_(run.buffers.begin(), run.buffers.end()) {
     self_.buffers_ = of_library_;
     if (self_.sequence_.library_steps > 0) {
-      reservation_ = run.framework.reserve(
-          target, std::ranges::all_of(self_.sequence_.steps, [](const Step& step) {
+      const bool only_convolutions =
+          std::ranges::all_of(self_.sequence_.steps, [](const Step& step) {
             return !step.library ||
                    std::holds_alternative<ir::Convolution>(step.library->routine.kind);
-          }));
+          });
+      int64_t largest = 0;
+      for (int buffer = 0; buffer < std::ssize(uses_); ++buffer) {
+        largest = std::max(largest, is_reserved(buffer) ? run.registers[uses_[buffer].bytes] : 0);
+      }
+      reservation_ = run.framework.reserve(target, only_convolutions, largest);
       self_.memory_ = reservation_->keeper();
     }
   }

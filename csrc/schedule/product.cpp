@@ -1,7 +1,6 @@
 #include "schedule/product.h"
 
 #include <algorithm>
-#include <cstdio>
 #include <ostream>
 
 #include "ir/simplify.h"
@@ -36,12 +35,7 @@ class Scheduler {
     }
     choose_tile();
     choose_stages();
-    if (const char* t = std::getenv("JITFUSE_TILE")) {  // DEV
-      Tile& x = schedule_.tile;                         // DEV
-      std::sscanf(t, "%d,%d,%d,%d,%d", &x.rows, &x.columns, &x.depth, &schedule_.stages,
-                  &schedule_.threads);          // DEV
-      x.splits = schedule_.threads / x.team();  // DEV
-    }  // DEV
+
     choose_feed(0, row_axis_, row_axis_ + 1);
     choose_feed(1, row_axis_ + 1, row_axis_);
     choose_stores();

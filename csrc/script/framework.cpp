@@ -209,12 +209,22 @@ void TorchFramework::call(const LibraryStep& step, std::span<const int64_t> regi
 }
 
 std::unique_ptr<runtime::Reservation> TorchFramework::reserve(const runtime::Target& target,
-                                                              bool only_convolutions) {
+                                                              bool only_convolutions,
+                                                              int64_t largest) {
   if (plan_.device.is_cpu()) {
     return std::make_unique<EmulatedReservation>();
   }
-  return std::make_unique<GpuReservation>(
+  auto reservation = std::make_unique<GpuReservation>(
       plan_.device, target, !only_convolutions || !at::globalContext().userEnabledCuDNN());
+  // For a buffer between these sizes PyTorch's allocator would take 20 MB, unless it has a block to
+  // split.
+  constexpr int64_t kSmall = 1 << 20;
+  constexpr int64_t kExact = 10 << 20;
+  if (kSmall < largest && largest < kExact) {
+    reservation->allocate(0, kExact);
+    reservation->release(0);
+  }
+  return reservation;
 }
 
 }  // namespace jitfuse::script

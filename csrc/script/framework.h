@@ -35,7 +35,7 @@ class TorchFramework : public runtime::Framework {
   void call(const runtime::LibraryStep& step, std::span<const int64_t> registers,
             std::span<void*> buffers) override;
   std::unique_ptr<runtime::Reservation> reserve(const runtime::Target& target,
-                                                bool only_convolutions) override;
+                                                bool only_convolutions, int64_t largest) override;
 
  private:
   const Plan& plan_;
