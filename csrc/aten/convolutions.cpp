@@ -2,9 +2,11 @@
 
 #include <algorithm>
 
+#include "aten/border.h"
 #include "aten/statistics.h"
 #include "aten/table.h"
 #include "ir/library.h"
+#include "ir/marks.h"
 #include "ir/simplify.h"
 
 namespace jitfuse::aten {
@@ -23,18 +25,37 @@ std::vector<int64_t> per_axis(const Call& call, size_t at) {
   return values.size() == 1 ? std::vector(axes, values[0]) : values;
 }
 
-/// Numbers, or "valid", or "same" where that pads both sides alike.
-std::vector<int64_t> padding_of(const Call& call, size_t at, const std::vector<int64_t>& dilation) {
+struct Padding {
+  std::vector<int64_t> around;
+  std::vector<int> uneven;  ///< the axes of the window that get one element more at their end
+};
+
+/// Numbers, or "valid", or "same".
+Padding padding_of(const Call& call, size_t at, const std::vector<int64_t>& dilation) {
   if (!std::holds_alternative<std::string>(call[at])) {
-    return per_axis(call, at);
+    return {per_axis(call, at)};
   }
-  std::vector<int64_t> padding(dilation.size());
-  for (size_t axis = 0; axis < padding.size() && call.text(at) == "same"; ++axis) {
+  Padding padding{std::vector<int64_t>(dilation.size())};
+  for (int axis = 0; axis < std::ssize(dilation) && call.text(at) == "same"; ++axis) {
     const int64_t both = dilation[axis] * (call.guards().pin(call.tensor(1)->sizes[axis + 2]) - 1);
-    supported_if(both % 2 == 0, "its padding is not the same on both sides");
-    padding[axis] = both / 2;
+    padding.around[axis] = both / 2;
+    if (both % 2 != 0) {
+      padding.uneven.push_back(axis);
+    }
   }
   return padding;
+}
+
+Value lengthened(Value x, const std::vector<int>& axes, ir::Guards& guards) {
+  Shape shape = x.shape();
+  for (const int axis : axes) {
+    shape[axis + 2] = guards.extent(shape[axis + 2] + 1);
+  }
+  BorderedRead read(x, shape);
+  for (const int axis : axes) {
+    read.place(axis + 2, axes_of(shape)[axis + 2], 0, /*overruns=*/true);
+  }
+  return axes.empty() ? x : narrow(read.filled(0), x.dtype());
 }
 
 Shape result_shape(const ir::Convolution& c, const Shape& input, const Shape& weight,
@@ -54,7 +75,8 @@ Shape result_shape(const ir::Convolution& c, const Shape& input, const Shape& we
   return guards.resolve(shape);
 }
 
-Traced convolve(Call& call, const ir::Convolution& convolution) {
+Traced convolve(Call& call, const ir::Convolution& convolution,
+                const std::vector<int>& uneven = {}) {
   ir::Guards& guards = call.guards();
   supported_if(
       is_floating(call.dtype()) && !call.observed().empty() && !call.tensor(0)->observed.empty(),
@@ -62,7 +84,7 @@ Traced convolve(Call& call, const ir::Convolution& convolution) {
   const bool batched = call.tensor(0)->rank() == call.tensor(1)->rank();
   const auto input = [&] {
     const Value x = cast(call.elements(0), call.dtype());
-    return batched ? x : insert_axis(x, 0);
+    return lengthened(batched ? x : insert_axis(x, 0), uneven, guards);
   };
   const Shape shape =
       result_shape(convolution, input().shape(), guards.resolve(call.tensor(1)->sizes), guards);
@@ -72,20 +94,35 @@ Traced convolve(Call& call, const ir::Convolution& convolution) {
     std::ranges::for_each(order, [](int& axis) { ++axis; });
     order.insert(order.begin(), 0);
   }
-  Value result =
-      library_result({{convolution}, order}, 0, {input(), cast(call.elements(1), call.dtype())},
-                     guards.resolve(shape), call.dtype());
-  result = widen(result);
+  std::vector<Value> operands{input(), cast(call.elements(1), call.dtype())};
+  Value result = widen(
+      library_result({{convolution}, order}, 0, operands, guards.resolve(shape), call.dtype()));
   if (call.has(2)) {
-    result = result + along(widen(cast(call.elements(2), call.dtype())), 1, result.shape());
+    const Value bias = cast(call.elements(2), call.dtype());
+    result = result + along(widen(bias), 1, result.shape());
+    // ATen's own depthwise kernel adds the bias before it rounds to 16 bits, so it is given that
+    // too.
+    if (is_reduced(call.dtype()) && convolution.groups > 1 && !convolution.transposed &&
+        operands[1].shape()[1] == 1 && order.back() != 1) {
+      Shape channels(shape.size(), 1);
+      channels[1] = bias.shape()[0];
+      operands.push_back(reshaped(bias, channels));
+      std::ranges::transform(operands, operands.begin(), ir::detach);
+      result = with_gradient(
+          widen(library_result({{convolution}, order}, 0, operands, result.shape(), call.dtype())),
+          result, [](Value g, Value /*x*/, Value /*y*/) { return g; });
+    }
   }
   return call.fresh(batched ? result : drop(result, {0}));
 }
 
 Traced plain(Call& call) {
   const std::vector<int64_t> dilation = per_axis(call, 5);
-  return convolve(call, {per_axis(call, 3), padding_of(call, 4, dilation), dilation, false,
-                         std::vector<int64_t>(dilation.size()), call.integer(6)});
+  const Padding padding = padding_of(call, 4, dilation);
+  return convolve(call,
+                  {per_axis(call, 3), padding.around, dilation, false,
+                   std::vector<int64_t>(dilation.size()), call.integer(6)},
+                  padding.uneven);
 }
 
 Traced transposed(Call& call) {

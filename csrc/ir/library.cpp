@@ -89,8 +89,9 @@ Size multiplications(const Graph& graph, const Node& node) {
       routine.kind,
       [&](const MatrixProduct& /*plain*/) { return product(node.shape) * shape(0).back(); },
       [&](const Convolution& convolution) {
-        const Shape& weight = shape(node.operands.size() - 1);
-        const Shape& small = convolution.transposed ? shape(node.operands.size() - 2)
+        const size_t input = routine.backward ? 1 : 0;
+        const Shape& weight = shape(input + 1);
+        const Shape& small = convolution.transposed ? shape(input)
                              : routine.backward     ? shape(0)
                                                     : node.shape;
         return product(small) * product(std::span(weight).subspan(1));

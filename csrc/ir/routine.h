@@ -15,7 +15,8 @@ struct MatrixProduct {
   bool operator==(const MatrixProduct&) const = default;
 };
 
-/// Forward takes an input and a weight. Backward takes a gradient before those, and gives theirs.
+/// Forward takes an input, a weight, and perhaps a bias of their rank, which passes no gradient.
+/// Backward takes a gradient before the first two, and gives theirs.
 struct Convolution {
   std::vector<int64_t> stride;
   std::vector<int64_t> padding;

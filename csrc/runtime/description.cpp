@@ -3,9 +3,27 @@
 #include <algorithm>
 
 #include "fusion/cost_model.h"
+#include "ir/simplify.h"
 #include "runtime/built.h"
 
 namespace jitfuse::runtime {
+
+namespace {
+
+ir::Size bytes_gathered(const ir::Program& program) {
+  const ir::Graph& graph = program.graph;
+  ir::Size total;
+  for (ir::Id id = 0; id < graph.size(); ++id) {
+    if (const ir::Node& node = graph[id];
+        node.op == ir::Op::Gather && graph[node.operands[0]].op == ir::Op::Load) {
+      total = total + minimum(product(node.shape), product(graph[node.operands[0]].shape)) *
+                          bytes(node.dtype);
+    }
+  }
+  return total;
+}
+
+}  // namespace
 
 std::vector<Operator> operators_of(const ir::Program& program) {
   const std::vector<bool> live = live_nodes(program);
@@ -55,7 +73,7 @@ Description::Description(const Built& built, const DeviceProperties& device)
       folded_blocks(built.folded_blocks) {
   for (const Scheduled& part : built.parts) {
     std::ranges::copy(operators_of(part.program), std::back_inserter(operators));
-    bytes = bytes + fusion::bytes_moved(part.program);
+    bytes = bytes + fusion::bytes_moved(part.program) + bytes_gathered(part.program);
     wanted_threads = std::max(wanted_threads, part.wanted_threads);
   }
   for (const kernel::Parameter& parameter : built.kernel.parameters) {

@@ -145,7 +145,7 @@ void Executable::tell_why(const Step& step, std::span<const int64_t> registers,
   const std::string reason = join(
       step.variants.map([&](const Variant& each) { return each.objection(legend_, registers); }),
       "\n");
-  dump(Dump::guards, "a new kernel", [&] { return reason; });
+  dump(Dump::guards, "a new kernel", [&] { return std::string_view(reason); });
   if (watcher != nullptr) {
     watcher->recompiles(reason);
   }

@@ -20,12 +20,13 @@ at::Tensor multiply(const Tensors& in) {
 }
 
 at::Tensor convolve(const ir::Convolution& c, const Tensors& in) {
+  const auto bias = in.size() > 2 ? std::optional(in[2].flatten()) : std::nullopt;
   if (c.cudnn) {
     const auto [benchmark, deterministic, enabled, tf32] = *c.cudnn;
-    return at::_convolution(in[0], in[1], {}, c.stride, c.padding, c.dilation, c.transposed,
+    return at::_convolution(in[0], in[1], bias, c.stride, c.padding, c.dilation, c.transposed,
                             c.output_padding, c.groups, benchmark, deterministic, enabled, tf32);
   }
-  return at::convolution(in[0], in[1], {}, c.stride, c.padding, c.dilation, c.transposed,
+  return at::convolution(in[0], in[1], bias, c.stride, c.padding, c.dilation, c.transposed,
                          c.output_padding, c.groups);
 }
 

@@ -38,6 +38,7 @@ class Function:
         self.outside = None
 
     def __call__(self, arguments):
+        torch.manual_seed(42)  # as OpInfo does for an operator that may draw
         with counting() as counted:
             results = self.scripted(*arguments)
         self.plans += counted["plans"]

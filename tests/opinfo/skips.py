@@ -144,6 +144,12 @@ SKIPS = [
         lambda t: not t.dtype.is_floating_point and is_long_product(t),
     ),
     Skip(CUT, CONVOLUTIONS, "integers or complex numbers", lambda t: not t.dtype.is_floating_point),
+    Skip(
+        CUT, "addbmm", "in place on a tensor that ATen resizes", lambda t: t.form == "in place" and t.args[0].dim() < 2
+    ),
+    Skip(
+        CUT, "F.scaled_dot_product_attention", "operands that broadcast", lambda t: t.args[0].dim() != t.args[1].dim()
+    ),
     Skip(CUT, "F.scaled_dot_product_attention", "dropout", lambda t: t.kwargs.get("dropout_p", 0) > 0),
     Skip(
         CUT,
