@@ -4,7 +4,9 @@ project(jitfuse LANGUAGES CXX)
 
 set(TORCH_ROOT "" CACHE PATH "The folder with PyTorch's include and lib folders")
 set(TORCH_CXX11_ABI 1 CACHE STRING "The value of _GLIBCXX_USE_CXX11_ABI that PyTorch was built with")
+set(TORCH_VERSION "" CACHE STRING "The version of that PyTorch, such as 2.11.0")
 set(CUDA_HEADER_HINTS "" CACHE STRING "Folders to look for cuda.h and nvrtc.h in")
+set(JITFUSE_SANITIZE "" CACHE STRING "What to give to -fsanitize. It leaves out all that needs TorchScript")
 option(JITFUSE_TESTS "Build the tests of the core" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -15,6 +17,11 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 add_compile_definitions(_GLIBCXX_USE_CXX11_ABI=${TORCH_CXX11_ABI})
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
+
+if(JITFUSE_SANITIZE)
+  add_compile_options(-fsanitize=${JITFUSE_SANITIZE} -O0 -g1)
+  add_link_options(-fsanitize=${JITFUSE_SANITIZE})
+endif()
 
 find_program(CCACHE ccache)
 if(CCACHE)
@@ -46,7 +53,10 @@ add_custom_command(
 
 # Everything but the bindings. It links no Python.
 file(GLOB sources CONFIGURE_DEPENDS csrc/*/*.cpp)
-list(FILTER sources EXCLUDE REGEX "/csrc/bindings/")
+list(FILTER sources EXCLUDE REGEX "/csrc/(bindings|host)/")
+if(JITFUSE_SANITIZE)
+  list(FILTER sources EXCLUDE REGEX "/csrc/(aten|script)/")
+endif()
 add_library(jitfuse_core SHARED ${sources} embedded.cpp)
 target_include_directories(jitfuse_core PUBLIC csrc)
 target_include_directories(jitfuse_core SYSTEM PRIVATE ${CUDA_HEADERS} ${NVRTC_HEADERS} ${RUNTIME_HEADERS})
@@ -62,7 +72,18 @@ target_include_directories(_C SYSTEM PRIVATE ${TORCH_ROOT}/include)
 target_link_libraries(_C PRIVATE jitfuse_core)
 set_target_properties(_C PROPERTIES CXX_VISIBILITY_PRESET hidden INSTALL_RPATH "$ORIGIN")
 
-install(TARGETS jitfuse_core _C LIBRARY DESTINATION .)
+# What a C++ host loads. It links no PyTorch.
+add_library(jitfuse SHARED csrc/host/host.cpp)
+target_include_directories(jitfuse PRIVATE csrc)
+target_compile_definitions(jitfuse PRIVATE JITFUSE_TORCH_VERSION="${TORCH_VERSION}")
+
+target_link_libraries(jitfuse PRIVATE ${CMAKE_DL_LIBS})
+file(WRITE ${PROJECT_BINARY_DIR}/torch_version.txt ${TORCH_VERSION})
+
+install(TARGETS jitfuse_core jitfuse _C LIBRARY DESTINATION .)
+install(FILES ${PROJECT_BINARY_DIR}/torch_version.txt DESTINATION .)
+install(FILES csrc/host/jitfuse.h DESTINATION include)
+install(FILES cmake/jitfuseConfig.cmake DESTINATION cmake)
 
 if(JITFUSE_TESTS)
   find_package(GTest REQUIRED)
@@ -71,4 +92,11 @@ if(JITFUSE_TESTS)
   target_include_directories(core_tests PRIVATE .)
   target_compile_options(core_tests PRIVATE -O0)
   target_link_libraries(core_tests PRIVATE jitfuse_core GTest::gtest_main)
+
+  # It has the driver's own name, so that once a test has loaded it, it is the one that the core finds.
+  add_library(mock_driver SHARED tests/mock/driver.cpp)
+  set_target_properties(mock_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY mock)
+  target_include_directories(mock_driver SYSTEM PRIVATE ${CUDA_HEADERS})
+  add_dependencies(core_tests mock_driver)
+  target_compile_definitions(core_tests PRIVATE MOCK_DRIVER="$<TARGET_FILE:mock_driver>")
 endif()

@@ -1,6 +1,7 @@
 """Builds the C++ library and its bindings with CMake, against the installed PyTorch."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -33,6 +34,7 @@ class CMakeBuild(build_ext):
             "CMAKE_BUILD_TYPE": "Release",
             "Python_EXECUTABLE": sys.executable,
             "TORCH_ROOT": torch_root,
+            "TORCH_VERSION": ".".join(re.findall(r"\d+", torch.__version__)[:3]),
             "TORCH_CXX11_ABI": int(torch.compiled_with_cxx11_abi()),
             "CUDA_HEADER_HINTS": ";".join(map(str, wheel_headers)),
             "JITFUSE_TESTS": os.environ.get("JITFUSE_BUILD_TESTS", "0"),

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 os.environ["JITFUSE_STRICT"] = "1"  # a silent fallback would pass every comparison
+os.environ["JITFUSE_NO_CACHE"] = "1"  # what is counted must not depend on earlier runs
 for variable in ("JITFUSE_DISABLE", "JITFUSE_EMULATE", "JITFUSE_MAX_ARCH"):
     os.environ.pop(variable, None)
 pytest.register_assert_rewrite("harness", "gradients")

@@ -100,10 +100,10 @@ Traced convolve(Call& call, const ir::Convolution& convolution,
   if (call.has(2)) {
     const Value bias = cast(call.elements(2), call.dtype());
     result = result + along(widen(bias), 1, result.shape());
-    // ATen's own depthwise kernel adds the bias before it rounds to 16 bits, so it is given that
-    // too.
-    if (is_reduced(call.dtype()) && convolution.groups > 1 && !convolution.transposed &&
-        operands[1].shape()[1] == 1 && order.back() != 1) {
+    // Unlike cuDNN, ATen's own kernels add the bias before they round to 16 bits.
+    const bool is_depthwise =
+        convolution.groups > 1 && !convolution.transposed && operands[1].shape()[1] == 1;
+    if (is_reduced(call.dtype()) && (!call.on_gpu() || (is_depthwise && order.back() != 1))) {
       Shape channels(shape.size(), 1);
       channels[1] = bias.shape()[0];
       operands.push_back(reshaped(bias, channels));

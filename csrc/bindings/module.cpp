@@ -2,6 +2,7 @@
 #include <pybind11/stl.h>
 
 #include "runtime/compiler.h"
+#include "runtime/disk_cache.h"
 #include "runtime/replay.h"
 #include "script/backend.h"
 #include "script/explainer.h"
@@ -97,11 +98,21 @@ PYBIND11_MODULE(_C, module) {
       .value("EMULATING", State::Emulating);
   module.def("state", jitfuse::script::state);
   module.def("set_state", jitfuse::script::set_state);
+  module.def("enable", jitfuse::script::enable);
   module.def("set_saves_as_eager", jitfuse::script::set_saves_as_eager);
   module.def("set_replaying", jitfuse::runtime::set_replaying);
   module.def("counters", jitfuse::counters);
   module.def("reset_counters", jitfuse::reset_counters);
-  module.def("flag_setting", jitfuse::flag_setting);
+  module.def("trim_cache", [](int64_t most) {
+    const auto cache = jitfuse::runtime::DiskCache::from_settings(/*or_default=*/true);
+    const auto [kernels, bytes] = cache.trim(most);
+    return py::make_tuple(py::bytes(cache.folder.string()), kernels, bytes, cache.most_bytes);
+  });
+  module.def("describe_gpu", [](int index) {
+    const jitfuse::runtime::Target& gpu = jitfuse::runtime::gpu(index);
+    return std::pair(gpu.identity(), gpu.properties().architecture);
+  });
+  module.def("nvrtc_target", jitfuse::runtime::nvrtc_target);
   module.def("override_settings", jitfuse::override_settings);
   module.def("read_settings", jitfuse::script::read_settings);
   bind_explainer(module);

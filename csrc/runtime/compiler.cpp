@@ -16,6 +16,9 @@ namespace {
 
 /// PyTorch's copy comes first, since that one is known to suit the driver.
 std::vector<std::string> candidates() {
+  if (const std::string chosen = path_setting("JITFUSE_NVRTC"); !chosen.empty()) {
+    return {chosen};
+  }
   const int major = CUDA_VERSION / 1000;
   const std::string file = str("libnvrtc.so.", major);
   std::vector<std::string> paths;
@@ -82,6 +85,29 @@ std::string fetch(nvrtcProgram program, GetSize get_size, GetText get_text) {
   return text;
 }
 
+bool assembles(int architecture) {
+  return newest_known(architecture) == architecture && !flag_setting("JITFUSE_FORCE_PTX");
+}
+
+std::vector<std::string> options_for(int architecture, const CompileOptions& settings) {
+  // Every multiply-add is written out, so that the compiler cannot round one value in two ways.
+  std::vector<std::string> options{"--gpu-architecture=" + nvrtc_target(architecture),
+                                   "--std=c++17", "--fmad=false"};
+  if (version() >= std::pair(12, 4)) {
+    options.emplace_back("--minimal");
+  }
+  if (settings.line_info) {
+    options.emplace_back("--generate-line-info");
+  }
+  if (settings.verbose && assembles(architecture)) {
+    options.emplace_back("--ptxas-options=-v");
+  }
+  if (settings.verbose && version() >= std::pair(12, 9)) {
+    options.emplace_back("--no-cache");  // a result from the driver's cache has no log
+  }
+  return options;
+}
+
 }  // namespace
 
 std::string nvrtc_version() {
@@ -94,30 +120,23 @@ std::string nvrtc_version() {
 }
 
 std::string nvrtc_target(int architecture) {
-  const int known = newest_known(architecture);
-  return str(known == architecture ? "sm_" : "compute_", known);
+  return str(assembles(architecture) ? "sm_" : "compute_", newest_known(architecture));
+}
+
+std::string nvrtc_recipe(int architecture, const CompileOptions& settings) {
+  const std::vector<std::string> options = options_for(architecture, settings);
+  return str("NVRTC ", nvrtc_version(), ' ', join(options, " "), ' ',
+             settings.line_info ? settings.file : "", '\n');
 }
 
 Compiled compile_with_nvrtc(const std::string& source, int architecture,
                             const CompileOptions& settings) {
   const Nvrtc& api = nvrtc();
-  const std::string target = "--gpu-architecture=" + nvrtc_target(architecture);
-  const bool is_known = newest_known(architecture) == architecture;
-  // Every multiply-add is written out, so that the compiler cannot round one value in two ways.
-  std::vector<const char*> options{target.c_str(), "--std=c++17", "--fmad=false"};
-  if (version() >= std::pair(12, 4)) {
-    options.push_back("--minimal");
-  }
-
-  if (settings.line_info) {
-    options.push_back("--generate-line-info");
-  }
-  if (settings.verbose && is_known) {
-    options.push_back("--ptxas-options=-v");
-  }
-  if (settings.verbose && version() >= std::pair(12, 9)) {
-    options.push_back("--no-cache");  // a result from the driver's cache has no log
-  }
+  const bool is_known = assembles(architecture);
+  const std::vector<std::string> texts = options_for(architecture, settings);
+  std::vector<const char*> options(texts.size());
+  std::ranges::transform(texts, options.begin(),
+                         [](const std::string& each) { return each.c_str(); });
 
   nvrtcProgram program = nullptr;
   check(

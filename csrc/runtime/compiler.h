@@ -14,7 +14,7 @@ struct CompileOptions {
 };
 
 struct Compiled {
-  std::string cubin;  ///< empty if NVRTC does not know the GPU
+  std::string cubin;  ///< empty if NVRTC does not know the GPU, or under JITFUSE_FORCE_PTX
   std::string ptx;    ///< in that case, for the newest older GPU; otherwise only with `verbose`
   std::string log;    ///< with `verbose`, it has what ptxas says
 
@@ -24,6 +24,9 @@ struct Compiled {
 /// For `architecture`, which is 90 for sm_90. Needs no GPU. Fails with the compiler's log.
 Compiled compile_with_nvrtc(const std::string& source, int architecture,
                             const CompileOptions& settings = {});
+
+/// All that decides what NVRTC makes of a source.
+std::string nvrtc_recipe(int architecture, const CompileOptions& settings);
 
 /// What it would compile for, such as "sm_90" or "compute_120".
 std::string nvrtc_target(int architecture);

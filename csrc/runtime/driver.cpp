@@ -1,5 +1,7 @@
 #include "runtime/driver.h"
 
+#include <bit>
+
 #include "support/error.h"
 
 namespace jitfuse::runtime {
@@ -9,11 +11,12 @@ const Driver& driver() {
   return loaded;
 }
 
-void check(CUresult result, const char* call) {
+void check(CUresult result, const char* call, std::string_view log) {
   if (result != CUDA_SUCCESS) {
     const char* name = nullptr;
     driver().cuGetErrorName(result, &name);
-    fail(call, " failed with ", name != nullptr ? name : "an unknown error");
+    fail(call, " failed with ", name != nullptr ? name : "an unknown error",
+         log.empty() ? "" : ":\n", log);
   }
 }
 
@@ -38,7 +41,12 @@ GpuFunction::GpuFunction(CUcontext context, const DeviceProperties& device,
     : context_(context) {
   const ContextGuard guard(context_);
   CUmodule module = nullptr;
-  check(driver().cuModuleLoadData(&module, image.data()), "cuModuleLoadData");
+  std::array<char, 4096> log{};
+  std::array options{CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
+  std::array<void*, 2> values{log.data(), std::bit_cast<void*>(log.size() - 1)};
+  const CUresult loaded = driver().cuModuleLoadDataEx(&module, image.c_str(), options.size(),
+                                                      options.data(), values.data());
+  check(loaded, "cuModuleLoadDataEx", log.data());
   check(driver().cuModuleGetFunction(&function_, module, name.c_str()), "cuModuleGetFunction");
   check(driver().cuFuncSetAttribute(function_, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
                                     static_cast<int>(device.shared_bytes_per_block)),

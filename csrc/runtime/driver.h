@@ -23,7 +23,7 @@ struct Driver {
   JITFUSE_IMPORT(cuCtxGetCurrent);
   JITFUSE_IMPORT(cuCtxPushCurrent);
   JITFUSE_IMPORT(cuCtxPopCurrent);
-  JITFUSE_IMPORT(cuModuleLoadData);
+  JITFUSE_IMPORT(cuModuleLoadDataEx);
   JITFUSE_IMPORT(cuModuleGetFunction);
   JITFUSE_IMPORT(cuLaunchKernel);
   JITFUSE_IMPORT(cuLaunchKernelEx);
@@ -38,7 +38,7 @@ struct Driver {
 const Driver& driver();
 
 /// Fails, with the error's name, unless the `call` has succeeded.
-void check(CUresult result, const char* call);
+void check(CUresult result, const char* call, std::string_view log = {});
 
 /// A thread that has not used the CUDA runtime yet has no current context.
 class ContextGuard {

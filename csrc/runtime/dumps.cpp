@@ -59,10 +59,7 @@ void mention_lines(kernel::Kernel& kernel, const std::vector<Operator>& operator
 
 std::string label_of(const std::string& name, const std::string& source) {
   constexpr size_t kLongestName = 160;
-  uint64_t hash = 0;
-  for (const char letter : source) {
-    hash = mix(hash, static_cast<unsigned char>(letter));
-  }
+  const uint64_t hash = hash_of(source);
   return str(name.substr(0, kLongestName), '_', std::hex, std::setw(8), std::setfill('0'),
              static_cast<uint32_t>(hash ^ hash >> 32));
 }
@@ -118,8 +115,8 @@ void dump_binaries(const Stages& stages, const Order& order, int architecture) {
     return known ? *known : known.emplace(compile_with_nvrtc(order.source, architecture, options));
   };
   const auto assembled = [&]() -> const Compiled& {
-    ensure(!compiled().cubin.empty(), "NVRTC ", nvrtc_version(), " does not know sm_", architecture,
-           ", so it gives only PTX, which the driver compiles");
+    ensure(!compiled().cubin.empty(), "NVRTC ", nvrtc_version(), " gives only PTX for sm_",
+           architecture, ", which the driver compiles");
     return compiled();
   };
   stages.emit(Dump::ptx, [&] { return compiled().ptx; });

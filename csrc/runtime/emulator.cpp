@@ -6,6 +6,7 @@
 #include "runtime/library.h"
 #include "runtime/target.h"
 #include "support/error.h"
+#include "support/hash.h"
 #include "support/process.h"
 #include "support/settings.h"
 
@@ -116,24 +117,48 @@ class Emulator : public Target {
  private:
   std::string identity() const override { return "the emulator, which stands in for an H100"; }
 
-  std::unique_ptr<Function> build(const Order& order) override {
+  static std::vector<std::string> command() {
+    return {text_setting("JITFUSE_CXX").value_or("c++"),
+            "-std=c++17",
+            "-Og",
+            "-w",
+            "-fPIC",
+            "-shared",
+            "-nostdlib",
+            "-fvisibility=hidden",
+            "-ffp-contract=off",
+            "-fno-strict-aliasing"};
+  }
+
+  std::string recipe(const Order& /*order*/) const override {
+    return str(join(command(), " "), ' ', hash_of(shim_), '\n');
+  }
+
+  std::string build(const Order& order) const override {
     if (has_nvrtc_) {
       compile_with_nvrtc(order.source, properties().architecture, order.options);
     }
     const ScratchFolder folder;
-    const std::string input = folder.file("kernel.cpp");
-    const std::string output = folder.file("kernel.so");
-    write_file(input, str(codegen::embedded_file("emulator_shim.cuh"),
-                          codegen::embedded_file("emulator_threads.cuh"), order.source,
-                          "\nextern \"C\" __attribute__((visibility(\"default\")))\n",
-                          "void jitfuse_entry(const EmulatedLaunch* launch) { emulate(", order.name,
-                          ", launch); }\n"));
-    run_program({text_setting("JITFUSE_CXX").value_or("c++"), "-std=c++17", "-Og", "-w", "-fPIC",
-                 "-shared", "-nostdlib", "-fvisibility=hidden", "-ffp-contract=off",
-                 "-fno-strict-aliasing", input, "-o", output},
-                "the C++ compiler", "the emulator needs one, and JITFUSE_CXX names another");
-    return std::make_unique<EmulatedFunction>(output);
+    write_file(folder.file("kernel.cpp"),
+               str(shim_, order.source, "\nextern \"C\" __attribute__((visibility(\"default\")))\n",
+                   "void jitfuse_entry(const EmulatedLaunch* launch) { emulate(", order.name,
+                   ", launch); }\n"));
+    std::vector<std::string> words = command();
+    words.insert(words.end(), {folder.file("kernel.cpp"), "-o", folder.file("kernel.so")});
+    run_program(words, "the C++ compiler", "the emulator needs one, and JITFUSE_CXX names another");
+    return read_file(folder.file("kernel.so")).value_or("");
   }
+
+  std::unique_ptr<Function> load(const std::string& /*name*/, const std::string& image) override {
+    const ScratchFolder folder;
+    write_file(folder.file("kernel.so"), image);
+    return std::make_unique<EmulatedFunction>(folder.file("kernel.so"));
+  }
+
+  bool caches_by_default() const override { return false; }
+
+  std::string shim_ = str(codegen::embedded_file("emulator_shim.cuh"),
+                          codegen::embedded_file("emulator_threads.cuh"));
 
   bool has_nvrtc_ = !nvrtc_version().empty();
 };

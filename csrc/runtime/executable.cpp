@@ -1,10 +1,12 @@
 #include "runtime/executable.h"
 
 #include <algorithm>
+#include <thread>
 
 #include "support/counters.h"
 #include "support/debug_stream.h"
 #include "support/error.h"
+#include "support/exit_gate.h"
 #include "support/scratch.h"
 
 namespace jitfuse::runtime {
@@ -76,12 +78,12 @@ Executable::Executable(Partition whole, size_t given_buffers, const ir::Guards& 
       legend_(guards.legend()) {}
 
 void Executable::run(std::vector<int64_t>& registers, size_t reserved, std::span<void*> buffers,
-                     Framework& framework, void* stream, Watcher* watcher) {
+                     Framework& framework, void* stream, Watcher* watcher, bool waits) {
   registers.resize(std::max(registers.size(), used_registers_.load(std::memory_order_relaxed)));
   Scratch<const Variant*> variants;
   variants->resize(sequence_.steps.size());
   if (!choose(registers, *variants)) {
-    compile(registers, reserved, *variants, watcher);
+    compile(registers, reserved, *variants, watcher, waits);
   }
   const Run run{registers, *variants, buffers, framework, stream, watcher};
   if (watcher != nullptr || debugging().watches_launches() || !replayer_.replay(run)) {
@@ -103,10 +105,14 @@ bool Executable::choose(std::vector<int64_t>& registers, std::span<const Variant
 }
 
 void Executable::compile(std::vector<int64_t>& registers, size_t reserved,
-                         std::span<const Variant*> variants, Watcher* watcher) {
-  const Timer timer("scheduling and compiling a plan's kernels");
+                         std::span<const Variant*> variants, Watcher* watcher, bool waits) {
+  const BeforeExit alive;
   const std::lock_guard lock(compiling_);
-  choose(registers, variants);  // another thread may have been first
+  collect(waits);
+  if (choose(registers, variants)) {
+    return;
+  }
+  const Timer timer("scheduling and compiling a plan's kernels");
   for (size_t symbol = 0; symbol < first_symbols_.size(); ++symbol) {
     if (registers[symbol] != first_symbols_[symbol]) {
       history_.varied[symbol] = true;
@@ -118,8 +124,8 @@ void Executable::compile(std::vector<int64_t>& registers, size_t reserved,
   setting.starts_early = setting.device.has_dependent_launch() && sequence_.steps.size() > 1 &&
                          sequence_.is_bound_by_host(registers, setting.device);
   setting.architecture = target_.properties().architecture;
-  std::vector<Order> orders;
-  std::vector<std::pair<Step*, std::unique_ptr<Variant>>> made;
+  const auto batch = std::make_shared<Batch>();
+  auto& [made, orders] = *batch;
   for (size_t at = 0; at < variants.size(); ++at) {
     if (Step& step = sequence_.steps[at]; !step.library && variants[at] == nullptr) {
       tell_why(step, registers, watcher);
@@ -129,12 +135,31 @@ void Executable::compile(std::vector<int64_t>& registers, size_t reserved,
       setting.first_register = made.back().second->end_register();
     }
   }
-  target_.compile(orders);
   used_registers_ = setting.first_register;
-  for (auto& [step, variant] : made) {
+  std::packaged_task<void()> task([batch, &target = target_] { target.compile(batch->orders); });
+  compiled_ = task.get_future();
+  batch_ = batch;
+  if (waits || target_.has_all(orders)) {
+    task();
+  } else {
+    std::thread(std::move(task)).detach();
+  }
+  collect(waits);
+  ensure(choose(registers, variants), "a kernel does not suit the call that it was made for");
+}
+
+void Executable::collect(bool waits) {
+  if (!compiled_.valid()) {
+    return;
+  }
+  if (!waits && compiled_.wait_for(std::chrono::seconds(0)) != std::future_status::ready) {
+    throw StillCompiling();
+  }
+  const std::shared_ptr<Batch> batch = std::exchange(batch_, nullptr);
+  compiled_.get();
+  for (auto& [step, variant] : batch->variants) {
     step->variants.append(std::move(variant));
   }
-  ensure(choose(registers, variants), "a kernel does not suit the call that it was made for");
 }
 
 void Executable::tell_why(const Step& step, std::span<const int64_t> registers,

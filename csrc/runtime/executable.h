@@ -1,10 +1,14 @@
 #pragma once
 
+#include <future>
 #include <mutex>
 
 #include "runtime/replay.h"
 
 namespace jitfuse::runtime {
+
+/// Thrown by a run that does not wait, before anything is launched.
+struct StillCompiling : std::exception {};
 
 /// The kernels and library steps of a program. The kernels are compiled when a call first needs
 /// them, and again, as other variants, when a call's sizes or alignment do not suit the schedules
@@ -20,16 +24,25 @@ class Executable {
   size_t buffers() const { return sequence_.buffers.size(); }
 
   /// The first `reserved` registers hold the results of `sizes`, and more are added. All kernels
-  /// are compiled before the first one runs.
+  /// are compiled before the first one runs; unless it `waits`, by another thread.
   void run(std::vector<int64_t>& registers, size_t reserved, std::span<void*> buffers,
-           Framework& framework, void* stream, Watcher* watcher);
+           Framework& framework, void* stream, Watcher* watcher, bool waits);
 
  private:
+  /// Variants and the kernels that they wait for. A thread that compiles them may outlive the plan.
+  struct Batch {
+    std::vector<std::pair<Step*, std::unique_ptr<Variant>>> variants;
+    std::vector<Order> orders;
+  };
+
   /// Finds the variants that serve the call for the steps that have none yet, and says whether all
   /// have one now.
   bool choose(std::vector<int64_t>& registers, std::span<const Variant*> variants) const;
   void compile(std::vector<int64_t>& registers, size_t reserved, std::span<const Variant*> variants,
-               Watcher* watcher);
+               Watcher* watcher, bool waits);
+  /// Gives the steps their new variants once those are compiled, or throws what compiling has
+  /// thrown.
+  void collect(bool waits);
   void tell_why(const Step& step, std::span<const int64_t> registers, Watcher* watcher) const;
   void launch(const Run& run) const;
 
@@ -37,6 +50,8 @@ class Executable {
   Sequence sequence_;
   Replayer replayer_;
   std::mutex compiling_;
+  std::shared_ptr<Batch> batch_;
+  std::future<void> compiled_;
   schedule::History history_;
   std::vector<int64_t> first_symbols_;
   ir::Legend legend_;

@@ -61,12 +61,19 @@ class Gpu : public Target {
   }
 
  private:
-  std::unique_ptr<Function> build(const Order& order) override {
-    return std::make_unique<GpuFunction>(
-        context_, properties(),
-        compile_with_nvrtc(order.source, properties().architecture, order.options).image(),
-        order.name);
+  std::string recipe(const Order& order) const override {
+    return nvrtc_recipe(properties().architecture, order.options);
   }
+
+  std::string build(const Order& order) const override {
+    return compile_with_nvrtc(order.source, properties().architecture, order.options).image();
+  }
+
+  std::unique_ptr<Function> load(const std::string& name, const std::string& image) override {
+    return std::make_unique<GpuFunction>(context_, properties(), image, name);
+  }
+
+  bool caches_by_default() const override { return true; }
 
   std::string identity() const override {
     std::array<char, 256> name{};

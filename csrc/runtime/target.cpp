@@ -9,14 +9,21 @@
 #include <unordered_set>
 #include <vector>
 
+#include "runtime/disk_cache.h"
 #include "support/counters.h"
 #include "support/debug_stream.h"
+#include "support/error.h"
+#include "support/exit_gate.h"
+#include "support/settings.h"
 
 namespace jitfuse::runtime {
 namespace {
 
 /// Each compilation takes a few hundred megabytes at worst.
 constexpr size_t kMostCompilers = 16;
+
+/// Kernels are never unloaded, and each takes some tens of kilobytes on the host and on the device.
+constexpr int64_t kMostKernels = 20000;
 
 size_t usable_cores() {
   cpu_set_t cores;
@@ -62,8 +69,20 @@ void Target::compile(std::span<const Order> orders) {
   }
 }
 
+bool Target::has_all(std::span<const Order> orders) {
+  const std::lock_guard lock(mutex_);
+  return std::ranges::all_of(orders, [&](const Order& order) {
+    const auto found = cache_.find(order.source);
+    return found != cache_.end() && found->second.ready;
+  });
+}
+
 void Target::fill(const Order& order) {
+  const int64_t most = number_setting("JITFUSE_MAX_KERNELS", 1).value_or(kMostKernels);
   std::unique_lock lock(mutex_);
+  if (std::ssize(cache_) >= most && !cache_.contains(order.source)) {
+    throw Limit(str("a device has ", most, " kernels already, which JITFUSE_MAX_KERNELS limits"));
+  }
   auto& [source, entry] = *cache_.try_emplace(order.source).first;
   lock.unlock();
 
@@ -71,12 +90,32 @@ void Target::fill(const Order& order) {
   if (entry.function) {
     count(Counter::cache_hits);
   } else {
-    const Timer timer(order.name);
-    entry.function = build(order);
+    entry.function = obtain(order);
     entry.function->source = source;
-    count(Counter::kernels_compiled);
+    entry.ready = true;
   }
   *order.function = entry.function.get();
+}
+
+std::unique_ptr<Function> Target::obtain(const Order& order) {
+  const BeforeExit alive;
+  const Timer timer(order.name);
+  const DiskCache disk = DiskCache::from_settings(caches_by_default());
+  const std::string key = recipe(order) + order.source;
+  if (const auto image = disk.find(key)) {
+    try {
+      auto function = load(order.name, *image);
+      count(Counter::cache_hits);
+      return function;
+    } catch (const Failure& failure) {
+      dump(Dump::cubin, order.name,
+           [&] { return str("the cached one does not load: ", failure.what()); });
+    }
+  }
+  const std::string image = build(order);
+  count(Counter::kernels_compiled);
+  disk.keep(key, image);
+  return load(order.name, image);
 }
 
 }  // namespace jitfuse::runtime

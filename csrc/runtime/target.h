@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -105,23 +106,31 @@ class Target {
   /// A stream that nobody else uses. It lives as long as the process.
   virtual void* make_stream() const { return nullptr; }
 
-  /// Compiles those of the kernels that are new, side by side.
+  /// Compiles those of the kernels that are neither in memory nor in the disk cache, side by side.
   void compile(std::span<const Order> orders);
+  /// The hardware and its driver, for people.
+  virtual std::string identity() const = 0;
+  /// Whether `compile` would find them all in memory.
+  bool has_all(std::span<const Order> orders);
 
  protected:
   explicit Target(const DeviceProperties& properties) : properties_(properties) {}
 
  private:
-  virtual std::unique_ptr<Function> build(const Order& order) = 0;
-  /// The hardware and its driver, for people.
-  virtual std::string identity() const = 0;
-
+  /// All but the source that `build` depends on.
+  virtual std::string recipe(const Order& order) const = 0;
+  virtual std::string build(const Order& order) const = 0;
+  virtual std::unique_ptr<Function> load(const std::string& name, const std::string& image) = 0;
+  /// Whether it uses the disk cache without being told where.
+  virtual bool caches_by_default() const = 0;
   struct Entry {
     std::mutex compiling;
     std::unique_ptr<Function> function;
+    std::atomic<bool> ready = false;
   };
 
   void fill(const Order& order);
+  std::unique_ptr<Function> obtain(const Order& order);
 
   DeviceProperties properties_;
   std::once_flag introduced_;

@@ -3,14 +3,20 @@
 #include <torch/csrc/jit/codegen/fuser/interface.h>
 #include <torch/csrc/jit/passes/pass_manager.h>
 #include <torch/csrc/jit/passes/tensorexpr_fuser.h>
+#include <torch/csrc/jit/python/update_graph_executor_opt.h>
 #include <torch/csrc/jit/runtime/graph_executor.h>
 
 #include "aten/table.h"
+#include "runtime/disk_cache.h"
+#include "runtime/replay.h"
 #include "script/capture.h"
 #include "script/roles.h"
+#include "support/counters.h"
 #include "support/debugging.h"
 #include "support/device.h"
+#include "support/exit_gate.h"
 #include "support/settings.h"
+#include "support/text.h"
 
 namespace jitfuse::script {
 namespace {
@@ -39,6 +45,7 @@ struct ExecutorSettings {
 
 std::atomic<State> current_state = State::Off;
 std::atomic<bool> saving_as_eager = false;
+std::atomic<bool> in_background = false;
 std::atomic<bool (*)()> checkpoint_stop = nullptr;
 std::atomic<std::shared_ptr<void> (*)()> pause_threads = nullptr;
 
@@ -82,9 +89,44 @@ std::shared_ptr<void> pause_other_threads() {
 
 void read_settings() {
   flag_setting("JITFUSE_STRICT");
+  flag_setting("JITFUSE_FORCE_PTX");
+  number_setting("JITFUSE_MAX_KERNELS", 1);
+  runtime::DiskCache::from_settings(/*or_default=*/true);
+  const std::string compile = text_setting("JITFUSE_COMPILE").value_or("foreground");
+  if (lower_case(compile) != "foreground" && lower_case(compile) != "background") {
+    throw std::invalid_argument(
+        jitfuse::str("JITFUSE_COMPILE is \"", compile, "\", but must be foreground or background"));
+  }
+  in_background = lower_case(compile) == "background";
   read_debugging();
+  report_at_exit(flag_setting("JITFUSE_REPORT"));
   limited_by_settings({});
   check_exclusions();
+}
+
+bool compiles_in_background() { return in_background.load(std::memory_order_relaxed); }
+
+std::string enable(std::optional<bool> emulate) {
+  read_settings();  // a bad value is reported now, not in the middle of a call
+  if (flag_setting("JITFUSE_SAVE_AS_EAGER")) {
+    set_saves_as_eager(true);
+  }
+  if (flag_setting("JITFUSE_NO_GRAPHS")) {
+    runtime::set_replaying(false);
+  }
+  const bool emulates = emulate ? *emulate : flag_setting("JITFUSE_EMULATE");
+  if (flag_setting("JITFUSE_DISABLE")) {
+    set_state(State::Off);
+    return "";
+  }
+  hold_up_exit();
+  set_state(emulates ? State::Emulating : State::On);
+  return !jit::getGraphExecutorOptimize()
+             ? "graph optimisation is off in this thread, so nothing fuses"
+         : !jit::getExecutorMode()
+             ? "the legacy executor is on, which under gradients shows jitfuse only fragments"
+         : !jit::getProfilingMode() ? "the executor's profiling mode is off, so nothing fuses"
+                                    : "";
 }
 
 std::vector<std::string> lowered_operators() {

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -35,6 +36,12 @@ bool take_checkpoint_stop();
 /// therefore kept from running for as long as what `pause` gives is alive.
 void set_pause(std::shared_ptr<void> (*pause)());
 std::shared_ptr<void> pause_other_threads();
+
+/// As the environment says, which may be not at all. `emulate` wins over JITFUSE_EMULATE. The
+/// result says which of the executor's settings keeps the pass from running, if one does.
+std::string enable(std::optional<bool> emulate);
+
+bool compiles_in_background();
 
 /// Reads the settings again, and throws std::invalid_argument if one has a bad value.
 void read_settings();

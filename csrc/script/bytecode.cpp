@@ -171,6 +171,10 @@ class Bytecode::Builder {
   }
 
   void emit_operator(jit::Node* node) {
+    constexpr int kMostInstructions = 200000;
+    if (pc() == kMostInstructions) {
+      throw Limit(str("a region has more than ", kMostInstructions, " operators"));
+    }
     const auto role = role_of(node);
     ensure(role.has_value(), "a region holds ", name_of(node), ", which it cannot run");
     std::vector<int> inputs = use(node->inputs());

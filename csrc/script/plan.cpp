@@ -2,6 +2,7 @@
 
 #include <ATen/Context.h>
 #include <ATen/EmptyTensor.h>
+#include <ATen/SavedTensorHooks.h>
 #include <ATen/core/Tensor.h>
 #include <ATen/core/grad_mode.h>
 #include <ATen/core/jit_type.h>
@@ -13,6 +14,7 @@
 
 #include <bit>
 
+#include "script/backend.h"
 #include "script/framework.h"
 #include "script/generator.h"
 #include "script/reference.h"
@@ -393,11 +395,20 @@ void Plan::run(Frame& frame, Registers& registers) {
       pointers[draw->buffer] = frame[draw->result].toTensor().mutable_data_ptr();
     }
   }
+  bool launched = false;
   try {
     if (kernels && !(spare && failed)) {
+      // Checkpointing needs each call to save the same tensors.
+      const bool waits = !compiles_in_background() || witness != nullptr ||
+                         at::SavedTensorDefaultHooks::get_hooks(/*ignore_is_tracing=*/true);
       TorchFramework framework(*this, frame);
       kernels->run(registers, sizes.registers(), pointers, framework, current_stream(device),
-                   witness);
+                   witness, waits);
+      launched = true;
+    }
+  } catch (const runtime::StillCompiling&) {
+    if (!spare) {
+      throw;
     }
   } catch (const Failure& failure) {
     if (!spare) {
@@ -406,7 +417,7 @@ void Plan::run(Frame& frame, Registers& registers) {
     report_failure(failure);
     failed = true;
   }
-  if (spare && (!kernels || failed)) {
+  if (spare && !launched) {
     count(Counter::fallbacks);
     run_with_aten(*spare, registers, pointers, device);
   }

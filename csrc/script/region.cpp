@@ -8,6 +8,7 @@
 #include "support/counters.h"
 #include "support/debug_stream.h"
 #include "support/error.h"
+#include "support/exit_gate.h"
 #include "support/scratch.h"
 #include "support/settings.h"
 
@@ -17,23 +18,11 @@ namespace {
 /// Plans are tried one by one, so past this many, searching costs more than fusing gains.
 constexpr size_t kMostPlans = 256;
 
-void warn_once(const std::string& message) {
-  static std::mutex mutex;
-  static std::set<std::string> said;
-  const std::lock_guard lock(mutex);
-  if (said.insert(message).second) {
-    if (debugging().printed.any() || !debugging().file.empty()) {
-      say("fallback", message);
-    }
-    TORCH_WARN("jitfuse falls back to the interpreter: ", message);
-  }
-}
-
 /// The plans that begin at one instruction.
 struct Stage {
   AppendList<Plan> plans;
   Experience experience;
-  bool closed = false;  ///< planning has failed here, and is not tried again
+  std::string closure;  ///< why planning has failed here, and is not tried again
 };
 
 class Region {
@@ -98,6 +87,9 @@ class Region {
   /// `name` is empty if the interpreter takes over, at `pc` or at the next operator that has a
   /// line.
   void tell(const std::string& name, int pc, std::string_view reason) const {
+    if (keeps_reasons()) {
+      note_reason(str(name.empty() ? "a fallback" : name, ": ", reason));
+    }
     if (const auto& witness = Witness::current()) {
       while (name.empty() && pc + 1 < code_.size() && code_[pc].role != Role::Lowered) {
         ++pc;
@@ -149,16 +141,19 @@ class Region {
       return plan;
     } catch (const c10::OutOfMemoryError&) {
       throw;
+    } catch (const runtime::StillCompiling&) {
+      tell("", pc, "its kernels are being compiled");
+      return nullptr;
     } catch (const Unrecoverable&) {
       throw;
     } catch (const std::exception& failure) {
       report_failure(failure);
-      tell("", pc, str("jitfuse has failed: ", failure.what()));
+      tell("", pc, failure.what());
       const std::lock_guard lock(planning_);
       if (plan != nullptr) {
         plan->failed = true;
       } else {
-        stages_[pc].closed = true;
+        stages_[pc].closure = failure.what();
       }
       return nullptr;
     }
@@ -171,20 +166,17 @@ class Region {
       return plan;
     }
     const std::lock_guard lock(planning_);
-    if (stage.closed) {
-      tell("", pc, "planning it has failed before");
+    if (!stage.closure.empty()) {
+      tell("", pc, stage.closure);
       return nullptr;
     }
     if (Plan* raced = stage.plans.find(accepts)) {
       return raced;
     }
     if (stage.plans.size() == kMostPlans) {
-      const std::string reason =
-          str("a region has met more than ", kMostPlans, " kinds of arguments");
-      warn_once(reason);
-      tell("", pc, reason);
-      return nullptr;
+      throw Limit(str("a region has met more than ", kMostPlans, " kinds of arguments"));
     }
+    const BeforeExit alive;
     std::unique_ptr<Plan> plan = trace(code_, pc, frame, mode, stage.experience);
     if (!plan) {
       return nullptr;
@@ -224,8 +216,20 @@ std::function<void(Stack&)> make_region(const std::shared_ptr<torch::jit::Graph>
   }
 }
 
+void warn_once(const std::string& message) {
+  static std::mutex mutex;
+  static auto& said = *new std::set<std::string>();  // threads may outlive static destructors
+  const std::lock_guard lock(mutex);
+  if (said.insert(message).second) {
+    if (debugging().printed.any() || !debugging().file.empty()) {
+      say("fallback", message);
+    }
+    TORCH_WARN("jitfuse falls back to the interpreter: ", message);
+  }
+}
+
 void report_failure(const std::exception& failure) {
-  if (flag_setting("JITFUSE_STRICT")) {
+  if (dynamic_cast<const Limit*>(&failure) == nullptr && flag_setting("JITFUSE_STRICT")) {
     fail("jitfuse failed, and JITFUSE_STRICT is set: ", failure.what());
   }
   warn_once(failure.what());

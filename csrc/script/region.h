@@ -9,6 +9,9 @@ namespace jitfuse::script {
 std::function<void(Stack&)> make_region(const std::shared_ptr<torch::jit::Graph>& graph,
                                         size_t inputs, bool beside_writes);
 
+/// That the interpreter takes over, once for each message.
+void warn_once(const std::string& message);
+
 /// Warns, once for each message, that an error of ours has cost a fallback. Under JITFUSE_STRICT
 /// it throws instead.
 void report_failure(const std::exception& failure);

@@ -8,6 +8,7 @@
 #include "aten/table.h"
 #include "script/autograd_node.h"
 #include "script/generator.h"
+#include "script/region.h"
 #include "script/saved_by_eager.h"
 #include "script/tensor_tracer.h"
 
@@ -24,6 +25,14 @@ std::optional<ir::DType> promoted(const Stack& arguments) {
   const at::Tensor& first = arguments[0].toTensor();
   return dtype_of(arguments[1].isTensor() ? at::result_type(first, arguments[1].toTensor())
                                           : at::result_type(first, arguments[1].toScalar()));
+}
+
+void require_rank(int64_t rank) {
+  constexpr int64_t kMostAxes = 64;  // as for ATen's reductions
+  if (rank > kMostAxes) {
+    warn_once(str("a tensor has more than ", kMostAxes, " axes"));
+    throw Declined("a tensor has too many axes");
+  }
 }
 
 bool is_set(const IValue& argument) {
@@ -72,6 +81,7 @@ void TensorTracer::admit(Attempt& attempt) {
   for (const Traced& argument : attempt.arguments) {
     for (const TensorKind& kind : recorder_.kinds_in(argument)) {
       attempt.reads_outside = true;
+      require_rank(kind.rank);
       if (!kind.is_plain()) {
         throw Declined("an argument is no plain strided tensor");
       }
@@ -195,6 +205,7 @@ void TensorTracer::observe_results(Attempt& attempt, const Stack& results) {
   const std::vector<at::Tensor> tensors = tensors_in(results);
   rehearsal.on_host = !tensors.empty() && tensors[0].is_cpu() && is_on_host(attempt);
   for (const at::Tensor& result : tensors) {
+    require_rank(result.dim());
     const bool fusible = rehearsal.on_host || can_fuse(result.device());
     if (!fusible && attempt.reads_outside && !sees_device_ && !device_) {
       throw Declined("its tensors are not on a GPU");

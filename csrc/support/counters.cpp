@@ -2,6 +2,11 @@
 
 #include <array>
 #include <atomic>
+#include <cstdlib>
+#include <map>
+#include <mutex>
+
+#include "support/debug_stream.h"
 
 namespace jitfuse {
 namespace {
@@ -11,7 +16,52 @@ constexpr std::array kNames = {"regions",   "plans", "kernels_compiled", "cache_
 
 std::array<std::atomic<int64_t>, kNames.size()> values;
 
+struct Reasons {
+  std::mutex mutex;
+  std::map<std::string, int64_t> counts;
+};
+
+Reasons& reasons() {
+  static auto& all = *new Reasons();  // threads may outlive static destructors
+  return all;
+}
+
+std::atomic<bool> reporting = false;
+
+/// Children that inherit LD_PRELOAD have nothing to say.
+void report() {
+  if (!reporting || values[static_cast<size_t>(Counter::regions)] +
+                            values[static_cast<size_t>(Counter::launches)] +
+                            values[static_cast<size_t>(Counter::fallbacks)] ==
+                        0) {
+    return;
+  }
+  const std::lock_guard lock(reasons().mutex);
+  say("report", join(counters(), "", [](const auto& each) {
+                  return str(each.first, ": ", each.second, '\n');
+                }) + join(reasons().counts, "", [](const auto& each) {
+                  return str(each.second, " x ", each.first, '\n');
+                }));
+}
+
 }  // namespace
+
+void report_at_exit(bool on) {
+  static std::once_flag once;
+  reporting = on;
+  if (on) {
+    std::call_once(once, [] { std::atexit(report); });
+  }
+}
+
+bool keeps_reasons() { return reporting.load(std::memory_order_relaxed); }
+
+void note_reason(const std::string& reason) {
+  constexpr size_t kMostReasons = 1000;
+  const std::lock_guard lock(reasons().mutex);
+  auto& counts = reasons().counts;
+  ++counts[counts.size() < kMostReasons || counts.contains(reason) ? reason : "other reasons"];
+}
 
 void count(Counter counter, int64_t times) {
   values[static_cast<size_t>(counter)].fetch_add(times, std::memory_order_relaxed);

@@ -26,4 +26,11 @@ std::vector<std::pair<std::string, int64_t>> counters();
 
 void reset_counters();
 
+/// With `on`, the counters and the reasons are said when the process exits.
+void report_at_exit(bool on);
+/// Whether anybody wants `note_reason`.
+bool keeps_reasons();
+/// Why the interpreter or ATen has run something.
+void note_reason(const std::string& reason);
+
 }  // namespace jitfuse

@@ -13,6 +13,13 @@ class Failure : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+/// One of the limits that docs/usage.md states has been reached. It warns once even under
+/// JITFUSE_STRICT, since nothing has gone wrong.
+class Limit : public Failure {
+ public:
+  using Failure::Failure;
+};
+
 /// What the caller must see, because falling back would hide it or do harm: a failure after kernels
 /// have written to an input, a fault on the device or in its emulation, or a failed verification.
 class Unrecoverable : public std::runtime_error {

@@ -7,6 +7,7 @@
 
 #include <cstring>
 #include <fstream>
+#include <random>
 
 #include "support/error.h"
 
@@ -33,7 +34,8 @@ std::optional<std::string> read_file(const fs::path& path) {
 }
 
 void write_file(const fs::path& path, std::string_view bytes) {
-  const fs::path partial = str(path.string(), ".", gettid(), ".partial");
+  const fs::path partial =
+      str(path.string(), ".", gettid(), ".", std::random_device()(), ".partial");
   std::ofstream out(partial, std::ios::binary);
   out << bytes;
   out.close();

@@ -5,8 +5,7 @@ jitfuse.enable()
 torch.jit.script(fn)(x)
 """
 
-import torch  # noqa: F401  (first, because it loads the libraries that the extension links)
-
+from jitfuse import _compatible  # noqa: F401  (first, because it loads and checks the PyTorch that the rest links)
 from jitfuse._counters import counters, cuts, library_steps, replays, reset_counters
 from jitfuse._explain import explain
 from jitfuse._settings import configure, configured

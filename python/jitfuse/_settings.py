@@ -9,6 +9,8 @@ from jitfuse import _C
 Setting = str | int | bool | os.PathLike[str] | Iterable[str] | None
 
 NAMES = (
+    "cache_dir",
+    "compile",
     "dump",
     "dump_buffered",
     "dump_dir",

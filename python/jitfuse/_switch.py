@@ -1,6 +1,7 @@
 """Turning jitfuse on and off."""
 
 import contextlib
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,17 +16,11 @@ def enable(emulate: bool | None = None) -> None:
     With `emulate`, CPU tensors fuse too, in the emulator; JITFUSE_EMULATE gives its default.
     While JITFUSE_DISABLE is set, jitfuse stays off.
     """
-    _C.read_settings()  # a bad value is reported now, not in the middle of a call
-    if _C.flag_setting("JITFUSE_SAVE_AS_EAGER"):
-        save_as_eager()
-    if _C.flag_setting("JITFUSE_NO_GRAPHS"):
-        use_graphs(False)
-    if emulate is None:
-        emulate = _C.flag_setting("JITFUSE_EMULATE")
-    if _C.flag_setting("JITFUSE_DISABLE"):
-        disable()
-    else:
-        _C.set_state(_C.State.EMULATING if emulate else _C.State.ON)
+    obstacle = _C.enable(None if emulate is None else bool(emulate))
+    if not obstacle and is_enabled() and not torch.jit._state._enabled:
+        obstacle = "PYTORCH_JIT=0 turns scripting off, so only loaded models fuse"
+    if obstacle:
+        warnings.warn(f"jitfuse is on, but {obstacle}", RuntimeWarning, stacklevel=2)
 
 
 def disable() -> None:

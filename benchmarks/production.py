@@ -1,0 +1,139 @@
+"""What a long-running host cares about.
+
+python benchmarks/production.py soak        a million calls of one model from 8 threads on 8 streams
+python benchmarks/production.py first-call  each yardstick function's first call with a warm cache, beside eager's
+python benchmarks/production.py unfused     CPU models, and calls that always fall back, with jitfuse on and off
+"""
+
+import argparse
+import multiprocessing
+import os
+import statistics
+import sys
+import tempfile
+import time
+import warnings
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+import jitfuse
+
+sys.path.insert(0, str(Path(__file__).with_name("yardstick")))
+
+import measure
+import workloads  # noqa: F401  (it fills WORKLOADS)
+from workload import WORKLOADS, Maker
+
+os.environ["JITFUSE_STRICT"] = "1"
+warnings.simplefilter("ignore")
+
+
+class Pooling(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.norm, self.linear = nn.LayerNorm(64), nn.Linear(64, 64)
+
+    def forward(self, x: Tensor, wanted: Tensor, wrong: Tensor) -> Tensor:
+        """It counts its own wrong elements, so that every call is checked without waiting for the device."""
+        y = self.linear(self.norm(x)).softmax(0).tanh()
+        wrong += (~((y - wanted).abs() < 1e-5)).sum()
+        return y
+
+
+def memory() -> str:
+    resident = int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+    free, total = torch.cuda.mem_get_info()
+    return f"host {resident / 1e6:.0f} MB, device {(total - free) / 1e6:.0f} MB"
+
+
+def soak(threads: int = 8, rounds: int = 10, calls: int = 12500) -> int:
+    torch.set_grad_enabled(False)
+    model = Pooling().cuda().requires_grad_(False)
+    scripted, streams = torch.jit.script(model), [torch.cuda.Stream() for _ in range(threads)]
+    wrong = [torch.zeros((), dtype=torch.int64, device="cuda") for _ in streams]
+    inputs = [torch.randn(2 + at * 37 % 500, 64, device="cuda") for at in range(97)]
+    cases = [(x, model(x, x, wrong[0].clone())) for x in inputs]
+    torch.cuda.synchronize()
+
+    def work(thread: int) -> None:
+        with torch.cuda.stream(streams[thread]), torch.no_grad():
+            for call in range(calls):
+                scripted(*cases[(call * (thread + 1)) % len(cases)], wrong[thread])
+
+    jitfuse.enable()
+    with ThreadPoolExecutor(threads) as pool:
+        for done in range(1, rounds + 1):
+            list(pool.map(work, range(threads)))
+            torch.cuda.synchronize()
+            print(f"{done * threads * calls} calls: {int(sum(wrong))} wrong, {memory()}", flush=True)
+    print(jitfuse.counters(), jitfuse.replays(), "replays")
+    return int(bool(sum(wrong)) or jitfuse.counters()["fallbacks"] > 0)
+
+
+def first_call(name: str, backend: str) -> tuple[float, float, int]:
+    """Milliseconds, peak megabytes and compilations, in a process that has only made its inputs."""
+    program, calls = measure.build(WORKLOADS[name], Maker("cuda", small=False), seed=0)
+    runner = measure.Runner(WORKLOADS[name], program, backend, "cuda")
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    with runner.active():
+        seconds = runner.run(calls, 1)
+    written = sum(t.nbytes for at in WORKLOADS[name].mutated for t in measure.tensors(calls[0][at]))
+    peak = torch.cuda.max_memory_allocated() - before + (written if backend == "eager" else 0)
+    return seconds * 1e3, peak / 1e6, jitfuse.counters()["kernels_compiled"]
+
+
+def first_calls(jobs: int = 6) -> int:
+    names = [name for name, work in WORKLOADS.items() if work.regime != "model"]
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["torch", "jitfuse"])
+    with tempfile.TemporaryDirectory() as cache:
+        os.environ["JITFUSE_CACHE_DIR"] = cache
+        with ProcessPoolExecutor(jobs, context, max_tasks_per_child=1) as pool:
+            _, ours, theirs = (
+                list(pool.map(first_call, names, [each] * len(names))) for each in ("jitfuse", "jitfuse", "eager")
+            )
+    print("| workload | ms, eager | ms, jitfuse | MB, eager and a copy of what it writes | MB, jitfuse |")
+    print("|---|--:|--:|--:|--:|")
+    for name, (ms, mb, _), (eager_ms, eager_mb, _) in zip(names, ours, theirs, strict=True):
+        print(f"| `{name}` | {eager_ms:.0f} | {ms:.0f} | {eager_mb:.1f} | {mb:.1f} |")
+    return int(any(compiled for _, _, compiled in ours))
+
+
+def unfused() -> int:
+    torch.set_grad_enabled(False)
+    torch.set_num_threads(1)
+    small = nn.Sequential(nn.Linear(16, 16), nn.GELU(), nn.LayerNorm(16))
+    deep = nn.Sequential(*(layer for _ in range(8) for layer in (nn.Linear(64, 64), nn.Tanh())))
+    images = nn.Sequential(nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU(), nn.AdaptiveAvgPool2d(1))
+    cases: dict[str, tuple[nn.Module, Any]] = {
+        "one operator on 16 numbers": (nn.Tanh(), torch.randn(16)),
+        "a sparse tensor": (nn.Tanh(), torch.randn(4, 4).to_sparse()),
+        "three small layers": (small, torch.randn(4, 16)),
+        "sixteen layers": (deep, torch.randn(8, 64)),
+        "a convolution": (images, torch.randn(1, 3, 32, 32)),
+    }
+    print("| model | off | on | ratio |\n|---|--:|--:|--:|")
+    for name, (model, x) in cases.items():
+        scripts, times = [measure.fresh_script(model.eval(), "cpu") for _ in range(2)], ([], [])
+        for _ in range(200):
+            for on, scripted in enumerate(scripts):
+                (jitfuse.enable if on else jitfuse.disable)()
+                start = time.perf_counter()
+                for _ in range(50):
+                    scripted(x)
+                times[on].append((time.perf_counter() - start) / 50 * 1e6)
+        off, on = map(statistics.median, times)
+        print(f"| {name} | {off:.1f} | {on:.1f} | {on / off:.2f} |")
+    return 0
+
+
+if __name__ == "__main__":
+    parts = {"soak": soak, "first-call": first_calls, "unfused": unfused}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("part", choices=parts)
+    sys.exit(parts[parser.parse_args().part]())

@@ -1,0 +1,112 @@
+// A file is a line with the format's version and a checksum of the rest, then the key, then the
+// result.
+
+#include "runtime/disk_cache.h"
+
+#include <algorithm>
+#include <atomic>
+#include <iomanip>
+#include <regex>
+
+#include "support/error.h"
+#include "support/hash.h"
+#include "support/process.h"
+#include "support/settings.h"
+
+namespace jitfuse::runtime {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int kVersion = 1;
+
+std::string hex(uint64_t number) { return str(std::hex, std::setw(16), std::setfill('0'), number); }
+
+std::string heading(size_t key_bytes, std::string_view rest) {
+  return str("jitfuse kernel ", kVersion, ' ', key_bytes, ' ', hex(hash_of(rest)), '\n');
+}
+
+}  // namespace
+
+DiskCache DiskCache::from_settings(bool or_default) {
+  constexpr int64_t kDefaultMegabytes = 512;
+  constexpr int64_t kMostMegabytes = INT64_MAX >> 20;
+  DiskCache cache{
+      path_setting("JITFUSE_CACHE_DIR"),
+      std::min(number_setting("JITFUSE_CACHE_MB", 1).value_or(kDefaultMegabytes), kMostMegabytes)
+          << 20};
+  if (flag_setting("JITFUSE_NO_CACHE")) {
+    cache.folder.clear();
+  } else if (cache.folder.empty() && or_default) {
+    const fs::path all = path_setting("XDG_CACHE_HOME");
+    const fs::path home = path_setting("HOME");
+    cache.folder = !all.empty()    ? all / "jitfuse/kernels"
+                   : !home.empty() ? home / ".cache/jitfuse/kernels"
+                                   : fs::path();
+  }
+  return cache;
+}
+
+fs::path DiskCache::file_for(const std::string& key) const {
+  return folder / (hex(hash_of(key)) + ".kernel");
+}
+
+std::optional<std::string> DiskCache::find(const std::string& key) const {
+  const std::string whole = folder.empty() ? "" : read_file(file_for(key)).value_or("");
+  const size_t start = whole.find('\n') + 1;
+  const std::string_view rest = std::string_view(whole).substr(start);
+  if (!rest.starts_with(key) || whole.compare(0, start, heading(key.size(), rest)) != 0) {
+    return std::nullopt;
+  }
+  std::error_code ignored;
+  fs::last_write_time(file_for(key), fs::file_time_type::clock::now(), ignored);
+  return std::string(rest.substr(key.size()));
+}
+
+void DiskCache::keep(const std::string& key, const std::string& result) const {
+  // Listing the folder takes long, so a process does that at its first write, and then whenever it
+  // has written a sixteenth of the bound.
+  static std::atomic<int64_t> unchecked = INT64_MAX / 2;
+  std::error_code error;
+  if (folder.empty()) {
+    return;
+  }
+  fs::create_directories(folder, error);
+  const std::string rest = key + result;
+  try {
+    write_file(file_for(key), heading(key.size(), rest) + rest);
+  } catch (const Failure&) {
+    return;
+  }
+  if (const int64_t slack = most_bytes / 16; (unchecked += std::ssize(rest)) > slack) {
+    unchecked = 0;
+    trim(most_bytes - slack);
+  }
+}
+
+DiskCache::Usage DiskCache::trim(int64_t most) const {
+  const std::regex ours(R"([0-9a-f]{16}\.kernel(\.\d+\.\d+\.partial)?)");
+  std::vector<std::tuple<fs::file_time_type, int64_t, fs::path>> files;
+  std::error_code error;
+  for (fs::directory_iterator at(folder, error); !error && at != fs::directory_iterator();
+       at.increment(error)) {
+    std::error_code gone;
+    const auto bytes = static_cast<int64_t>(at->file_size(gone));
+    if (!gone && std::regex_match(at->path().filename().string(), ours)) {
+      files.emplace_back(at->last_write_time(gone), bytes, at->path());
+    }
+  }
+  std::ranges::sort(files, std::greater<>());
+  Usage usage;
+  bool is_full = most == 0;
+  for (const auto& [time, bytes, path] : files) {
+    is_full = is_full || usage.bytes + bytes > most;
+    if (!is_full || !fs::remove(path, error)) {
+      usage.kernels += path.extension() == ".kernel" ? 1 : 0;
+      usage.bytes += bytes;
+    }
+  }
+  return usage;
+}
+
+}  // namespace jitfuse::runtime

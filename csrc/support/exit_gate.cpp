@@ -1,0 +1,59 @@
+#include "support/exit_gate.h"
+
+#include <pthread.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cstdlib>
+#include <mutex>
+#include <thread>
+
+#include "support/error.h"
+
+namespace jitfuse {
+namespace {
+
+std::atomic<int> busy = 0;
+std::atomic<bool> exiting = false;
+thread_local int own = 0;  // of `busy`
+
+void wait_for_others() {
+  exiting = true;
+  while (busy > own) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+}
+
+struct Waiter {
+  ~Waiter() { wait_for_others(); }
+};
+
+}  // namespace
+
+BeforeExit::BeforeExit() {
+  ++busy;
+  if (exiting) {
+    --busy;
+    throw Limit("the process is exiting");
+  }
+  ++own;
+}
+
+BeforeExit::~BeforeExit() {
+  --own;
+  --busy;
+}
+
+void hold_up_exit() {
+  static std::once_flag once;
+  std::call_once(once, [] {
+    std::atexit(wait_for_others);
+    pthread_atfork(nullptr, nullptr, [] { busy = own; });
+  });
+  // NVRTC adds handlers while it compiles, and those would run before ours.
+  if (gettid() == getpid()) {
+    thread_local const Waiter waiter;
+  }
+}
+
+}  // namespace jitfuse

@@ -1,0 +1,18 @@
+#pragma once
+
+namespace jitfuse {
+
+/// While one lives, the process does not get as far as destroying NVRTC or our own tables. Making
+/// one fails once it has begun to exit.
+class BeforeExit {
+ public:
+  BeforeExit();
+  BeforeExit(const BeforeExit&) = delete;
+  BeforeExit& operator=(const BeforeExit&) = delete;
+  ~BeforeExit();
+};
+
+/// Arranges that waiting. On the main thread, it comes before every other handler of `exit`.
+void hold_up_exit();
+
+}  // namespace jitfuse
