@@ -122,9 +122,11 @@ def test_past_the_limit_on_kernels_the_interpreter_takes_over(tmp_path):
 
 def test_past_the_limit_on_rank_the_interpreter_takes_over(recwarn):
     program = expression("x * 2 + 1")
-    assert_same(program.scripted, program.eager, make(3, *[1] * 63), launches=1)
-    for _ in range(2):
-        assert_same(program.scripted, program.eager, make(3, *[1] * 64), launches=0, fallbacks=1)
+    for rank, launches in [(64, 1), (65, 0), (65, 0)]:
+        x = make(3, *[1] * (rank - 1))
+        with counting() as counted:
+            assert torch.equal(program.scripted(x).flatten(), program.eager(x).flatten())
+        assert (counted["launches"], counted["fallbacks"]) == (launches, 1 - launches)
     assert sum("more than 64 axes" in str(each.message) for each in recwarn) == 1
 
 

@@ -7,6 +7,7 @@
 #include "script/backend.h"
 #include "script/explainer.h"
 #include "support/counters.h"
+#include "support/exit_gate.h"
 #include "support/settings.h"
 
 namespace py = pybind11;
@@ -91,6 +92,8 @@ void bind_explainer(py::module_& module) {
 PYBIND11_MODULE(_C, module) {
   jitfuse::script::set_checkpoint_stop(take_checkpoint_stop);
   jitfuse::script::set_pause(hold_gil);
+  py::module_::import("atexit").attr("register")(
+      py::cpp_function(jitfuse::park_other_threads, py::call_guard<py::gil_scoped_release>()));
   using jitfuse::script::State;
   py::enum_<State>(module, "State")
       .value("OFF", State::Off)

@@ -43,6 +43,7 @@ void Target::compile(std::span<const Order> orders) {
                   : str("NVRTC ", version, ", target ", nvrtc_target(properties_.architecture))));
     });
   }
+  const BeforeExit alive;
   std::unordered_set<std::string_view> seen;
   std::vector<const Order*> distinct;
   std::vector<const Order*> repeated;
@@ -98,7 +99,6 @@ void Target::fill(const Order& order) {
 }
 
 std::unique_ptr<Function> Target::obtain(const Order& order) {
-  const BeforeExit alive;
   const Timer timer(order.name);
   const DiskCache disk = DiskCache::from_settings(caches_by_default());
   const std::string key = recipe(order) + order.source;

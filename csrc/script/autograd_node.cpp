@@ -16,6 +16,16 @@ namespace autograd = torch::autograd;
 
 using NodePointer = decltype(autograd::Edge::function);
 
+/// Older versions of PyTorch hold nodes by shared_ptr, and need a deleter that does not recurse.
+template <class Node, class... Arguments>
+NodePointer make_node(Arguments&&... arguments) {
+  if constexpr (std::is_base_of_v<c10::intrusive_ptr_target, Node>) {
+    return c10::make_intrusive<Node>(std::forward<Arguments>(arguments)...);
+  } else {
+    return {new Node(std::forward<Arguments>(arguments)...), [](auto* node) { deleteNode(node); }};
+  }
+}
+
 /// A saved tensor, which comes back in the layout that the backward program was written for.
 class Saved {
  public:
@@ -125,7 +135,7 @@ autograd::Edge edge_for(const at::Tensor& output, const NodePointer& node) {
   if (edge.input_nr == 0 || !output.is_view()) {
     return edge;
   }
-  const NodePointer relay(new autograd::Identity(), autograd::deleteNode);
+  const NodePointer relay = make_node<autograd::Identity>();
   relay->add_next_edge(std::move(edge));
   return {relay, relay->add_input_metadata(output)};
 }
@@ -145,8 +155,8 @@ void record_lineage(const Lineage& lineage, const Frame& frame, const Registers&
     for (const int input : each.inputs) {
       next.push_back(edges[input]);
     }
-    auto* fused = new FusedBackward(each.derivative, symbols, std::move(next));
-    const NodePointer node(fused, autograd::deleteNode);
+    const NodePointer node = make_node<FusedBackward>(each.derivative, symbols, std::move(next));
+    auto* const fused = static_cast<FusedBackward*>(node.get());
     for (const auto& [slot, made_here] : each.outputs) {
       const at::Tensor& output = frame[slot].toTensor();
       const autograd::Edge& edge = edges.emplace_back(edge_for(output, node));
@@ -168,8 +178,7 @@ bool has_derivative(const at::Tensor& result) {
 
 void give_some_history(const at::Tensor& stand_in) {
   at::Tensor tensor = stand_in;
-  autograd::create_gradient_edge(tensor,
-                                 std::make_shared<autograd::Error>("a rehearsal has no backward"));
+  autograd::create_gradient_edge(tensor, make_node<autograd::Error>("a rehearsal has no backward"));
 }
 
 }  // namespace jitfuse::script

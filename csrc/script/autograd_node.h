@@ -3,7 +3,7 @@
 // The node that stands for a part of a plan in autograd's graph.
 
 #include <ATen/SavedTensorHooks.h>
-#include <torch/csrc/autograd/edge.h>
+#include <torch/csrc/autograd/function.h>
 
 #include "script/plan.h"
 

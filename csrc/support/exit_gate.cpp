@@ -15,12 +15,19 @@ namespace {
 
 std::atomic<int> busy = 0;
 std::atomic<bool> exiting = false;
-thread_local int own = 0;  // of `busy`
+std::atomic<pid_t> survivor = 0;  // the one thread that is not parked
+thread_local int own = 0;         // of `busy`
 
 void wait_for_others() {
   exiting = true;
   while (busy > own) {
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+}
+
+void park_if_asked() {
+  while (own == 0 && survivor != 0 && survivor != gettid()) {
+    pause();
   }
 }
 
@@ -31,6 +38,7 @@ struct Waiter {
 }  // namespace
 
 BeforeExit::BeforeExit() {
+  park_if_asked();
   ++busy;
   if (exiting) {
     --busy;
@@ -42,6 +50,12 @@ BeforeExit::BeforeExit() {
 BeforeExit::~BeforeExit() {
   --own;
   --busy;
+  park_if_asked();
+}
+
+void park_other_threads() {
+  survivor = gettid();
+  wait_for_others();
 }
 
 void hold_up_exit() {

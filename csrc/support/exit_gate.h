@@ -15,4 +15,8 @@ class BeforeExit {
 /// Arranges that waiting. On the main thread, it comes before every other handler of `exit`.
 void hold_up_exit();
 
+/// Waits now. Other threads then stop for good where they would begin or end such work, because
+/// Python aborts if a daemon thread comes back to it while it shuts down.
+void park_other_threads();
+
 }  // namespace jitfuse
