@@ -75,7 +75,7 @@ def soak(threads: int = 8, rounds: int = 10, calls: int = 12500) -> int:
 
 
 def first_call(name: str, backend: str) -> tuple[float, float, int]:
-    """Milliseconds, peak megabytes and compilations, in a process that has only made its inputs."""
+    """Milliseconds, peak megabytes and compilations, of a function that this process has not called."""
     program, calls = measure.build(WORKLOADS[name], Maker("cuda", small=False), seed=0)
     runner = measure.Runner(WORKLOADS[name], program, backend, "cuda")
     torch.cuda.reset_peak_memory_stats()
@@ -87,16 +87,16 @@ def first_call(name: str, backend: str) -> tuple[float, float, int]:
     return seconds * 1e3, peak / 1e6, jitfuse.counters()["kernels_compiled"]
 
 
-def first_calls(jobs: int = 6) -> int:
+def in_new_process(names: list[str], backend: str) -> list[tuple[float, float, int]]:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return list(pool.map(first_call, names, [backend] * len(names)))
+
+
+def first_calls() -> int:
     names = [name for name, work in WORKLOADS.items() if work.regime != "model"]
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["torch", "jitfuse"])
     with tempfile.TemporaryDirectory() as cache:
         os.environ["JITFUSE_CACHE_DIR"] = cache
-        with ProcessPoolExecutor(jobs, context, max_tasks_per_child=1) as pool:
-            _, ours, theirs = (
-                list(pool.map(first_call, names, [each] * len(names))) for each in ("jitfuse", "jitfuse", "eager")
-            )
+        _, ours, theirs = (in_new_process(names, backend) for backend in ("jitfuse", "jitfuse", "eager"))
     print("| workload | ms, eager | ms, jitfuse | MB, eager and a copy of what it writes | MB, jitfuse |")
     print("|---|--:|--:|--:|--:|")
     for name, (ms, mb, _), (eager_ms, eager_mb, _) in zip(names, ours, theirs, strict=True):
