@@ -93,6 +93,10 @@ if(JITFUSE_TESTS)
   target_compile_options(core_tests PRIVATE -O0)
   target_link_libraries(core_tests PRIVATE jitfuse_core GTest::gtest_main)
 
+  # Only so that clang-tidy knows how the example is compiled.
+  add_library(example OBJECT EXCLUDE_FROM_ALL examples/host/forces.cpp)
+  target_link_libraries(example PRIVATE torch)
+
   # It has the driver's own name, so that once a test has loaded it, it is the one that the core finds.
   add_library(mock_driver SHARED tests/mock/driver.cpp)
   set_target_properties(mock_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY mock)

@@ -145,12 +145,13 @@ def test_conversion_of_every_16_bit_float_is_exact(dtype):
 
 @pytest.mark.parametrize("dtype", FLOATS[:2], ids=name_of)
 @pytest.mark.parametrize("name", ["exp", "tanh", "sigmoid", "reciprocal", "silu", "gelu", "softplus"])
-def test_approximations_hold_for_every_16_bit_float(name, dtype, monkeypatch):
-    monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)  # unlike ATen, oneDNN makes gelu(inf) NaN on some CPUs
+def test_approximations_hold_for_every_16_bit_float(name, dtype):
     every = torch.arange(-(2**15), 2**15, device=DEVICE).to(torch.int16).view(dtype)
     program = expression(f"torch.ops.aten.{name}(x)")
-    got = assert_same(program.scripted, program.eager, every, launches=1)
-    torch.testing.assert_close(got, program.eager(every), equal_nan=True)
+    # Unlike ATen, oneDNN makes gelu(inf) NaN on some CPUs.
+    with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None):
+        got = assert_same(program.scripted, program.eager, every, launches=1)
+        torch.testing.assert_close(got, program.eager(every), equal_nan=True)
 
 
 @pytest.mark.parametrize("first", DTYPES, ids=name_of)

@@ -78,7 +78,8 @@ void DiskCache::keep(const std::string& key, const std::string& result) const {
   } catch (const Failure&) {
     return;
   }
-  if (const int64_t slack = most_bytes / 16; (unchecked += std::ssize(rest)) > slack) {
+  unchecked += std::ssize(rest);
+  if (const int64_t slack = most_bytes / 16; unchecked > slack) {
     unchecked = 0;
     trim(most_bytes - slack);
   }
