@@ -120,14 +120,18 @@ def test_past_the_limit_on_kernels_the_interpreter_takes_over(tmp_path):
     assert "3 x a fallback: a device has 2 kernels already" in result.stderr
 
 
-def test_past_the_limit_on_rank_the_interpreter_takes_over(recwarn):
-    program = expression("x * 2 + 1")
-    for rank, launches in [(64, 1), (65, 0), (65, 0)]:
-        x = make(3, *[1] * (rank - 1))
-        with counting() as counted:
-            assert torch.equal(program.scripted(x).flatten(), program.eager(x).flatten())
-        assert (counted["launches"], counted["fallbacks"]) == (launches, 1 - launches)
-    assert sum("more than 64 axes" in str(each.message) for each in recwarn) == 1
+def test_past_the_limit_on_rank_the_interpreter_takes_over(tmp_path):
+    source = """
+    jitfuse.enable()
+    f = torch.jit.CompilationUnit("def f(x): return x * 2 + 1\\n").f
+    for rank in (64, 65, 65):
+        x = torch.randn(3, *[1] * (rank - 1), device=device)
+        assert torch.equal(f(x).flatten(), x.flatten() * 2 + 1)
+    print(jitfuse.counters()["launches"], jitfuse.counters()["fallbacks"])
+    """
+    result = run_python(tmp_path, source)
+    assert result.stdout.split() == ["1", "2"]
+    assert result.stderr.count("more than 64 axes") == 1
 
 
 def test_enable_warns_of_executor_settings():
