@@ -31,7 +31,8 @@ def uncounted() -> set[str]:
 
 def fully_fused() -> dict[str, list[str]]:
     firsts = {family: [word.split("=")[0] for word in text.split()] for family, text in FAMILIES.items()}
-    return {family: [name for name in names if name not in uncounted()] for family, names in firsts.items()}
+    fused = {family: [name for name in names if name not in uncounted()] for family, names in firsts.items()}
+    return {family: names for family, names in fused.items() if names}
 
 
 def counted() -> int:
