@@ -10,7 +10,9 @@ namespace {
 
 using Kind = Atom::Kind;
 
-Size of(Term term) { return Size(std::vector<Term>{std::move(term)}); }
+Size of(Term term) {
+  return term.factors.empty() ? Size(term.coefficient) : Size(std::vector<Term>{std::move(term)});
+}
 
 /// The factors of `a` without those of `b`, if it has them all.
 std::optional<std::vector<Atom>> without(const std::vector<Atom>& a, const std::vector<Atom>& b) {
@@ -259,25 +261,35 @@ Size rewrite(const Size& size, const Replacement& replacement) {
   if (size.constant()) {
     return size;
   }
-  std::vector<Term> terms;
-  for (const Term& term : size.terms()) {
-    Term kept{{}, term.coefficient};
+  // Nothing is built until the first factor changes, since most sizes stay as they are.
+  std::optional<std::vector<Term>> terms;
+  for (auto term = size.terms().begin(); term != size.terms().end(); ++term) {
     std::optional<Size> changed;
-    for (const Atom& factor : term.factors) {
-      if (auto value = rewrite(factor, replacement)) {
-        changed = changed ? *changed * *value : std::move(*value);
-      } else {
-        kept.factors.push_back(factor);
+    Term kept{{}, term->coefficient};
+    for (auto factor = term->factors.begin(); factor != term->factors.end(); ++factor) {
+      if (const auto value = rewrite(*factor, replacement); value && changed) {
+        changed = *changed * *value;
+      } else if (value) {
+        changed = value;
+        kept.factors.assign(term->factors.begin(), factor);
+      } else if (changed) {
+        kept.factors.push_back(*factor);
       }
     }
     if (changed) {
       const Size whole = *changed * of(std::move(kept));
-      terms.insert(terms.end(), whole.terms().begin(), whole.terms().end());
-    } else {
-      terms.push_back(std::move(kept));
+      if (size.terms().size() == 1) {
+        return whole;
+      }
+      if (!terms) {
+        terms.emplace(size.terms().begin(), term);
+      }
+      terms->insert(terms->end(), whole.terms().begin(), whole.terms().end());
+    } else if (terms) {
+      terms->push_back(*term);
     }
   }
-  return Size(std::move(terms));
+  return terms ? Size(std::move(*terms)) : size;
 }
 
 Size substitute(const Size& size, std::span<const Size> values) {
@@ -309,6 +321,9 @@ Size expand(const Size& size) {
 }
 
 std::optional<Size> upper_bound(const Size& size) {
+  if (!size.on_device()) {
+    return size;
+  }
   std::vector<Term> sum;
   for (const Term& term : size.terms()) {
     if (!term.on_device()) {
@@ -333,6 +348,9 @@ std::optional<Size> upper_bound(const Size& size) {
 bool is_nonnegative(const Size& size) {
   if (const auto constant = size.constant()) {
     return *constant >= 0;
+  }
+  if (std::ranges::all_of(size.terms(), [](const Term& term) { return term.coefficient > 0; })) {
+    return std::ranges::none_of(size.terms(), has_sign);
   }
   const auto deficit = upper_bound(size * -1);
   if (!deficit || std::any_of(deficit->terms().begin(), deficit->terms().end(), has_sign)) {

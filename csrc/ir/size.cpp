@@ -3,11 +3,34 @@
 #include <algorithm>
 #include <numeric>
 #include <ostream>
+#include <utility>
 
 #include "support/error.h"
 #include "support/hash.h"
 
 namespace jitfuse::ir {
+namespace {
+
+std::vector<Term> lone_term(Atom atom) {
+  std::vector<Term> terms(1, Term{{}, 1});
+  terms[0].factors.push_back(std::move(atom));
+  return terms;
+}
+
+/// Sorted, with like terms added up and those that cancel dropped.
+std::vector<Term> collected(std::vector<Term> terms) {
+  std::ranges::sort(terms, {}, &Term::factors);
+  for (size_t at = 1; at < terms.size(); ++at) {
+    if (Term& before = terms[at - 1]; before.factors == terms[at].factors) {
+      terms[at].coefficient =
+          wrapping_add(terms[at].coefficient, std::exchange(before.coefficient, 0));
+    }
+  }
+  std::erase_if(terms, [](const Term& term) { return term.coefficient == 0; });
+  return terms;
+}
+
+}  // namespace
 
 Atom::Atom(AtomData data) {
   const bool variable = data.kind == Kind::Variable;
@@ -30,25 +53,44 @@ bool Term::on_device() const {
   return std::any_of(factors.begin(), factors.end(), [](const Atom& a) { return a->on_device; });
 }
 
-Size::Size(int64_t constant) {
-  if (constant != 0) {
-    terms_.push_back({{}, constant});
+Size::Data::Data(std::vector<Term> canonical) : terms(std::move(canonical)) {
+  for (const Term& term : terms) {
+    hash = mix(hash, term.coefficient);
+    for (const Atom& factor : term.factors) {
+      on_device = on_device || factor->on_device;
+      weight += factor->weight;
+      hash = mix(hash, factor->hash);
+    }
   }
 }
 
-Size::Size(Atom atom) : terms_{Term{{std::move(atom)}, 1}} {}
-
-Size::Size(std::vector<Term> terms) {
-  std::sort(terms.begin(), terms.end(),
-            [](const Term& a, const Term& b) { return a.factors < b.factors; });
-  for (Term& term : terms) {
-    if (!terms_.empty() && terms_.back().factors == term.factors) {
-      terms_.back().coefficient = wrapping_add(terms_.back().coefficient, term.coefficient);
-    } else {
-      terms_.push_back(std::move(term));
+Size::Size(int64_t constant) {
+  // Small constants have no owner, so that they cost neither an allocation nor a count.
+  constexpr int64_t kReach = 1024;
+  const auto terms_of = [](int64_t value) {
+    return value == 0 ? std::vector<Term>() : std::vector<Term>{{{}, value}};
+  };
+  static const auto& small = *[&] {
+    auto* all = new std::vector<Data>();  // threads may outlive static destructors
+    for (int64_t value = -kReach; value <= kReach; ++value) {
+      all->emplace_back(terms_of(value));
     }
+    return all;
+  }();
+  data_ = -kReach <= constant && constant <= kReach
+              ? std::shared_ptr<const Data>(std::shared_ptr<void>(), &small[constant + kReach])
+              : std::make_shared<const Data>(terms_of(constant));
+}
+
+Size::Size(Atom atom) : Size(of_canonical(lone_term(std::move(atom)))) {}
+
+Size::Size(std::vector<Term> terms) : Size(of_canonical(collected(std::move(terms)))) {}
+
+Size Size::of_canonical(std::vector<Term> terms) {
+  if (terms.empty() || (terms.size() == 1 && terms[0].factors.empty())) {
+    return terms.empty() ? 0 : terms[0].coefficient;
   }
-  std::erase_if(terms_, [](const Term& term) { return term.coefficient == 0; });
+  return Size(std::make_shared<const Data>(std::move(terms)));
 }
 
 Size Size::symbol(int id, std::optional<int64_t> minimum) {
@@ -69,44 +111,19 @@ Size Size::variable(int id, Size extent) {
 }
 
 std::optional<int64_t> Size::constant() const {
-  if (terms_.empty() || (terms_.size() == 1 && terms_[0].factors.empty())) {
+  if (terms().empty() || (terms().size() == 1 && terms()[0].factors.empty())) {
     return constant_term();
   }
   return std::nullopt;
 }
 
 int64_t Size::constant_term() const {
-  return !terms_.empty() && terms_[0].factors.empty() ? terms_[0].coefficient : 0;
+  return !terms().empty() && terms()[0].factors.empty() ? terms()[0].coefficient : 0;
 }
 
 const Atom* Size::atom() const {
-  const bool lone = terms_.size() == 1 && terms_[0].coefficient == 1;
-  return lone && terms_[0].factors.size() == 1 ? terms_[0].factors.data() : nullptr;
-}
-
-bool Size::on_device() const {
-  return std::any_of(terms_.begin(), terms_.end(), std::mem_fn(&Term::on_device));
-}
-
-int64_t Size::weight() const {
-  int64_t total = 0;
-  for (const Term& term : terms_) {
-    for (const Atom& factor : term.factors) {
-      total += factor->weight;
-    }
-  }
-  return total;
-}
-
-uint64_t Size::hash() const {
-  uint64_t hash = 0;
-  for (const Term& term : terms_) {
-    hash = mix(hash, term.coefficient);
-    for (const Atom& factor : term.factors) {
-      hash = mix(hash, factor->hash);
-    }
-  }
-  return hash;
+  const bool lone = terms().size() == 1 && terms()[0].coefficient == 1;
+  return lone && terms()[0].factors.size() == 1 ? terms()[0].factors.data() : nullptr;
 }
 
 bool Size::mentions(const std::function<bool(const Atom&)>& wanted) const {
@@ -114,7 +131,7 @@ bool Size::mentions(const std::function<bool(const Atom&)>& wanted) const {
     return wanted(atom) || (atom->kind != Atom::Kind::Variable &&
                             (atom->operand.mentions(wanted) || atom->bound.mentions(wanted)));
   };
-  return std::any_of(terms_.begin(), terms_.end(), [&](const Term& term) {
+  return std::any_of(terms().begin(), terms().end(), [&](const Term& term) {
     return std::any_of(term.factors.begin(), term.factors.end(), in_atom);
   });
 }
@@ -123,24 +140,60 @@ bool Size::mentions(const Atom& wanted) const {
   return mentions([&](const Atom& atom) { return atom == wanted; });
 }
 
-Size operator+(const Size& a, const Size& b) {
-  if (a.terms_.empty() || b.terms_.empty()) {
-    return a.terms_.empty() ? b : a;
-  }
-  std::vector<Term> terms = a.terms_;
-  terms.insert(terms.end(), b.terms_.begin(), b.terms_.end());
-  return Size(std::move(terms));
+std::strong_ordering operator<=>(const Size& a, const Size& b) {
+  return a.data_ == b.data_ ? std::strong_ordering::equal : a.terms() <=> b.terms();
 }
 
-Size operator-(const Size& a, const Size& b) { return a + b * -1; }
+bool operator==(const Size& a, const Size& b) {
+  return a.data_ == b.data_ || (a.hash() == b.hash() && a.terms() == b.terms());
+}
+
+Size Size::combine(const Size& a, const Size& b, int64_t scale) {
+  if (b.terms().empty()) {
+    return a;
+  }
+  if (a.terms().empty() && scale == 1) {
+    return b;
+  }
+  if (a.constant() && b.constant()) {
+    return wrapping_add(a.constant_term(), wrapping_multiply(scale, b.constant_term()));
+  }
+  std::vector<Term> terms;
+  terms.reserve(a.terms().size() + b.terms().size());
+  auto next = a.terms().begin();
+  for (const Term& term : b.terms()) {
+    while (next != a.terms().end() && next->factors < term.factors) {
+      terms.push_back(*next++);
+    }
+    const bool meets = next != a.terms().end() && next->factors == term.factors;
+    const int64_t sum =
+        wrapping_add(meets ? next++->coefficient : 0, wrapping_multiply(scale, term.coefficient));
+    if (sum != 0) {
+      terms.push_back({term.factors, sum});
+    }
+  }
+  terms.insert(terms.end(), next, a.terms().end());
+  return of_canonical(std::move(terms));
+}
+
+Size operator+(const Size& a, const Size& b) { return Size::combine(a, b, 1); }
+
+Size operator-(const Size& a, const Size& b) { return Size::combine(a, b, -1); }
 
 Size operator*(const Size& a, const Size& b) {
+  if (a.constant()) {
+    return Size::combine(0, b, a.constant_term());
+  }
+  if (b.constant()) {
+    return Size::combine(0, a, b.constant_term());
+  }
   std::vector<Term> terms;
-  terms.reserve(a.terms_.size() * b.terms_.size());
-  for (const Term& x : a.terms_) {
-    for (const Term& y : b.terms_) {
+  terms.reserve(a.terms().size() * b.terms().size());
+  for (const Term& x : a.terms()) {
+    for (const Term& y : b.terms()) {
       Term& term = terms.emplace_back();
       term.coefficient = wrapping_multiply(x.coefficient, y.coefficient);
+      term.factors.reserve(x.factors.size() + y.factors.size());
       std::merge(x.factors.begin(), x.factors.end(), y.factors.begin(), y.factors.end(),
                  std::back_inserter(term.factors));
     }

@@ -46,13 +46,17 @@ struct Term {
 };
 
 /// A symbolic integer: a size, a stride or an index. It is a polynomial in a canonical form, so
-/// that equal expressions are mostly equal values. Arithmetic wraps at 64 bits.
+/// that equal expressions are mostly equal values. Arithmetic wraps at 64 bits. Copies share
+/// their terms, since planning is mostly copying sizes.
 class Size {
  public:
-  Size() = default;
+  Size() : Size(0) {}
   Size(int64_t constant);  // NOLINT(google-explicit-constructor): sizes read as algebra
   explicit Size(Atom atom);
   explicit Size(std::vector<Term> terms);
+  // A move would leave nothing to point to.
+  Size(const Size&) = default;
+  Size& operator=(const Size&) = default;
 
   static Size symbol(int id, std::optional<int64_t> minimum);
   /// Opaque atoms with different `id`s are different, whatever they hold.
@@ -60,16 +64,17 @@ class Size {
   /// An `extent` of 0 stands for one that is not known.
   static Size variable(int id, Size extent);
 
-  const std::vector<Term>& terms() const { return terms_; }
+  /// Sorted by their factors. No coefficient is zero.
+  const std::vector<Term>& terms() const { return data_->terms; }
   std::optional<int64_t> constant() const;
   int64_t constant_term() const;
   /// The atom, if the expression is nothing else.
   const Atom* atom() const;
   /// Whether it depends on a variable, so that only a kernel can compute it.
-  bool on_device() const;
+  bool on_device() const { return data_->on_device; }
   /// The number of atoms if it were written out as a tree.
-  int64_t weight() const;
-  uint64_t hash() const;
+  int64_t weight() const { return data_->weight; }
+  uint64_t hash() const { return data_->hash; }
   /// Whether `wanted` is true of any atom, at any depth. A variable's extent is not searched.
   bool mentions(const std::function<bool(const Atom&)>& wanted) const;
   bool mentions(const Atom& wanted) const;
@@ -77,10 +82,25 @@ class Size {
   friend Size operator+(const Size& a, const Size& b);
   friend Size operator-(const Size& a, const Size& b);
   friend Size operator*(const Size& a, const Size& b);
-  friend std::strong_ordering operator<=>(const Size& a, const Size& b) = default;
+  friend std::strong_ordering operator<=>(const Size& a, const Size& b);
+  friend bool operator==(const Size& a, const Size& b);
 
  private:
-  std::vector<Term> terms_;  // sorted by factors; no coefficient is zero
+  struct Data {
+    explicit Data(std::vector<Term> canonical);
+
+    std::vector<Term> terms;
+    bool on_device = false;
+    int64_t weight = 0;
+    uint64_t hash = 0;
+  };
+
+  explicit Size(std::shared_ptr<const Data> data) : data_(std::move(data)) {}
+  static Size of_canonical(std::vector<Term> terms);
+  /// `a + scale * b`
+  static Size combine(const Size& a, const Size& b, int64_t scale);
+
+  std::shared_ptr<const Data> data_;
 };
 
 struct AtomData {

@@ -3,9 +3,15 @@
 #include <sstream>
 #include <string>
 #include <string_view>
+#include <type_traits>
 #include <vector>
 
 namespace jitfuse {
+
+template <class T>
+concept Textual = std::is_convertible_v<const T&, std::string_view> || std::is_same_v<T, char>;
+template <class T>
+concept Numeral = std::is_integral_v<T> && sizeof(T) > 1;
 
 /// Everything printed one after the other.
 template <class... Parts>
@@ -14,6 +20,22 @@ std::string str(const Parts&... parts) {
   out.imbue(std::locale::classic());  // a host's locale must not put commas into CUDA literals
   (out << ... << parts);
   return out.str();
+}
+
+/// The same without a stream, which takes longer to make than these take to print.
+template <class... Parts>
+  requires((Textual<Parts> || Numeral<Parts>) && ...)
+std::string str(const Parts&... parts) {
+  std::string text;
+  const auto append = [&]<class Part>(const Part& part) {
+    if constexpr (Numeral<Part>) {
+      text += std::to_string(part);
+    } else {
+      text += part;
+    }
+  };
+  (append(parts), ...);
+  return text;
 }
 
 /// `show(item)` for each item, with `separator` in between.
