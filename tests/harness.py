@@ -158,6 +158,15 @@ def run_python(folder, source, status=0, under=(), **variables):
     return result
 
 
+def shared_library(folder, source, *options):
+    """Compiles C++, and gives the library's path."""
+    (folder / "library.cpp").write_text(source)
+    subprocess.run(
+        ["c++", "-O2", "-shared", "-fPIC", *options, "library.cpp", "-o", "library.so"], cwd=folder, check=True
+    )
+    return str(folder / "library.so")
+
+
 def messages(text):
     """The debug stream's messages, as pairs of heading and text. The last must be whole."""
     assert text.endswith("\n\n") or "== jitfuse: " not in text

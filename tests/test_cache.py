@@ -14,7 +14,7 @@ import torch
 from torch.utils.checkpoint import checkpoint
 
 import jitfuse
-from harness import assert_same, counting, expression, make, run_python
+from harness import assert_same, counting, expression, make, run_python, shared_library
 
 CALLS = """
 jitfuse.enable()
@@ -111,6 +111,7 @@ KILLER = """
 #include <signal.h>
 #include <string.h>
 #include <unistd.h>
+extern "C" int renameat(int, const char*, int, const char*);
 extern "C" int rename(const char* from, const char* to) {
   if (strstr(to, ".kernel") && truncate(from, 500) == 0) raise(SIGKILL);
   return renameat(-100, from, -100, to);
@@ -119,10 +120,10 @@ extern "C" int rename(const char* from, const char* to) {
 
 
 def test_a_process_that_is_killed_while_it_writes_harms_no_other(tmp_path):
-    (tmp_path / "killer.cpp").write_text('extern "C" int renameat(int, const char*, int, const char*);' + KILLER)
-    subprocess.run(["c++", "-shared", "-fPIC", "killer.cpp", "-o", "killer.so"], cwd=tmp_path, check=True)
     settings = {"JITFUSE_NO_CACHE": "0", "JITFUSE_CACHE_DIR": str(tmp_path / "cache")}
-    run_python(tmp_path, CALLS.format(count=1), -signal.SIGKILL, LD_PRELOAD=str(tmp_path / "killer.so"), **settings)
+    run_python(
+        tmp_path, CALLS.format(count=1), -signal.SIGKILL, LD_PRELOAD=shared_library(tmp_path, KILLER), **settings
+    )
     assert [path.suffix for path in (tmp_path / "cache").iterdir()] == [".partial"]
     assert compiled(tmp_path, tmp_path / "cache") == 2
 
@@ -149,6 +150,11 @@ def test_the_interpreter_serves_until_the_kernels_are_ready():
     with jitfuse.configured(compile=" Background "):
         first, *_, last = until_fused(step)
     assert (first["launches"], first["fallbacks"], last["launches"]) == (0, 1, 2)
+
+
+def test_with_a_warm_cache_nothing_is_left_to_the_background(tmp_path):
+    assert compiled(tmp_path, tmp_path / "cache") == 2
+    assert compiled(tmp_path, tmp_path / "cache", JITFUSE_COMPILE="background") == 0
 
 
 def test_a_write_happens_once_meanwhile():

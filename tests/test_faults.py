@@ -4,6 +4,7 @@ import copy
 import os
 import subprocess
 import sys
+import textwrap
 import threading
 
 import pytest
@@ -11,7 +12,7 @@ import torch
 from torch import nn
 
 import jitfuse
-from harness import DEVICE, assert_same, counting, expression, make, run_python
+from harness import DEVICE, assert_same, counting, expression, make, run_python, shared_library
 
 SOFTMAX = """
 f = torch.jit.CompilationUnit("def f(x): return (x * 2).softmax(1)\\n").f
@@ -212,3 +213,121 @@ def test_a_prepared_model_fuses_and_loads_in_plain_pytorch(tmp_path, prepare):
     torch.save((x, model(x).detach()), tmp_path / "call.pt")
     source = "import torch; x, y = torch.load('call.pt'); torch.testing.assert_close(torch.jit.load('model.pt')(x), y)"
     subprocess.run([sys.executable, "-c", source], cwd=tmp_path, check=True)
+
+
+def test_past_the_limit_on_operators_the_interpreter_takes_over(tmp_path):
+    source = """
+    jitfuse.enable()
+    graph, ends = torch._C.Graph(), []
+    for _ in range(201):  # TorchScript itself would not survive one chain of this length
+        ends.append(graph.addInput())
+        for _ in range(1000):
+            ends[-1] = graph.appendNode(graph.create("aten::neg", ends[-1:], 1)).output()
+    results = graph.appendNode(graph.create("prim::ListConstruct", ends, 1)).output()
+    graph.registerOutput(results.setType(torch._C.ListType.ofTensors()))
+    f, x = torch._C._create_function_from_graph("f", graph), torch.randn(201, 3, device=device)
+    assert all(torch.equal(torch.stack(f(*x)), x) for _ in range(2))
+    print(jitfuse.counters()["launches"], jitfuse.counters()["fallbacks"])
+    """
+    result = run_python(tmp_path, source)
+    assert result.stdout.split() == ["0", "2"]
+    assert result.stderr.count("more than 200000 operators") == 1
+
+
+def test_past_the_limit_on_plans_the_interpreter_takes_over(tmp_path):
+    source = """
+    jitfuse.enable()
+    f = torch.jit.CompilationUnit("def f(x, at: int): return ([x * 2] * 300)[at]\\n").f
+    x = torch.randn(3, device=device)
+    assert all(torch.equal(f(x, at), x * 2) for at in [*range(259), 0])
+    print(jitfuse.counters()["launches"], jitfuse.counters()["fallbacks"])
+    """
+    result = run_python(tmp_path, source)
+    assert result.stdout.split() == ["257", "3"]
+    assert result.stderr.count("more than 256 kinds of arguments") == 1
+
+
+NO_DRIVER = """
+#include <dlfcn.h>
+#include <stdlib.h>
+#include <string.h>
+extern "C" void* dlopen(const char* name, int flags) {
+  static const auto next = reinterpret_cast<void* (*)(const char*, int)>(dlsym(RTLD_NEXT, "dlopen"));
+  return next(name && getenv("HIDE_DRIVER") && !strcmp(name, "libcuda.so.1") ? "libhidden.so.1" : name, flags);
+}
+"""
+
+
+@pytest.mark.gpu
+def test_without_the_driver_it_warns_once(tmp_path):
+    source = SOFTMAX + textwrap.dedent("""
+    import os
+    calls = [(y, (y * 2).softmax(1)) for y in (x, x, x.double())]
+    os.environ["HIDE_DRIVER"] = "1"
+    jitfuse.enable()
+    assert all(torch.equal(f(y), want) for y, want in calls)
+    assert (jitfuse.counters()["launches"], jitfuse.counters()["fallbacks"]) == (0, 3)
+    """)
+    log = run_python(tmp_path, source, JITFUSE_STRICT="0", LD_PRELOAD=shared_library(tmp_path, NO_DRIVER)).stderr
+    assert log.count("falls back to the interpreter: cannot load the CUDA driver: libhidden.so.1") == 1
+
+
+@pytest.mark.gpu
+def test_in_a_context_of_the_hosts_own_the_interpreter_runs(tmp_path):
+    source = SOFTMAX + textwrap.dedent("""
+    import ctypes
+    jitfuse.enable()
+    want, driver, context = (x * 2).softmax(1).cpu(), ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
+    def call():
+        jitfuse.reset_counters()
+        torch.testing.assert_close(f(x).cpu(), want)
+        print(jitfuse.counters()["launches"], jitfuse.counters()["fallbacks"])
+    call()
+    assert driver.cuCtxCreate_v2(ctypes.byref(context), 0, 0) == 0
+    call(), call()
+    assert driver.cuCtxPopCurrent_v2(ctypes.byref(context)) == 0
+    call()
+    """)
+    result = run_python(tmp_path, source, PYTORCH_NO_CUDA_MEMORY_CACHING="1")
+    assert result.stdout.splitlines() == ["1 0", "0 1", "0 1", "1 0"]
+    assert result.stderr.count("context is not the device's primary one") == 1
+
+
+def test_compiling_needs_little_of_the_hosts_stack_and_leaves_its_limit_alone(tmp_path):
+    source = """
+    import resource, threading
+    jitfuse.enable()
+    f = torch.jit.CompilationUnit("def f(x):\\n" + "  x = x * 0.5 + 0.25\\n" * 200 + "  return x.sum(1)\\n").f
+    threading.stack_size(512 << 10)
+    thread = threading.Thread(target=lambda: print(f(torch.ones(2, 64, device=device)).tolist()))
+    limits = {resource.getrlimit(resource.RLIMIT_STACK)}
+    thread.start()
+    while thread.is_alive():
+        limits.add(resource.getrlimit(resource.RLIMIT_STACK))
+    print(len(limits), jitfuse.counters()["launches"], jitfuse.counters()["fallbacks"])
+    """
+    assert run_python(tmp_path, source).stdout.splitlines() == ["[32.0, 32.0]", "1 1 0"]
+
+
+def test_the_report_says_why_a_call_that_raises_was_interpreted(tmp_path):
+    source = """
+    import contextlib
+    jitfuse.enable()
+    f = torch.jit.CompilationUnit("def f(x): return x.sin() + x.t()\\n").f
+    with contextlib.suppress(RuntimeError):
+        f(torch.ones(2, 3, device=device))
+    """
+    assert "1 x a fallback: it raises: The size of tensor a" in run_python(tmp_path, source, JITFUSE_REPORT="1").stderr
+
+
+def test_a_call_that_was_declined_does_not_keep_others_from_fusing():
+    program, x = expression("x.sin() * 2"), make(3, 3)
+    for _ in range(2):
+        with counting() as counted:
+            assert torch.equal(program.scripted(x.to_sparse()).to_dense(), program.eager(x))
+        assert (counted["launches"], counted["fallbacks"]) == (0, 1)
+        assert_same(program.scripted, program.eager, x, launches=1)
+    with jitfuse.enabled(emulate=False):
+        assert_same(program.scripted, program.eager, x.cpu()[0], launches=0, fallbacks=1)
+    with jitfuse.enabled(emulate=True):
+        assert_same(program.scripted, program.eager, x.cpu()[0], launches=1)

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from harness import DEVICE, run_python
+from harness import DEVICE, run_python, shared_library
 from test_build import CMAKE
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "host"
@@ -76,9 +76,9 @@ def test_another_torch_gets_advice(tmp_path):
         r"built for torch \S+, but this is torch 2.4.1\+cpu.*pip install", run(sys.executable, "-c", source).stdout
     )
 
-    (tmp_path / "old.cpp").write_text('extern "C" long aoti_torch_abi_version() { return 0x0209010000000000; }')
-    run("c++", "-shared", "-fPIC", "-Wl,-soname,libtorch_cpu.so", tmp_path / "old.cpp", "-o", tmp_path / "old.so")
-    log = run("true", LD_PRELOAD=f"{tmp_path / 'old.so'}:{library_path()}").stderr
+    source = 'extern "C" long aoti_torch_abi_version() { return 0x0209010000000000; }'
+    old = shared_library(tmp_path, source, "-Wl,-soname,libtorch_cpu.so")
+    log = run("true", LD_PRELOAD=f"{old}:{library_path()}").stderr
     assert re.fullmatch(
         r"jitfuse stays off: it was built for torch \S+, and this program has 2.9.1. .*pip install.*\n", log
     )

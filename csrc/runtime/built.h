@@ -20,4 +20,10 @@ struct Built {
   std::optional<ir::Size> folded_blocks;  ///< the grid before it was capped
 };
 
+/// The kernels of a bundle, and what they need of a call.
+struct Draft {
+  std::vector<Built> kernels;
+  ir::Guards guards;
+};
+
 }  // namespace jitfuse::runtime

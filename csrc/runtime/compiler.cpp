@@ -91,8 +91,9 @@ bool assembles(int architecture) {
 
 std::vector<std::string> options_for(int architecture, const CompileOptions& settings) {
   // Every multiply-add is written out, so that the compiler cannot round one value in two ways.
+  // Left to itself, NVRTC lifts the whole process's limit on the stack while it works.
   std::vector<std::string> options{"--gpu-architecture=" + nvrtc_target(architecture),
-                                   "--std=c++17", "--fmad=false"};
+                                   "--std=c++17", "--fmad=false", "--modify-stack-limit=false"};
   if (version() >= std::pair(12, 4)) {
     options.emplace_back("--minimal");
   }

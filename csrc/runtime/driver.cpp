@@ -15,8 +15,13 @@ void check(CUresult result, const char* call, std::string_view log) {
   if (result != CUDA_SUCCESS) {
     const char* name = nullptr;
     driver().cuGetErrorName(result, &name);
-    fail(call, " failed with ", name != nullptr ? name : "an unknown error",
-         log.empty() ? "" : ":\n", log);
+    const std::string message =
+        str(call, " failed with ", name != nullptr ? name : "an unknown error",
+            log.empty() ? "" : ":\n", log);
+    if (result == CUDA_ERROR_OUT_OF_MEMORY) {
+      throw Obstacle(message);
+    }
+    fail(message);
   }
 }
 
@@ -48,8 +53,11 @@ GpuFunction::GpuFunction(CUcontext context, const DeviceProperties& device,
                                                       options.data(), values.data());
   check(loaded, "cuModuleLoadDataEx", log.data());
   check(driver().cuModuleGetFunction(&function_, module, name.c_str()), "cuModuleGetFunction");
+  int fixed_bytes = 0;  // which count towards the limit; an edited source may have some
+  check(driver().cuFuncGetAttribute(&fixed_bytes, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function_),
+        "cuFuncGetAttribute");
   check(driver().cuFuncSetAttribute(function_, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
-                                    static_cast<int>(device.shared_bytes_per_block)),
+                                    static_cast<int>(device.shared_bytes_per_block) - fixed_bytes),
         "cuFuncSetAttribute");
   if (device.largest_cluster > kPortableCluster) {
     check(driver().cuFuncSetAttribute(function_,

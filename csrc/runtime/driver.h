@@ -37,7 +37,7 @@ struct Driver {
 
 const Driver& driver();
 
-/// Fails, with the error's name, unless the `call` has succeeded.
+/// Fails, with the error's name, unless the `call` has succeeded. A lack of memory is an Obstacle.
 void check(CUresult result, const char* call, std::string_view log = {});
 
 /// A thread that has not used the CUDA runtime yet has no current context.

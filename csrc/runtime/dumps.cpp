@@ -12,6 +12,7 @@
 #include "support/debug_stream.h"
 #include "support/error.h"
 #include "support/hash.h"
+#include "support/parallel.h"
 #include "support/process.h"
 
 namespace jitfuse::runtime {
@@ -112,7 +113,12 @@ void dump_binaries(const Stages& stages, const Order& order, int architecture) {
   const auto compiled = [&]() -> const Compiled& {
     CompileOptions options = order.options;
     options.verbose = true;
-    return known ? *known : known.emplace(compile_with_nvrtc(order.source, architecture, options));
+    if (!known) {
+      in_parallel(1, [&](size_t /*only*/) {
+        known = compile_with_nvrtc(order.source, architecture, options);
+      });
+    }
+    return known.value();
   };
   const auto assembled = [&]() -> const Compiled& {
     ensure(!compiled().cubin.empty(), "NVRTC ", nvrtc_version(), " gives only PTX for sm_",

@@ -3,10 +3,12 @@
 #include <algorithm>
 #include <thread>
 
+#include "runtime/built.h"
 #include "support/counters.h"
 #include "support/debug_stream.h"
 #include "support/error.h"
 #include "support/exit_gate.h"
+#include "support/parallel.h"
 #include "support/scratch.h"
 
 namespace jitfuse::runtime {
@@ -79,6 +81,7 @@ Executable::Executable(Partition whole, size_t given_buffers, const ir::Guards& 
 
 void Executable::run(std::vector<int64_t>& registers, size_t reserved, std::span<void*> buffers,
                      Framework& framework, void* stream, Watcher* watcher, bool waits) {
+  target_.require_context();
   registers.resize(std::max(registers.size(), used_registers_.load(std::memory_order_relaxed)));
   Scratch<const Variant*> variants;
   variants->resize(sequence_.steps.size());
@@ -113,50 +116,81 @@ void Executable::compile(std::vector<int64_t>& registers, size_t reserved,
     return;
   }
   const Timer timer("scheduling and compiling a plan's kernels");
+  std::shared_ptr<Batch> batch = write_variants(registers, reserved, variants, watcher);
+  if (!waits) {
+    target_.take_cached(batch->orders);
+  }
+  if (waits || batch->orders.empty()) {
+    batch->compile(target_);
+  } else {
+    std::thread([batch, &target = target_] { batch->compile(target); }).detach();
+  }
+  batch_ = std::move(batch);
+  collect(waits);
+  ensure(choose(registers, variants), "a kernel does not suit the call that it was made for");
+}
+
+std::shared_ptr<Executable::Batch> Executable::write_variants(std::span<const int64_t> registers,
+                                                              size_t reserved,
+                                                              std::span<const Variant*> variants,
+                                                              Watcher* watcher) {
   for (size_t symbol = 0; symbol < first_symbols_.size(); ++symbol) {
     if (registers[symbol] != first_symbols_[symbol]) {
       history_.varied[symbol] = true;
     }
   }
-  Variant::Setting setting{limited_by_settings(target_.properties()), history_,
-                           std::span(registers).first(reserved),
-                           std::max(used_registers_.load(), reserved)};
+  Variant::Setting setting{.device = limited_by_settings(target_.properties()),
+                           .first_register = std::max(used_registers_.load(), reserved),
+                           .architecture = target_.properties().architecture};
   setting.starts_early = setting.device.has_dependent_launch() && sequence_.steps.size() > 1 &&
                          sequence_.is_bound_by_host(registers, setting.device);
-  setting.architecture = target_.properties().architecture;
-  const auto batch = std::make_shared<Batch>();
-  auto& [made, orders] = *batch;
+  std::vector<Step*> steps;
   for (size_t at = 0; at < variants.size(); ++at) {
     if (Step& step = sequence_.steps[at]; !step.library && variants[at] == nullptr) {
-      tell_why(step, registers, watcher);
-      setting.history.unsettled = history_.unsettled || step.variants.size() > 0;
-      setting.history.exhausted = step.variants.size() >= kMostVariants;
-      made.emplace_back(&step, std::make_unique<Variant>(step.bundle, setting, orders));
-      setting.first_register = made.back().second->end_register();
+      steps.push_back(&step);
     }
   }
-  used_registers_ = setting.first_register;
-  std::packaged_task<void()> task([batch, &target = target_] { target.compile(batch->orders); });
-  compiled_ = task.get_future();
-  batch_ = batch;
-  if (waits || target_.has_all(orders)) {
-    task();
-  } else {
-    std::thread(std::move(task)).detach();
+  std::vector<Draft> drafts(steps.size());
+  in_parallel(steps.size(), [&](size_t at) {
+    const size_t earlier = steps[at]->variants.size();
+    schedule::History history = history_;
+    history.unsettled = history.unsettled || earlier > 0;
+    history.exhausted = earlier >= kMostVariants;
+    auto& [kernels, guards] = drafts[at];
+    guards = ir::Guards({registers.data(), registers.data() + reserved});
+    kernels = build_kernels(steps[at]->bundle, setting.device, history, guards);
+  });
+  // In order, since that is how people read the dumps.
+  auto batch = std::make_shared<Batch>();
+  for (size_t at = 0; at < steps.size(); ++at) {
+    tell_why(*steps[at], registers, watcher);
+    auto variant =
+        std::make_unique<Variant>(steps[at]->bundle, std::move(drafts[at]), setting, batch->orders);
+    setting.first_register = variant->end_register();
+    batch->variants.emplace_back(steps[at], std::move(variant));
   }
-  collect(waits);
-  ensure(choose(registers, variants), "a kernel does not suit the call that it was made for");
+  used_registers_ = setting.first_register;
+  return batch;
+}
+
+void Executable::Batch::compile(Target& target) {
+  try {
+    target.compile(orders);
+    promise.set_value();
+  } catch (const std::exception&) {
+    promise.set_exception(std::current_exception());
+  }
 }
 
 void Executable::collect(bool waits) {
-  if (!compiled_.valid()) {
+  if (!batch_) {
     return;
   }
-  if (!waits && compiled_.wait_for(std::chrono::seconds(0)) != std::future_status::ready) {
+  if (!waits && batch_->compiled.wait_for(std::chrono::seconds(0)) != std::future_status::ready) {
     throw StillCompiling();
   }
   const std::shared_ptr<Batch> batch = std::exchange(batch_, nullptr);
-  compiled_.get();
+  batch->compiled.get();
   for (auto& [step, variant] : batch->variants) {
     step->variants.append(std::move(variant));
   }

@@ -4,11 +4,14 @@
 #include <mutex>
 
 #include "runtime/replay.h"
+#include "support/error.h"
 
 namespace jitfuse::runtime {
 
 /// Thrown by a run that does not wait, before anything is launched.
-struct StillCompiling : std::exception {};
+struct StillCompiling : Obstacle {
+  StillCompiling() : Obstacle("its kernels are being compiled") {}
+};
 
 /// The kernels and library steps of a program. The kernels are compiled when a call first needs
 /// them, and again, as other variants, when a call's sizes or alignment do not suit the schedules
@@ -16,7 +19,7 @@ struct StillCompiling : std::exception {};
 class Executable {
  public:
   /// What it needs of a call's sizes is appended to `sizes`, which a call must have run. `guards`
-  /// /// are those of the traced call.
+  /// are those of the traced call.
   Executable(Partition whole, size_t given_buffers, const ir::Guards& guards, Target& target,
              schedule::History history, ir::SizeProgram& sizes);
 
@@ -33,6 +36,10 @@ class Executable {
   struct Batch {
     std::vector<std::pair<Step*, std::unique_ptr<Variant>>> variants;
     std::vector<Order> orders;
+    std::promise<void> promise;
+    std::future<void> compiled = promise.get_future();
+
+    void compile(Target& target);
   };
 
   /// Finds the variants that serve the call for the steps that have none yet, and says whether all
@@ -40,6 +47,9 @@ class Executable {
   bool choose(std::vector<int64_t>& registers, std::span<const Variant*> variants) const;
   void compile(std::vector<int64_t>& registers, size_t reserved, std::span<const Variant*> variants,
                Watcher* watcher, bool waits);
+  /// A variant for each step that has none in `variants`.
+  std::shared_ptr<Batch> write_variants(std::span<const int64_t> registers, size_t reserved,
+                                        std::span<const Variant*> variants, Watcher* watcher);
   /// Gives the steps their new variants once those are compiled, or throws what compiling has
   /// thrown.
   void collect(bool waits);
@@ -50,8 +60,7 @@ class Executable {
   Sequence sequence_;
   Replayer replayer_;
   std::mutex compiling_;
-  std::shared_ptr<Batch> batch_;
-  std::future<void> compiled_;
+  std::shared_ptr<Batch> batch_;  ///< until it is collected
   schedule::History history_;
   std::vector<int64_t> first_symbols_;
   ir::Legend legend_;

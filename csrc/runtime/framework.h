@@ -53,8 +53,7 @@ class Framework : public Allocator {
   virtual void call(const LibraryStep& step, std::span<const int64_t> registers,
                     std::span<void*> buffers) = 0;
   /// For a graph that will be launched on the current stream, and whose library steps use buffers
-  /// of up
-  /// to `largest` bytes. Fails if there can be none.
+  /// of up to `largest` bytes. Fails if there can be none.
   virtual std::unique_ptr<Reservation> reserve(const Target& target, bool only_convolutions,
                                                int64_t largest) = 0;
 };

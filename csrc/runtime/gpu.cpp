@@ -39,6 +39,15 @@ class Gpu : public Target {
     check(driver().cuDevicePrimaryCtxRetain(&context_, device), "cuDevicePrimaryCtxRetain");
   }
 
+  /// PyTorch works in whichever context is current, and each has a default stream of its own.
+  void require_context() const override {
+    CUcontext current = nullptr;
+    check(driver().cuCtxGetCurrent(&current), "cuCtxGetCurrent");
+    if (current != nullptr && current != context_) {
+      throw Obstacle("the thread's CUDA context is not the device's primary one");
+    }
+  }
+
   bool is_capturing(void* stream) const override {
     const ContextGuard guard(context_);
     CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "support/debug_stream.h"
+#include "support/error.h"
 #include "support/hash.h"
 
 namespace jitfuse::runtime {
@@ -102,13 +103,13 @@ bool Replayer::replay(const Run& run) {
   auto& recordings = lane->recordings;
   const auto found =
       std::ranges::find_if(recordings, [&](const auto& each) { return each.first == lane->key; });
-  if (found == recordings.end() &&
-      (!deserves_recording(*lane) || peak_bytes(sequence_, run.registers) > kMostBytes)) {
+  const bool is_new = found == recordings.end();
+  if (is_new && (!deserves_recording(*lane) || peak_bytes(sequence_, run.registers) > kMostBytes)) {
     return false;
   }
   void* const workspace = place_intermediates(run);
   try {
-    if (found != recordings.end()) {
+    if (!is_new) {
       recordings.splice(recordings.begin(), recordings, found);
       recordings.front().second.patch(run, workspace);
     } else {
@@ -120,7 +121,10 @@ bool Replayer::replay(const Run& run) {
     }
   } catch (const std::exception& e) {
     dump(Dump::segments, "a plan that is not replayed", [&] { return std::string(e.what()); });
-    refused_ = true;  // nothing has run, and what cannot be recorded can still be launched
+    // Nothing has run, and what cannot be recorded can still be launched. Memory may come back,
+    // and the driver may reject a patch whose graph it would accept if it were recorded anew.
+    refused_ = is_new && dynamic_cast<const Failure*>(&e) != nullptr &&
+               dynamic_cast<const Obstacle*>(&e) == nullptr;
     recordings.clear();
     return false;
   }

@@ -1,38 +1,41 @@
 #include "runtime/target.h"
 
-#include <sched.h>
-
 #include <algorithm>
-#include <atomic>
-#include <future>
 #include <string_view>
 #include <unordered_set>
-#include <vector>
 
 #include "runtime/disk_cache.h"
 #include "support/counters.h"
 #include "support/debug_stream.h"
 #include "support/error.h"
 #include "support/exit_gate.h"
+#include "support/parallel.h"
 #include "support/settings.h"
 
 namespace jitfuse::runtime {
-namespace {
-
-/// Each compilation takes a few hundred megabytes at worst.
-constexpr size_t kMostCompilers = 16;
 
 /// Kernels are never unloaded, and each takes some tens of kilobytes on the host and on the device.
 constexpr int64_t kMostKernels = 20000;
 
-size_t usable_cores() {
-  cpu_set_t cores;
-  return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
-}
+struct Target::Policy {
+  Policy(const Target& target, bool compiles)
+      : compiles(compiles), disk(DiskCache::from_settings(target.caches_by_default())) {}
 
-}  // namespace
+  bool compiles;
+  DiskCache disk;
+  int64_t most_kernels = number_setting("JITFUSE_MAX_KERNELS", 1).value_or(kMostKernels);
+};
 
 void Target::compile(std::span<const Order> orders) {
+  fill(orders, Policy(*this, /*compiles=*/true));
+}
+
+void Target::take_cached(std::vector<Order>& orders) {
+  fill(orders, Policy(*this, /*compiles=*/false));
+  std::erase_if(orders, [](const Order& order) { return *order.function != nullptr; });
+}
+
+void Target::fill(std::span<const Order> orders, const Policy& policy) {
   if (debugging().prints(Dump::device)) {
     std::call_once(introduced_, [&] {
       const std::string version = nvrtc_version();
@@ -53,68 +56,56 @@ void Target::compile(std::span<const Order> orders) {
   // The longest go first, so that none is left to run alone at the end.
   std::ranges::stable_sort(distinct, std::greater<>(),
                            [](const Order* order) { return order->source.size(); });
-  std::atomic<size_t> next = 0;
-  const auto work = [&] {
-    for (size_t at = next++; at < distinct.size(); at = next++) {
-      fill(*distinct[at]);
-    }
-  };
-  std::vector<std::future<void>> helpers;
-  while (helpers.size() + 1 < std::min({distinct.size(), usable_cores(), kMostCompilers})) {
-    helpers.push_back(std::async(std::launch::async | std::launch::deferred, work));
-  }
-  work();
-  std::ranges::for_each(helpers, &std::future<void>::get);
+  in_parallel(distinct.size(), [&](size_t at) { fill(*distinct[at], policy); });
   for (const Order* order : repeated) {
-    fill(*order);
+    fill(*order, policy);
   }
 }
 
-bool Target::has_all(std::span<const Order> orders) {
-  const std::lock_guard lock(mutex_);
-  return std::ranges::all_of(orders, [&](const Order& order) {
-    const auto found = cache_.find(order.source);
-    return found != cache_.end() && found->second.ready;
-  });
-}
-
-void Target::fill(const Order& order) {
-  const int64_t most = number_setting("JITFUSE_MAX_KERNELS", 1).value_or(kMostKernels);
+void Target::fill(const Order& order, const Policy& policy) {
   std::unique_lock lock(mutex_);
-  if (std::ssize(cache_) >= most && !cache_.contains(order.source)) {
-    throw Limit(str("a device has ", most, " kernels already, which JITFUSE_MAX_KERNELS limits"));
+  if (std::ssize(cache_) >= policy.most_kernels && !cache_.contains(order.source)) {
+    throw Limit(str("a device has ", policy.most_kernels,
+                    " kernels already, which JITFUSE_MAX_KERNELS limits"));
   }
   auto& [source, entry] = *cache_.try_emplace(order.source).first;
   lock.unlock();
 
-  const std::lock_guard compiling(entry.compiling);
+  const auto compiling = policy.compiles ? std::unique_lock(entry.compiling)
+                                         : std::unique_lock(entry.compiling, std::try_to_lock);
+  if (!compiling) {
+    return;
+  }
   if (entry.function) {
     count(Counter::cache_hits);
-  } else {
-    entry.function = obtain(order);
-    entry.function->source = source;
-    entry.ready = true;
+  } else if (auto function = obtain(order, policy)) {
+    function->source = source;
+    entry.function = std::move(function);
   }
   *order.function = entry.function.get();
 }
 
-std::unique_ptr<Function> Target::obtain(const Order& order) {
+std::unique_ptr<Function> Target::obtain(const Order& order, const Policy& policy) {
   const Timer timer(order.name);
-  const DiskCache disk = DiskCache::from_settings(caches_by_default());
   const std::string key = recipe(order) + order.source;
-  if (const auto image = disk.find(key)) {
+  if (const auto image = policy.disk.find(key)) {
     try {
       auto function = load(order.name, *image);
       count(Counter::cache_hits);
       return function;
+    } catch (const Obstacle&) {
+      throw;
     } catch (const Failure& failure) {
       dump(Dump::cubin, order.name,
            [&] { return str("the cached one does not load: ", failure.what()); });
     }
   }
+  if (!policy.compiles) {
+    return nullptr;
+  }
   const std::string image = build(order);
   count(Counter::kernels_compiled);
-  disk.keep(key, image);
+  policy.disk.keep(key, image);
   return load(order.name, image);
 }
 

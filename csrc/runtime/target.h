@@ -1,7 +1,6 @@
 #pragma once
 
 #include <array>
-#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -10,6 +9,7 @@
 #include <span>
 #include <string>
 #include <unordered_map>
+#include <vector>
 
 #include "runtime/compiler.h"
 #include "support/device.h"
@@ -96,6 +96,9 @@ class Target {
   virtual ~Target() = default;
   const DeviceProperties& properties() const { return properties_; }
 
+  /// Throws an Obstacle if this thread's work would not be ordered with the target's kernels.
+  virtual void require_context() const {}
+
   /// Whether work on `stream` is being recorded into a CUDA graph.
   virtual bool is_capturing(void* /*stream*/) const { return false; }
 
@@ -108,10 +111,10 @@ class Target {
 
   /// Compiles those of the kernels that are neither in memory nor in the disk cache, side by side.
   void compile(std::span<const Order> orders);
+  /// Fills those that need no compiler and no waiting, and leaves the others in `orders`.
+  void take_cached(std::vector<Order>& orders);
   /// The hardware and its driver, for people.
   virtual std::string identity() const = 0;
-  /// Whether `compile` would find them all in memory.
-  bool has_all(std::span<const Order> orders);
 
  protected:
   explicit Target(const DeviceProperties& properties) : properties_(properties) {}
@@ -123,14 +126,16 @@ class Target {
   virtual std::unique_ptr<Function> load(const std::string& name, const std::string& image) = 0;
   /// Whether it uses the disk cache without being told where.
   virtual bool caches_by_default() const = 0;
+
   struct Entry {
     std::mutex compiling;
     std::unique_ptr<Function> function;
-    std::atomic<bool> ready = false;
   };
+  struct Policy;
 
-  void fill(const Order& order);
-  std::unique_ptr<Function> obtain(const Order& order);
+  void fill(std::span<const Order> orders, const Policy& policy);
+  void fill(const Order& order, const Policy& policy);
+  std::unique_ptr<Function> obtain(const Order& order, const Policy& policy);
 
   DeviceProperties properties_;
   std::once_flag introduced_;

@@ -6,7 +6,6 @@
 
 #include "runtime/built.h"
 #include "runtime/dumps.h"
-#include "runtime/pipeline.h"
 #include "support/debugging.h"
 #include "support/error.h"
 
@@ -42,11 +41,11 @@ void require_limits(const kernel::Kernel& kernel, const DeviceProperties& device
 
 }  // namespace
 
-Variant::Variant(const fusion::Bundle& bundle, const Setting& setting, std::vector<Order>& orders)
+Variant::Variant(const fusion::Bundle& bundle, Draft draft, const Setting& setting,
+                 std::vector<Order>& orders)
     : sizes_(setting.first_register) {
-  ir::Guards guards({setting.symbols.begin(), setting.symbols.end()});
+  auto& [kernels, guards] = draft;
   const DeviceProperties& device = setting.device;
-  std::vector<Built> kernels = build_kernels(bundle, device, setting.history, guards);
   for (const Built& built : kernels) {
     require_limits(built.kernel, device, guards);
   }

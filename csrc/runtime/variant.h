@@ -7,9 +7,10 @@
 #include "ir/size_program.h"
 #include "runtime/description.h"
 #include "runtime/target.h"
-#include "schedule/history.h"
 
 namespace jitfuse::runtime {
+
+struct Draft;
 
 /// Takes the launches of a run, in order.
 class Queue {
@@ -25,15 +26,14 @@ class Variant {
   /// What it is made for.
   struct Setting {
     DeviceProperties device;
-    schedule::History history;
-    std::span<const int64_t> symbols;  ///< of the call at hand
-    size_t first_register = 0;         ///< those from here on are its own
+    size_t first_register = 0;  ///< those from here on are its own
     bool starts_early = false;
     int architecture = 0;  ///< that it is compiled for
   };
 
   /// It cannot be launched until what this adds to `orders` has been compiled.
-  Variant(const fusion::Bundle& bundle, const Setting& setting, std::vector<Order>& orders);
+  Variant(const fusion::Bundle& bundle, Draft draft, const Setting& setting,
+          std::vector<Order>& orders);
   Variant(const Variant&) = delete;
   Variant& operator=(const Variant&) = delete;
 

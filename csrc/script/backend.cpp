@@ -49,20 +49,26 @@ std::atomic<bool> in_background = false;
 std::atomic<bool (*)()> checkpoint_stop = nullptr;
 std::atomic<std::shared_ptr<void> (*)()> pause_threads = nullptr;
 
+void capture_if_on(std::shared_ptr<jit::Graph>& graph) {
+  if (state() != State::Off) {
+    capture_regions(graph);
+  }
+}
+
 }  // namespace
 
 void set_state(State state) {
   static std::mutex mutex;
   static ExecutorSettings saved;
-  static jit::GraphPassNameType pass = 0;
+
   const std::lock_guard lock(mutex);
   const State before = current_state.exchange(state);
   if (before == State::Off && state != State::Off) {
     saved = ExecutorSettings::current();
     ExecutorSettings().apply();
-    pass = jit::registerPrePass(capture_regions);
+    // The list of passes has no lock, so ours stays in it while other threads may be reading it.
+    [[maybe_unused]] static const auto pass = jit::registerPrePass(capture_if_on);
   } else if (before != State::Off && state == State::Off) {
-    jit::clearPrePass(pass);
     saved.apply();
   }
 }

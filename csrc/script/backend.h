@@ -17,7 +17,7 @@ enum class State : uint8_t {
 };
 
 /// Turning on registers the pass and changes the executor's settings, so that the pass sees whole
-/// graphs on their first call. Turning off puts them back.
+/// graphs on their first call. Turning off puts them back, and leaves the pass idle.
 void set_state(State state);
 State state();
 

@@ -396,6 +396,7 @@ void Plan::run(Frame& frame, Registers& registers) {
     }
   }
   bool launched = false;
+  std::string obstacle;
   try {
     if (kernels && !(spare && failed)) {
       // Checkpointing needs each call to save the same tensors.
@@ -406,19 +407,21 @@ void Plan::run(Frame& frame, Registers& registers) {
                    witness, waits);
       launched = true;
     }
-  } catch (const runtime::StillCompiling&) {
-    if (!spare) {
-      throw;
-    }
   } catch (const Failure& failure) {
     if (!spare) {
       throw;
     }
     report_failure(failure);
-    failed = true;
+    if (dynamic_cast<const Obstacle*>(&failure) == nullptr) {
+      failed = true;
+    }
+    obstacle = failure.what();
   }
   if (spare && !launched) {
     count(Counter::fallbacks);
+    if (keeps_reasons()) {
+      note_reason("a fallback in backward: " + (obstacle.empty() ? "it has no kernels" : obstacle));
+    }
     run_with_aten(*spare, registers, pointers, device);
   }
   for (const Step& step : effects) {

@@ -36,6 +36,10 @@ class Region {
         stages_(code_.size()) {}
 
   void run(Stack& stack) {
+    if (is_like_declined(stack)) {
+      interpret(stack);
+      return;
+    }
     if (debugging().verifies && state() != State::Off && !Witness::current()) {
       verify({graph_, code_, inputs_, [this](Stack& values) { run(values); }}, stack);
       return;
@@ -79,6 +83,29 @@ class Region {
   }
 
  private:
+  /// A shortcut for the calls that always fall back, of which those on CPU tensors are the most.
+  bool is_like_declined(const Stack& stack) const {
+    const Plan* plan = declined_.load(std::memory_order_acquire);
+    return plan != nullptr && plan->mode.emulating == (state() == State::Emulating) &&
+           std::ranges::all_of(
+               plan->checks,
+               [&](const Plan::Check& check) {
+                 const auto& [slot, kind] = std::get<step::ExpectTensor>(check.step);
+                 const IValue& argument = stack[stack.size() - inputs_ + slot];
+                 return argument.isTensor() && TensorKind::of(argument.toTensor()) == kind;
+               }) &&
+           !keeps_reasons() && !Witness::current();
+  }
+
+  /// Whether the plan falls back for no other reason than the kinds of the region's arguments.
+  bool declines_by_kind(const Plan& plan) const {
+    return plan.end == Plan::End::Interpret && plan.conditions.empty() && !plan.checks.empty() &&
+           std::ranges::all_of(plan.checks, [&](const Plan::Check& check) {
+             const auto* expected = std::get_if<step::ExpectTensor>(&check.step);
+             return expected != nullptr && expected->slot < inputs_;
+           });
+  }
+
   void interpret(Stack& stack) const {
     count(Counter::fallbacks);
     interpreter_(stack);
@@ -87,15 +114,10 @@ class Region {
   /// `name` is empty if the interpreter takes over, at `pc` or at the next operator that has a
   /// line.
   void tell(const std::string& name, int pc, std::string_view reason) const {
-    if (keeps_reasons()) {
-      note_reason(str(name.empty() ? "a fallback" : name, ": ", reason));
+    while (name.empty() && pc + 1 < code_.size() && code_[pc].role != Role::Lowered) {
+      ++pc;
     }
-    if (const auto& witness = Witness::current()) {
-      while (name.empty() && pc + 1 < code_.size() && code_[pc].role != Role::Lowered) {
-        ++pc;
-      }
-      witness->left_out(name, code_[pc].line, std::string(reason));
-    }
+    tell_left_out(name, code_[pc].line, reason);
   }
 
   /// Goes as far as there are plans, and says which instruction is next.
@@ -141,8 +163,9 @@ class Region {
       return plan;
     } catch (const c10::OutOfMemoryError&) {
       throw;
-    } catch (const runtime::StillCompiling&) {
-      tell("", pc, "its kernels are being compiled");
+    } catch (const Obstacle& obstacle) {
+      report_failure(obstacle);
+      tell("", pc, obstacle.what());
       return nullptr;
     } catch (const Unrecoverable&) {
       throw;
@@ -187,6 +210,9 @@ class Region {
     });
     ensure(accepts(*plan), "a plan does not accept the call that it was made for");
     count(Counter::plans);
+    if (pc == 0 && declines_by_kind(*plan)) {
+      declined_ = plan.get();
+    }
     return &stage.plans.append(std::move(plan));
   }
 
@@ -196,6 +222,7 @@ class Region {
   Interpreted interpreter_;
   Bytecode code_;
   std::vector<Stage> stages_;
+  std::atomic<const Plan*> declined_ = nullptr;
   std::mutex planning_;
 };
 
@@ -229,6 +256,9 @@ void warn_once(const std::string& message) {
 }
 
 void report_failure(const std::exception& failure) {
+  if (dynamic_cast<const runtime::StillCompiling*>(&failure) != nullptr) {
+    return;
+  }
   if (dynamic_cast<const Limit*>(&failure) == nullptr && flag_setting("JITFUSE_STRICT")) {
     fail("jitfuse failed, and JITFUSE_STRICT is set: ", failure.what());
   }

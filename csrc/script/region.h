@@ -13,7 +13,7 @@ std::function<void(Stack&)> make_region(const std::shared_ptr<torch::jit::Graph>
 void warn_once(const std::string& message);
 
 /// Warns, once for each message, that an error of ours has cost a fallback. Under JITFUSE_STRICT
-/// it throws instead.
+/// it throws instead, unless that is a Limit.
 void report_failure(const std::exception& failure);
 
 }  // namespace jitfuse::script

@@ -56,9 +56,7 @@ class Tracer {
     } catch (const Declined& declined) {
       return finish(start_, Plan::End::Interpret, declined.reason);
     } catch (const Postponed& postponed) {
-      if (const auto& witness = Witness::current()) {
-        witness->left_out("", code_[pc].line, postponed.what());
-      }
+      tell_left_out("", code_[pc].line, postponed.what());
       return nullptr;
     }
   }

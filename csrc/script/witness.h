@@ -29,6 +29,9 @@ class Witness : public runtime::Watcher {
   static std::shared_ptr<Witness>& current();
 };
 
+/// `Witness::left_out` for a call, which the report at exit counts too.
+void tell_left_out(const std::string& name, const Locator& line, std::string_view reason);
+
 /// While one lives, this thread has that witness, or none.
 class Witnessed {
  public:

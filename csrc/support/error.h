@@ -20,6 +20,12 @@ class Limit : public Failure {
   using Failure::Failure;
 };
 
+/// What keeps this call from being fused, but perhaps not the next, which tries again.
+class Obstacle : public Limit {
+ public:
+  using Limit::Limit;
+};
+
 /// What the caller must see, because falling back would hide it or do harm: a failure after kernels
 /// have written to an input, a fault on the device or in its emulation, or a failed verification.
 class Unrecoverable : public std::runtime_error {

@@ -71,6 +71,13 @@ TEST_F(MockDriver, AFailureHasTheCallTheErrorAndTheLog) {
   EXPECT_EQ(ask("mock_contexts_pushed"), 0);
 }
 
+TEST_F(MockDriver, ALackOfMemoryLastsOnlyForOneTry) {
+  setenv("MOCK_FAILS", "memory", 1);
+  EXPECT_THROW(compile(1, "crowded"), Obstacle);
+  unsetenv("MOCK_FAILS");
+  EXPECT_NE(compile(1, "crowded").function, nullptr);
+}
+
 class Heap : public Framework {
  public:
   void* allocate(int buffer, size_t bytes) override {

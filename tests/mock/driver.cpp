@@ -1,5 +1,6 @@
 // A CUDA driver with three GPUs that run nothing: an sm_80, an sm_90, and one newer than any NVRTC.
-// A module works only in the context that loaded it, and MOCK_FAILS names a call that fails.
+// A module works only in the context that loaded it, and MOCK_FAILS names a call that fails, or
+// "memory".
 
 #include <cuda.h>
 
@@ -98,6 +99,9 @@ CUresult cuCtxPopCurrent(CUcontext* context) {
 
 CUresult cuModuleLoadDataEx(CUmodule* module, const void* image, unsigned, CUjit_option*,
                             void** values) {
+  if (fails("memory")) {
+    return CUDA_ERROR_OUT_OF_MEMORY;
+  }
   if (fails("cuModuleLoadDataEx")) {
     std::snprintf(static_cast<char*>(values[0]), reinterpret_cast<size_t>(values[1]),
                   "the driver's log");
