@@ -13,9 +13,9 @@ import sys
 import tempfile
 import time
 import warnings
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -42,6 +42,13 @@ class Pooling(nn.Module):
         y = self.linear(self.norm(x)).softmax(0).tanh()
         wrong += (~((y - wanted).abs() < 1e-5)).sum()
         return y
+
+
+class FirstCall(NamedTuple):
+    ms: float
+    ms_again: float  # of another copy of the function, once the process has loaded all that it needs
+    peak_mb: float  # for eager, with one copy of the inputs that it writes
+    compilations_and_fallbacks: int
 
 
 def memory() -> str:
@@ -74,34 +81,44 @@ def soak(threads: int = 8, rounds: int = 10, calls: int = 12500) -> int:
     return int(bool(sum(wrong)) or jitfuse.counters()["fallbacks"] > 0)
 
 
-def first_call(name: str, backend: str) -> tuple[float, float, int]:
-    """Milliseconds, peak megabytes and compilations, of a function that this process has not called."""
-    program, calls = measure.build(WORKLOADS[name], Maker("cuda", small=False), seed=0)
-    runner = measure.Runner(WORKLOADS[name], program, backend, "cuda")
+def first_call(name: str, backend: str) -> FirstCall:
+    """In a process that has made the inputs, and has done nothing else."""
+    work = WORKLOADS[name]
+    program, calls = measure.build(work, Maker("cuda", small=False), seed=0)
+    runner, twin = (measure.Runner(work, program, backend, "cuda") for _ in range(2))
+    twin.seeds = runner.seeds
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_allocated()
     with runner.active():
         seconds = runner.run(calls, 1)
-    written = sum(t.nbytes for at in WORKLOADS[name].mutated for t in measure.tensors(calls[0][at]))
-    peak = torch.cuda.max_memory_allocated() - before + (written if backend == "eager" else 0)
-    return seconds * 1e3, peak / 1e6, jitfuse.counters()["kernels_compiled"]
-
-
-def in_new_process(names: list[str], backend: str) -> list[tuple[float, float, int]]:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return list(pool.map(first_call, names, [backend] * len(names)))
+        peak = torch.cuda.max_memory_allocated() - before
+        again = twin.run(calls, 1)
+    if backend == "eager":
+        peak += sum(t.nbytes for at in work.mutated for t in measure.tensors(calls[0][at]))
+    counted = jitfuse.counters()
+    return FirstCall(seconds * 1e3, again * 1e3, peak / 1e6, counted["kernels_compiled"] + counted["fallbacks"])
 
 
 def first_calls() -> int:
     names = [name for name, work in WORKLOADS.items() if work.regime != "model"]
+    processes = multiprocessing.get_context("forkserver")
+    # Python's first backward would spend seconds on importing the last of these, on either backend.
+    processes.set_forkserver_preload(["torch", "jitfuse", "torch.fx.experimental.symbolic_shapes"])
+
+    def each_in_a_new_process(backend: str, jobs: int = 1) -> list[FirstCall]:
+        with processes.Pool(jobs, maxtasksperchild=1) as pool:
+            return pool.starmap(first_call, [(name, backend) for name in names], chunksize=1)
+
     with tempfile.TemporaryDirectory() as cache:
         os.environ["JITFUSE_CACHE_DIR"] = cache
-        _, ours, theirs = (in_new_process(names, backend) for backend in ("jitfuse", "jitfuse", "eager"))
-    print("| workload | ms, eager | ms, jitfuse | MB, eager and a copy of what it writes | MB, jitfuse |")
-    print("|---|--:|--:|--:|--:|")
-    for name, (ms, mb, _), (eager_ms, eager_mb, _) in zip(names, ours, theirs, strict=True):
-        print(f"| `{name}` | {eager_ms:.0f} | {ms:.0f} | {eager_mb:.1f} | {mb:.1f} |")
-    return int(any(compiled for _, _, compiled in ours))
+        each_in_a_new_process("jitfuse", jobs=6)
+        ours, eager = each_in_a_new_process("jitfuse"), each_in_a_new_process("eager")
+    print("| workload | ms, eager / jitfuse | ms for a second copy, eager / jitfuse | MB, allowed / jitfuse |")
+    print("|---|--:|--:|--:|")
+    for name, a, b in zip(names, eager, ours, strict=True):
+        times = f"{a.ms:.0f} / {b.ms:.0f} | {a.ms_again:.1f} / {b.ms_again:.1f}"
+        print(f"| `{name}` | {times} | {a.peak_mb:.1f} / {b.peak_mb:.1f} |")
+    return int(any(each.compilations_and_fallbacks for each in ours))
 
 
 def unfused() -> int:
