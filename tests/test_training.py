@@ -8,6 +8,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch.multiprocessing.reductions import StorageWeakRef
 
 import jitfuse
 from gradients import assert_same_gradients, leaves_of
@@ -150,3 +151,34 @@ def test_a_new_neighbour_count_compiles_nothing():
         torch.testing.assert_close(got, step(workloads._pair_energy, count)[0])
         assert all(each["launches"] > 0 and each["fallbacks"] == each["cuts"] == 0 for each in passes)
         assert number == 0 or not any(each["kernels_compiled"] or each["plans"] for each in passes)
+
+
+def layers(x, weights: list[torch.Tensor]):
+    for weight in weights:
+        x = torch.tanh(x @ weight)
+    return x.sum(0)
+
+
+@pytest.mark.parametrize("width", [24, pytest.param(2048, marks=pytest.mark.gpu)])
+def test_backward_frees_what_was_saved_unless_the_graph_is_retained(width):
+    """At the larger width the device is the bound, so gradients get their memory only when they are computed."""
+    x, weights = make(width, width).double(), [(make(width, width).double() / width).requires_grad_() for _ in range(4)]
+    want = torch.autograd.grad(layers(x, weights).sum(), weights)
+    scripted, saved = fresh_script(layers), []
+
+    def pack(tensor):
+        saved.append(StorageWeakRef(tensor.untyped_storage()))
+        return tensor.detach()
+
+    for _ in range(4):
+        saved.clear()
+        with counting() as counted:
+            with torch.autograd.graph.saved_tensors_hooks(pack, lambda tensor: tensor):
+                result = scripted(x, weights)
+            torch.testing.assert_close(torch.autograd.grad(result.sum(), weights, retain_graph=True), want)
+            assert not any(each.expired() for each in saved)
+            freed = []
+            result.grad_fn.register_hook(lambda *_, freed=freed: freed.extend(each.expired() for each in saved))
+            torch.testing.assert_close(torch.autograd.grad(result.sum(), weights), want)
+        assert sum(freed) >= 3
+        assert (counted["launches"] > 0, counted["fallbacks"]) == (True, 0)

@@ -191,6 +191,7 @@ void Executable::collect(bool waits) {
   }
   const std::shared_ptr<Batch> batch = std::exchange(batch_, nullptr);
   batch->compiled.get();
+  proven_ = false;
   for (auto& [step, variant] : batch->variants) {
     step->variants.append(std::move(variant));
   }
@@ -210,10 +211,15 @@ void Executable::tell_why(const Step& step, std::span<const int64_t> registers,
   }
 }
 
-void Executable::launch(const Run& run) const {
+void Executable::launch(const Run& run) {
   const int workspace = static_cast<int>(run.buffers.size());
   Stream queue(target_, run);
   bool irreversible = false;
+  // What is freed is lost to a fallback too.
+  const bool proven = proven_.load(std::memory_order_relaxed);
+  const bool lets_go = proven || std::ranges::none_of(run.variants, [](const Variant* variant) {
+                         return variant != nullptr && variant->may_be_refused();
+                       });
   auto next = run.variants.begin();
   for (const Step& step : sequence_.steps) {
     const Variant* variant = *next++;
@@ -221,6 +227,8 @@ void Executable::launch(const Run& run) const {
       if (const BufferUse& use = sequence_.buffers[buffer];
           use.role == Role::Intermediate && !use.from_library) {
         run.buffers[buffer] = run.framework.allocate(buffer, run.registers[use.bytes]);
+      } else if (use.role == Role::Output && !use.from_library && run.buffers[buffer] == nullptr) {
+        run.buffers[buffer] = run.framework.provide(buffer);
       }
     }
     if (run.watcher != nullptr) {
@@ -240,7 +248,9 @@ void Executable::launch(const Run& run) const {
     } catch (const Failure& failure) {
       if (irreversible || (step.writes_input && step.bundle.size() > 1)) {
         throw Unrecoverable(
-            str("jitfuse failed after it had begun to write to an input: ", failure.what()));
+            str("jitfuse failed after it had begun to write to an input, or to free what backward "
+                "had saved: ",
+                failure.what()));
       }
       throw;
     }
@@ -249,10 +259,15 @@ void Executable::launch(const Run& run) const {
     }
     irreversible = irreversible || step.writes_input;
     for (const int buffer : step.ended) {
-      if (sequence_.buffers[buffer].role == Role::Intermediate) {
+      if (const Role role = sequence_.buffers[buffer].role; role == Role::Intermediate) {
         run.framework.release(buffer);
+      } else if (role == Role::Input && lets_go && run.framework.let_go(buffer)) {
+        irreversible = true;
       }
     }
+  }
+  if (!proven) {
+    proven_ = true;
   }
 }
 

@@ -26,6 +26,13 @@ class Executable {
   /// How many buffers a run has: the program's, and then the intermediates.
   size_t buffers() const { return sequence_.buffers.size(); }
 
+  /// Whether such a call is launched step by step, so that its outputs may be left for
+  /// `Framework::provide`.
+  bool takes_outputs_late(std::span<const int64_t> registers) const {
+    return sequence_.steps.size() > 1 &&
+           !sequence_.is_bound_by_host(registers, target_.properties());
+  }
+
   /// The first `reserved` registers hold the results of `sizes`, and more are added. All kernels
   /// are compiled before the first one runs; unless it `waits`, by another thread.
   void run(std::vector<int64_t>& registers, size_t reserved, std::span<void*> buffers,
@@ -54,7 +61,7 @@ class Executable {
   /// thrown.
   void collect(bool waits);
   void tell_why(const Step& step, std::span<const int64_t> registers, Watcher* watcher) const;
-  void launch(const Run& run) const;
+  void launch(const Run& run);
 
   Target& target_;
   Sequence sequence_;
@@ -65,6 +72,7 @@ class Executable {
   std::vector<int64_t> first_symbols_;
   ir::Legend legend_;
   std::atomic<size_t> used_registers_ = 0;
+  std::atomic<bool> proven_ = false;  ///< it has been launched since it got its newest variants
 };
 
 }  // namespace jitfuse::runtime

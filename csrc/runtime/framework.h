@@ -49,6 +49,10 @@ class Reservation : public Allocator {
 
 class Framework : public Allocator {
  public:
+  /// Memory for an output that has none yet.
+  virtual void* provide(int buffer) = 0;
+  /// The run has no more use for an input. Says whether that has freed it.
+  virtual bool let_go(int buffer) = 0;
   /// Runs the step. It allocates the results, in place of any memory that they had.
   virtual void call(const LibraryStep& step, std::span<const int64_t> registers,
                     std::span<void*> buffers) = 0;

@@ -1,5 +1,6 @@
 #include "runtime/variant.h"
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <cstring>
@@ -108,6 +109,11 @@ int64_t Variant::workspace_bytes(std::span<const int64_t> registers) const {
     most = std::max(most, registers[call.workspace_bytes]);
   }
   return most;
+}
+
+bool Variant::may_be_refused() const {
+  return std::ranges::any_of(
+      calls_, [](const Call& call) { return call.fixed.cooperative || call.fixed.cluster > 1; });
 }
 
 bool Variant::prepare(std::vector<int64_t>& registers) const {

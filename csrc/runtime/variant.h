@@ -47,6 +47,9 @@ class Variant {
     return str(calls_[0].description.label, ' ', legend.objection(conditions_, registers));
   }
 
+  /// Whether it has clusters or a cooperative grid, for which a share of a GPU may be too small.
+  bool may_be_refused() const;
+
   /// The most that one of its kernels needs.
   int64_t workspace_bytes(std::span<const int64_t> registers) const;
 

@@ -87,6 +87,8 @@ class FusedBackward : public autograd::Node {
     }
   }
 
+  void will_release_variables() override { is_retained_ = false; }
+
   void release_variables() override {
     const std::lock_guard lock(mutex_);
     if (!derivative_->awaits_more(served_)) {
@@ -96,6 +98,7 @@ class FusedBackward : public autograd::Node {
 
  private:
   autograd::variable_list apply(autograd::variable_list&& gradients) override {
+    const bool is_retained = is_retained_.exchange(true);
     const Witnessed witnessed(witness_);
     if (witness_) {
       witness_->returns_to(place_);
@@ -116,8 +119,12 @@ class FusedBackward : public autograd::Node {
         served_[at] = served_[at] || gradients[at].defined();
       }
     }
-    return with_plain_gradients(std::move(gradients), [&](Tensors plain) {
-      return derivative_->run(std::move(plain), wanted, saved, *symbols_, next_edges());
+    if (!is_retained) {
+      release_variables();  // now, so that the run can free each after its last use
+    }
+    return with_plain_gradients(std::move(gradients), [&](Tensors plain, bool is_last) {
+      return derivative_->run(std::move(plain), wanted, is_last ? std::move(saved) : Tensors(saved),
+                              *symbols_, next_edges());
     });
   }
 
@@ -126,7 +133,8 @@ class FusedBackward : public autograd::Node {
   std::shared_ptr<Witness> witness_ = Witness::current();
   int place_ = witness_ ? witness_->place() : 0;
   std::vector<Saved> saved_;
-  std::vector<bool> served_;  ///< the outputs that have had a gradient
+  std::atomic<bool> is_retained_ = true;  ///< unless the engine says otherwise before a call
+  std::vector<bool> served_;              ///< the outputs that have had a gradient
 };
 
 /// When its base is written to, autograd requires of a view that it is its node's first output.

@@ -175,6 +175,9 @@ class BackwardPlanner {
     if (!program.stores.empty()) {
       plan_->adopt(std::move(kernels), program, guards_, *ancestry_.target, history_);
       plan_->spare = std::move(program);
+      for (const int buffer : plan_->lineage.nodes.empty() ? function_.saved : std::vector<int>()) {
+        plan_->expendable[buffer] = pass_.slot_of(buffer);
+      }
     }
   }
 

@@ -16,8 +16,8 @@ Derivative::Derivative(autodiff::Function function, std::vector<bool> visible,
 
 std::vector<at::Tensor> Derivative::run(std::vector<at::Tensor> gradients,
                                         const std::vector<bool>& wanted,
-                                        const std::vector<at::Tensor>& saved,
-                                        const Registers& symbols, const Edges& edges) {
+                                        std::vector<at::Tensor> saved, const Registers& symbols,
+                                        const Edges& edges) {
   const bool differentiable = at::GradMode::is_enabled();
   Scratch<bool> request_scratch;
   Scratch<IValue> frame_scratch;
@@ -31,7 +31,7 @@ std::vector<at::Tensor> Derivative::run(std::vector<at::Tensor> gradients,
     request.push_back(differentiable && gradient.defined() && gradient.requires_grad());
     frame.emplace_back(std::move(gradient));
   }
-  frame.insert(frame.end(), saved.begin(), saved.end());
+  std::ranges::move(saved, std::back_inserter(frame));
 
   const auto accepts = [&](const Backward& each) {
     return each.request == request && each.plan->accepts({}, frame, registers);

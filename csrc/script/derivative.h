@@ -32,8 +32,9 @@ class Derivative {
              std::shared_ptr<const Setting> setting);
 
   /// The gradients of the inputs, whose `edges` are given. `symbols` are those of the forward call.
+  /// What only `saved` holds is freed after its last use.
   std::vector<at::Tensor> run(std::vector<at::Tensor> gradients, const std::vector<bool>& wanted,
-                              const std::vector<at::Tensor>& saved, const Registers& symbols,
+                              std::vector<at::Tensor> saved, const Registers& symbols,
                               const Edges& edges);
 
   /// Whether what is saved must stay for another backward, after those from the `served` outputs.

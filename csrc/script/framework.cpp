@@ -193,15 +193,40 @@ void Holdings::release(int buffer) {
   }
 }
 
+const c10::Storage* TorchFramework::storage_of(int buffer) const {
+  const auto own = std::ranges::find(plan_.allocations, buffer, &step::Allocate::buffer);
+  return own != plan_.allocations.end() ? &frame_[own->result].toTensor().storage() : nullptr;
+}
+
+void* TorchFramework::provide(int buffer) {
+  const c10::Storage& storage = *storage_of(buffer);
+  if (storage.data() == nullptr) {
+    storage.set_data_ptr_noswap(storage.allocator()->allocate(storage.nbytes()));
+  }
+  return storage.mutable_data();
+}
+
+bool TorchFramework::let_go(int buffer) {
+  const auto saved = plan_.expendable.find(buffer);
+  if (saved == plan_.expendable.end()) {
+    return false;
+  }
+  IValue& value = frame_[saved->second];
+  if (value.toTensor().use_count() > 1 || value.toTensor().storage().use_count() > 1) {
+    return false;
+  }
+  value = IValue();
+  return true;
+}
+
 void TorchFramework::call(const LibraryStep& step, std::span<const int64_t> registers,
                           std::span<void*> buffers) {
   std::vector<c10::DataPtr> memory = Call(step, registers, plan_.device).run(buffers);
   for (size_t at = 0; at < memory.size(); ++at) {
     const int buffer = step.results[at].second.buffer;
     buffers[buffer] = memory[at].get();
-    if (const auto own = std::ranges::find(plan_.allocations, buffer, &step::Allocate::buffer);
-        own != plan_.allocations.end()) {
-      frame_[own->result].toTensor().storage().set_data_ptr_noswap(std::move(memory[at]));
+    if (const c10::Storage* own = storage_of(buffer)) {
+      own->set_data_ptr_noswap(std::move(memory[at]));
     } else {
       holdings_.hold(buffer, std::move(memory[at]));
     }

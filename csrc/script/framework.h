@@ -24,22 +24,28 @@ class Holdings {
   c10::SmallVector<std::pair<int, c10::DataPtr>, 8> held_;  ///< few are alive at once
 };
 
-/// Serves one run of a plan, whose results are allocated already, on the current device and stream.
+/// Serves one run of a plan, whose results are in the frame already, on the current device and
+/// stream.
 class TorchFramework : public runtime::Framework {
  public:
-  TorchFramework(const Plan& plan, const Frame& frame)
+  TorchFramework(const Plan& plan, Frame& frame)
       : plan_(plan), frame_(frame), holdings_(plan.device) {}
 
   void* allocate(int buffer, size_t bytes) override { return holdings_.allocate(buffer, bytes); }
   void release(int buffer) override { holdings_.release(buffer); }
+  void* provide(int buffer) override;
+  bool let_go(int buffer) override;
   void call(const runtime::LibraryStep& step, std::span<const int64_t> registers,
             std::span<void*> buffers) override;
   std::unique_ptr<runtime::Reservation> reserve(const runtime::Target& target,
                                                 bool only_convolutions, int64_t largest) override;
 
  private:
+  /// Of the result that the buffer is, or null.
+  const c10::Storage* storage_of(int buffer) const;
+
   const Plan& plan_;
-  const Frame& frame_;
+  Frame& frame_;
   Holdings holdings_;
 };
 

@@ -53,7 +53,8 @@ at::Tensor made_plain(at::Tensor gradient) {
 
 }  // namespace
 
-Tensors with_plain_gradients(Tensors gradients, const std::function<Tensors(Tensors)>& backward) {
+Tensors with_plain_gradients(Tensors gradients,
+                             const std::function<Tensors(Tensors, bool)>& backward) {
   std::optional<Batch> batch;
   for (const at::Tensor& gradient : gradients) {
     if (auto own = Batch::of(gradient); own && (!batch || own->level > batch->level)) {
@@ -62,7 +63,7 @@ Tensors with_plain_gradients(Tensors gradients, const std::function<Tensors(Tens
   }
   if (!batch) {
     std::ranges::transform(gradients, gradients.begin(), made_plain);
-    return backward(std::move(gradients));
+    return backward(std::move(gradients), true);
   }
   std::vector<Tensors> found;
   for (int64_t member = 0; member < batch->members.size(0); ++member) {
@@ -72,7 +73,9 @@ Tensors with_plain_gradients(Tensors gradients, const std::function<Tensors(Tens
         gradient = own->members.select(0, member);
       }
     }
-    const Tensors results = with_plain_gradients(std::move(one), backward);
+    const Tensors results = with_plain_gradients(
+        std::move(one),
+        [&](Tensors plain, bool /*is_last*/) { return backward(std::move(plain), false); });
     found.resize(results.size());
     for (size_t at = 0; at < results.size(); ++at) {
       found[at].push_back(results[at]);

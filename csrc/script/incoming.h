@@ -8,6 +8,8 @@ using Tensors = std::vector<at::Tensor>;
 
 /// Calls `backward` with gradients that kernels can read. Sparse ones become dense, lazy signs and
 /// zeros are written out, and a batch from `vmap` or `is_grads_batched` is taken one by one.
-Tensors with_plain_gradients(Tensors gradients, const std::function<Tensors(Tensors)>& backward);
+/// Its second argument says that it will not be called again.
+Tensors with_plain_gradients(Tensors gradients,
+                             const std::function<Tensors(Tensors, bool)>& backward);
 
 }  // namespace jitfuse::script

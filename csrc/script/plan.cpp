@@ -192,9 +192,22 @@ class Host {
   bool operator()(const step::Allocate& s) const {
     frame_[s.result] = at::Tensor(at::detail::empty_strided_generic(
         gather(s.sizes, registers_), gather(s.strides, registers_),
-        c10::GetAllocator(device_.type()),
-        c10::DispatchKeySet(device_.is_cuda() ? DispatchKey::CUDA : DispatchKey::CPU), s.dtype));
+        c10::GetAllocator(device_.type()), keys(), s.dtype));
     return true;
+  }
+
+  /// The same tensor, with its memory left for `TorchFramework::provide`.
+  void promise(const step::Allocate& s) const {
+    const Numbers sizes = gather(s.sizes, registers_);
+    const Numbers strides = gather(s.strides, registers_);
+    c10::Storage storage(
+        c10::Storage::use_byte_size_t(),
+        at::detail::computeStorageNbytes(sizes, strides, c10::elementSize(s.dtype)),
+        c10::DataPtr(nullptr, device_), c10::GetAllocator(device_.type()), /*resizable=*/true);
+    auto tensor = c10::make_intrusive<c10::TensorImpl>(std::move(storage), keys(),
+                                                       c10::scalarTypeToTypeMeta(s.dtype));
+    tensor->set_sizes_and_strides(c10::IntArrayRef(sizes), strides);
+    frame_[s.result] = at::Tensor(std::move(tensor));
   }
 
   bool operator()(const step::MakeView& s) const {
@@ -229,6 +242,10 @@ class Host {
   }
 
  private:
+  c10::DispatchKeySet keys() const {
+    return c10::DispatchKeySet(device_.is_cuda() ? DispatchKey::CUDA : DispatchKey::CPU);
+  }
+
   Stack values(const std::vector<int>& slots) const {
     Stack stack;
     stack.reserve(slots.size());
@@ -361,8 +378,7 @@ bool Plan::accepts(const Mode& current, Frame& frame, Registers& registers,
 void Plan::run(Frame& frame, Registers& registers) {
   RECORD_FUNCTION("jitfuse::plan", c10::ArrayRef<const IValue>());
   const Host host(frame, registers, device);
-  Witness* const witness = Witness::current().get();
-  if (witness != nullptr) {
+  if (const auto& witness = Witness::current()) {
     witness->runs(*this);
   }
   c10::OptionalDeviceGuard on_device;
@@ -375,7 +391,13 @@ void Plan::run(Frame& frame, Registers& registers) {
   for (const auto& [buffer, address] : addresses) {
     pointers[buffer] = std::bit_cast<void*>(registers[address]);
   }
+  // As in eager, gradients then take the place of what was saved for them.
+  const bool late = is_backward && kernels && kernels->takes_outputs_late(registers);
   for (const step::Allocate& allocation : allocations) {
+    if (late) {
+      host.promise(allocation);
+      continue;
+    }
     host(allocation);
     if (allocation.buffer >= 0) {
       pointers[allocation.buffer] = frame[allocation.result].toTensor().mutable_data_ptr();
@@ -395,17 +417,24 @@ void Plan::run(Frame& frame, Registers& registers) {
       pointers[draw->buffer] = frame[draw->result].toTensor().mutable_data_ptr();
     }
   }
-  bool launched = false;
-  std::string obstacle;
+  compute(frame, registers, pointers);
+  for (const Step& step : effects) {
+    std::visit(host, step);
+  }
+}
+
+void Plan::compute(Frame& frame, Registers& registers, std::span<void*> pointers) {
+  TorchFramework framework(*this, frame);
+  std::optional<std::string> obstacle;
   try {
     if (kernels && !(spare && failed)) {
+      Witness* const witness = Witness::current().get();
       // Checkpointing needs each call to save the same tensors.
       const bool waits = !compiles_in_background() || witness != nullptr ||
                          at::SavedTensorDefaultHooks::get_hooks(/*ignore_is_tracing=*/true);
-      TorchFramework framework(*this, frame);
       kernels->run(registers, sizes.registers(), pointers, framework, current_stream(device),
                    witness, waits);
-      launched = true;
+      return;
     }
   } catch (const Failure& failure) {
     if (!spare) {
@@ -417,16 +446,17 @@ void Plan::run(Frame& frame, Registers& registers) {
     }
     obstacle = failure.what();
   }
-  if (spare && !launched) {
-    count(Counter::fallbacks);
-    if (keeps_reasons()) {
-      note_reason("a fallback in backward: " + (obstacle.empty() ? "it has no kernels" : obstacle));
-    }
-    run_with_aten(*spare, registers, pointers, device);
+  if (!spare) {
+    return;
   }
-  for (const Step& step : effects) {
-    std::visit(host, step);
+  count(Counter::fallbacks);
+  if (keeps_reasons()) {
+    note_reason("a fallback in backward: " + obstacle.value_or("it has no kernels that work"));
   }
+  for (const step::Allocate& allocation : allocations) {
+    pointers[allocation.buffer] = framework.provide(allocation.buffer);
+  }
+  run_with_aten(*spare, registers, pointers, device);
 }
 
 void Plan::hand_over(Frame& frame) const {

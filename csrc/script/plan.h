@@ -258,6 +258,8 @@ struct Plan {
   std::optional<runtime::Executable> kernels;
   /// Of a backward plan: what ATen runs instead if there are no kernels, or once they have failed.
   std::optional<ir::Program> spare;
+  /// Of a backward plan: the slot of each saved buffer that only its kernels need.
+  std::map<int, int> expendable;
   std::vector<Step> effects;  ///< on what came from outside
   Lineage lineage;
   std::vector<int> dropped;                  ///< slots of the frame that are dead at the exit
@@ -273,6 +275,10 @@ struct Plan {
   ir::Legend legend;
   /// Set when its kernels turn out not to compile or launch, so that this is tried only once.
   std::atomic<bool> failed = false;
+
+ private:
+  /// Runs the kernels, or else the spare program.
+  void compute(Frame& frame, Registers& registers, std::span<void*> pointers);
 };
 
 /// Tells the debug stream and this thread's witness of a new plan. `objections` gives one for each

@@ -44,7 +44,7 @@ aten::Observed observe(const at::Tensor& tensor) {
           tensor.sizes().vec(),
           tensor.strides().vec(),
           tensor.storage_offset(),
-          tensor.storage().unsafeGetStorageImpl(),
+          storage_of(tensor),
           tensor.unsafeGetTensorImpl(),
           tensor.is_inference() ? 0 : tensor._version(),
           tensor.is_conj() || tensor.is_neg(),

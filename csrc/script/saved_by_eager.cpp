@@ -1,11 +1,10 @@
 #include "script/saved_by_eager.h"
 
 #include "aten/memory.h"
+#include "script/stand_ins.h"
 
 namespace jitfuse::script {
 namespace {
-
-const void* storage_of(const at::Tensor& tensor) { return tensor.storage().unsafeGetStorageImpl(); }
 
 size_t owners_of(const at::Tensor& tensor) {
   return tensor.use_count() + tensor.storage().use_count();

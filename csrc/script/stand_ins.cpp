@@ -9,11 +9,6 @@
 #include "script/autograd_node.h"
 
 namespace jitfuse::script {
-namespace {
-
-const void* storage_of(const at::Tensor& tensor) { return tensor.storage().unsafeGetStorageImpl(); }
-
-}  // namespace
 
 int64_t span_of(const at::Tensor& tensor) {
   int64_t span = 1;

@@ -32,6 +32,11 @@ class StandIns {
   std::unordered_set<const void*> made_;
 };
 
+/// What tells its storage from others.
+inline const void* storage_of(const at::Tensor& tensor) {
+  return tensor.storage().unsafeGetStorageImpl();
+}
+
 /// How many elements lie from the first of `tensor` to its last, which must exist.
 int64_t span_of(const at::Tensor& tensor);
 

@@ -27,7 +27,8 @@ class Obstacle : public Limit {
 };
 
 /// What the caller must see, because falling back would hide it or do harm: a failure after kernels
-/// have written to an input, a fault on the device or in its emulation, or a failed verification.
+/// have written to an input or freed one, a fault on the device or in its emulation, or a failed
+/// verification.
 class Unrecoverable : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;

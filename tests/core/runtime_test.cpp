@@ -85,6 +85,8 @@ class Heap : public Framework {
         .data();
   }
   void release(int buffer) override { held_.erase(buffer); }
+  void* provide(int /*buffer*/) override { return nullptr; }
+  bool let_go(int /*buffer*/) override { return false; }
   void call(const LibraryStep& /*step*/, std::span<const int64_t> /*registers*/,
             std::span<void*> /*buffers*/) override {
     FAIL();
