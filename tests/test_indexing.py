@@ -3,6 +3,7 @@
 import pytest
 import torch
 
+import jitfuse
 from harness import (
     DEVICE,
     FLOATS,
@@ -99,6 +100,16 @@ def test_many_threads_add_to_few_places():
     program = expression("x.index_add(0, i, y), x.index_reduce(0, i, y, 'amax')", "x, y, i")
     call = make(3, 8, dtype=torch.int32), make(5001, 8, dtype=torch.int32), indices(3, 5001)
     assert_effects_match_eager(program, call, launches=2)
+
+
+@pytest.mark.parametrize("start", [0, 1, 2])
+def test_rows_are_added_with_the_widest_atomics_that_their_alignment_allows(start):
+    program = statements("x.index_add_(0, i, y * 2); return x", "x, i, y")
+    x = make(7, 72, dtype=torch.int8).float()[:, start : start + 64]
+    arguments = (x, torch.arange(8200, device=x.device) % 7, make(8200, 64, dtype=torch.int8).float())
+    assert_effects_match_eager(program, arguments)
+    (kernel,) = jitfuse.explain(program.scripted, *arguments).kernels
+    assert f"add_floats<{(4, 1, 2)[start]}>(out" in kernel.source
 
 
 def test_a_mask_that_selects_cuts_the_plan():

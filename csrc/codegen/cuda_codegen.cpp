@@ -208,6 +208,8 @@ class Printer {
       line("load_across_warp", types, array, ", ", memory, ", ", name(*s.staging), ");");
     } else if (s.staging) {
       line("store_across_warp", types, memory, ", ", array, ", ", name(*s.staging), ");");
+    } else if (s.adds) {
+      line("add_floats<", s.count, ">(", memory, ", ", array, ");");
     } else if (kernel_[s.memory].kind == Kind::Output) {
       line("store", types, memory, ", ", array, ");");
     } else if (kernel_[s.memory].kind == Kind::Shared) {

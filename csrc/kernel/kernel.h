@@ -120,6 +120,7 @@ struct Transfer {
   /// For a transfer of several accesses' length that continues the previous thread's: the shared
   /// array through which the warp reorders them, so that each of its accesses is contiguous.
   std::optional<Name> staging;
+  bool adds = false;  ///< atomically, to an Output of float32
 };
 
 /// A loop that is unrolled.

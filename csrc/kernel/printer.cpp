@@ -58,8 +58,9 @@ std::string to_string(const Kernel& kernel, const Statement& statement) {
         return str(s.put, " ", element(s.store.memory, s.store.index), ", ", show(s.store.value));
       },
       [&](const Transfer& s) {
-        return str("transfer ", s.count, ": ", element(s.array, s.array_index), " <-> ",
-                   element(s.memory, s.index), s.staging ? " through " + show(*s.staging) : "");
+        return str(s.adds ? "add " : "transfer ", s.count, ": ", element(s.array, s.array_index),
+                   " <-> ", element(s.memory, s.index),
+                   s.staging ? " through " + show(*s.staging) : "");
       },
       [&](const For& s) { return str("for ", show(s.index), " < ", s.count, ":"); },
       [&](const Repeat& s) { return str("repeat ", show(s.index), " < ", show(s.count), ":"); },

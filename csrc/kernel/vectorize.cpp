@@ -33,6 +33,7 @@ struct Window {
   Size base;
   std::set<int64_t> elements;
   std::vector<Access> accesses;
+  bool adds = false;
 
   int64_t first() const { return *elements.begin(); }
   int64_t span() const { return *elements.rbegin() - first() + 1; }
@@ -143,7 +144,7 @@ class Vectorizer {
       (early ? *arrays : block)
           .emplace_back(Allocate{array, window.span() * (early ? tiles->count : 1)});
       Block& loads_block = early ? tiles->body : block;
-      if (!indexed && is_run_across_warp(window, loop)) {
+      if (!indexed && !window.adds && is_run_across_warp(window, loop)) {
         stage(window, array, origin, loads ? loads_block : stores);
       } else {
         transfer(window, array, origin, loads ? loads_block : stores);
@@ -208,15 +209,40 @@ class Vectorizer {
     }
   }
 
+  /// If the lanes add to consecutive floats, the statement becomes a store for the window that does
+  /// it. One by one, each of a warp's additions would go to all the sectors that it covers.
+  std::optional<Window> take_addition(Statement& statement, const For& loop) {
+    const Atomic atomic = std::get<Atomic>(statement);
+    const LaneSplit split = split_lanes(atomic.store.index, loop.variable(), guards_);
+    if (atomic.put != ir::Op::PutSum || kernel_[atomic.store.memory].dtype != ir::DType::F32 ||
+        loop.count % 4 != 0 || split.step != loop.variable()) {
+      return std::nullopt;
+    }
+    Store& store = statement.emplace<Store>(atomic.store);
+    return Window{store.memory,
+                  split.base,
+                  {split.offsets.begin(), split.offsets.end()},
+                  {{&store.memory, &store.index, 0, split}},
+                  /*adds=*/true};
+  }
+
   std::vector<Window> find_windows(For& loop) {
     std::map<std::pair<Name, Size>, std::vector<Access>> families;
     std::set<int> checked;
     const auto is_checked = [&](const ir::Atom& atom) {
       return atom->kind == ir::Atom::Kind::Variable && checked.contains(atom->id);
     };
+    std::vector<Window> windows;
     for (Statement& statement : loop.body) {
       if (const auto* check = std::get_if<CheckIndex>(&statement)) {
         checked.insert(check->result);
+      }
+      if (const auto* atomic = std::get_if<Atomic>(&statement);
+          atomic != nullptr && !atomic->store.index.mentions(is_checked)) {
+        if (auto window = take_addition(statement, loop)) {
+          windows.push_back(std::move(*window));
+        }
+        continue;
       }
       Access access{};
       if (auto* load = std::get_if<Load>(&statement)) {
@@ -236,7 +262,6 @@ class Vectorizer {
         families[{*access.memory, access.split.base - access.shift}].push_back(access);
       }
     }
-    std::vector<Window> windows;
     for (auto& [key, accesses] : families) {
       std::stable_sort(accesses.begin(), accesses.end(),
                        [](const Access& a, const Access& b) { return a.least() < b.least(); });
@@ -278,8 +303,8 @@ class Vectorizer {
       while (count > 1 && !will_do(count)) {
         count /= 2;
       }
-      block.emplace_back(
-          Transfer{array, origin + start(count), window.memory, window.base + start(count), count});
+      block.emplace_back(Transfer{array, origin + start(count), window.memory,
+                                  window.base + start(count), count, std::nullopt, window.adds});
       covered = start(count) + count;
     }
   }

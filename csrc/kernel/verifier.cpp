@@ -166,6 +166,9 @@ class Verifier {
     require(s.staging ? use(*s.staging).kind == Kind::Shared && size % 16 == 0
                       : std::has_single_bit(static_cast<unsigned>(size)) && size <= 16,
             "has a width that no instruction has");
+    require(!s.adds ||
+                (memory.kind == Kind::Output && memory.aliased && memory.dtype == ir::DType::F32),
+            "adds to what is no aliased output of float32");
     require(access(s.array, s.array_index, s.count, Kind::Array) ==
                 access(s.memory, s.index, s.count, memory.kind),
             "is between different dtypes");

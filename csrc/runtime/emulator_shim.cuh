@@ -66,6 +66,14 @@ void write_words(Checked<T> to, const unsigned* from) {
   memcpy(to.span(Bytes / sizeof(T)), from, Bytes);
 }
 
+template <int Count>
+void add_floats(Checked<float> to, const float* from) {
+  float* const first = to.span(Count);
+  for (int i = 0; i < Count; ++i) {
+    first[i] += from[i];
+  }
+}
+
 inline unsigned long long check_index(long long index, unsigned long long extent,
                                       const char* message) {
   if ((unsigned long long)index >= extent) {

@@ -54,6 +54,24 @@ __device__ inline void write_words(void* to, const unsigned* from) {
   }
 }
 
+/// add_floats: each atomically, to an address that is a multiple of their size.
+template <int Count>
+__device__ inline void add_floats(float* to, const float* from) {
+#if __CUDA_ARCH__ >= 900
+  if constexpr (Count == 4) {
+    asm volatile(
+        "red.global.add.v4.f32 [%0], {%1, %2, %3, %4};" ::"l"(__cvta_generic_to_global(to)),
+        "f"(from[0]), "f"(from[1]), "f"(from[2]), "f"(from[3])
+        : "memory");
+    return;
+  }
+#endif
+#pragma unroll
+  for (int i = 0; i < Count; ++i) {
+    atomicAdd(to + i, from[i]);
+  }
+}
+
 /// from_half_bits: exact.
 __device__ inline float from_half_bits(unsigned short bits) {
   float x;
