@@ -11,24 +11,26 @@
 namespace jitfuse::codegen {
 namespace {
 
+using Names = std::set<std::string, std::less<>>;
+
 struct Helper {
   bool hardware = false;  ///< the emulator has its own
-  std::set<std::string> names;
+  Names names;
   std::string text;
+  Names mentions;
 };
 
 /// The identifiers of `code`, outside comments.
-std::set<std::string> identifiers(const std::string& code) {
-  std::set<std::string> found;
-  std::istringstream lines(code);
-  for (std::string line; std::getline(lines, line);) {
-    line = line.substr(0, line.find("//"));
-    std::replace_if(
-        line.begin(), line.end(), [](unsigned char c) { return std::isalnum(c) == 0 && c != '_'; },
-        ' ');
-    for (std::string& word : words(line)) {
-      found.insert(std::move(word));
+Names identifiers(std::string_view code) {
+  const auto is_letter = [](unsigned char c) { return std::isalnum(c) != 0 || c == '_'; };
+  Names found;
+  while (!code.empty()) {
+    const std::string_view word(code.begin(), std::ranges::find_if_not(code, is_letter));
+    if (!word.empty() && !found.contains(word)) {
+      found.emplace(word);
     }
+    code.remove_prefix(code.starts_with("//") ? std::min(code.find('\n'), code.size())
+                                              : std::max<size_t>(word.size(), 1));
   }
   return found;
 }
@@ -42,15 +44,18 @@ std::vector<Helper> read_helpers() {
     const size_t older = helpers.size();
     std::istringstream lines(embedded_file(file));
     for (std::string line; std::getline(lines, line);) {
-      if (std::regex_search(line, heading)) {
+      if (line.starts_with("///") && std::regex_search(line, heading)) {
         helpers.push_back(
-            {file == "hardware.cuh", identifiers(line.substr(4, line.find(':') - 4)), {}});
+            {file == "hardware.cuh", identifiers(line.substr(4, line.find(':') - 4))});
       }
       if (helpers.size() > older) {
         helpers.back().text += line + '\n';
       }
     }
     helpers.back().text += '\n';
+  }
+  for (Helper& helper : helpers) {
+    helper.mentions = identifiers(helper.text);
   }
   return helpers;
 }
@@ -59,13 +64,13 @@ std::vector<Helper> read_helpers() {
 
 std::string preamble_for(const std::string& code) {
   static const std::vector<Helper> helpers = read_helpers();
-  std::set<std::string> mentioned = identifiers(code);
+  Names mentioned = identifiers(code);
   std::string hardware;
   std::string portable;
   for (auto helper = helpers.rbegin(); helper != helpers.rend(); ++helper) {
     if (std::any_of(helper->names.begin(), helper->names.end(),
                     [&](const std::string& name) { return mentioned.contains(name); })) {
-      mentioned.merge(identifiers(helper->text));
+      mentioned.insert(helper->mentions.begin(), helper->mentions.end());
       (helper->hardware ? hardware : portable).insert(0, helper->text);
     }
   }

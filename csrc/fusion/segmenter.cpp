@@ -222,8 +222,8 @@ class Segmenter {
 
   /// The time that `guest` saves by joining `host`, or 0 if it cannot.
   double saving(const Group& host, const Group& guest, bool depends) const {
-    if (host.instructions + unshared_instructions(host, guest) > kMostInstructions ||
-        refusal(host, guest, depends) != nullptr) {
+    const double added = unshared_instructions(host, guest);
+    if (host.instructions + added > kMostInstructions || refusal(host, guest, depends) != nullptr) {
       return 0;
     }
     const ir::Shape& shape = guest.domain ? guest.domain->shape : shape_of(guest.first());
@@ -240,11 +240,8 @@ class Segmenter {
       }
     }
     // Unrelated work could lie in memory in a way that the rows' schedule reads badly.
-    if (host.domain != guest.domain && !depends && shared_bytes < points) {
-      return 0;
-    }
-    const double added = unshared_instructions(host, guest);
-    if (buffers > kMostBuffers) {
+    const bool unrelated = host.domain != guest.domain && !depends && shared_bytes < points;
+    if (unrelated || buffers > kMostBuffers) {
       return 0;
     }
     return (depends ? 2 : 1) * CostModel::kLaunch + model_.moving(shared_bytes) +
@@ -253,8 +250,7 @@ class Segmenter {
 
   /// The first group that `guest` could join, given what it reads and what it overwrites.
   size_t earliest_for(const Group& guest) const {
-    // Looking only so far back keeps this linear, and results from being made long before their
-    // use.
+    // The limit keeps this linear, and results from being made long before their use.
     constexpr size_t kMostCandidates = 32;
     const Task& task = guest.first();
     size_t earliest = groups_.size() - std::min(groups_.size(), kMostCandidates);
@@ -407,7 +403,6 @@ class Segmenter {
       ir::Store store = member.task->store;
       store.value = member.task->copies ? fetch(store.value) : copies.at(store.value);
       store.buffer = local(store.buffer);
-
       segment.program.stores.push_back(std::move(store));
     }
     return segment;

@@ -20,6 +20,12 @@ bool depends_on_data(const Size& coordinate) {
       [](const ir::Atom& atom) { return atom->id >= schedule::kFirstDataVariable; });
 }
 
+void add_once(std::vector<std::string>& names, const std::string& name) {
+  if (std::ranges::find(names, name) == names.end()) {
+    names.push_back(name);
+  }
+}
+
 }  // namespace
 
 void Evaluator::store(const ir::Store& store, const std::vector<Size>& coordinates, Scope& scope) {
@@ -63,19 +69,20 @@ Operand Evaluator::evaluate(const Visit& visit, Scope& scope) {
 }
 
 void Evaluator::note_operator(const ir::Node& node) {
-  if (info(node.op).cost == 0 || node.op == Op::Load || !node.origin) {
-    return;
-  }
-  const std::string name = identifier(node.origin->name);
-  if (std::find(operators_.begin(), operators_.end(), name) == operators_.end()) {
-    operators_.push_back(name);
+  if (info(node.op).cost > 0 && node.op != Op::Load && node.origin) {
+    add_once(operators_, node.origin->name);
   }
 }
 
 void Evaluator::name_kernel() {
   constexpr size_t kMostInName = 5;
-  std::vector<std::string> names =
-      operators_.empty() ? std::vector<std::string>{"copy"} : operators_;
+  std::vector<std::string> names;
+  for (const std::string& name : operators_) {
+    add_once(names, identifier(name));
+  }
+  if (names.empty()) {
+    names.emplace_back("copy");
+  }
   kernel_.comments.push_back("Operators: " + join(names));
   names.resize(std::min(names.size(), kMostInName));
   kernel_.name = "fused_" + join(names, "_");
@@ -231,7 +238,6 @@ Operand Evaluator::emit_concat(const Visit& visit, Scope& scope) {
   // If all lanes fall into one piece, the branch goes in front of their loop, and each piece gets
   // a loop of its own, whose accesses can be wide.
   const Size position = place(scope.placement->position, coordinate);
-
   const bool indexed =
       std::any_of(visit.coordinates.begin(), visit.coordinates.end(), depends_on_data);
   if (scope.lanes != nullptr && scope.lanes->count > 1 && !indexed) {

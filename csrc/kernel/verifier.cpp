@@ -174,16 +174,18 @@ class Verifier {
             "is between different dtypes");
   }
 
-  void check(const For& s) {
+  void check_loop(Name index, const Block& body) {
     const size_t outer = in_scope_.size();
-    define(s.index);
-    check(s.body);
+    define(index);
+    check(body);
     leave(outer);
   }
 
+  void check(const For& s) { check_loop(s.index, s.body); }
+
   void check(const Repeat& s) {
     use(s.count);
-    check(For{.index = s.index, .body = s.body});
+    check_loop(s.index, s.body);
   }
 
   void check(const If& s) {

@@ -1,7 +1,9 @@
 #include "schedule/rewrites.h"
 
+#include <algorithm>
 #include <array>
 #include <cmath>
+#include <ranges>
 
 #include "ir/builder.h"
 #include "ir/simplify.h"
@@ -21,13 +23,18 @@ Value mean(Value x, std::span<const int> axes) {
   return reduce(Op::Sum, x, axes) / count_of(x, axes);
 }
 
+bool sums_exponentials(const ir::Graph& graph, const ir::Node& node) {
+  return node.op == Op::Sum &&
+         (graph[node.operands[0]].op == Op::Exp || graph[node.operands[0]].op == Op::FastExp);
+}
+
 }  // namespace
 
 ir::Program split_interleaved_reductions(const ir::Program& program, const ir::Guards& guards) {
   constexpr int64_t kShortRun = 64;  // elements
   constexpr int64_t kLongStride = 256;
   return transform(program, [&](ir::Graph& graph, ir::Id /*old*/, ir::Node node) {
-    if (!reduces(node.op)) {
+    if (!reduces(node.op) || reduced_axes(graph, node).size() < 2) {
       return graph.add(std::move(node));
     }
     const Domain domain = domain_of(graph, node);
@@ -130,6 +137,11 @@ std::optional<ir::Program> unroll_short_reductions(const ir::Program& program,
 }
 
 std::optional<ir::Program> sum_exponentials_online(const ir::Program& program) {
+  if (std::ranges::none_of(std::views::iota(0, program.graph.size()), [&](ir::Id id) {
+        return sums_exponentials(program.graph, program.graph[id]);
+      })) {
+    return std::nullopt;
+  }
   std::map<ir::Id, ir::Id> maxima;  // by their operand
   bool any = false;
   ir::Program online = transform(program, [&](ir::Graph& graph, ir::Id /*old*/, ir::Node node) {
@@ -137,8 +149,7 @@ std::optional<ir::Program> sum_exponentials_online(const ir::Program& program) {
       const ir::Id operand = node.operands[0];
       return maxima[operand] = graph.add(std::move(node));
     }
-    const Op term = node.op == Op::Sum ? graph[node.operands[0]].op : node.op;
-    if (node.op != Op::Sum || (term != Op::Exp && term != Op::FastExp)) {
+    if (!sums_exponentials(graph, node)) {
       return graph.add(std::move(node));
     }
     const Domain domain = domain_of(graph, node);
