@@ -220,15 +220,6 @@ class Printer {
     }
   }
 
-  void print(const kernel::Repeat& s) {
-    const std::string& i = name(s.index);
-    line("#pragma unroll 1");
-    line("for (", type(kernel_[s.index].dtype), " ", i, " = 0; ", i, " < ", index(s.count), "; ++",
-         i, ") {");
-    print(s.body);
-    line("}");
-  }
-
   void print(const kernel::Accumulate& s) {
     const std::string at = str("[", index(s.index), "]");
     const auto* other = std::get_if<kernel::Name>(&s.value);
@@ -309,14 +300,18 @@ class Printer {
     }
   }
 
-  void print(const kernel::For& s) {
-    const std::string& i = name(s.index);
-    line("#pragma unroll");
-    line("for (", type(kernel_[s.index].dtype), " ", i, " = 0; ", i, " < ", s.count, "; ++", i,
-         ") {");
-    print(s.body);
+  void loop(const char* pragma, kernel::Name variable, const ir::Size& count,
+            const kernel::Block& body) {
+    const std::string& i = name(variable);
+    line(pragma);
+    line("for (", type(kernel_[variable].dtype), " ", i, " = 0; ", i, " < ", index(count), "; ++",
+         i, ") {");
+    print(body);
     line("}");
   }
+
+  void print(const kernel::For& s) { loop("#pragma unroll", s.index, s.count, s.body); }
+  void print(const kernel::Repeat& s) { loop("#pragma unroll 1", s.index, s.count, s.body); }
 
   void print(const kernel::If& s) {
     line("if (", index(s.left), " < ", index(s.right), ") {");

@@ -10,8 +10,8 @@ namespace jitfuse::kernel {
 ///
 ///   for lane: y = in[8 * t + 2 * lane] + in[8 * t + 2 * lane + 1]
 ///     =>
-///   a[0..3] = in[8 * t ..];  a[4..7] = in[8 * t + 4 ..];  for lane: y = a[2 * lane] + a[2 * lane +
-///   1]
+///   a[0..3] = in[8 * t ..];  a[4..7] = in[8 * t + 4 ..]
+///   for lane: y = a[2 * lane] + a[2 * lane + 1]
 ///
 /// An access whose lanes are not a fixed distance apart stays in the loop.
 Kernel vectorize(Kernel kernel, const std::vector<ir::Buffer>& buffers, ir::Guards& guards);

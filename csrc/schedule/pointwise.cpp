@@ -108,7 +108,6 @@ void choose_reuse(Pointwise& schedule, const ir::Program& program, const Survey&
     }
     // A warp's load of scattered lines is slow, as with the weights of a thin linear layer.
     int reuse = lines > kWidestAccess ? kLongReuse : kReuse;
-
     while (reuse > kReuse &&
            (guards.hint(shape[axis]) < int64_t{4} * reuse ||
             survey.instructions * schedule.lanes * reuse > 2 * kMostInstructions)) {
@@ -177,15 +176,47 @@ ir::Shape coarsened(ir::Shape shape, const Pointwise& schedule) {
   return shape;
 }
 
+/// Everything of a schedule that is built for the call's own layouts, once its axes are unrolled.
+void tailor(Pointwise& schedule, const ir::Program& program, const Survey& survey,
+            const History& history, ir::Guards& guards) {
+  const ir::Store& first = program.stores[0];
+  const ir::Shape& shape = program.graph[first.value].shape;
+  const int64_t elements = guards.hint(product(shape));
+  const int64_t copies = elements / guards.hint(product(coarsened(shape, schedule)));
+  std::vector<int> order = first.order;
+  std::erase_if(order, [&](int axis) { return shape[axis] == 1; });
+  const bool runs =
+      std::is_permutation(schedule.unrolled.begin(), schedule.unrolled.end(), order.rbegin());
+  // The survey has counted the loads and instructions of all pieces already.
+  const bool switches = std::ranges::any_of(
+      schedule.unrolled, [&](int axis) { return survey.switched.contains(axis); });
+  choose_work_per_thread(schedule, program, survey, runs ? copies : 1, switches ? 1 : copies);
+
+  order = without(order, schedule.unrolled);
+  if (order.empty() || !has_one_shape(program)) {
+    return;
+  }
+  const int inner = order.back();
+  fix_short_strides(inner, shape[inner], survey, history, guards);
+  if (!schedule.unrolled.empty()) {
+    return;
+  }
+  if (elements >= kSmall && !has_unrepeatable_store(program)) {
+    choose_reuse(schedule, program, survey, inner, guards);
+  }
+  if (order.size() > 1 && has_odd_rows(schedule, survey, inner, shape[inner], guards)) {
+    schedule.odd_row = guards.resolve(shape[inner]);
+  }
+  schedule.tiles = schedule.reuse > 1 ? 1 : schedule.tiles;
+}
+
 }  // namespace
 
 Pointwise schedule_pointwise(const ir::Program& program, const Survey& survey,
                              const History& history, ir::Guards& guards) {
-  const ir::Store& first = program.stores[0];
-  const ir::Shape& shape = program.graph[first.value].shape;
-  const bool one_shape = has_one_shape(program);
+  const ir::Shape& shape = program.graph[program.stores[0].value].shape;
   Pointwise schedule;
-  if (one_shape) {
+  if (has_one_shape(program)) {
     schedule.unrolled = choose_unrolled(program, survey, history, guards);
   }
   const size_t strides = (survey.loads.size() + program.stores.size()) * (shape.size() + 1);
@@ -193,29 +224,8 @@ Pointwise schedule_pointwise(const ir::Program& program, const Survey& survey,
       schedule.unrolled.empty() && strides <= kMostUniversalStrides &&
       (history.exhausted || (history.unsettled && guards.less(product(shape), kSmall)));
   if (!schedule.universal) {
-    const int64_t copies =
-        guards.hint(product(shape)) / guards.hint(product(coarsened(shape, schedule)));
-    std::vector<int> order = first.order;
-    std::erase_if(order, [&](int axis) { return shape[axis] == 1; });
-    const bool runs =
-        std::is_permutation(schedule.unrolled.begin(), schedule.unrolled.end(), order.rbegin());
-    // The survey has counted the loads and instructions of all pieces already.
-    const bool switches = std::any_of(schedule.unrolled.begin(), schedule.unrolled.end(),
-                                      [&](int axis) { return survey.switched.contains(axis); });
-    choose_work_per_thread(schedule, program, survey, runs ? copies : 1, switches ? 1 : copies);
-    if (order = without(order, schedule.unrolled); one_shape && !order.empty()) {
-      fix_short_strides(order.back(), shape[order.back()], survey, history, guards);
-      if (schedule.unrolled.empty() && guards.hint(product(shape)) >= kSmall &&
-          !has_unrepeatable_store(program)) {
-        choose_reuse(schedule, program, survey, order.back(), guards);
-      }
-      if (schedule.unrolled.empty() && order.size() > 1 &&
-          has_odd_rows(schedule, survey, order.back(), shape[order.back()], guards)) {
-        schedule.odd_row = guards.resolve(shape[order.back()]);
-      }
-    }
+    tailor(schedule, program, survey, history, guards);
   }
-  schedule.tiles = schedule.reuse > 1 ? 1 : schedule.tiles;
   schedule.points = product(coarsened(guards.resolve(shape), schedule));
   return schedule;
 }
@@ -276,8 +286,9 @@ std::vector<std::vector<Size>> elements_of(const ir::Program& program, const ir:
       return minimum(group * schedule.reuse + at, shape[axis] - 1);
     });
   }
+  const std::vector<Size> placed = domain ? domain->coordinates_of(own).value() : axes_of(own);
   for (std::vector<Size>& element : elements) {
-    std::vector<Size> coordinates = domain ? domain->coordinates_of(own).value() : axes_of(own);
+    std::vector<Size> coordinates = placed;
     for (Size& coordinate : coordinates) {
       coordinate = substitute(coordinate, element);
     }
