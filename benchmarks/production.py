@@ -45,6 +45,7 @@ class Pooling(nn.Module):
 
 
 class FirstCall(NamedTuple):
+    ms_to_enable: float
     ms: float
     ms_again: float  # of another copy of the function, once the process has loaded all that it needs
     peak_mb: float  # for eager, with one copy of the inputs that it writes
@@ -89,14 +90,18 @@ def first_call(name: str, backend: str) -> FirstCall:
     twin.seeds = runner.seeds
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_allocated()
+    start = time.perf_counter()
     with runner.active():
+        enabling = time.perf_counter() - start
         seconds = runner.run(calls, 1)
         peak = torch.cuda.max_memory_allocated() - before
         again = twin.run(calls, 1)
     if backend == "eager":
         peak += sum(t.nbytes for at in work.mutated for t in measure.tensors(calls[0][at]))
     counted = jitfuse.counters()
-    return FirstCall(seconds * 1e3, again * 1e3, peak / 1e6, counted["kernels_compiled"] + counted["fallbacks"])
+    return FirstCall(
+        enabling * 1e3, seconds * 1e3, again * 1e3, peak / 1e6, counted["kernels_compiled"] + counted["fallbacks"]
+    )
 
 
 def first_calls() -> int:
@@ -118,6 +123,7 @@ def first_calls() -> int:
     for name, a, b in zip(names, eager, ours, strict=True):
         times = f"{a.ms:.0f} / {b.ms:.0f} | {a.ms_again:.1f} / {b.ms_again:.1f}"
         print(f"| `{name}` | {times} | {a.peak_mb:.1f} / {b.peak_mb:.1f} |")
+    print(f"`enable()` takes {statistics.median(each.ms_to_enable for each in ours):.0f} ms in the median.")
     return int(any(each.compilations_and_fallbacks for each in ours))
 
 

@@ -5,7 +5,18 @@ import torch
 
 import jitfuse
 from gradients import assert_gradients_match_eager
-from harness import FLOATS, Program, assert_matches_eager, assert_same, counting, expression, make, name_of, statements
+from harness import (
+    FLOATS,
+    Program,
+    assert_matches_eager,
+    assert_same,
+    counting,
+    dumped,
+    expression,
+    make,
+    name_of,
+    statements,
+)
 
 CELL = """
 def f(xs, h, c, w):
@@ -84,3 +95,22 @@ def test_small_reductions_of_changing_lengths_need_few_kernels():
         for step in range(30):
             assert_same(program.scripted, program.eager, make(20 + step, 20 + step * 37 % 230))
     assert counted["kernels_compiled"] + counted["cache_hits"] <= 8
+
+
+@pytest.mark.parametrize("sizes", [[(4, 8), (3, 8), (3, 7)], [(3, 7), (4, 8)], [(1, 2), (5, 6)]], ids=str)
+def test_steps_share_a_kernel_only_where_their_memory_is_aligned_alike(sizes):
+    program = Program(CELL.format(recurrent=RECURRENT["normalised"]))
+    for batch, width in sizes:
+        assert_same(program.scripted, program.eager, *cell_call(10, batch, width))
+
+
+def test_layers_that_share_a_kernel_keep_their_own_lines_and_guards(capfd):
+    layers = [f"x = (x @ w).softmax(1) * {name}" for name in "abcd"]
+    program = statements("; ".join([*layers, "return x"]), "x, w, a, b, c, d")
+    arguments = make(6, 64, 64).unbind()
+    with jitfuse.configured(dump="schedule"):
+        kernels = jitfuse.explain(program.scripted, *arguments).kernels
+    assert len(dumped(capfd, "schedule")) < len(kernels) == 8
+    assert [{call.line.number for call in kernel.calls} for kernel in kernels[1::2]] == [{2}, {3}, {4}, {5}]
+    assert_same(program.scripted, program.eager, *arguments, launches=8)
+    assert_same(program.scripted, program.eager, *arguments[:4], make(4097)[1:].view(64, 64), arguments[5], launches=8)

@@ -102,6 +102,8 @@ PYBIND11_MODULE(_C, module) {
   module.def("state", jitfuse::script::state);
   module.def("set_state", jitfuse::script::set_state);
   module.def("enable", jitfuse::script::enable);
+  module.def("prepare_torchscript", jitfuse::script::prepare_torchscript,
+             py::call_guard<py::gil_scoped_release>());
   module.def("set_saves_as_eager", jitfuse::script::set_saves_as_eager);
   module.def("set_replaying", jitfuse::runtime::set_replaying);
   module.def("counters", jitfuse::counters);

@@ -330,6 +330,8 @@ class Printer {
 
 }  // namespace
 
+bool logs_kernels() { return GRAPH_DEBUG_ENABLED; }
+
 std::string generate_cuda(const kernel::Kernel& kernel, int64_t blocks) {
   const std::string function = Printer(kernel).function();
   std::string source = preamble_for(function) + function;

@@ -10,4 +10,7 @@ namespace jitfuse::codegen {
 /// of `blocks` blocks, in the format of PyTorch's own fuser.
 std::string generate_cuda(const kernel::Kernel& kernel, int64_t blocks);
 
+/// Whether `generate_cuda` logs.
+bool logs_kernels();
+
 }  // namespace jitfuse::codegen

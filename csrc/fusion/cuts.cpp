@@ -34,14 +34,15 @@ bool has_shared_pieces(const ir::Graph& graph, const ir::Node& concat) {
   for (size_t piece = 0; piece < concat.operands.size(); ++piece) {
     users[concat.operands[piece]] |= uint64_t{1} << piece % 64;
   }
-  const Size elements = product(graph[concat.operands[0]].shape);
+  const ir::Shape& piece_shape = graph[concat.operands[0]].shape;
+  const Size elements = product(piece_shape);
   double once = 0;
   double apart = 0;
   for (int visited = 0; visited < kMostNodes && !users.empty(); ++visited) {
     const auto next = users.extract(users.begin());
     const ir::Node& node = graph[next.key()];
     if (schedule::is_collective(node) || node.op == Op::Scatter ||
-        product(node.shape) != elements) {
+        (node.shape != piece_shape && product(node.shape) != elements)) {
       continue;
     }
     once += instructions(node);
@@ -330,14 +331,23 @@ class Repetition {
 
  private:
   double elements(Id id) const {
-    return static_cast<double>(guards_.hint(product(graph_[id].shape)));
+    double count = 1;
+    for (const Size& extent : graph_[id].shape) {
+      count *= static_cast<double>(guards_.hint(extent));
+    }
+    return count;
   }
 
   Sites::value_type own_site(Id id, const std::vector<int>& order) const {
     const ir::Shape& shape = graph_[id].shape;
-    const Size points = product(shape);
-    return {Site{unravel(Size::variable(0, points), shape, order), points, 0, 0, stages_[id]},
-            elements(id)};
+    const auto [known, is_new] = unravelled_.try_emplace({shape, order});
+    Site& site = known->second;
+    if (is_new) {
+      site.points = product(shape);
+      site.coordinates = unravel(Size::variable(0, site.points), shape, order);
+    }
+    site.stage = stages_[id];
+    return {site, elements(id)};
   }
 
   bool outgrows(Id id, const Sites& sites) const {
@@ -419,6 +429,7 @@ class Repetition {
   std::vector<int> stages_;
   std::vector<Sites> sites_;
   std::multimap<Id, std::vector<int>> stored_;
+  mutable std::map<std::pair<ir::Shape, std::vector<int>>, Site> unravelled_;  ///< few shapes occur
   int branches_ = 0;
 };
 

@@ -15,7 +15,7 @@ uint64_t bits(const Number& number) {
   return std::visit([](auto value) { return std::bit_cast<uint64_t>(value); }, number);
 }
 
-uint64_t hash(const Node& node) {
+uint64_t hash_of(const Node& node) {
   uint64_t hash = mix(mix(static_cast<uint64_t>(node.op), static_cast<uint64_t>(node.dtype)),
                       mix(node.tag, bits(node.constant)));
   for (const Id operand : node.operands) {
@@ -75,7 +75,7 @@ Id Graph::add(Node node) {
     return *simpler;
   }
   if (node.op != Op::Mark) {
-    const uint64_t key = hash(node);
+    const uint64_t key = hash_of(node);
     for (auto [at, end] = numbering_.equal_range(key); at != end; ++at) {
       if (same(nodes_[at->second], node)) {
         return at->second;
@@ -91,6 +91,21 @@ Id Graph::add(Node node) {
                      std::ranges::any_of(inputs_of(node), [&](Id id) { return is_active(id); })));
   nodes_.push_back(std::move(node));
   return size() - 1;
+}
+
+bool Graph::is_like(const Graph& other) const {
+  return std::ranges::equal(nodes_, other.nodes_, [](const Node& a, const Node& b) {
+    return same(a, b) &&
+           (a.origin && b.origin ? a.origin->name == b.origin->name : a.origin == b.origin);
+  });
+}
+
+uint64_t Graph::hash() const {
+  uint64_t hash = 0;
+  for (const Node& node : nodes_) {
+    hash = mix(hash, hash_of(node));
+  }
+  return hash;
 }
 
 // No rule here is a floating-point identity: each of those fails for NaN, infinity or -0.

@@ -92,6 +92,11 @@ class Graph {
   /// Whether a gradient can flow from the node to a variable.
   bool is_active(Id id) const { return active_[id]; }
 
+  /// Whether it has the same nodes in the same order, from operators of the same names.
+  bool is_like(const Graph& other) const;
+  /// Equal for graphs that are alike.
+  uint64_t hash() const;
+
   /// Names the origin of the nodes that are added from now on and have none.
   void set_origin(Origin origin) { origin_ = std::make_shared<const Origin>(std::move(origin)); }
 

@@ -19,6 +19,8 @@ struct Buffer {
 struct Layout {
   Size offset;
   std::vector<Size> strides;
+
+  bool operator==(const Layout&) const = default;
 };
 
 /// Writes every element of `value`. Its axes lie in memory in `order`, outermost first.
@@ -33,6 +35,8 @@ struct Store {
   std::optional<Layout> part;
   /// The regions of the buffer, as its loads number them, that may share elements with this part.
   std::set<int64_t> overwritten;
+
+  bool operator==(const Store&) const = default;
 };
 
 /// A graph and what it is for. A whole plan is one, and so is each kernel that it is cut into.

@@ -10,6 +10,7 @@ struct Scheduled {
   ir::Program program;
   schedule::Schedule schedule;
   std::vector<int> buffers;
+  size_t segment = 0;      ///< its number in the bundle
   int wanted_threads = 0;  ///< if a setting limits them: what it would have had otherwise
 };
 
@@ -18,12 +19,6 @@ struct Built {
   kernel::Kernel kernel;
   std::vector<Scheduled> parts;
   std::optional<ir::Size> folded_blocks;  ///< the grid before it was capped
-};
-
-/// The kernels of a bundle, and what they need of a call.
-struct Draft {
-  std::vector<Built> kernels;
-  ir::Guards guards;
 };
 
 }  // namespace jitfuse::runtime

@@ -210,6 +210,12 @@ Order write_order(Built& built, Description& description, const ir::Guards& guar
   return order;
 }
 
+bool are_orders_watched() {
+  const Debugging& settings = debugging();
+  return settings.printed.any() || settings.filed.any() || settings.line_info ||
+         codegen::logs_kernels();
+}
+
 void dump_launch(const Launch& launch, const std::vector<std::string>& arguments,
                  std::span<const int64_t> symbols) {
   const Description& kernel = *launch.description;

@@ -15,6 +15,9 @@ void dump_segments(const Partition& whole);
 Order write_order(Built& built, Description& description, const ir::Guards& guards,
                   int architecture);
 
+/// Whether anybody follows what `write_order` does, so that it must be called in order.
+bool are_orders_watched();
+
 /// `arguments` has a text for each parameter.
 void dump_launch(const Launch& launch, const std::vector<std::string>& arguments,
                  std::span<const int64_t> symbols);

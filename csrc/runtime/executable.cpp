@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <thread>
 
-#include "runtime/built.h"
+#include "runtime/draft.h"
+#include "runtime/dumps.h"
+#include "runtime/twins.h"
 #include "support/counters.h"
 #include "support/debug_stream.h"
 #include "support/error.h"
@@ -30,6 +32,21 @@ constexpr size_t kMostVariants = 64;
       str("the kernel ", kernel.label, " has faulted: ", fault, '\n', list_with_lines(suspects));
   say("fault", text);
   throw Unrecoverable("jitfuse: " + text);
+}
+
+/// Twins need each other's alignment, which would be one more thing to change once sizes do. And
+/// with line information their sources differ.
+std::vector<Likeness> twins_among(const std::vector<Step*>& steps, const schedule::History& history,
+                                  const ir::Guards& call) {
+  std::vector<const fusion::Bundle*> bundles;
+  std::vector<Likeness> alone;
+  bool may_share = !history.unsettled && !debugging().line_info;
+  for (const Step* step : steps) {
+    alone.push_back({bundles.size()});
+    bundles.push_back(&step->bundle);
+    may_share = may_share && step->variants.size() == 0;
+  }
+  return may_share ? find_twins(bundles, call) : alone;
 }
 
 class Stream : public Queue {
@@ -139,37 +156,53 @@ std::shared_ptr<Executable::Batch> Executable::write_variants(std::span<const in
       history_.varied[symbol] = true;
     }
   }
-  Variant::Setting setting{.device = limited_by_settings(target_.properties()),
-                           .first_register = std::max(used_registers_.load(), reserved),
-                           .architecture = target_.properties().architecture};
-  setting.starts_early = setting.device.has_dependent_launch() && sequence_.steps.size() > 1 &&
-                         sequence_.is_bound_by_host(registers, setting.device);
+  const DeviceProperties device = limited_by_settings(target_.properties());
+  const bool starts_early = device.has_dependent_launch() && sequence_.steps.size() > 1 &&
+                            sequence_.is_bound_by_host(registers, device);
+  const ir::Guards call({registers.data(), registers.data() + reserved});
   std::vector<Step*> steps;
   for (size_t at = 0; at < variants.size(); ++at) {
     if (Step& step = sequence_.steps[at]; !step.library && variants[at] == nullptr) {
       steps.push_back(&step);
     }
   }
-  std::vector<Draft> drafts(steps.size());
-  in_parallel(steps.size(), [&](size_t at) {
-    const size_t earlier = steps[at]->variants.size();
+  const std::vector<Likeness> twins = twins_among(steps, history_, call);
+  std::vector<std::unique_ptr<Draft>> drafts(steps.size());
+  std::vector<size_t> models;
+  for (size_t at = 0; at < steps.size(); ++at) {
+    if (twins[at].model == at) {
+      models.push_back(at);
+    }
+  }
+  const auto print = [&](Draft& draft) {
+    draft.print(starts_early, target_.properties().architecture);
+  };
+  const bool in_order = are_orders_watched();
+  in_parallel(models.size(), [&](size_t number) {
+    const Step& step = *steps[models[number]];
     schedule::History history = history_;
-    history.unsettled = history.unsettled || earlier > 0;
-    history.exhausted = earlier >= kMostVariants;
-    auto& [kernels, guards] = drafts[at];
-    guards = ir::Guards({registers.data(), registers.data() + reserved});
-    kernels = build_kernels(steps[at]->bundle, setting.device, history, guards);
+    history.unsettled = history.unsettled || step.variants.size() > 0;
+    history.exhausted = step.variants.size() >= kMostVariants;
+    auto& draft = drafts[models[number]] =
+        std::make_unique<Draft>(step.bundle, device, history, call);
+    if (!in_order) {
+      print(*draft);
+    }
   });
-  // In order, since that is how people read the dumps.
+
   auto batch = std::make_shared<Batch>();
+  size_t next_register = std::max(used_registers_.load(), reserved);
   for (size_t at = 0; at < steps.size(); ++at) {
     tell_why(*steps[at], registers, watcher);
-    auto variant =
-        std::make_unique<Variant>(steps[at]->bundle, std::move(drafts[at]), setting, batch->orders);
-    setting.first_register = variant->end_register();
+    if (in_order && drafts[at]) {
+      print(*drafts[at]);
+    }
+    auto variant = std::make_unique<Variant>(steps[at]->bundle, *drafts[twins[at].model],
+                                             twins[at].conditions, next_register, batch->orders);
+    next_register = variant->end_register();
     batch->variants.emplace_back(steps[at], std::move(variant));
   }
-  used_registers_ = setting.first_register;
+  used_registers_ = next_register;
   return batch;
 }
 

@@ -183,6 +183,7 @@ std::vector<Built> build_kernels(const fusion::Bundle& bundle, const DevicePrope
     std::vector<int> numbers(segment.buffers.size());
     std::iota(numbers.begin(), numbers.end(), buffers);
     parts.push_back(schedule_one(segment.program, std::move(numbers), device, history, guards));
+    parts.back().segment = parts.size() - 1;
     buffers += static_cast<int>(segment.buffers.size());
     const schedule::Schedule& schedule = parts.back().schedule;
     threads =

@@ -5,10 +5,9 @@
 #include <bit>
 #include <cstring>
 
-#include "runtime/built.h"
+#include "runtime/draft.h"
 #include "runtime/dumps.h"
 #include "support/debugging.h"
-#include "support/error.h"
 
 namespace jitfuse::runtime {
 namespace {
@@ -29,28 +28,13 @@ std::array<T, 3> divisor(int64_t signed_value) {
   return {value, static_cast<T>((excess << (8 * sizeof(T))) / value + 1), shift};
 }
 
-void require_limits(const kernel::Kernel& kernel, const DeviceProperties& device,
-                    ir::Guards& guards) {
-  ensure(!guards.less(device.shared_bytes_per_block, kernel.shared_bytes), "a kernel needs ",
-         guards.hint(kernel.shared_bytes),
-         " bytes of shared memory, which is more than the device has");
-  ensure(!guards.less(device.max_blocks, kernel.blocks), "a kernel needs ",
-         guards.hint(kernel.blocks), " blocks, which is more than the device can launch");
-  ensure(kernel.parameters.size() <= kMostArguments, "a kernel has ", kernel.parameters.size(),
-         " parameters, which is too many");
-}
-
 }  // namespace
 
-Variant::Variant(const fusion::Bundle& bundle, Draft draft, const Setting& setting,
+Variant::Variant(const fusion::Bundle& bundle, const Draft& draft,
+                 std::span<const ir::Condition> more, size_t first_register,
                  std::vector<Order>& orders)
-    : sizes_(setting.first_register) {
-  auto& [kernels, guards] = draft;
-  const DeviceProperties& device = setting.device;
-  for (const Built& built : kernels) {
-    require_limits(built.kernel, device, guards);
-  }
-  conditions_ = guards.conditions();
+    : sizes_(first_register), conditions_(draft.guards.conditions()) {
+  conditions_.insert(conditions_.end(), more.begin(), more.end());
   for (const ir::Condition& condition : conditions_) {
     sizes_.require(condition);
   }
@@ -63,14 +47,19 @@ Variant::Variant(const fusion::Bundle& bundle, Draft draft, const Setting& setti
                           sizes_.compute(segment.skipped_bytes(at))});
     }
   }
-  calls_.reserve(kernels.size());
-  for (Built& built : kernels) {
-    built.kernel.starts_early = setting.starts_early;
-    Call& call = calls_.emplace_back(describe(built, pointers));
-    call.description = Description(built, device);
+  calls_.reserve(draft.kernels.size());
+  for (size_t at = 0; at < draft.kernels.size(); ++at) {
+    Call& call = calls_.emplace_back(describe(draft.kernels[at], pointers));
+    call.description = draft.descriptions[at];
+    if (&bundle != &draft.bundle) {
+      call.description.operators.clear();  // a twin may come from other lines
+      for (const Scheduled& part : draft.kernels[at].parts) {
+        std::ranges::move(operators_of(bundle[part.segment].program),
+                          std::back_inserter(call.description.operators));
+      }
+    }
     call.fixed.description = &call.description;
-    orders.push_back(write_order(built, call.description, guards, setting.architecture));
-    orders.back().function = &call.fixed.function;
+    orders.emplace_back(draft.orders[at]).function = &call.fixed.function;
   }
 }
 

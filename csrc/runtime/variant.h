@@ -23,17 +23,11 @@ class Queue {
 /// call.
 class Variant {
  public:
-  /// What it is made for.
-  struct Setting {
-    DeviceProperties device;
-    size_t first_register = 0;  ///< those from here on are its own
-    bool starts_early = false;
-    int architecture = 0;  ///< that it is compiled for
-  };
-
-  /// It cannot be launched until what this adds to `orders` has been compiled.
-  Variant(const fusion::Bundle& bundle, Draft draft, const Setting& setting,
-          std::vector<Order>& orders);
+  /// `draft` is of `bundle`, or of a twin that serves it under `more` conditions. The registers
+  /// from `first_register` on are its own. It cannot be launched until what this adds to `orders`
+  /// has been compiled.
+  Variant(const fusion::Bundle& bundle, const Draft& draft, std::span<const ir::Condition> more,
+          size_t first_register, std::vector<Order>& orders);
   Variant(const Variant&) = delete;
   Variant& operator=(const Variant&) = delete;
 

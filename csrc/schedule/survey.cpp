@@ -158,8 +158,12 @@ int widest_type(const ir::Program& program, const Survey& survey) {
   return survey.domain && survey.streamed_bytes() == 0 ? std::max(widest, 4) : widest;
 }
 
-ir::DType choose_index_type(const ir::Program& program, ir::Guards& guards) {
+bool fits_32_bits(const Size& extent, ir::Guards& guards) {
   constexpr int64_t kLimit = (int64_t{1} << 31) - (1 << 25);
+  return guards.less(extent, kLimit);
+}
+
+ir::DType choose_index_type(const ir::Program& program, ir::Guards& guards) {
   std::set<Size> extents;
   for (const ir::Buffer& buffer : program.buffers) {
     extents.insert(buffer.length);
@@ -168,7 +172,7 @@ ir::DType choose_index_type(const ir::Program& program, ir::Guards& guards) {
     extents.insert(product(program.graph[id].shape));
   }
   const bool fits = std::all_of(extents.begin(), extents.end(),
-                                [&](const Size& extent) { return guards.less(extent, kLimit); });
+                                [&](const Size& extent) { return fits_32_bits(extent, guards); });
   return fits ? ir::DType::U32 : ir::DType::U64;
 }
 

@@ -52,4 +52,7 @@ int widest_type(const ir::Program& program, const Survey& survey);
 /// 32 bits do unless a buffer or a value has 2^31 elements, less a margin for the last block.
 ir::DType choose_index_type(const ir::Program& program, ir::Guards& guards);
 
+/// Whether so many elements leave room for 32-bit indices.
+bool fits_32_bits(const ir::Size& extent, ir::Guards& guards);
+
 }  // namespace jitfuse::schedule

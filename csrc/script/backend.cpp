@@ -5,6 +5,7 @@
 #include <torch/csrc/jit/passes/tensorexpr_fuser.h>
 #include <torch/csrc/jit/python/update_graph_executor_opt.h>
 #include <torch/csrc/jit/runtime/graph_executor.h>
+#include <torch/csrc/jit/runtime/symbolic_script.h>
 
 #include "aten/table.h"
 #include "runtime/disk_cache.h"
@@ -134,6 +135,8 @@ std::string enable(std::optional<bool> emulate) {
          : !jit::getProfilingMode() ? "the executor's profiling mode is off, so nothing fuses"
                                     : "";
 }
+
+void prepare_torchscript() { jit::hasGradientInfoForSchema(c10::FunctionSchema("", "", {}, {})); }
 
 std::vector<std::string> lowered_operators() {
   std::vector<std::string> names;

@@ -41,6 +41,10 @@ std::shared_ptr<void> pause_other_threads();
 /// result says which of the executor's settings keeps the pass from running, if one does.
 std::string enable(std::optional<bool> emulate);
 
+/// Has TorchScript compile its table of derivatives, which it would otherwise do in the first call
+/// of the process, before our pass.
+void prepare_torchscript();
+
 bool compiles_in_background();
 
 /// Reads the settings again, and throws std::invalid_argument if one has a bad value.

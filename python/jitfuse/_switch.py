@@ -17,6 +17,8 @@ def enable(emulate: bool | None = None) -> None:
     While JITFUSE_DISABLE is set, jitfuse stays off.
     """
     obstacle = _C.enable(None if emulate is None else bool(emulate))
+    if is_enabled():
+        _C.prepare_torchscript()
     if not obstacle and is_enabled() and not torch.jit._state._enabled:
         obstacle = "PYTORCH_JIT=0 turns scripting off, so only loaded models fuse"
     if obstacle:
