@@ -3,6 +3,7 @@
 import sys
 
 import torch
+from torch.jit._script import script  # torch.jit.script, which torch 2.16 no longer exports
 
 
 class Morse(torch.nn.Module):
@@ -12,4 +13,4 @@ class Morse(torch.nn.Module):
         return well.triu(1).sum()
 
 
-torch.jit.script(Morse()).save(sys.argv[1])
+script(Morse()).save(sys.argv[1])

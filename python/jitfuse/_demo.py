@@ -6,7 +6,6 @@ import re
 import statistics
 import sys
 import tempfile
-import warnings
 from collections.abc import Callable
 
 import torch
@@ -14,6 +13,7 @@ from torch import Tensor
 
 import jitfuse
 from jitfuse import _C
+from jitfuse._torchscript import hide_deprecations, script
 
 
 def bias_gelu(x: Tensor, bias: Tensor) -> Tensor:
@@ -53,12 +53,12 @@ def _microseconds(call: Callable[[], Tensor]) -> float:
 
 
 def run() -> int:
-    warnings.filterwarnings("ignore", "`torch.jit.", DeprecationWarning)
+    hide_deprecations()
     on_gpu = torch.cuda.is_available()
     device, rows = ("cuda", 8192) if on_gpu else ("cpu", 16)
     x = torch.randn(rows, 4096, device=device, dtype=torch.bfloat16)
     bias = torch.randn(4096, device=device, dtype=torch.bfloat16)
-    scripted = torch.jit.script(bias_gelu)
+    scripted = script(bias_gelu)
     print(inspect.getsource(bias_gelu))
 
     with jitfuse.enabled(emulate=not on_gpu):

@@ -4,7 +4,6 @@ import argparse
 import ast
 import re
 import sys
-import warnings
 from collections.abc import Callable
 from pathlib import Path
 
@@ -12,6 +11,7 @@ import torch
 
 from jitfuse._explain import explain
 from jitfuse._switch import enabled
+from jitfuse._torchscript import hide_deprecations, load
 
 SHAPE = re.compile(r"(?:(\d+(?:[x,]\d+)*)|\[([\d,x]*)\])(?::(\w+))?")
 
@@ -49,10 +49,10 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    warnings.filterwarnings("ignore", "`torch.jit.", DeprecationWarning)
+    hide_deprecations()
     device = "cuda" if torch.cuda.is_available() else "cpu"
     try:
-        model = torch.jit.load(options.model, map_location=device)  # type: ignore[no-untyped-call]
+        model = load(options.model, map_location=device)  # type: ignore[no-untyped-call]
         if not model._c._has_method(options.method):
             raise ValueError(f"it has no method {options.method!r}, only {', '.join(model._c._method_names())}")
         with enabled(emulate=device == "cpu"), torch.set_grad_enabled(options.backward):

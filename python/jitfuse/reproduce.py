@@ -2,13 +2,13 @@
 
 import os
 import sys
-import warnings
 from typing import Any
 
 import torch
 
 from jitfuse._copies import tensors
 from jitfuse._switch import enable
+from jitfuse._torchscript import hide_deprecations, load
 
 
 def _differentiate(results: list[torch.Tensor], leaves: list[torch.Tensor], gradients: list[Any], order: int) -> None:
@@ -23,8 +23,8 @@ def _differentiate(results: list[torch.Tensor], leaves: list[torch.Tensor], grad
 
 def run(path: str | os.PathLike[str]) -> int:
     """1 if verification fails again, and else 0. Settings in the environment win over those that were saved."""
-    warnings.filterwarnings("ignore", "`torch.jit.", DeprecationWarning)
-    case = torch.jit.load(path)  # type: ignore[no-untyped-call]
+    hide_deprecations()
+    case = load(path)  # type: ignore[no-untyped-call]
     for name, value in case.settings.items():
         os.environ.setdefault(name, value)
     os.environ["JITFUSE_VERIFY"] = "1"

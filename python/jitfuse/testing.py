@@ -14,6 +14,7 @@ from jitfuse._counters import counters
 from jitfuse._explain import explain
 from jitfuse._settings import configured
 from jitfuse._switch import enabled, is_enabled
+from jitfuse._torchscript import script
 
 __all__ = ["assert_matches_eager", "assert_values_equal", "describe"]
 
@@ -54,7 +55,7 @@ def assert_matches_eager(program: Any, *arguments: Any, kernels: int | None = No
     tensors run in the emulator. A failure's message has `jitfuse.explain`'s report.
     """
     __tracebackhide__ = True
-    scripted = program if isinstance(program, SCRIPTED) else torch.jit.script(program)
+    scripted = program if isinstance(program, SCRIPTED) else script(program)
     on_gpu = any(t.is_cuda for t in tensors(arguments))
 
     def plainly(wide: bool = False) -> tuple[dict[str, object], list[Tensor]]:
