@@ -11,7 +11,9 @@ pytest.register_assert_rewrite("harness", "gradients")
 
 import jitfuse  # noqa: E402
 from harness import DEVICE  # noqa: E402
+from jitfuse._torchscript import restore_names  # noqa: E402
 
+restore_names()
 pytest_plugins = ["pytester"]
 
 

@@ -145,10 +145,11 @@ def statements(text, parameters="x"):
 def run_python(folder, source, status=0, under=(), **variables):
     """Runs a script in a new process, where `device` is defined and jitfuse is imported but off."""
     path = folder / "script.py"
-    path.write_text(f"import torch, jitfuse\ndevice = {DEVICE!r}\n{textwrap.dedent(source)}")
+    prelude = f"import torch, jitfuse._torchscript\njitfuse._torchscript.restore_names(); device = {DEVICE!r}\n"
+    path.write_text(prelude + textwrap.dedent(source))
     emulate = {"JITFUSE_EMULATE": "1"} if DEVICE == "cpu" else {}
     result = subprocess.run(
-        [*under, sys.executable, "-W", "ignore::DeprecationWarning", path],
+        [*under, sys.executable, "-W", "ignore::DeprecationWarning", "-W", "ignore:`torch.jit.", path],
         env={**os.environ, **emulate, **variables},
         capture_output=True,
         text=True,

@@ -211,7 +211,8 @@ def test_a_prepared_model_fuses_and_loads_in_plain_pytorch(tmp_path, prepare):
     assert (counted["launches"] > 0, counted["fallbacks"]) == (True, 0)
     prepared.save(str(tmp_path / "model.pt"))
     torch.save((x, model(x).detach()), tmp_path / "call.pt")
-    source = "import torch; x, y = torch.load('call.pt'); torch.testing.assert_close(torch.jit.load('model.pt')(x), y)"
+    loaded = "torch.jit._serialization.load('model.pt')"
+    source = f"import torch; x, y = torch.load('call.pt'); torch.testing.assert_close({loaded}(x), y)"
     subprocess.run([sys.executable, "-c", source], cwd=tmp_path, check=True)
 
 

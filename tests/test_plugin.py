@@ -10,8 +10,9 @@ from jitfuse.testing import assert_matches_eager
 
 SHARED = f"""
 import pytest, torch, jitfuse as package
+from jitfuse._torchscript import script
 
-@torch.jit.script
+@script
 def f(x):
     return x.sin() * 2
 
