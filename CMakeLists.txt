@@ -64,6 +64,8 @@ target_compile_options(jitfuse_core PRIVATE -fno-semantic-interposition)
 target_link_options(jitfuse_core PRIVATE LINKER:-Bsymbolic-functions LINKER:--no-undefined)
 target_link_libraries(jitfuse_core PRIVATE torch ${CMAKE_DL_LIBS})
 set_target_properties(jitfuse_core PROPERTIES INSTALL_RPATH "$ORIGIN/../torch/lib")
+string(REPLACE "." "," release "${TORCH_VERSION}")
+set_property(SOURCE csrc/support/torch_release.cpp PROPERTY COMPILE_DEFINITIONS JITFUSE_TORCH_RELEASE=${release})
 
 # pybind11 is the copy in PyTorch's headers.
 find_package(Python COMPONENTS Interpreter Development.Module REQUIRED)
