@@ -8,6 +8,7 @@
 #include "runtime/library.h"
 #include "script/backend.h"
 #include "support/error.h"
+#include "support/torch_release.h"
 
 namespace jitfuse::script {
 namespace {
@@ -23,8 +24,10 @@ struct TorchCuda {
       library.symbol<decltype(wrap_stream)>("_ZN3c104cuda21getStreamFromExternalEP11CUstream_sta");
   c10::MempoolId_t (*new_pool)() =
       library.symbol<decltype(new_pool)>("_ZN2at4cuda17graph_pool_handleEv");
-  void* (*blas_handle)() =
-      library.symbol<decltype(blas_handle)>("_ZN2at4cuda24getCurrentCUDABlasHandleEv");
+  /// Before 2.16 it has no parameter, and the argument does no harm.
+  void* (*blas_handle)(bool set_up) = library.symbol<decltype(blas_handle)>(
+      torch_since(2, 16) ? "_ZN2at4cuda24getCurrentCUDABlasHandleEb"
+                         : "_ZN2at4cuda24getCurrentCUDABlasHandleEv");
   void* (*blas_workspace)() =
       library.symbol<decltype(blas_workspace)>("_ZN2at4cuda22getCUDABlasLtWorkspaceEv");
 };
@@ -109,7 +112,7 @@ InGraphPool::InGraphPool(c10::Device device, const runtime::Target& target, bool
   state_->on_stream.reset_stream(api.wrap_stream(shadow->stream, device.index()).unwrap());
   if (uses_blas) {
     const Pool::Use lasting(shadow->workspaces, shadow->stream);
-    api.blas_handle();
+    api.blas_handle(/*set_up=*/true);
     api.blas_workspace();
   }
   state_->use.emplace(*state_->pool, shadow->stream);
