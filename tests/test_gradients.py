@@ -68,6 +68,20 @@ def test_binary_edges(names):
     assert_gradients_match_eager(program, tuple(each.clone() for _ in names.split() for each in pairs), order=1)
 
 
+def test_clamp_between_tensors_that_tie_cross_or_are_nan():
+    values = table(0.0, 1.0, 2.0, math.nan)
+    triples = [each.clone() for each in torch.cartesian_prod(values, values, values).t().contiguous()]
+    assert_gradients_match_eager(expression("x.clamp(low, high)", "x, low, high"), tuple(triples), order=1)
+
+
+def test_bessel_edges():
+    """Most of them have no derivative before torch 2.16, and are then constant factors."""
+    names = "bessel_j0 bessel_j1 bessel_y0 bessel_y1 modified_bessel_k0 modified_bessel_k1 i1 i1e"
+    texts = [f"torch.special.{name}({{0}}) * ({{0}} + 1)" for name in names.split()]
+    edges = tuple(table(0.0, 0.5, -2.0, 3.0, math.nan).float() for _ in texts)
+    assert_gradients_match_eager(each_of(*texts, parameters="x"), edges, order=1)
+
+
 @pytest.mark.parametrize(
     "texts",
     [

@@ -82,6 +82,7 @@ EXPRESSIONS = [
     "torch.ops.aten.softshrink(x, 0.5)",
     "torch.ops.aten.hardshrink(x, 0.5)",
     "torch.threshold(x, 1, 9)",
+    "x.clamp(-200, 300), x.clamp_min(-1), x.clamp_max(200)",
     "torch.prelu(x.view(-1, 4), z[:4])",
     "torch.ops.aten.glu(x.view(-1, 8), 1)",
 ]

@@ -1,11 +1,13 @@
 // The activation functions of torch.nn.functional.
 
+#include <cmath>
 #include <numbers>
 
 #include "aten/elementary.h"
 #include "aten/table.h"
 #include "ir/complex.h"
 #include "ir/simplify.h"
+#include "support/torch_release.h"
 
 namespace jitfuse::aten {
 namespace {
@@ -14,6 +16,18 @@ using ir::Gradients;
 using ir::Pullback;
 using ir::Size;
 using ir::Value;
+
+/// The first argument. From torch 2.16 on, some of ATen's CPU kernels give a NaN in it the gradient
+/// `at_nan`, where the GPU's treat it as a large number.
+Value operand(Call& call, double at_nan) {
+  const Value given = call.in(0);
+  if (call.on_gpu() || !torch_since(2, 16)) {
+    return given;
+  }
+  return with_gradient(given, given, [at_nan](Value g, Value x, Value /*y*/) {
+    return where(is_nan(x), at_nan, g);
+  });
+}
 
 Value relu(Value x) {
   return with_gradient(max(x, 0), x,
@@ -109,7 +123,7 @@ Traced softplus(Call& call) {
 
 Traced softshrink(Call& call) {
   call.real(1);  // ATen refuses a negative one
-  const Value x = call.in(0);
+  const Value x = operand(call, 0);
   const Value width = call.in(1);
   const Value y = where(x > width, x - width, where(x < -width, x + width, x * 0));
   return call.out(with_gradient(y, {x, width}, [](const Pullback& p) {
@@ -147,10 +161,10 @@ Traced glu(Call& call) {
 
 void define_activations(Table& table) {
   table.unary("relu", relu);
-  table.unary("relu6", relu6);
+  table.define("relu6", [](Call& call) { return call.out(relu6(operand(call, 0))); });
   table.define("hardtanh", [](Call& call) {
-    const Value x = call.in(0);
-    return call.out(hardtanh(x, call.checked(1), call.checked(2)));
+    const Value x = operand(call, 0);
+    return call.out(hardtanh(x, clamping_bound(call, 1), clamping_bound(call, 2)));
   });
   table.unary("sigmoid", sigmoid);
   table.unary("silu", silu);
@@ -158,13 +172,16 @@ void define_activations(Table& table) {
   table.unary("mish", mish);
   table.unary("log_sigmoid", log_sigmoid);
   table.unary("hardsigmoid", hardsigmoid);
-  table.unary("hardswish", hardswish);
-  table.unary("selu", [](Value x) { return elu(x, 1.6732632423543772, 1.0507009873554805, 1); });
+  table.define("hardswish", [](Call& call) { return call.out(hardswish(operand(call, NAN))); });
+  table.define("selu", [](Call& call) {
+    return call.out(elu(operand(call, NAN), 1.6732632423543772, 1.0507009873554805, 1));
+  });
   table.define("elu", [](Call& call) {
-    return call.out(elu(call.in(0), call.parameter(1), call.parameter(2), call.parameter(3)));
+    return call.out(
+        elu(operand(call, NAN), call.parameter(1), call.parameter(2), call.parameter(3)));
   });
   table.define("celu", [](Call& call) {
-    return call.out(elu(call.in(0), call.real(1), 1, 1 / call.real(1)));
+    return call.out(elu(operand(call, NAN), call.real(1), 1, 1 / call.real(1)));
   });
   table.define("leaky_relu", [](Call& call) {
     const Value x = call.in(0);
@@ -175,7 +192,7 @@ void define_activations(Table& table) {
     return call.out(where(x <= call.checked(1), call.checked(2), x));
   });
   table.define("hardshrink", [](Call& call) {
-    const Value x = call.in(0);
+    const Value x = operand(call, 0);
     return call.out(where(abs(x) <= call.checked(1), 0, x));
   });
   table.define("softshrink", softshrink);

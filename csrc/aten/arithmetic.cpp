@@ -6,6 +6,7 @@
 #include "aten/elementary.h"
 #include "aten/table.h"
 #include "ir/complex.h"
+#include "support/torch_release.h"
 
 namespace jitfuse::aten {
 namespace {
@@ -113,35 +114,79 @@ Traced power_of_scalar(Call& call) {
     return call.out(with_gradient(
         1 / (x * x), x, [](Value g, Value x, Value /*y*/) { return g * (-2 / (x * x * x)); }));
   }
-  return call.out(power(x, call.checked(1)));
+  const Value exponent = call.checked(1);
+  if (torch_since(2, 16) && !call.on_gpu() && call.dtype() == DType::F32) {
+    return call.out(cast(pow(cast(x, DType::F64), call.in(1, DType::F64)), DType::F32));
+  }
+  return call.out(power(x, exponent));
+}
+
+/// From torch 2.16 on, a bound that is a tensor shares the gradient with an element that equals it.
+bool shares_ties(const Call& call, size_t bound_at) {
+  return torch_since(2, 16) && std::holds_alternative<TensorRef>(call[bound_at]);
+}
+
+Traced clamp_min(Call& call, size_t at) {
+  const Value x = call.in(0);
+  const Value low = clamping_bound(call, at);
+  return call.out(shares_ties(call, at) ? max(x, low) : clamped_below(x, low));
+}
+
+Traced clamp_max(Call& call, size_t at) {
+  const Value x = call.in(0);
+  const Value high = clamping_bound(call, at);
+  return call.out(shares_ties(call, at) ? min(x, high) : clamped_above(x, high));
+}
+
+/// The inputs of these two rules are the elements, the lower bound and the upper one.
+Gradients clamp_without_sharing(const Pullback& p) {
+  const Value x = p.inputs[0];
+  const Value low = p.inputs[1];
+  const Value high = p.inputs[2];
+  const Value inside = torch_since(2, 16) ? (x > low) & (x < high) : (x >= low) & (x <= high);
+  return {where(inside, p.gradient, 0), where((x < low) & (low < high), p.gradient, 0),
+          where((x > high) | (high < low), p.gradient, 0)};
+}
+
+Gradients clamp_with_sharing(const Pullback& p) {
+  const Value x = p.inputs[0];
+  const Value low = p.inputs[1];
+  const Value high = p.inputs[2];
+  const Value ties_low = (low < high) & eq(x, low);
+  const Value ties_high = (low < high) & eq(x, high);
+  const Value share = where(ties_low | ties_high, p.gradient * 0.5, p.gradient);
+  return {where((x < low) | (x > high), 0, share),
+          where(ties_low | ((x < low) & (low <= high)), share, 0),
+          where(ties_high | ((x > high) & (low <= high)) | (high < low), share, 0)};
 }
 
 /// Bounds that cross give the upper one, and all the gradient to it.
 Traced clamp(Call& call) {
-  const Value x = call.in(0);
   if (!call.has(1) || !call.has(2)) {
-    return call.out(call.has(1) ? clamped_below(x, call.checked(1))
-                                : clamped_above(x, call.checked(2)));
+    return call.has(1) ? clamp_min(call, 1) : clamp_max(call, 2);
   }
-  const Value low = call.checked(1);
-  const Value high = call.checked(2);
-  return call.out(with_gradient(min(max(x, low), high), {x, low, high}, [](const Pullback& p) {
-    const Value x = p.inputs[0];
-    const Value low = p.inputs[1];
-    const Value high = p.inputs[2];
-    return Gradients{where((x >= low) & (x <= high), p.gradient, 0),
-                     where((x < low) & (low < high), p.gradient, 0),
-                     where((x > high) | (high < low), p.gradient, 0)};
-  }));
+  const Value x = call.in(0);
+  const Value low = clamping_bound(call, 1);
+  const Value high = clamping_bound(call, 2);
+  return call.out(with_gradient(min(max(x, low), high), {x, low, high},
+                                shares_ties(call, 1) ? clamp_with_sharing : clamp_without_sharing));
 }
 
-/// `a` where it `wins` or `b` is NaN. A tie gives `b`, but the gradient to `a`.
+/// `a` where it `wins` or `b` is NaN. A tie gives `b`, but the gradient to `a`, or from torch 2.16
+/// on half of it to each.
 Value ignoring_nan(Value a, Value b, Value wins) {
   const Value takes_first = is_nan(b) | wins;
-  return with_gradient(
-      where(takes_first, a, b), {a, b, takes_first | eq(a, b)}, [](const Pullback& p) {
-        return Gradients{where(p.inputs[2], p.gradient, 0), where(p.inputs[2], 0, p.gradient)};
-      });
+  const Value result = where(takes_first, a, b);
+  if (torch_since(2, 16)) {
+    return with_gradient(result, {a, b, takes_first, eq(a, b)}, [](const Pullback& p) {
+      const Value half = p.gradient * 0.5;
+      return Gradients{where(p.inputs[3], half, where(p.inputs[2], p.gradient, 0)),
+                       where(p.inputs[3], half, where(p.inputs[2], 0, p.gradient))};
+    });
+  }
+  return with_gradient(result, {a, b, takes_first | eq(a, b)}, [](const Pullback& p) {
+    return Gradients{where(p.inputs[2], p.gradient, 0), where(p.inputs[2], 0, p.gradient)};
+  });
 }
 
 Traced lerp(Call& call) {
@@ -246,14 +291,8 @@ void define_arithmetic(Table& table) {
   table.binary("fmax", [](Value a, Value b) { return ignoring_nan(a, b, a > b); });
   table.binary("fmin", [](Value a, Value b) { return ignoring_nan(a, b, a < b); });
   table.define("clamp clamp.Tensor", clamp);
-  table.define("clamp_min clamp_min.Tensor", [](Call& call) {
-    const Value x = call.in(0);
-    return call.out(clamped_below(x, call.checked(1)));
-  });
-  table.define("clamp_max clamp_max.Tensor", [](Call& call) {
-    const Value x = call.in(0);
-    return call.out(clamped_above(x, call.checked(1)));
-  });
+  table.define("clamp_min clamp_min.Tensor", [](Call& call) { return clamp_min(call, 1); });
+  table.define("clamp_max clamp_max.Tensor", [](Call& call) { return clamp_max(call, 1); });
 }
 
 }  // namespace jitfuse::aten

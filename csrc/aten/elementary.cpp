@@ -1,6 +1,7 @@
 #include "aten/elementary.h"
 
 #include "ir/complex.h"
+#include "support/torch_release.h"
 
 namespace jitfuse::aten {
 
@@ -16,7 +17,8 @@ Value clamped(Value x, ir::Operand bound, bool from_below) {
       from_below ? max(x, limit) : min(x, limit), {x, limit}, [from_below](const Pullback& p) {
         const Value more = p.inputs[from_below ? 0 : 1];
         const Value less = p.inputs[from_below ? 1 : 0];
-        return Gradients{where(more >= less, p.gradient, 0), where(more < less, p.gradient, 0)};
+        return Gradients{where(torch_since(2, 16) ? more > less : more >= less, p.gradient, 0),
+                         where(more < less, p.gradient, 0)};
       });
 }
 
@@ -35,6 +37,18 @@ Value log_sigmoid(Value x) {
 Value clamped_below(Value x, ir::Operand low) { return clamped(x, low, true); }
 
 Value clamped_above(Value x, ir::Operand high) { return clamped(x, high, false); }
+
+Value clamping_bound(Call& call, size_t at) {
+  const ir::DType dtype = call.dtype();
+  const Value given = call.checked(at);
+  if (!torch_since(2, 16) || !is_integer(dtype) || std::holds_alternative<TensorRef>(call[at])) {
+    return given;
+  }
+  const int64_t largest = bytes(dtype) < 8 ? static_cast<int64_t>(info(dtype).largest) : INT64_MAX;
+  const int64_t least = info(dtype).category == ir::Category::Unsigned ? 0 : -largest - 1;
+  const Value wide = call.in(at, ir::DType::I64);
+  return widen(cast(min(max(wide, wide.like(least)), wide.like(largest)), dtype));
+}
 
 Value times_logarithm(Value x, Value y, bool adds_one) {
   const Value product = x * (adds_one ? log1p(y) : log(y));

@@ -2,6 +2,7 @@
 
 // Functions that several operators are made of, with the gradients that eager gives them.
 
+#include "aten/call.h"
 #include "ir/marks.h"
 
 namespace jitfuse::aten {
@@ -9,9 +10,14 @@ namespace jitfuse::aten {
 ir::Value sigmoid(ir::Value x);
 ir::Value log_sigmoid(ir::Value x);
 
-/// `clamp_min` and `clamp_max`. Unlike with `max` and `min`, a tie gives `x` all the gradient.
+/// `clamp_min` and `clamp_max`. Unlike with `max` and `min`, a tie gives `x` all the gradient, and
+/// from torch 2.16 on none.
 ir::Value clamped_below(ir::Value x, ir::Operand low);
 ir::Value clamped_above(ir::Value x, ir::Operand high);
+
+/// Argument `at` as a bound of `clamp` or `hardtanh`. An integer that the dtype cannot hold wraps,
+/// and from torch 2.16 on saturates.
+ir::Value clamping_bound(Call& call, size_t at);
 
 /// `x * log(y)`, or with `adds_one` `x * log1p(y)`, which is 0 wherever `x` is.
 ir::Value times_logarithm(ir::Value x, ir::Value y, bool adds_one = false);

@@ -10,6 +10,7 @@
 #include "ir/complex.h"
 #include "ir/library.h"
 #include "support/error.h"
+#include "support/torch_release.h"
 
 namespace jitfuse::autodiff {
 namespace {
@@ -27,9 +28,10 @@ constexpr double kTwoOverRootPi = 2 * std::numbers::inv_sqrtpi;
 /// `y = op(x)`. The formulas are in the gradient `g`.
 Value of_unary(Op op, Value g, Value x, Value y) {
   const auto at_x = [&](Op other) { return apply(other, {x}); };
-  // I1(x) / x is 1/2 at 0.
+  // I1(x) / x and J1(x) / x are 1/2 at 0. Before torch 2.16, NaN counts as 0.
   const auto bessel_slope = [&](const std::function<Value(Value)>& formula) {
-    const Value is_large = abs(x) > (x.dtype() == ir::DType::F64 ? 0x1p-52 : 0x1p-23);
+    const double tiny = x.dtype() == ir::DType::F64 ? 0x1p-52 : 0x1p-23;
+    const Value is_large = torch_since(2, 16) ? ~(abs(x) <= tiny) : abs(x) > tiny;
     return g * where(is_large, formula(where(is_large, x, 1)), 0.5);
   };
   switch (op) {
@@ -73,7 +75,14 @@ Value of_unary(Op op, Value g, Value x, Value y) {
     case Op::Trigamma: return g * -2 * apply(Op::Zeta, {3, x});
     case Op::I0:       return g * at_x(Op::I1);
     case Op::ScaledI0: return g * (at_x(Op::ScaledI1) - sign(x) * y);
+    case Op::J0:       return g * -at_x(Op::J1);
+    case Op::Y0:       return g * -at_x(Op::Y1);
+    case Op::Y1:       return g * where(eq(x, 0), HUGE_VAL, at_x(Op::Y0) - y / x);
+    case Op::K0:       return g * -at_x(Op::K1);
+    case Op::K1:       return g * -(at_x(Op::K0) + y / x);
     // clang-format on
+    case Op::J1:
+      return bessel_slope([&](Value safe) { return apply(Op::J0, {safe}) - y / safe; });
     case Op::I1:
       return bessel_slope([&](Value safe) { return apply(Op::I0, {safe}) - y / safe; });
     case Op::ScaledI1:
@@ -117,10 +126,12 @@ Gradients of_binary(Op op, Value g, Value a, Value b, Value y) {
       return {g * where(eq(a, 0), 0, y / a), g.like(0.0)};
     case Op::Ldexp:
       return {apply(Op::Ldexp, {g, detach(b)}), g * y * std::numbers::ln2};
+    case Op::NextAfter:
+      return {where(ne(a, b), g, 0), g.like(0.0)};
     case Op::Min:
       return of_extreme(g, a, b, a > b, a < b);
     case Op::Max:
-      return of_extreme(g, a, b, a<b, a> b);
+      return of_extreme(g, a, b, (a < b), (a > b));
     case Op::Complex:
       return {real(g), imag(g)};
     case Op::Zeta:
@@ -303,9 +314,11 @@ bool has_rule(const ir::Graph& graph, const ir::Node& node) {
   if (node.op == Op::Zeta || node.op == Op::GammaP || node.op == Op::GammaQ) {
     return !graph.is_active(node.operands[0]);
   }
-  static constexpr std::array kWithout{
-      Op::PutProd, Op::NextAfter, Op::K0, Op::K1,       Op::ScaledK0, Op::ScaledK1, Op::J0,
-      Op::J1,      Op::Y0,        Op::Y1, Op::Laguerre, Op::Legendre, Op::Hermite,  Op::Chebyshev};
+  if (node.op == Op::NextAfter) {
+    return torch_since(2, 16);  // before that, eager's backward raises an error
+  }
+  static constexpr std::array kWithout{Op::PutProd,  Op::ScaledK0, Op::ScaledK1, Op::Laguerre,
+                                       Op::Legendre, Op::Hermite,  Op::Chebyshev};
   return std::ranges::count(kWithout, node.op) == 0;
 }
 

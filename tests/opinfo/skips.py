@@ -177,6 +177,12 @@ SKIPS = [
     ),
     Skip(
         CUT,
+        "F.interpolate",
+        "the mode `inter-area` of torch 2.16, which only the CPU has",
+        lambda t: t.kwargs["mode"] == "inter-area",
+    ),
+    Skip(
+        CUT,
         "select_scatter slice_scatter",
         "an input with gaps, which the result has too",
         lambda t: not t.args[0].is_contiguous(),
