@@ -74,6 +74,14 @@ def test_clamp_between_tensors_that_tie_cross_or_are_nan():
     assert_gradients_match_eager(expression("x.clamp(low, high)", "x, low, high"), tuple(triples), order=1)
 
 
+def test_16_bit_elements_that_equal_a_rounded_bound():
+    """0.3 rounds up and 0.7 down. Whether an operator rounds its bound decides on which side these lie."""
+    texts = "F.hardtanh({0}, 0.3, 0.7); F.threshold({0}, 0.3, 2.0); F.softshrink({0}, 0.3); F.hardshrink({0}, 0.3)"
+    texts = [*texts.split("; "), "{0}.clamp(0.3, 0.7)"]
+    bounds = tuple(table(0.3, 0.7, -0.3).to(BF16) for _ in texts)
+    assert_gradients_match_eager(each_of(*texts, parameters="x"), bounds, order=1)
+
+
 def test_bessel_edges():
     """Most of them have no derivative before torch 2.16, and are then constant factors."""
     names = "bessel_j0 bessel_j1 bessel_y0 bessel_y1 modified_bessel_k0 modified_bessel_k1 i1 i1e"

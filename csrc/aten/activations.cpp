@@ -34,15 +34,30 @@ Value relu(Value x) {
                        [](Value g, Value /*x*/, Value y) { return where(y <= 0, 0, g); });
 }
 
-/// Unlike with `clamp`, the bounds themselves pass no gradient.
-Value hardtanh(Value x, Value low, Value high) {
-  return with_gradient(min(max(x, low), high), {x, low, high}, [](const Pullback& p) {
+/// `y`, whose gradient passes only where `x` is strictly between the bounds.
+Value passing_between(Value y, Value x, Value low, Value high) {
+  return with_gradient(y, {x, low, high}, [](const Pullback& p) {
     const Value x = p.inputs[0];
     return Gradients{where((x <= p.inputs[1]) | (x >= p.inputs[2]), 0, p.gradient)};
   });
 }
 
-Value relu6(Value x) { return hardtanh(x, x.like(int64_t{0}), x.like(int64_t{6})); }
+Value relu6(Value x) {
+  const Value low = x.like(int64_t{0});
+  const Value high = x.like(int64_t{6});
+  return passing_between(min(max(x, low), high), x, low, high);
+}
+
+/// Backward compares with the bounds before they are rounded to 16 bits.
+Traced hardtanh(Call& call) {
+  const Value x = operand(call, 0);
+  const Value low = clamping_bound(call, 1);
+  const Value y = min(max(x, low), clamping_bound(call, 2));
+  return call.out(passing_between(y, x, call.precise(1), call.precise(2)));
+}
+
+/// An argument that ATen rounds to 16 bits on the GPU, but not on the CPU.
+Value limit(Call& call, size_t at) { return call.on_gpu() ? call.checked(at) : call.parameter(at); }
 
 Value silu(Value x) {
   return with_gradient(x / (1 + exp(-x)), x, [](Value g, Value x, Value /*y*/) {
@@ -124,9 +139,9 @@ Traced softplus(Call& call) {
 Traced softshrink(Call& call) {
   call.real(1);  // ATen refuses a negative one
   const Value x = operand(call, 0);
-  const Value width = call.in(1);
+  const Value width = limit(call, 1);
   const Value y = where(x > width, x - width, where(x < -width, x + width, x * 0));
-  return call.out(with_gradient(y, {x, width}, [](const Pullback& p) {
+  return call.out(with_gradient(y, {x, call.in(1)}, [](const Pullback& p) {
     return Gradients{where(abs(p.inputs[0]) <= p.inputs[1], 0, p.gradient)};
   }));
 }
@@ -162,10 +177,7 @@ Traced glu(Call& call) {
 void define_activations(Table& table) {
   table.unary("relu", relu);
   table.define("relu6", [](Call& call) { return call.out(relu6(operand(call, 0))); });
-  table.define("hardtanh", [](Call& call) {
-    const Value x = operand(call, 0);
-    return call.out(hardtanh(x, clamping_bound(call, 1), clamping_bound(call, 2)));
-  });
+  table.define("hardtanh", hardtanh);
   table.unary("sigmoid", sigmoid);
   table.unary("silu", silu);
   table.complex("silu");
@@ -189,7 +201,7 @@ void define_activations(Table& table) {
   });
   table.define("threshold", [](Call& call) {
     const Value x = call.in(0);
-    return call.out(where(x <= call.checked(1), call.checked(2), x));
+    return call.out(where(x <= limit(call, 1), call.checked(2), x));
   });
   table.define("hardshrink", [](Call& call) {
     const Value x = operand(call, 0);
