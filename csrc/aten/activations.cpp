@@ -161,7 +161,7 @@ Traced prelu(Call& call) {
 }
 
 Traced glu(Call& call) {
-  const Value x = call.elements(*call.tensor(0));
+  const Value x = call.elements(0);
   ir::Shape shape = x.shape();
   const int axis = call.axis(1, static_cast<int>(shape.size()));
   call.guards().require_equal(remainder(shape[axis], 2), 0);

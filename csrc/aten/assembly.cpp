@@ -134,10 +134,8 @@ void define_assembly(Table& table) {
     supported_if(rank > 1, "the tensor has no axes");
     return embed_diagonal(call, call.elements(0), call.axis(2, rank), call.axis(3, rank));
   });
-  table.define("diagflat", [](Call& call) {
-    const Value x = call.elements(0);
-    return embed_diagonal(call, reshaped(x, {product(x.shape())}), 0, 1);
-  });
+  table.define("diagflat",
+               [](Call& call) { return embed_diagonal(call, flattened(call.elements(0)), 0, 1); });
   table.define("trace", [](Call& call) {
     return reduced(call, total(diagonal_of(input(call), 0, call.guards()), {0}), {0});
   });

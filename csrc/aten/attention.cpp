@@ -5,6 +5,7 @@
 #include <cmath>
 #include <utility>
 
+#include "aten/elementary.h"
 #include "aten/statistics.h"
 #include "aten/table.h"
 #include "ir/library.h"
@@ -80,8 +81,7 @@ ir::Rule backward_rule(const ir::Attention& attention, double scale,
     for (int at = 0; at < 3; ++at) {
       const Value fast =
           library_result({{attention, true}, orders[at]}, at, all, in[at].shape(), in[at].dtype());
-      found[at] = with_gradient(widen(fast), found[at],
-                                [](Value g, Value /*x*/, Value /*y*/) { return g; });
+      found[at] = with_gradient_of(widen(fast), found[at]);
     }
     return found;
   };
@@ -153,8 +153,8 @@ Traced attention(Call& call) {
   const bool trains = std::ranges::any_of(in, ir::is_active);
   const bool has_kernel =
       shape.size() == 4 && call.dtype() != ir::DType::F64 && !(in.size() > 3 && is_active(in[3]));
-  if (std::exchange(settings.grouped, settings.grouped && has_kernel && !trains) !=
-      settings.grouped) {
+  if (settings.grouped && (trains || !has_kernel)) {
+    settings.grouped = false;
     in[1] = repeat_heads(in[1], shape[shape.size() - 3]);
     in[2] = repeat_heads(in[2], shape[shape.size() - 3]);
   }

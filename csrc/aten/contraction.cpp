@@ -295,9 +295,8 @@ Extents extents_of(const Equation& equation, std::span<const TensorRef> tensors,
       if (common == 1) {
         common = size;
       } else if (size != 1) {
-        supported_if(guards.equal(common, size),
-                     "the sizes of an empty operand do not match");  // ATen skips some checks of
-                                                                     // empty tensors
+        // ATen skips some checks of empty tensors.
+        supported_if(guards.equal(common, size), "the sizes of an empty operand do not match");
       }
     }
   }

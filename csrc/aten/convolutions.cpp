@@ -3,10 +3,10 @@
 #include <algorithm>
 
 #include "aten/border.h"
+#include "aten/elementary.h"
 #include "aten/statistics.h"
 #include "aten/table.h"
 #include "ir/library.h"
-#include "ir/marks.h"
 #include "ir/simplify.h"
 
 namespace jitfuse::aten {
@@ -108,9 +108,9 @@ Traced convolve(Call& call, const ir::Convolution& convolution,
       channels[1] = bias.shape()[0];
       operands.push_back(reshaped(bias, channels));
       std::ranges::transform(operands, operands.begin(), ir::detach);
-      result = with_gradient(
+      result = with_gradient_of(
           widen(library_result({{convolution}, order}, 0, operands, result.shape(), call.dtype())),
-          result, [](Value g, Value /*x*/, Value /*y*/) { return g; });
+          result);
     }
   }
   return call.fresh(batched ? result : drop(result, {0}));

@@ -23,8 +23,6 @@ Traced selected(Call& call, Value x, const Selection& selection, const Shape& sh
                     shape);
 }
 
-Value flattened(Value x) { return reshaped(x, {product(x.shape())}); }
-
 Traced subscript(Call& call) {
   const Value x = call.elements(0);
   const Selection selection = select_by_subscripts(call, x.shape(), call[1]);

@@ -24,7 +24,7 @@ void comparison(Table& table, std::string_view name, Value (*test)(ir::Operand, 
 /// parts do.
 void classification(Table& table, std::string_view name, Value (*test)(Value), bool otherwise) {
   table.define(name, [=](Call& call) {
-    const Value x = widen(call.elements(*call.tensor(0)));
+    const Value x = widen(call.elements(0));
     if (is_complex(x.dtype())) {
       const Value first = test(real(x));
       return call.out(apply(otherwise ? Op::And : Op::Or, {first, test(imag(x))}));
@@ -51,8 +51,7 @@ void define_logic(Table& table) {
   classification(table, "isposinf", [](Value x) { return eq(x, HUGE_VAL); }, false);
   classification(table, "isneginf", [](Value x) { return eq(x, -HUGE_VAL); }, false);
   classification(table, "isfinite", [](Value x) { return abs(x) < HUGE_VAL; }, true);
-  table.define("signbit",
-               [](Call& call) { return call.out(signbit(widen(call.elements(*call.tensor(0))))); });
+  table.define("signbit", [](Call& call) { return call.out(signbit(widen(call.elements(0)))); });
 
   // The result of a logical operator is a bool, so its operands become bools.
   table.primitive("logical_not bitwise_not", Op::Not);

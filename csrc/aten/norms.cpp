@@ -2,6 +2,7 @@
 
 #include <limits>
 
+#include "aten/elementary.h"
 #include "aten/statistics.h"
 #include "aten/table.h"
 #include "ir/marks.h"
@@ -154,8 +155,7 @@ Traced cosine_similarity(Call& call) {
     const Value x = broadcast(call.in(at), shape);
     // Eager raises a short length without telling autograd.
     const Value length = vector_norm(x, axes, 2);
-    const Value raised = with_gradient(max(length, call.in(3)), length,
-                                       [](Value g, Value /*x*/, Value /*y*/) { return g; });
+    const Value raised = with_gradient_of(max(length, call.in(3)), length);
     return x * broadcast(1 / raised, shape);
   };
   const Value first = direction(0);

@@ -165,13 +165,11 @@ Traced einsum(Call& call) {
     return rearranged(call, equation, tensors[0]);
   }
   // Narrow integers would wrap in ATen's first products, before a later one promotes them.
-  supported_if(tensors.size() == 1 || std::ranges::all_of(tensors,
-                                                          [&](const TensorRef& each) {
-                                                            const ir::DType dtype =
-                                                                call.elements(*each).dtype();
-                                                            return dtype == call.dtype() ||
-                                                                   is_floating(part_type(dtype));
-                                                          }),
+  const auto cannot_wrap = [&](const TensorRef& each) {
+    const ir::DType dtype = call.elements(*each).dtype();
+    return dtype == call.dtype() || is_floating(part_type(dtype));
+  };
+  supported_if(tensors.size() == 1 || std::ranges::all_of(tensors, cannot_wrap),
                "the operands are integers of different widths");
   return call.fresh(contract(call, equation, tensors));
 }

@@ -7,6 +7,9 @@
 
 namespace jitfuse::aten {
 
+/// All elements along one axis.
+inline ir::Value flattened(ir::Value x) { return reshaped(x, {product(x.shape())}); }
+
 /// `length` elements along `axis`, from `start` on.
 ir::Value sliced(ir::Value x, int axis, const ir::Size& start, const ir::Size& length);
 

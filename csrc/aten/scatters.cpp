@@ -261,10 +261,9 @@ void define_scatters(Table& table) {
   table.update("index_add", index_add);
   table.update("index_fill.int_Scalar index_fill.int_Tensor", index_fill);
   table.update("index_put index_put.hacked_twin", index_put);
-  table.complex("scatter_add scatter.reduce scatter.value_reduce index_add");
   table.complex(
-      "scatter.src scatter.value index_copy index_fill.int_Scalar index_fill.int_Tensor index_put "
-      "index_put.hacked_twin");
+      "scatter.src scatter.value scatter_add scatter.reduce scatter.value_reduce index_copy "
+      "index_add index_fill.int_Scalar index_fill.int_Tensor index_put index_put.hacked_twin");
 }
 
 }  // namespace jitfuse::aten

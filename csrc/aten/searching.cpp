@@ -61,7 +61,7 @@ Traced isin(Call& call) {
   supported_if(!call.guards().less(kMostMembers, count), "the set has too many members");
   const int last = call.tensor(0)->rank();
   const Value each = insert_axis(widen(cast(call.elements(0), call.promoted())), last);
-  const auto [x, member] = broadcast_together(each, reshaped(members, {count}), call.guards());
+  const auto [x, member] = broadcast_together(each, flattened(members), call.guards());
   const Value found = amax(eq(x, member), {last});
   return reduced(call, call.flag(3) ? ~found : found, {last});
 }

@@ -66,7 +66,7 @@ Traced repeat_interleave(Call& call) {
   Value x = call.elements(0);
   supported_if(!call.has(2) || !x.shape().empty(),
                "it repeats along an axis of a tensor without axes");
-  x = call.has(2) ? x : reshaped(x, {product(x.shape())});
+  x = call.has(2) ? x : flattened(x);
   Shape shape = x.shape();
   const int axis = call.has(2) ? call.axis(2, call.tensor(0)->rank()) : 0;
   const Size times = call.guards().extent(call.size(1));

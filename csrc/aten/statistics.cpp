@@ -34,14 +34,7 @@ Axes axes_from(int first, Value x) {
   return axes;
 }
 
-Size count(Value x, const Axes& axes) {
-  const Shape shape = x.shape();
-  Size elements = 1;
-  for (const int axis : axes) {
-    elements = elements * shape[axis];
-  }
-  return elements;
-}
+Size count(Value x, const Axes& axes) { return product(x.shape(), axes); }
 
 Value number_like(Value model, const Size& size) {
   return cast(argument(*model.graph, size, DType::I64), model.dtype());
