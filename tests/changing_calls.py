@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import jitfuse
-from harness import assert_same, expression, make, special_values, tensors
+from harness import arguments_of, assert_same, expression, make, special_values, tensors
 
 
 def functional(text, parameters="x"):
@@ -27,7 +27,7 @@ def sweep(program, *calls, launches=1):
     """Each call raises if eager does, and is otherwise equal to eager and fused, in a single region."""
     regions, accepted = jitfuse.counters()["regions"], 0
     for call in calls:
-        arguments = call if isinstance(call, tuple) else (call,)
+        arguments = arguments_of(call)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*degrees of freedom")
             try:

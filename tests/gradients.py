@@ -3,7 +3,15 @@
 import torch
 from torch.utils._pytree import tree_map_only
 
-from harness import Program, assert_values_equal, counting, describe, fresh_script, tensors, widened
+from harness import (
+    arguments_of,
+    assert_values_equal,
+    both_forms,
+    counting,
+    describe,
+    tensors,
+    widened,
+)
 
 
 def is_inexact(tensor):
@@ -73,8 +81,6 @@ def assert_same_gradients(scripted, eager, *arguments, order=2, launches=None, c
 
 
 def assert_gradients_match_eager(program, *calls, **expected):
-    scripted, eager = (
-        (program.scripted, program.eager) if isinstance(program, Program) else (fresh_script(program), program)
-    )
+    scripted, eager = both_forms(program)
     for call in calls:
-        assert_same_gradients(scripted, eager, *(call if isinstance(call, tuple) else (call,)), **expected)
+        assert_same_gradients(scripted, eager, *arguments_of(call), **expected)

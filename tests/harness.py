@@ -68,6 +68,63 @@ def fresh_script(program):
     return torch.jit.load(archive)
 
 
+def both_forms(program):
+    """The scripted and the eager form of a `Program`, a function or a module."""
+    return (program.scripted, program.eager) if isinstance(program, Program) else (fresh_script(program), program)
+
+
+def arguments_of(call):
+    """A call is written as a tensor, or as a tuple of arguments."""
+    return call if isinstance(call, tuple) else (call,)
+
+
+def copier(device=None):
+    """A function that copies tensors to `device`, or to their own. The copies lie and overlap as the originals do.
+
+    Unlike `copy.deepcopy`, it keeps the conjugate bit.
+    """
+    storages, copies = {}, {}
+
+    def copy_of(tensor):
+        storage, target = tensor.untyped_storage(), device or tensor.device
+        if storage._cdata not in storages:
+            whole = tensor.new_empty(0, dtype=torch.uint8).set_(storage)
+            storages[storage._cdata] = whole.to(target, copy=True).untyped_storage()
+        if id(tensor) not in copies:
+            layout = tensor.storage_offset(), tensor.shape, tensor.stride()
+            plain = tensor.new_empty(0, device=target).set_(storages[storage._cdata], *layout)
+            copies[id(tensor)] = plain.conj() if tensor.is_conj() else plain
+        return copies[id(tensor)]
+
+    return copy_of
+
+
+@contextlib.contextmanager
+def unfused():
+    """Turns jitfuse off for the block, so that TorchScript's interpreter is the reference."""
+    with jitfuse.enabled():
+        jitfuse.disable()
+        yield
+
+
+@contextlib.contextmanager
+def deterministic():
+    torch.use_deterministic_algorithms(True)
+    try:
+        yield
+    finally:
+        torch.use_deterministic_algorithms(False)
+
+
+@contextlib.contextmanager
+def logging_kernels():
+    torch._C._jit_set_logging_option(">>cuda_codegen")
+    try:
+        yield
+    finally:
+        torch._C._jit_set_logging_option("")
+
+
 @contextlib.contextmanager
 def counting():
     """Gives a dict that holds, after the block, how far each counter went up in it."""
@@ -94,13 +151,10 @@ def assert_same(scripted, eager, *arguments, launches=None, fallbacks=0):
 
 
 def assert_matches_eager(program, *calls, launches=1, fallbacks=0):
-    """Makes each of the `calls`, a tensor or a tuple of arguments, on one scripted copy of `program`."""
-    scripted, eager = (
-        (program.scripted, program.eager) if isinstance(program, Program) else (fresh_script(program), program)
-    )
+    """Makes each of the `calls` on one scripted copy of `program`."""
+    scripted, eager = both_forms(program)
     for call in calls:
-        arguments = call if isinstance(call, tuple) else (call,)
-        assert_same(scripted, eager, *arguments, launches=launches, fallbacks=fallbacks)
+        assert_same(scripted, eager, *arguments_of(call), launches=launches, fallbacks=fallbacks)
     return scripted
 
 
@@ -133,8 +187,7 @@ def assert_same_effects(scripted, eager, *arguments, launches=None, cuts=0):
 
 def assert_effects_match_eager(program, *calls, launches=1, cuts=0):
     for call in calls:
-        arguments = call if isinstance(call, tuple) else (call,)
-        assert_same_effects(program.scripted, program.eager, *arguments, launches=launches, cuts=cuts)
+        assert_same_effects(program.scripted, program.eager, *arguments_of(call), launches=launches, cuts=cuts)
 
 
 def statements(text, parameters="x"):

@@ -9,7 +9,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils.checkpoint import checkpoint
 
 import jitfuse
-from harness import DEVICE, counting, expression, make, run_python, statements
+from harness import DEVICE, counting, expression, logging_kernels, make, run_python, statements
 
 assert_close = torch.testing.assert_close
 
@@ -105,11 +105,8 @@ def test_backward_twice_needs_retain_graph():
 def test_only_the_gradients_that_are_asked_for_are_computed(capfd):
     x, y = leaf(5), leaf(5)
     total = expression("x.sin() + y.erf()", "x, y").scripted(x, y).sum()
-    torch._C._jit_set_logging_option(">>cuda_codegen")
-    try:
+    with logging_kernels():
         grad(total, [x])
-    finally:
-        torch._C._jit_set_logging_option("")
     printed = capfd.readouterr().err
     assert "sin_backward" in printed
     assert "erf_backward" not in printed

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from gradients import assert_gradients_match_eager
-from harness import DEVICE, Program, expression, make, statements
+from harness import DEVICE, Program, deterministic, expression, make, statements
 
 F64, BF16 = torch.float64, torch.bfloat16
 EDGES = [
@@ -132,21 +132,15 @@ VIEWS = [
 @pytest.mark.parametrize("text", VIEWS)
 def test_views_need_no_atomics(text):
     calls = [(make(4, 6, dtype=F64), 1), (make(5, 6, dtype=F64), 2)]
-    torch.use_deterministic_algorithms(True)
-    try:
+    with deterministic():
         assert_gradients_match_eager(expression(f"({text}).sin()", "x, n: int"), *calls, order=1)
-    finally:
-        torch.use_deterministic_algorithms(False)
 
 
 def test_a_gather_is_left_to_aten_where_gradients_must_be_deterministic():
     program, index = expression("x.sin().index_select(0, i).cos()", "x, i"), torch.tensor([1, 1, 0], device=DEVICE)
     assert_gradients_match_eager(program, (make(4, 3), index))
-    torch.use_deterministic_algorithms(True)
-    try:
+    with deterministic():
         assert_gradients_match_eager(program, (make(4, 3), index), order=1, cuts=1)
-    finally:
-        torch.use_deterministic_algorithms(False)
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from harness import (
     assert_effects_match_eager,
     assert_matches_eager,
     counting,
+    deterministic,
     expression,
     make,
     name_of,
@@ -121,12 +122,9 @@ def test_deterministic_algorithms_use_no_float_atomics():
     program = expression("x.index_add(0, i, y * 2) + 1", "x, y, i")
     call = update_call(6, 8, 5)[:3]
     assert_effects_match_eager(program, call, launches=3)
-    torch.use_deterministic_algorithms(True)
-    try:
+    with deterministic():
         assert_effects_match_eager(program, call, launches=2, cuts=1)
         assert_effects_match_eager(program, update_call(6, 8, 5, torch.int32)[:3], launches=3)
-    finally:
-        torch.use_deterministic_algorithms(False)
 
 
 OUT_OF_RANGE = {

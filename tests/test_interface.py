@@ -12,7 +12,17 @@ from torch.autograd import forward_ad
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import jitfuse
-from harness import DEVICE, assert_matches_eager, assert_same, counting, expression, fresh_script, make, run_python
+from harness import (
+    DEVICE,
+    assert_matches_eager,
+    assert_same,
+    counting,
+    expression,
+    fresh_script,
+    make,
+    run_python,
+    unfused,
+)
 
 EMULATE = DEVICE == "cpu"
 
@@ -200,8 +210,7 @@ def test_autocast():
     scripted, x = expression("x.exp() * 2").scripted, make(8, dtype=torch.bfloat16)
 
     def interpreted(x):
-        with jitfuse.enabled():
-            jitfuse.disable()
+        with unfused():
             return scripted(x)
 
     assert scripted(x).dtype == torch.bfloat16

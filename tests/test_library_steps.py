@@ -7,7 +7,7 @@ from torch import nn
 
 import jitfuse
 from gradients import assert_same_gradients, leaves_of
-from harness import DEVICE, Program, assert_same, assert_same_effects, counting, fresh_script, make, name_of
+from harness import DEVICE, Program, assert_same, assert_same_effects, counting, expression, fresh_script, make, name_of
 
 #: No kernel of ours takes a float32 product with so many terms.
 LONG = 2100
@@ -20,7 +20,7 @@ def exact_convolutions():
 
 
 def function(text, parameters="x, y"):
-    return Program(f"def f({parameters}):\n    return {text}\n")
+    return expression(text, parameters)
 
 
 def small(*shape, dtype=torch.float32):

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import jitfuse
-from harness import DEVICE, Program, assert_same, expression, make, name_of, tensors
+from harness import DEVICE, Program, assert_same, expression, logging_kernels, make, name_of, tensors
 
 F32, BF16, F64 = torch.float32, torch.bfloat16, torch.float64
 SOFTMAX, COLUMN_SOFTMAX = "torch.softmax(x, -1)", "torch.softmax(x, 0)"
@@ -23,11 +23,8 @@ def run(capfd):
 
     def check(text, x, launches=1):
         program = text if isinstance(text, Program) else expression(text)
-        torch._C._jit_set_logging_option(">>cuda_codegen")
-        try:
+        with logging_kernels():
             got = assert_same(program.scripted, program.eager, x, launches=launches)
-        finally:
-            torch._C._jit_set_logging_option("")
         torch.testing.assert_close(tensors(program.scripted(x)), tensors(got), rtol=0, atol=0, equal_nan=True)
         log = re.sub(r"^\[DEBUG [^]]*\] ", "", capfd.readouterr().err, flags=re.M)
         return re.findall(r"Fused TE CUDA kernel:\n(.*?)gpu_block_extents", log, re.S)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 import jitfuse
-from harness import DEVICE, assert_matches_eager, assert_same, expression, fresh_script, make
+from harness import DEVICE, assert_matches_eager, assert_same, expression, fresh_script, make, unfused
 
 
 def test_size_arithmetic():
@@ -143,8 +143,7 @@ def test_changed_attributes_are_seen_on_the_next_call():
 @pytest.mark.parametrize("kind", ["scripted", "frozen", "traced"])
 def test_kinds_of_module(kind):
     eager, x = Affine().eval(), make(3, 4)
-    with jitfuse.enabled():
-        jitfuse.disable()
+    with unfused():
         module = torch.jit.trace(eager, x, check_trace=False) if kind == "traced" else torch.jit.script(eager)
     module = torch.jit.freeze(module) if kind == "frozen" else module
     assert_same(module, eager, x, launches=1)

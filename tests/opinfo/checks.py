@@ -4,8 +4,7 @@ import re
 
 import torch
 
-import jitfuse
-from harness import assert_values_equal, counting, describe, tensors
+from harness import assert_values_equal, copier, counting, describe, tensors, unfused
 from opinfo.catalog import UNFILLED, WRITERS
 from opinfo.scripting import Script, Unscriptable, compile_script
 from opinfo.skips import Kind, skip_for
@@ -51,19 +50,7 @@ class Function:
 
 def private_copy(trial):
     """The same call on other memory, where tensors overlap as they did."""
-    storages, copies = {}, {}
-
-    def copy(tensor):
-        storage = tensor.untyped_storage()
-        if storage._cdata not in storages:
-            storages[storage._cdata] = storage.clone()
-        if id(tensor) not in copies:
-            layout = tensor.storage_offset(), tensor.shape, tensor.stride()
-            plain = tensor.new_empty(0).set_(storages[storage._cdata], *layout)
-            copies[id(tensor)] = plain.conj() if tensor.is_conj() else plain
-        return copies[id(tensor)]
-
-    return trial.map(copy)
+    return trial.map(copier())
 
 
 def exact_result(trial):
@@ -169,8 +156,7 @@ def is_excused(skip, check):
     """So that TorchScript is not blamed for a fault of ours, the `check` must then fail without jitfuse too."""
     if skip is None or skip.kind is not Kind.UNSCRIPTABLE:
         return skip is not None
-    with jitfuse.enabled():
-        jitfuse.disable()
+    with unfused():
         try:
             check()
         except (Unscriptable, AssertionError, RuntimeError, torch.jit.Error):

@@ -5,8 +5,7 @@ import re
 
 import torch
 
-import jitfuse
-from harness import DEVICE, counting, describe, versions, whole_storages
+from harness import DEVICE, counting, describe, unfused, versions, whole_storages
 from programs.generator import copies_on
 
 
@@ -33,8 +32,7 @@ def difference(sketch, sabotage=lambda source: source):
     for number, call in enumerate(sketch.calls):
         with counting() as counted:
             got_facts, got = outcome(subject, call)
-        with jitfuse.enabled():
-            jitfuse.disable()
+        with unfused():
             want_facts, want = outcome(reference, call)
         if got_facts != want_facts:
             return f"call {number}: {got_facts} is not {want_facts}"

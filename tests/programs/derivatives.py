@@ -4,9 +4,8 @@ import dataclasses
 
 import torch
 
-import jitfuse
 from gradients import derivatives
-from harness import DEVICE, counting
+from harness import DEVICE, counting, unfused
 from programs.generator import copies_on, random_sketch
 
 
@@ -45,8 +44,7 @@ def gradient_difference(sketch):
     subject, reference = (torch.jit.CompilationUnit(sketch.source()).f for _ in range(2))
     for number, call in enumerate(sketch.calls):
         # Copies of what eager saves spare it the error for a tensor that the program overwrites.
-        with jitfuse.enabled(), torch.autograd.graph.saved_tensors_hooks(torch.clone, lambda t: t):
-            jitfuse.disable()
+        with unfused(), torch.autograd.graph.saved_tensors_hooks(torch.clone, lambda t: t):
             with torch.jit.optimized_execution(False):
                 try:
                     want_facts, want = outcome(reference, call)

@@ -6,6 +6,7 @@ import re
 
 import torch
 
+from harness import copier
 from programs.steps import COMPUTING, REPEATING, VIEWING, WRITING, table_steps
 
 DTYPES = ["int8", "int32", "int64", "float16", "bfloat16", "float32", "float64"]
@@ -51,16 +52,7 @@ def random_call(rng, kept, dtypes, sizes):
 
 
 def copies_on(device, call):
-    """With the same strides, offsets and overlaps."""
-    storages = {}
-
-    def move(t):
-        storage = t.untyped_storage()
-        if storage._cdata not in storages:
-            storages[storage._cdata] = t.new_empty(0).set_(storage).to(device, copy=True).untyped_storage()
-        return t.new_empty(0, device=device).set_(storages[storage._cdata], t.storage_offset(), t.shape, t.stride())
-
-    return [*map(move, call[:-1]), call[-1]]
+    return [*map(copier(device), call[:-1]), call[-1]]
 
 
 def random_steps(rng, call, dtype_names):
