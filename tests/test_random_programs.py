@@ -6,11 +6,12 @@
 import itertools
 
 import pytest
+import torch
 
 import jitfuse
 from programs.checking import difference, shrink
 from programs.derivatives import differentiable_sketch, gradient_difference
-from programs.generator import random_sketch
+from programs.generator import Sketch, random_sketch, with_work
 
 # ATen deprecates some of the arguments that chance gives it.
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -35,6 +36,13 @@ def test_gradients_of_a_random_program(seed):
     if gradient_difference(sketch):
         smallest = shrink(sketch, gradient_difference)
         pytest.fail(f"{smallest}{gradient_difference(smallest)}", pytrace=False)
+    assert jitfuse.counters()["plans"] > 0
+
+
+def test_a_program_of_views_alone_is_given_work():
+    call = (torch.ones(2, 3), torch.ones(3), torch.ones(2, 3), 1)
+    assert difference(with_work(Sketch((("v3", "v0[1:]"),), ("v3",), (call,)))) is None
+    assert jitfuse.counters()["launches"] == 1
 
 
 def test_a_failure_shrinks_to_a_few_lines():

@@ -1,6 +1,8 @@
 """Compares the first and second derivatives of a random program with eager's."""
 
+import contextlib
 import dataclasses
+import itertools
 
 import torch
 
@@ -10,9 +12,10 @@ from programs.generator import copies_on, random_sketch
 
 
 def differentiable_sketch(seed):
-    """Gradients are no whole numbers, so all floats have 32 bits or more."""
-    sketch = random_sketch(seed, ["float32", "float64", "float64"])
-    return dataclasses.replace(sketch, calls=sketch.calls[:2])
+    """One that eager can differentiate. Gradients are no whole numbers, so all floats have 32 bits or more."""
+    seeds = itertools.count(seed, 10**9)
+    drawn = (random_sketch(each, ["float32", "float64", "float64"]) for each in seeds)
+    return next(filter(eager_derivatives, (dataclasses.replace(each, calls=each.calls[:2]) for each in drawn)))
 
 
 def with_history(tensor):
@@ -39,21 +42,28 @@ def second_order(scripted, call):
     return list(derivatives([*scripted(*given, number), *given], leaves, 2))[1][0][: len(leaves)]
 
 
+def derivatives_of(scripted, call, with_second_order):
+    # Copies of what is saved spare eager the error for a tensor that the program overwrites.
+    with torch.autograd.graph.saved_tensors_hooks(torch.clone, lambda t: t):
+        facts, found = outcome(scripted, call)
+        return facts, [*found, *second_order(scripted, call)] if with_second_order else found
+
+
+def eager_derivatives(sketch):
+    """The number of each call that eager can differentiate, and what it gives."""
+    reference, found = torch.jit.CompilationUnit(sketch.source()).f, {}
+    for number, call in enumerate(sketch.calls):
+        with unfused(), torch.jit.optimized_execution(False), contextlib.suppress(RuntimeError):
+            found[number] = derivatives_of(reference, call, with_second_order=number == 0)
+    return found
+
+
 def gradient_difference(sketch):
     """How the first call whose gradients differ from eager's does so, or None."""
-    subject, reference = (torch.jit.CompilationUnit(sketch.source()).f for _ in range(2))
-    for number, call in enumerate(sketch.calls):
-        # Copies of what eager saves spare it the error for a tensor that the program overwrites.
-        with unfused(), torch.autograd.graph.saved_tensors_hooks(torch.clone, lambda t: t):
-            with torch.jit.optimized_execution(False):
-                try:
-                    want_facts, want = outcome(reference, call)
-                    want += second_order(reference, call) if number == 0 else []
-                except RuntimeError:
-                    continue
-        with counting() as counted, torch.autograd.graph.saved_tensors_hooks(torch.clone, lambda t: t):
-            got_facts, got = outcome(subject, call)
-            got += second_order(subject, call) if number == 0 else []
+    subject = torch.jit.CompilationUnit(sketch.source()).f
+    for number, (want_facts, want) in eager_derivatives(sketch).items():
+        with counting() as counted:
+            got_facts, got = derivatives_of(subject, sketch.calls[number], with_second_order=number == 0)
         if got_facts != want_facts:
             return f"call {number}: requires_grad is {got_facts}, not {want_facts}"
         if counted["fallbacks"] > 0:

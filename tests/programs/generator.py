@@ -24,6 +24,11 @@ class Sketch:
         lines = [f"{name} = {text}" for name, text in self.steps] + [f"return [{', '.join(self.results)}]"]
         return f"def f({', '.join(INPUTS)}, n: int):\n" + "".join(f"    {line}\n" for line in lines)
 
+    def eager(self):
+        scope = {"torch": torch}
+        exec(self.source(), scope)
+        return scope["f"]
+
     def __str__(self):
         calls = [[(t.dtype, t.shape, t.stride(), t.storage_offset()) for t in call[:-1]] for call in self.calls]
         return self.source() + "".join(f"{call}, n = {own[-1]}\n" for call, own in zip(calls, self.calls, strict=True))
@@ -89,17 +94,26 @@ def random_steps(rng, call, dtype_names):
     return steps
 
 
+def with_work(sketch):
+    """Views of the inputs alone need no kernel, so a program that gives only those gets a copy of one too."""
+    *given, number = copies_on("cpu", sketch.calls[0])
+    inputs = {t.untyped_storage()._cdata for t in given}
+    if any(t.untyped_storage()._cdata not in inputs for t in sketch.eager()(*given, number)):
+        return sketch
+    name = f"v{len(INPUTS) + len(sketch.steps)}"
+    steps = (*sketch.steps, (name, f"{sketch.results[0]}.clone()"))
+    return dataclasses.replace(sketch, steps=steps, results=(*sketch.results, name))
+
+
 def later_calls(rng, sketch, kept, dtypes):
     """Two that eager accepts, if chance finds them, and one that it refuses."""
-    scope = {"torch": torch}
-    exec(sketch.source(), scope)
-    accepted, refused = [], []
+    eager, accepted, refused = sketch.eager(), [], []
     for attempt in range(16):
         call = random_call(rng, kept, dtypes, [0] * (rng.random() < 0.1) + [1, 2, 3, 4, 4, 6, 8])
         if attempt >= 12:  # only the strides and the number change
             call = (*(random_tensor(rng, t.shape, t.dtype) for t in sketch.calls[0][:-1]), rng.randint(-1, 2))
         try:
-            scope["f"](*copies_on("cpu", call))
+            eager(*copies_on("cpu", call))
             accepted.append(call)
         except (RuntimeError, IndexError, ValueError, ZeroDivisionError) as error:
             # A GPU divides by zero without an error, and a bad index is then an assertion.
@@ -120,5 +134,5 @@ def random_sketch(seed, dtype_names=DTYPES):
     first = random_call(rng, kept, dtypes, large if seed % 3 == 0 else [2, 3, 4, 6])
     steps = random_steps(rng, first, dtype_names)
     names = [name for name, _ in steps]
-    sketch = Sketch(tuple(steps), (names[-1], *rng.sample(names, 2)), (first,))
+    sketch = with_work(Sketch(tuple(steps), (names[-1], *rng.sample(names, 2)), (first,)))
     return dataclasses.replace(sketch, calls=(first, *later_calls(rng, sketch, kept, dtypes)))
