@@ -113,6 +113,11 @@ def test_broadcasting_changes_between_calls():
     assert_gradients_match_eager(expression("(x * y).sin()", "x, y"), *calls, order=1)
 
 
+def test_a_group_norms_second_derivative_reaches_what_eagers_does():
+    program = expression("torch.group_norm(x, 2, w, b)", "x, w, b")
+    assert_gradients_match_eager(program, (make(2, 4, 3, dtype=F64), make(4, dtype=F64), make(4, dtype=F64)))
+
+
 def test_fourth_derivative():
     program = expression("torch.softmax(x.tanh() * y, 0) / y.sigmoid()", "x, y")
     assert_gradients_match_eager(program, (make(1, dtype=F64), make(3, dtype=F64)), order=4)

@@ -7,6 +7,7 @@
 #include "aten/table.h"
 #include "ir/marks.h"
 #include "ir/simplify.h"
+#include "support/torch_release.h"
 
 namespace jitfuse::aten {
 namespace {
@@ -100,7 +101,10 @@ Traced group_norm(Call& call) {
   at = axes_of(x.shape());
   at.insert(at.begin() + 1, quotient(at[1], members));
   at[2] = remainder(at[2], members);
-  return call.fresh(affine_by_channel(call, reindex(y, x.shape(), at), 2));
+  const Value result = affine_by_channel(call, reindex(y, x.shape(), at), 2);
+  // From torch 2.16 on, a second derivative reaches the bias, with a slope of zero.
+  return call.fresh(torch_since(2, 16) && call.has(3) ? remembering(result, {call.elements(3)})
+                                                      : result);
 }
 
 /// Moves the running mean and variance towards those of `x` over `axes`, averaged over the batch.
