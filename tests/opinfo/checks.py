@@ -147,7 +147,9 @@ class Checker:
 
 def needs_kernel(trial, results):
     """Whether there is any element that is not an argument's already."""
-    given = {tensor.untyped_storage()._cdata for tensor in trial.tensors} if trial.form == "functional" else set()
+    conjugates_reals = (trial.name, trial.form) == ("conj_physical", "in place") and not trial.dtype.is_complex
+    keeps = trial.form == "functional" or conjugates_reals
+    given = {tensor.untyped_storage()._cdata for tensor in trial.tensors} if keeps else set()
     has_new = any(tensor.numel() and tensor.untyped_storage()._cdata not in given for tensor in tensors(results))
     return has_new and trial.name not in UNFILLED
 

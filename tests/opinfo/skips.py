@@ -127,7 +127,13 @@ SKIPS = [
         "in place with a wider bound, which on CUDA is first wrapped to the input's dtype",
         lambda t: on_gpu(t) and t.form == "in place" and t.dtype == torch.uint8 and t.tensors[1].dtype != t.dtype,
     ),
-    Skip(FOREIGN, "complex view_as_complex", "`float16` parts", lambda t: t.dtype == torch.float16),
+    Skip(
+        UNDEFINED,
+        "F.avg_pool3d",
+        "only in the emulator: `out=` with gaps, which the CPU's kernel gets wrong",
+        lambda t: not on_gpu(t) and t.form == "out" and not t.kwargs["out"].is_contiguous(),
+    ),
+    Skip(FOREIGN, "complex polar view_as_complex", "`float16` parts", lambda t: t.dtype == torch.float16),
     Skip(
         CUT,
         "arange empty_like full_like linspace logspace new_empty new_full new_ones new_zeros ones_like to zeros_like",
