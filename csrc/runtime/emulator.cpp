@@ -1,3 +1,4 @@
+#include <atomic>
 #include <cstring>
 
 #include "codegen/embedded.h"
@@ -151,8 +152,10 @@ class Emulator : public Target {
 
   std::unique_ptr<Function> load(const std::string& /*name*/, const std::string& image) override {
     const ScratchFolder folder;
-    write_file(folder.file("kernel.so"), image);
-    return std::make_unique<EmulatedFunction>(folder.file("kernel.so"));
+    // A folder's random name can come again, and the loader would then give the earlier kernel.
+    const std::string path = folder.file(str("kernel", loaded_++, ".so"));
+    write_file(path, image);
+    return std::make_unique<EmulatedFunction>(path);
   }
 
   bool caches_by_default() const override { return false; }
@@ -161,6 +164,7 @@ class Emulator : public Target {
                           codegen::embedded_file("emulator_threads.cuh"));
 
   bool has_nvrtc_ = !nvrtc_version().empty();
+  std::atomic<int64_t> loaded_ = 0;
 };
 
 }  // namespace
