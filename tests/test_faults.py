@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 import jitfuse
-from harness import DEVICE, assert_same, counting, expression, make, run_python, shared_library
+from harness import DEVICE, assert_same, counting, expression, fresh_script, make, run_python, shared_library
 
 SOFTMAX = """
 f = torch.jit.CompilationUnit("def f(x): return (x * 2).softmax(1)\\n").f
@@ -332,3 +332,19 @@ def test_a_call_that_was_declined_does_not_keep_others_from_fusing():
         assert_same(program.scripted, program.eager, x.cpu()[0], launches=0, fallbacks=1)
     with jitfuse.enabled(emulate=True):
         assert_same(program.scripted, program.eager, x.cpu()[0], launches=1)
+
+
+def test_a_model_that_was_declined_fuses_once_its_weights_allow():
+    model = nn.Linear(4, 4).to(DEVICE).requires_grad_(False)
+    scripted, x, dense = fresh_script(model), make(3, 4), model.weight
+    scripted.weight = torch._neg_view(-dense)
+    for _ in range(2):
+        assert_same(scripted, model, x, launches=0, fallbacks=1)
+    scripted.weight = dense
+    assert_same(scripted, model, x, launches=1)
+
+
+def test_an_error_in_a_region_of_one_operator_has_the_scripts_line():
+    program = expression("torch.softmax(x, 3)")
+    with pytest.raises(RuntimeError, match=r"(?s)line 2.*return torch.softmax\(x, 3\).*Dimension out of range"):
+        program.scripted(make(3))

@@ -152,6 +152,9 @@ void wrap(const std::vector<jit::Node*>& run, int writes) {
   const jit::Block* block = run[0]->owningBlock();
   const auto inner = std::make_shared<jit::Graph>();
   jit::Node* region = outer.create(region_symbol(), 0)->insertAfter(run.back());
+  if (run.size() == 1) {
+    region->copyMetadata(run[0]);
+  }
 
   std::unordered_map<jit::Value*, jit::Value*> copies;
   const std::function<jit::Value*(jit::Value*)> copy_of = [&](jit::Value* value) {

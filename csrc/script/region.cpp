@@ -2,6 +2,7 @@
 
 #include "script/autograd_node.h"
 #include "script/backend.h"
+#include "script/refusal.h"
 #include "script/tracer.h"
 #include "script/verifier.h"
 #include "script/witness.h"
@@ -36,7 +37,7 @@ class Region {
         stages_(code_.size()) {}
 
   void run(Stack& stack) {
-    if (is_like_declined(stack)) {
+    if (is_refused(stack)) {
       interpret(stack);
       return;
     }
@@ -83,32 +84,34 @@ class Region {
   }
 
  private:
-  /// A shortcut for the calls that always fall back, of which those on CPU tensors are the most.
-  bool is_like_declined(const Stack& stack) const {
-    const Plan* plan = declined_.load(std::memory_order_acquire);
-    return plan != nullptr && plan->mode.emulating == (state() == State::Emulating) &&
-           std::ranges::all_of(
-               plan->checks,
-               [&](const Plan::Check& check) {
-                 const auto& [slot, kind] = std::get<step::ExpectTensor>(check.step);
-                 const IValue& argument = stack[stack.size() - inputs_ + slot];
-                 return argument.isTensor() && TensorKind::of(argument.toTensor()) == kind;
-               }) &&
-           !keeps_reasons() && !Witness::current();
+  bool is_refused(const Stack& stack) const {
+    const auto covers = [&](const Refusal& each) {
+      return each.covers(std::span(stack).last(inputs_), state() == State::Emulating);
+    };
+    return refusals_.find(covers) != nullptr && !keeps_reasons() && !Witness::current();
   }
 
-  /// Whether the plan falls back for no other reason than the kinds of the region's arguments.
-  bool declines_by_kind(const Plan& plan) const {
-    return plan.end == Plan::End::Interpret && plan.conditions.empty() && !plan.checks.empty() &&
-           std::ranges::all_of(plan.checks, [&](const Plan::Check& check) {
-             const auto* expected = std::get_if<step::ExpectTensor>(&check.step);
-             return expected != nullptr && expected->slot < inputs_;
-           });
+  /// Whether it is one operator, which takes the region's inputs in order and then constants.
+  bool is_one_call() const {
+    if (code_.size() != 1 || code_[0].outputs != code_.results()) {
+      return false;
+    }
+    int at = 0;
+    return std::ranges::all_of(code_[0].inputs,
+                               [&](int input) { return at < inputs_ ? input == at++ : input < 0; });
   }
 
   void interpret(Stack& stack) const {
     count(Counter::fallbacks);
-    interpreter_(stack);
+    if (!is_one_call_) {
+      interpreter_(stack);
+      return;
+    }
+    // It needs no interpreter of its own, since the region's node has its line.
+    for (const int constant : std::span(code_[0].inputs).subspan(inputs_)) {
+      stack.push_back(code_.read(constant, {}));
+    }
+    code_[0].run(stack);
   }
 
   /// `name` is empty if the interpreter takes over, at `pc` or at the next operator that has a
@@ -210,8 +213,8 @@ class Region {
     });
     ensure(accepts(*plan), "a plan does not accept the call that it was made for");
     count(Counter::plans);
-    if (pc == 0 && declines_by_kind(*plan)) {
-      declined_ = plan.get();
+    if (auto refusal = pc == 0 ? Refusal::of(*plan, inputs_) : nullptr) {
+      refusals_.append(std::move(refusal));
     }
     return &stage.plans.append(std::move(plan));
   }
@@ -222,7 +225,8 @@ class Region {
   Interpreted interpreter_;
   Bytecode code_;
   std::vector<Stage> stages_;
-  std::atomic<const Plan*> declined_ = nullptr;
+  bool is_one_call_ = is_one_call();
+  AppendList<Refusal> refusals_;
   std::mutex planning_;
 };
 
