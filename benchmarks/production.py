@@ -104,8 +104,8 @@ def first_call(name: str, backend: str) -> FirstCall:
     )
 
 
-def first_calls() -> int:
-    names = [name for name, work in WORKLOADS.items() if work.regime != "model"]
+def first_calls(*only: str) -> int:
+    names = only or [name for name, work in WORKLOADS.items() if work.regime != "model"]
     processes = multiprocessing.get_context("forkserver")
     # Python's first backward would spend seconds on importing the last of these, on either backend.
     processes.set_forkserver_preload(["torch", "jitfuse", "torch.fx.experimental.symbolic_shapes"])
@@ -159,4 +159,6 @@ if __name__ == "__main__":
     parts = {"soak": soak, "first-call": first_calls, "unfused": unfused}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("part", choices=parts)
-    sys.exit(parts[parser.parse_args().part]())
+    parser.add_argument("--only", nargs="+", default=[], choices=WORKLOADS, metavar="WORKLOAD", help="for first-call")
+    options = parser.parse_args()
+    sys.exit(first_calls(*options.only) if options.part == "first-call" else parts[options.part]())

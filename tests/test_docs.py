@@ -52,11 +52,20 @@ def shown(section):
     return block.text
 
 
+EXPORTS_SCRIPT = "script" in torch.jit.__all__  # the examples are written for releases that do
+
+
 def run(folder, command, status=0, **variables):
     """As a user would in a shell, where `python` and `cmake` are this environment's."""
     tools = {"python": sys.executable, "cmake": CMAKE or "false"}
     script = "".join(f'{name}() {{ {shlex.quote(path)} "$@"; }}\n' for name, path in tools.items()) + command
     paths = [str(Path(jitfuse.__file__).parents[1]), *filter(None, [os.environ.get("PYTHONPATH")])]
+    if not EXPORTS_SCRIPT:
+        (folder / "site").mkdir(exist_ok=True)
+        (folder / "site" / "sitecustomize.py").write_text(
+            "import jitfuse._torchscript as t; t.restore_names(); t.hide_deprecations()"
+        )
+        paths.append(str(folder / "site"))
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(paths), "OMP_NUM_THREADS": "1", **variables}
     if DEVICE == "cpu":
         environment["JITFUSE_EMULATE"] = "1"

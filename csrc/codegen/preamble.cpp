@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cctype>
 #include <regex>
-#include <set>
+#include <unordered_set>
 
 #include "codegen/embedded.h"
 #include "support/text.h"
@@ -11,12 +11,12 @@
 namespace jitfuse::codegen {
 namespace {
 
-using Names = std::set<std::string, std::less<>>;
+using Names = std::unordered_set<std::string_view>;
 
 struct Helper {
   bool hardware = false;  ///< the emulator has its own
-  Names names;
   std::string text;
+  Names names;  ///< these two are views of the text
   Names mentions;
 };
 
@@ -26,8 +26,8 @@ Names identifiers(std::string_view code) {
   Names found;
   while (!code.empty()) {
     const std::string_view word(code.begin(), std::ranges::find_if_not(code, is_letter));
-    if (!word.empty() && !found.contains(word)) {
-      found.emplace(word);
+    if (!word.empty()) {
+      found.insert(word);
     }
     code.remove_prefix(code.starts_with("//") ? std::min(code.find('\n'), code.size())
                                               : std::max<size_t>(word.size(), 1));
@@ -45,8 +45,7 @@ std::vector<Helper> read_helpers() {
     std::istringstream lines(embedded_file(file));
     for (std::string line; std::getline(lines, line);) {
       if (line.starts_with("///") && std::regex_search(line, heading)) {
-        helpers.push_back(
-            {file == "hardware.cuh", identifiers(line.substr(4, line.find(':') - 4))});
+        helpers.push_back({file == "hardware.cuh"});
       }
       if (helpers.size() > older) {
         helpers.back().text += line + '\n';
@@ -55,7 +54,9 @@ std::vector<Helper> read_helpers() {
     helpers.back().text += '\n';
   }
   for (Helper& helper : helpers) {
-    helper.mentions = identifiers(helper.text);
+    const std::string_view text = helper.text;
+    helper.names = identifiers(text.substr(4, text.find(':') - 4));
+    helper.mentions = identifiers(text);
   }
   return helpers;
 }
@@ -69,7 +70,7 @@ std::string preamble_for(const std::string& code) {
   std::string portable;
   for (auto helper = helpers.rbegin(); helper != helpers.rend(); ++helper) {
     if (std::any_of(helper->names.begin(), helper->names.end(),
-                    [&](const std::string& name) { return mentioned.contains(name); })) {
+                    [&](std::string_view name) { return mentioned.contains(name); })) {
       mentioned.insert(helper->mentions.begin(), helper->mentions.end());
       (helper->hardware ? hardware : portable).insert(0, helper->text);
     }

@@ -64,12 +64,15 @@ Size::Data::Data(std::vector<Term> canonical) : terms(std::move(canonical)) {
   }
 }
 
+constinit const Size::Data Size::kZero;
+
 Size::Size(int64_t constant) {
+  if (constant == 0) {
+    return;
+  }
   // Small constants have no owner, so that they cost neither an allocation nor a count.
   constexpr int64_t kReach = 1024;
-  const auto terms_of = [](int64_t value) {
-    return value == 0 ? std::vector<Term>() : std::vector<Term>{{{}, value}};
-  };
+  const auto terms_of = [](int64_t value) { return std::vector<Term>{{{}, value}}; };
   static const auto& small = *[&] {
     auto* all = new std::vector<Data>();  // threads may outlive static destructors
     for (int64_t value = -kReach; value <= kReach; ++value) {
@@ -108,17 +111,6 @@ Size Size::variable(int id, Size extent) {
   }
   return Size(
       Atom({.kind = Atom::Kind::Variable, .id = id, .minimum = 0, .bound = std::move(extent)}));
-}
-
-std::optional<int64_t> Size::constant() const {
-  if (terms().empty() || (terms().size() == 1 && terms()[0].factors.empty())) {
-    return constant_term();
-  }
-  return std::nullopt;
-}
-
-int64_t Size::constant_term() const {
-  return !terms().empty() && terms()[0].factors.empty() ? terms()[0].coefficient : 0;
 }
 
 const Atom* Size::atom() const {

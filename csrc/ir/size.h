@@ -50,13 +50,10 @@ struct Term {
 /// their terms, since planning is mostly copying sizes.
 class Size {
  public:
-  Size() : Size(0) {}
+  Size() = default;
   Size(int64_t constant);  // NOLINT(google-explicit-constructor): sizes read as algebra
   explicit Size(Atom atom);
   explicit Size(std::vector<Term> terms);
-  // A move would leave nothing to point to.
-  Size(const Size&) = default;
-  Size& operator=(const Size&) = default;
 
   static Size symbol(int id, std::optional<int64_t> minimum);
   /// Opaque atoms with different `id`s are different, whatever they hold.
@@ -65,16 +62,20 @@ class Size {
   static Size variable(int id, Size extent);
 
   /// Sorted by their factors. No coefficient is zero.
-  const std::vector<Term>& terms() const { return data_->terms; }
-  std::optional<int64_t> constant() const;
-  int64_t constant_term() const;
+  const std::vector<Term>& terms() const { return data().terms; }
+  std::optional<int64_t> constant() const {
+    return weight() == 0 ? std::optional(constant_term()) : std::nullopt;
+  }
+  int64_t constant_term() const {
+    return !terms().empty() && terms()[0].factors.empty() ? terms()[0].coefficient : 0;
+  }
   /// The atom, if the expression is nothing else.
   const Atom* atom() const;
   /// Whether it depends on a variable, so that only a kernel can compute it.
-  bool on_device() const { return data_->on_device; }
+  bool on_device() const { return data().on_device; }
   /// The number of atoms if it were written out as a tree.
-  int64_t weight() const { return data_->weight; }
-  uint64_t hash() const { return data_->hash; }
+  int64_t weight() const { return data().weight; }
+  uint64_t hash() const { return data().hash; }
   /// Whether `wanted` is true of any atom, at any depth. A variable's extent is not searched.
   bool mentions(const std::function<bool(const Atom&)>& wanted) const;
   bool mentions(const Atom& wanted) const;
@@ -87,6 +88,7 @@ class Size {
 
  private:
   struct Data {
+    Data() = default;
     explicit Data(std::vector<Term> canonical);
 
     std::vector<Term> terms;
@@ -100,7 +102,10 @@ class Size {
   /// `a + scale * b`
   static Size combine(const Size& a, const Size& b, int64_t scale);
 
-  std::shared_ptr<const Data> data_;
+  const Data& data() const { return data_ ? *data_ : kZero; }
+
+  static const Data kZero;
+  std::shared_ptr<const Data> data_;  ///< null for 0
 };
 
 struct AtomData {

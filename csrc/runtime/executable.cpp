@@ -34,6 +34,14 @@ constexpr size_t kMostVariants = 64;
   throw Unrecoverable("jitfuse: " + text);
 }
 
+int nodes_of(const fusion::Bundle& bundle) {
+  int nodes = 0;
+  for (const fusion::Segment& segment : bundle) {
+    nodes += segment.program.graph.size();
+  }
+  return nodes;
+}
+
 /// Twins need each other's alignment, which would be one more thing to change once sizes do. And
 /// with line information their sources differ.
 std::vector<Likeness> twins_among(const std::vector<Step*>& steps, const schedule::History& history,
@@ -174,6 +182,9 @@ std::shared_ptr<Executable::Batch> Executable::write_variants(std::span<const in
       models.push_back(at);
     }
   }
+  // The largest go first, so that none is left to run alone at the end.
+  std::ranges::stable_sort(models, std::greater<>(),
+                           [&](size_t at) { return nodes_of(steps[at]->bundle); });
   const auto print = [&](Draft& draft) {
     draft.print(starts_early, target_.properties().architecture);
   };
