@@ -82,3 +82,21 @@ def test_another_torch_gets_advice(tmp_path):
     assert re.fullmatch(
         r"jitfuse stays off: it was built for torch \S+, and this program has 2.9.1. .*pip install.*\n", log
     )
+
+
+@pytest.mark.gpu
+def test_a_host_captures_library_steps_only_if_it_says_so():
+    source = f"""if True:
+    import ctypes, torch
+    library = ctypes.CDLL({library_path()!r})
+    library.jitfuse_counter.restype = ctypes.c_int64
+    x, w = torch.randn(1, 8, 20, device="cuda").double(), torch.randn(8, 8, 3, device="cuda").double()
+    for text in ("torch.conv1d(x.sin(), w).tanh()", "x.softmax(1).softmax(2).softmax(1)"):
+        f = torch.jit.CompilationUnit(f"def f(x, w): return {{text}}\\n").f
+        before = library.jitfuse_counter(b"replays")
+        for _ in range(5):
+            torch.testing.assert_close(f(x, w), eval(text))
+        print(library.jitfuse_counter(b"replays") > before, library.jitfuse_counter(b"fallbacks"))
+    """
+    assert run(sys.executable, "-c", source).stdout.splitlines() == ["False 0", "True 0"]
+    assert run(sys.executable, "-c", source, JITFUSE_CAPTURE="1").stdout.splitlines() == ["True 0", "True 0"]

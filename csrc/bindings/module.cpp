@@ -8,6 +8,7 @@
 #include "script/explainer.h"
 #include "support/counters.h"
 #include "support/exit_gate.h"
+#include "support/process.h"
 #include "support/settings.h"
 
 namespace py = pybind11;
@@ -15,10 +16,27 @@ using namespace py::literals;
 
 namespace {
 
-/// A thread that Python has never seen may be one that the holder of the GIL is waiting for.
+std::vector<int64_t> other_python_threads() {
+  std::vector<int64_t> threads;
+#if PY_VERSION_HEX >= 0x030B0000
+  for (PyThreadState* each = PyInterpreterState_ThreadHead(PyInterpreterState_Get());
+       each != nullptr; each = PyThreadState_Next(each)) {
+    if (each != PyThreadState_Get()) {
+      threads.push_back(static_cast<int64_t>(each->native_thread_id));
+    }
+  }
+#endif
+  return threads;
+}
+
 std::shared_ptr<void> hold_gil() {
-  return PyGILState_GetThisThreadState() != nullptr ? std::make_shared<py::gil_scoped_acquire>()
-                                                    : nullptr;
+  if (PyGILState_GetThisThreadState() == nullptr) {
+    return nullptr;  // the holder of the GIL may be waiting for a thread that Python has never seen
+  }
+  auto gil = std::make_shared<py::gil_scoped_acquire>();
+  // One that has just let go of the GIL may be on its way into the driver.
+  jitfuse::wait_until_asleep(other_python_threads(), std::chrono::milliseconds(200));
+  return gil;
 }
 
 bool take_checkpoint_stop() {

@@ -97,6 +97,7 @@ std::shared_ptr<void> pause_other_threads() {
 void read_settings() {
   flag_setting("JITFUSE_STRICT");
   flag_setting("JITFUSE_FORCE_PTX");
+  flag_setting("JITFUSE_CAPTURE");
   number_setting("JITFUSE_MAX_KERNELS", 1);
   runtime::DiskCache::from_settings(/*or_default=*/true);
   const std::string compile = text_setting("JITFUSE_COMPILE").value_or("foreground");

@@ -33,7 +33,8 @@ void set_checkpoint_stop(bool (*take)());
 bool take_checkpoint_stop();
 
 /// CUDA lets no thread synchronise the device while another one captures. Python's threads are
-/// therefore kept from running for as long as what `pause` gives is alive.
+/// therefore kept from running for as long as what `pause` gives is alive. It is null if they
+/// cannot be.
 void set_pause(std::shared_ptr<void> (*pause)());
 std::shared_ptr<void> pause_other_threads();
 

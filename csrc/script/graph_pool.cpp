@@ -8,6 +8,7 @@
 #include "runtime/library.h"
 #include "script/backend.h"
 #include "support/error.h"
+#include "support/settings.h"
 #include "support/torch_release.h"
 
 namespace jitfuse::script {
@@ -97,6 +98,9 @@ InGraphPool::InGraphPool(c10::Device device, const runtime::Target& target, bool
     : state_(std::make_unique<State>()) {
   static auto& shadows =
       *new std::map<std::pair<c10::DeviceIndex, c10::StreamId>, std::unique_ptr<Shadow>>();
+  ensure(state_->pause || flag_setting("JITFUSE_CAPTURE"),
+         "another thread might synchronise the device during the capture, and JITFUSE_CAPTURE is "
+         "not set");
   const TorchCuda& api = torch_cuda();
   ensure(api.allocator.name() == "native", "only PyTorch's own allocator has private pools");
   std::unique_ptr<Shadow>& shadow = shadows[{

@@ -1,6 +1,7 @@
-// Running other programs, and the files that they work on.
+// Other programs and threads, and files.
 #pragma once
 
+#include <chrono>
 #include <filesystem>
 #include <optional>
 #include <string>
@@ -29,6 +30,9 @@ std::optional<std::string> read_file(const std::filesystem::path& path);
 
 /// Others see either all of it or none. Fails with the reason.
 void write_file(const std::filesystem::path& path, std::string_view bytes);
+
+/// Returns once none of these threads of the process is running or ready to, or after `limit`.
+void wait_until_asleep(const std::vector<int64_t>& threads, std::chrono::milliseconds limit);
 
 /// Runs a program with no shell in between, and gives what it wrote. Fails with that unless it
 /// succeeds. Messages call it `what`, and give the `advice` if it cannot be started.
