@@ -53,19 +53,35 @@ add_custom_command(
 
 # Everything but the bindings. It links no Python.
 file(GLOB sources CONFIGURE_DEPENDS csrc/*/*.cpp)
-list(FILTER sources EXCLUDE REGEX "/csrc/(bindings|host)/")
+list(FILTER sources EXCLUDE REGEX "/csrc/(bindings|host|script)/")
 if(JITFUSE_SANITIZE)
-  list(FILTER sources EXCLUDE REGEX "/csrc/(aten|script)/")
+  list(FILTER sources EXCLUDE REGEX "/csrc/aten/")
 endif()
 add_library(jitfuse_core SHARED ${sources} embedded.cpp)
 target_include_directories(jitfuse_core PUBLIC csrc)
 target_include_directories(jitfuse_core SYSTEM PRIVATE ${CUDA_HEADERS} ${NVRTC_HEADERS} ${RUNTIME_HEADERS})
 target_compile_options(jitfuse_core PRIVATE -fno-semantic-interposition)
 target_link_options(jitfuse_core PRIVATE LINKER:-Bsymbolic-functions LINKER:--no-undefined)
+# PyTorch keeps pointers to its functions.
+target_link_options(jitfuse_core PRIVATE LINKER:-z,nodelete)
 target_link_libraries(jitfuse_core PRIVATE torch ${CMAKE_DL_LIBS})
 set_target_properties(jitfuse_core PROPERTIES INSTALL_RPATH "$ORIGIN/../torch/lib")
 string(REPLACE "." "," release "${TORCH_VERSION}")
 set_property(SOURCE csrc/support/torch_release.cpp PROPERTY COMPILE_DEFINITIONS JITFUSE_TORCH_RELEASE=${release})
+
+# The part that includes PyTorch's headers, which take most of its time unless they are precompiled.
+if(NOT JITFUSE_SANITIZE)
+  file(GLOB torch_sources CONFIGURE_DEPENDS csrc/script/*.cpp)
+  add_library(with_torch OBJECT ${torch_sources})
+  target_include_directories(with_torch PRIVATE csrc)
+  target_include_directories(with_torch SYSTEM PRIVATE ${CUDA_HEADERS} ${RUNTIME_HEADERS})
+  target_compile_options(with_torch PRIVATE -fno-semantic-interposition)
+  target_link_libraries(with_torch PRIVATE torch)
+  target_precompile_headers(with_torch PRIVATE <ATen/core/Tensor.h> <ATen/core/ivalue.h> <ATen/Context.h>
+                            <ATen/core/function_schema.h> <ATen/core/stack.h> <torch/csrc/jit/ir/ir.h>
+                            <torch/csrc/autograd/function.h>)
+  target_sources(jitfuse_core PRIVATE $<TARGET_OBJECTS:with_torch>)
+endif()
 
 # pybind11 is the copy in PyTorch's headers.
 find_package(Python COMPONENTS Interpreter Development.Module REQUIRED)

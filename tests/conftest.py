@@ -22,6 +22,12 @@ def pytest_addoption(parser):
     parser.addoption("--first-seed", type=int, default=0, help="the seed of the first random program")
 
 
+def pytest_generate_tests(metafunc):
+    if "seed" in metafunc.fixturenames:
+        first = metafunc.config.getoption("--first-seed")
+        metafunc.parametrize("seed", range(first, first + metafunc.config.getoption("--programs")))
+
+
 def pytest_report_header():
     return f"jitfuse runs on {torch.cuda.get_device_name() if DEVICE == 'cuda' else 'the emulator'}"
 
@@ -40,7 +46,8 @@ def replace_a_broken_worker():
 
 
 @pytest.fixture(autouse=True)
-def fuser():
+def fuser(request):
+    """A test fails if a call falls back or a plan is cut, unless it has the mark `falls_back` or `cuts`."""
     if "PYTEST_XDIST_WORKER" in os.environ and torch.cuda.is_initialized():
         replace_a_broken_worker()
     torch.manual_seed(0)
@@ -48,3 +55,6 @@ def fuser():
     with jitfuse.enabled(emulate=DEVICE == "cpu"):
         jitfuse.reset_counters()
         yield
+        counted = {"falls_back": jitfuse.counters()["fallbacks"], "cuts": jitfuse.cuts()}
+    unmarked = {mark: count for mark, count in counted.items() if count and not request.node.get_closest_marker(mark)}
+    assert not unmarked, f"the test has no mark for {unmarked}"

@@ -50,11 +50,11 @@ def derivatives(outputs, leaves, order):
 
 
 def assert_gradients_equal(got, want, exact):
-    """Where eager has no gradient, zeros will do. Where it has one, there must be one."""
+    """Where eager has no gradient there must be none, since an optimizer skips only that."""
     for at, theirs in enumerate(want):
         ours = got[at] if at < len(got) else None
         if theirs is None:
-            assert ours is None or not ours.any(), f"leaf {at} has a gradient, but none in eager"
+            assert ours is None, f"leaf {at} has a gradient, but none in eager"
         else:
             assert ours is not None, f"leaf {at} has no gradient"
             assert_values_equal(ours.detach().cpu(), theirs.detach().cpu(), lambda at=at: exact()[at].detach().cpu())

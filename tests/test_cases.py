@@ -5,6 +5,7 @@ import torch
 
 import cases  # noqa: F401  (it fills CASES)
 import jitfuse
+import more_cases  # noqa: F401
 from case import CASES
 from check import check
 from harness import DEVICE

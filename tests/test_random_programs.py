@@ -17,12 +17,6 @@ from programs.generator import Sketch, random_sketch, with_work
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 
-def pytest_generate_tests(metafunc):
-    if "seed" in metafunc.fixturenames:
-        first = metafunc.config.getoption("--first-seed")
-        metafunc.parametrize("seed", range(first, first + metafunc.config.getoption("--programs")))
-
-
 def test_random_program(seed):
     sketch = random_sketch(seed)
     if difference(sketch):

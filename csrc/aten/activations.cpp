@@ -92,7 +92,7 @@ Value elu(Value x, ir::Operand alpha, ir::Operand scale, ir::Operand input_scale
   const Value y = where(x > 0, x * scale, expm1(x * input_scale) * depth);
   return with_gradient(y, {x, depth, one * scale, one * input_scale}, [](const Pullback& p) {
     const Value x = p.inputs[0];
-    const Value curve = p.inputs[3] * p.inputs[1] * exp(where(x <= 0, x, 0) * p.inputs[3]);
+    const Value curve = p.inputs[3] * p.inputs[1] * exp(where(x < 0, x, 0) * p.inputs[3]);
     return Gradients{p.gradient * where(x <= 0, curve, p.inputs[2])};
   });
 }
@@ -129,10 +129,12 @@ Traced softplus(Call& call) {
   const bool plain = call.equals(1, 1);
   const Value scaled = plain ? x : x * call.parameter(1);
   const Value soft = log1p(exp(scaled));
-  const Value linear = scaled > call.parameter(2);
-  const Value y = where(linear, x, plain ? soft : soft / call.parameter(1));
-  return call.out(with_gradient(y, {x, scaled, linear}, [](const Pullback& p) {
-    return Gradients{where(p.inputs[2], p.gradient, p.gradient * sigmoid(p.inputs[1]))};
+  const Value threshold = call.parameter(2);
+  const Value y = where(scaled > threshold, x, plain ? soft : soft / call.parameter(1));
+  return call.out(with_gradient(y, {x, scaled, threshold}, [](const Pullback& p) {
+    const Value scaled = p.inputs[1];
+    const Value gate = sigmoid(where(scaled < p.inputs[2], scaled, detach(scaled)));
+    return Gradients{where(scaled > p.inputs[2], p.gradient, p.gradient * gate)};
   }));
 }
 
@@ -157,7 +159,15 @@ Traced prelu(Call& call) {
     channel[0] = axes_of(shape)[1];
   }
   const Value slope = widen(reindex(call.elements(weight), shape, channel));
-  return call.fresh(narrow(where(x > 0, x, slope * x), call.dtype()), shape);
+  // Eager's first derivative counts 0 as negative, and its second as positive.
+  const Value y = with_gradient(where(x > 0, x, slope * x), {x, slope}, [](const Pullback& p) {
+    const Value g = p.gradient;
+    const Value x = p.inputs[0];
+    const Value first = g * where(x > 0, 1, p.inputs[1]);
+    return Gradients{with_gradient_of(first, g * where(x >= 0, 1, p.inputs[1])),
+                     where(x >= 0, 0, x * g)};
+  });
+  return call.fresh(narrow(y, call.dtype()), shape);
 }
 
 Traced glu(Call& call) {
@@ -212,6 +222,7 @@ void define_activations(Table& table) {
   table.define("gelu", gelu);
   table.define("prelu", prelu);
   table.define("glu", glu);
+  table.remembers("relu relu6 hardtanh leaky_relu threshold hardshrink softshrink prelu");
 }
 
 }  // namespace jitfuse::aten

@@ -99,6 +99,9 @@ Traced power_of_scalar(Call& call) {
   if (call.equals(1, 1)) {
     return call.out(x);
   }
+  if (is_active(x) && call.equals(1, 0)) {
+    return call.out(x.like(1.0));
+  }
   const bool has_roots = call.on_gpu() || call.dtype() != DType::F16;
   if (!is_floating(call.dtype())) {
     if (std::holds_alternative<ir::Size>(call[1])) {
@@ -111,8 +114,10 @@ Traced power_of_scalar(Call& call) {
   } else if (call.equals(1, -1)) {
     return call.out(1 / x);
   } else if (call.equals(1, -2)) {
-    return call.out(with_gradient(
-        1 / (x * x), x, [](Value g, Value x, Value /*y*/) { return g * (-2 / (x * x * x)); }));
+    return call.out(with_gradient(1 / (x * x), x, [](Value g, Value x, Value /*y*/) {
+      const Value inverse = 1 / x;
+      return g * (-2 * inverse * inverse * inverse);
+    }));
   }
   const Value exponent = call.checked(1);
   if (torch_since(2, 16) && !call.on_gpu() && call.dtype() == DType::F32) {
@@ -260,7 +265,9 @@ void define_arithmetic(Table& table) {
   table.binary("pow.Tensor_Tensor pow.Scalar float_power.Tensor_Tensor float_power.Scalar", power);
   table.define("pow.Tensor_Scalar float_power.Tensor_Scalar", power_of_scalar);
   table.unary("square", square);
-  table.unary("reciprocal", [](Value x) { return 1 / x; });
+  table.unary("reciprocal", [](Value x) {
+    return with_gradient(1 / x, x, [](Value g, Value /*x*/, Value y) { return -g * conj(y * y); });
+  });
   table.primitive("sqrt", Op::Sqrt);
   table.primitive("rsqrt", Op::Rsqrt);
   table.unary("deg2rad", [](Value x) { return x * (std::numbers::pi / 180); });

@@ -161,6 +161,9 @@ Traced attention(Call& call) {
   if (!has_kernel) {
     return call.fresh(written_out(in, settings.causal, scale));
   }
+  if (trains) {
+    settings.backends = std::make_shared<ir::AttentionBackends>();
+  }
   const Value result =
       library_result({{settings}, call.observed().order()}, 0, detached(in), shape, call.dtype());
   if (!trains) {

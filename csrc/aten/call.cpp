@@ -27,6 +27,15 @@ std::vector<Item> items_of(const Traced& list) {
   return items;
 }
 
+/// An int from outside may be so large that sums of sizes with it would wrap. It is fixed then.
+Size tamed(const Size& number, ir::Guards& guards) {
+  constexpr int64_t kLargest = int64_t{1} << 60;
+  const Size known = guards.resolve(number);
+  const ir::Atom* atom = known.atom();
+  const bool is_free = atom != nullptr && (*atom)->kind == ir::Atom::Kind::Symbol && !(*atom)->minimum;
+  return !is_free || guards.is_within(known, kLargest) ? known : guards.pin(known);
+}
+
 bool fits(const Size& number, DType dtype, ir::Guards& guards) {
   if (dtype == DType::Bool || info(dtype).largest >= 0x1p63) {
     return dtype != DType::U64 || !guards.less(number, 0);
@@ -78,9 +87,13 @@ Value Call::elements(const Tensor& tensor) const {
   return broadcast(value, guards_.resolve(tensor.sizes));
 }
 
-Size Call::size(size_t at) const { return guards_.resolve(std::get<Size>((*this)[at])); }
+Size Call::size(size_t at) const { return tamed(std::get<Size>((*this)[at]), guards_); }
 
-ir::Shape Call::sizes(size_t at) const { return guards_.resolve(items_of<Size>((*this)[at])); }
+ir::Shape Call::sizes(size_t at) const {
+  ir::Shape all = items_of<Size>((*this)[at]);
+  std::ranges::transform(all, all.begin(), [&](const Size& each) { return tamed(each, guards_); });
+  return guards_.resolve(all);
+}
 
 double Call::real(size_t at) const {
   supported_if(!std::holds_alternative<std::complex<double>>((*this)[at]),
@@ -230,15 +243,15 @@ Value Call::with_history(Value value) const {
   std::vector<Value> linked;
   std::vector<Value> saved;
   for (const TensorRef& operand : operands_) {
-    const bool is_saved = rehearsal_.saved.contains(operand->observed.storage);
+    const bool is_saved = rehearsal_.remembers && rehearsal_.saved.contains(operand->observed.identity);
     if (operand->memory && operand->memory->differentiable && (is_saved || !is_active(value))) {
       (is_active(value) ? saved : linked).push_back(read(*operand, guards_));
     }
   }
-  if (rehearsal_.saved.contains(observed().storage)) {
+  if (rehearsal_.remembers && rehearsal_.saved.contains(observed().identity)) {
     saved.push_back(value);
   }
-  return is_active(value) ? remembering(value, saved) : distinct(value, linked);
+  return saved.empty() || !is_active(value) ? distinct(value, linked) : remembering(value, saved);
 }
 
 TensorRef Call::fresh(Value value, const ir::Shape& sizes, Tensor::Kind kind) {
@@ -262,10 +275,15 @@ TensorRef Call::fresh(Value value, const ir::Shape& sizes, Tensor::Kind kind) {
                 : seen.empty() ? Tensor::Kind::Unfilled
                                : kind;
   result.strides = explain_strides(seen, result.sizes, dense, operands_, guards_);
-  hold(result, seen.empty() ? value.like(int64_t{0}) : with_history(value));
+  value = seen.empty() ? value.like(int64_t{0}) : with_history(value);
+  hold(result, value);
   result.memory->version = seen.version;
   ++made_;
-  return std::make_shared<const Tensor>(std::move(result));
+  auto made = std::make_shared<const Tensor>(std::move(result));
+  if (is_active(value)) {
+    marks_[made.get()] = value.id;
+  }
+  return made;
 }
 
 TensorRef Call::view(const TensorRef& source, const ir::Shape& sizes,

@@ -16,12 +16,14 @@ struct Rehearsal {
   bool on_gpu = true;
   ir::DType default_dtype = ir::DType::F32;
   bool deterministic = false;  ///< the same calls must give the same bits
+  bool fills_empty = false;    ///< and so `empty` is filled
+  bool remembers = false;      ///< as in the operator's entry
   bool in_place = false;       ///< the result will replace the first argument
   bool on_host = false;        ///< so are all tensors among the arguments, and the results
   /// The first result's elements, from a copy that the plan keeps on the device. It is for results
   /// that are the same in each call, and is empty while the device is not known.
   std::function<ir::Value()> keep;
-  std::set<const void*> saved;  ///< the storages that autograd has kept for backward
+  std::set<const void*> saved;  ///< the tensors that autograd has kept for backward, by identity
   /// The key and the counter for one more tensor of random numbers, as int64 scalars.
   std::function<std::pair<ir::Value, ir::Value>()> draw;
 };
@@ -115,6 +117,9 @@ class Call {
   /// Writes to an argument. `value` has its dtype, and is guarded to have its shape.
   void overwrite(const TensorRef& target, ir::Value value);
 
+  /// For each new result that has a history, a mark that only this call's gradient passes.
+  const std::map<const aten::Tensor*, ir::Id>& marks() const { return marks_; }
+
  private:
   Tensor begin_result(const ir::Shape& sizes);
   ir::Value with_history(ir::Value value) const;
@@ -126,6 +131,7 @@ class Call {
   ir::Guards& guards_;
   std::optional<ir::Shape> shape_;
   size_t made_ = 0;
+  std::map<const aten::Tensor*, ir::Id> marks_;
 };
 
 /// The shape that `tensors` broadcast to, with the equalities guarded.

@@ -30,7 +30,14 @@ Traced from_parts(Call& call, bool polar) {
     return call.out(complex(a, b));
   }
   const Value x = a * cos(b);
-  return call.out(complex(x, a * sin(b)));
+  // Eager takes the direction from the result, so it turns with the sign of a length and has none
+  // at 0.
+  return call.out(with_gradient(complex(x, a * sin(b)), {a, b}, [](const ir::Pullback& p) {
+    const Value turned = conj(p.gradient) * p.result;
+    const Value is_zero = eq(p.inputs[0], 0);
+    return ir::Gradients{where(is_zero, 0, real(turned) / where(is_zero, 1, abs(p.result))),
+                         -imag(turned)};
+  }));
 }
 
 Traced conj_physical(Call& call) {

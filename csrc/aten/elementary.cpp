@@ -24,10 +24,6 @@ Value clamped(Value x, ir::Operand bound, bool from_below) {
 
 }  // namespace
 
-Value with_gradient_of(Value value, Value model) {
-  return with_gradient(value, model, [](Value g, Value /*x*/, Value /*y*/) { return g; });
-}
-
 Value sigmoid(Value x) {
   return with_gradient(1 / (1 + exp(-x)), x,
                        [](Value g, Value /*x*/, Value y) { return g * conj((1 - y) * y); });

@@ -7,9 +7,6 @@
 
 namespace jitfuse::aten {
 
-/// `value`, whose gradient goes to `model` as it is.
-ir::Value with_gradient_of(ir::Value value, ir::Value model);
-
 ir::Value sigmoid(ir::Value x);
 ir::Value log_sigmoid(ir::Value x);
 

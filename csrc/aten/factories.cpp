@@ -13,12 +13,24 @@ using ir::DType;
 using ir::Size;
 using ir::Value;
 
-/// `name`, `name_like` and `new_name`. `fill` is given the position of the argument after the size.
+/// Under deterministic algorithms, ATen fills it with NaN or with the largest integer.
+TensorRef unfilled(Call& call, const ir::Shape& sizes) {
+  const DType dtype = call.dtype();
+  if (!call.rehearsal().fills_empty) {
+    return call.fresh(zeros(call.graph(), {}, dtype), sizes, Tensor::Kind::Unfilled);
+  }
+  supported_if(dtype != DType::U64, "it is filled with the largest uint64");
+  const int64_t largest = bytes(dtype) < 8 ? static_cast<int64_t>(info(dtype).largest) : INT64_MAX;
+  const Traced filling = is_floating(part_type(dtype)) ? Traced(Real::constant(NAN)) : Size(largest);
+  return call.fresh(call.scalar(filling, dtype), sizes);
+}
+
+/// `name`, `name_like` and `new_name`. `fill`, if there is one, is given the position of the
+/// argument after the size.
 void family(Table& table, const std::string& name, const std::string& overload,
-            const std::function<Value(Call&, size_t)>& fill,
-            Tensor::Kind kind = Tensor::Kind::Fresh) {
+            const std::function<Value(Call&, size_t)>& fill) {
   const auto make = [=](Call& call, const ir::Shape& sizes, size_t next) {
-    return call.fresh(narrow(fill(call, next), call.dtype()), sizes, kind);
+    return fill ? call.fresh(narrow(fill(call, next), call.dtype()), sizes) : unfilled(call, sizes);
   };
   table.define(name + overload, [=](Call& call) { return make(call, call.sizes(0), 1); });
   table.define(name + "_like", [=](Call& call) { return make(call, call.tensor(0)->sizes, 1); });
@@ -122,7 +134,7 @@ Traced eye(Call& call, size_t columns) {
 void define_factories(Table& table) {
   const auto zero = [](Call& call, size_t /*next*/) { return number(call, 0); };
   family(table, "zeros", "", zero);
-  family(table, "empty", ".memory_format", zero, Tensor::Kind::Unfilled);
+  family(table, "empty", ".memory_format", {});
   family(table, "ones", "", [](Call& call, size_t /*next*/) { return number(call, 1); });
   family(table, "full", "", [](Call& call, size_t next) { return call.checked(next); });
   table.define("fill.Scalar", [](Call& call) { return call.out(call.checked(1)); });

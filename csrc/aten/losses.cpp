@@ -41,18 +41,24 @@ Lowering pointwise(size_t reduction_at, Value (*math)(Call&, Value, Value)) {
   };
 }
 
+/// Where `error` is below `bound`. An infinite one elsewhere must not reach the gradient.
+Value half_square(Value error, double bound) {
+  const Value small = is_active(error) ? where(abs(error) < bound, error, 0) : error;
+  return 0.5 * small * small;
+}
+
 Value smooth_l1(Call& call, Value x, Value target) {
   const double beta = call.real(3);
   const Value error = x - target;
   const Value gap = abs(error);
-  return beta == 0 ? gap : where(gap < beta, 0.5 * error * error / beta, gap - 0.5 * beta);
+  return beta == 0 ? gap : where(gap < beta, half_square(error, beta) / beta, gap - 0.5 * beta);
 }
 
 Value huber(Call& call, Value x, Value target) {
   const double delta = call.real(3);
   const Value error = x - target;
   const Value gap = abs(error);
-  return where(gap < delta, 0.5 * error * error, delta * (gap - 0.5 * delta));
+  return where(gap < delta, half_square(error, delta), delta * (gap - 0.5 * delta));
 }
 
 Value binary_cross_entropy(Call& call, Value x, Value target) {
@@ -310,6 +316,7 @@ void define_losses(Table& table) {
   table.define("hinge_embedding_loss", pointwise(3, hinge_embedding));
   table.define("nll_loss nll_loss2d nll_loss_nd", nll_loss);
   table.define("cross_entropy_loss", cross_entropy);
+  table.remembers("nll_loss nll_loss2d nll_loss_nd");
   table.complex("l1_loss triplet_margin_loss");
 }
 

@@ -12,9 +12,6 @@ namespace {
 using ir::Size;
 using ir::Value;
 
-/// A write may store at most so many times the elements that it changes.
-constexpr int64_t kMostExcess = 4;
-
 /// What a view shows along one axis of what it looks at.
 struct Run {
   Size start;
@@ -132,6 +129,9 @@ bool has_layout(const Tensor& tensor, const ir::Shape& sizes, const ir::Layout& 
 struct Past {
   bool untouched = true;
   std::optional<Value> own;  ///< if the only one was to this very view, what it wrote
+  int pieces = 1;
+  bool has_gaps = false;  ///< one of them has left elements out between those that it wrote
+  bool spares = true;     ///< some elements are not written at all
 };
 
 Past past_of(const Tensor& tensor, ir::Guards& guards) {
@@ -140,12 +140,18 @@ Past past_of(const Tensor& tensor, ir::Guards& guards) {
   if (memory.writes == 0) {
     return past;
   }
-  int pieces = 0;
+  past.pieces = 0;
+  past.spares = false;
   memory.contents.visit(
-      reach_of(tensor), guards, [&](const Box& /*box*/, const Tile::Piece& piece) {
+      reach_of(tensor), guards, [&](const Box& box, const Tile::Piece& piece) {
+        const bool has_gaps =
+            piece.exact && guards.hint(product((*memory.graph)[piece.exact->value].shape)) <
+                               guards.hint(count(box));
+        past.has_gaps = past.has_gaps || has_gaps;
+        past.spares = past.spares || has_gaps || !piece.patch;
         past.untouched = past.untouched && !piece.patch;
         past.own.reset();
-        if (pieces++ == 0 && piece.exact && !converts(tensor)) {
+        if (past.pieces++ == 0 && piece.exact && !converts(tensor)) {
           const Value value{memory.graph, piece.exact->value};
           past.own = has_layout(tensor, value.shape(), piece.exact->part.value(), guards)
                          ? std::optional(value)
@@ -343,11 +349,17 @@ void write(const Tensor& tensor, Value value, ir::Guards& guards) {
   const Box reach = reach_of(tensor);
   const Size elements = product(tensor.sizes);
   const Past past = past_of(tensor, guards);
-  const bool fills = !converts(tensor) && guards.hint(count(reach)) == guards.hint(elements) &&
-                     guards.equal(count(reach), elements);
-  const bool is_exact = fills || (!converts(tensor) && (past.untouched || past.own));
-  supported_if(is_exact || memory.buffer < 0 || !guards.less(kMostExcess * elements, count(reach)),
-               "it writes to a small part of what its view spans");
+  const auto is_same = [&](const Size& a, const Size& b) {
+    return guards.hint(a) == guards.hint(b) && guards.equal(a, b);
+  };
+  const bool covers = is_same(count(reach) * bytes(memory.dtype), elements * bytes(value.dtype()));
+  const bool is_exact =
+      !converts(tensor) && (covers || (past.untouched && past.pieces == 1) || past.own);
+  const bool is_whole = covers && guards.resolve(count(reach) - product(memory.sizes)) == 0;
+  if (memory.buffer >= 0 && !is_whole && !past.own &&
+      (past.has_gaps || (past.spares && !covers && !is_exact))) {
+    throw Conflict("it would store elements that the script does not write");
+  }
 
   Tile::Piece piece{project(tensor, value, guards)};
   if (is_exact) {
@@ -356,8 +368,19 @@ void write(const Tensor& tensor, Value value, ir::Guards& guards) {
   }
   memory.contents.write(reach, piece, guards);
   ++memory.writes;
+  const bool scatters = is_scatter(value);
+  memory.scattered = memory.scattered || scatters;
+  memory.replaced = memory.replaced || (is_whole && !scatters);
   memory.differentiable = memory.differentiable || is_active(value);
   memory.bypassed = false;
+}
+
+bool is_scatter(Value value) {
+  const ir::Node* node = &(*value.graph)[value.id];
+  while (node->op == ir::Op::Mark) {
+    node = &(*value.graph)[node->operands[0]];
+  }
+  return node->op == ir::Op::Scatter;
 }
 
 bool are_same_or_apart(const Tensor& a, const Tensor& b, ir::Guards& guards) {

@@ -2,12 +2,30 @@
 // the last value of each element is ever stored.
 #pragma once
 
+#include <algorithm>
 #include <map>
 
 #include "aten/tiles.h"
 #include "aten/traced.h"
 
 namespace jitfuse::aten {
+
+/// What eager's autograd has kept of a memory since it was last written to.
+struct SavedByEager {
+  using View = std::tuple<ir::Size, ir::Shape, std::vector<ir::Size>>;  ///< offset, sizes, strides
+
+  std::vector<ir::Id> savers;   ///< marks of the operators that it is kept for
+  std::map<View, bool> views;   ///< that operators have used, and whether any has kept them
+  bool whole = false;           ///< one of those has all the elements
+  bool itself = false;          ///< one is the tensor that owns the memory, not a view of it
+  std::optional<ir::Id> maker;  ///< the saver that made the contents, if one did
+
+  /// Whether that includes every element that anything has used.
+  bool suffices() const {
+    return whole || (!savers.empty() &&
+                     std::ranges::all_of(views, [](const auto& view) { return view.second; }));
+  }
+};
 
 /// The elements of a given or fresh tensor, by its own axes.
 struct Memory {
@@ -21,6 +39,8 @@ struct Memory {
   ir::Size address;                ///< of that buffer, in bytes
   std::map<Box, int64_t> regions;  ///< of that buffer, which have been loaded
   int64_t writes = 0;
+  bool scattered = false;  ///< a write has been to places that a tensor gives
+  bool replaced = false;   ///< a write has been to every element
   int64_t version = 0;  ///< how far ATen has moved its version counter in the rehearsal
 
   // For gradients.
@@ -31,7 +51,7 @@ struct Memory {
   Snapshot whole;
   bool bypassed = false;      ///< a view has read pieces since the last write
   bool always_joins = false;  ///< so that none does
-  bool saved_by_eager = false;
+  SavedByEager saved;
 };
 
 /// Gives the elements of a view's source after a write, from its old ones and the view's.
@@ -69,9 +89,13 @@ void look_through(Tensor& view, const TensorRef& source, Lens lens);
 /// stands for this tensor alone.
 ir::Value read(const Tensor& tensor, ir::Guards& guards);
 
-/// Throws Unsupported, before it changes anything, if elements of `tensor` may share a place or if
-/// the write would have to store far more than those.
+/// Throws Unsupported, before it changes anything, if elements of `tensor` may share a place. It
+/// throws Conflict if the plan would have to store other elements of given memory than it writes,
+/// since another thread may be writing to those.
 void write(const Tensor& tensor, ir::Value value, ir::Guards& guards);
+
+/// Whether `value` is a tensor with updates at places that another tensor gives.
+bool is_scatter(ir::Value value);
 
 /// Whether two tensors are guarded to show the same elements in the same way, or none in common.
 bool are_same_or_apart(const Tensor& a, const Tensor& b, ir::Guards& guards);

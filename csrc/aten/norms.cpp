@@ -20,8 +20,11 @@ using ir::Size;
 using ir::Value;
 
 Value standardize(Value x, const Axes& axes, Value epsilon) {
-  const Value scale = rsqrt(variance(x, axes) + epsilon);
-  const Value y = (x - broadcast(mean(x, axes), x.shape())) * broadcast(scale, x.shape());
+  const Value square = variance(x, axes);
+  const Value scale = rsqrt(square + epsilon);
+  // The mean of equal elements may be rounded, and the scale would magnify that.
+  const Value factor = scale * cast(ne(square, 0), scale.dtype());
+  const Value y = (x - broadcast(mean(x, axes), x.shape())) * broadcast(factor, x.shape());
   const Value result = with_gradient(y, {x, scale}, [axes](const Pullback& p) {
     const Value g = p.gradient;
     const auto spread = [&](Value each) { return broadcast(each, g.shape()); };
@@ -195,6 +198,7 @@ void define_norms(Table& table) {
   table.define("instance_norm", [](Call& call) { return channel_norm(call, false); });
   table.complex(
       "softmax.int special_softmax log_softmax.int special_log_softmax pairwise_distance rms_norm");
+  table.remembers("layer_norm group_norm batch_norm instance_norm");
   table.hidden_writes("batch_norm instance_norm", {3, 4}, 5);
 }
 

@@ -119,6 +119,9 @@ void define_padding(Table& table) {
   table.define("replication_pad1d replication_pad2d replication_pad3d", replicate);
   table.define("reflection_pad1d reflection_pad2d reflection_pad3d", reflect);
   table.define("_pad_circular", wrap_around);
+  table.remembers(
+      "pad replication_pad1d replication_pad2d replication_pad3d reflection_pad1d "
+      "reflection_pad2d reflection_pad3d");
 }
 
 }  // namespace jitfuse::aten

@@ -290,6 +290,10 @@ void define_pooling(Table& table) {
     table.define("avg" + pool, [=](Call& call) { return avg_pool(call, dimensions); });
     table.define("adaptive_max" + pool, adaptive_max_pool);
     table.define("adaptive_avg" + pool, adaptive_avg_pool);
+    for (const char* kind : {"max", "avg", "adaptive_max", "adaptive_avg"}) {
+      table.remembers(kind + pool);
+    }
+    table.remembers("max" + pool + "_with_indices");
   }
   table.define("im2col", im2col);
   table.complex("im2col");

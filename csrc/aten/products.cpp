@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "aten/contraction.h"
+#include "ir/marks.h"
 #include "aten/table.h"
 #include "ir/simplify.h"
 
@@ -60,7 +61,7 @@ Lowering accumulating(const char* equation, bool uses_blas = true) {
       result = alpha * result;
     }
     if (call.equals(3, 0)) {
-      return call.fresh(result);
+      return call.fresh(ir::distinct(result, {self}));
     }
     return call.fresh(call.equals(3, 1) ? self + result
                                         : multiply_add(call.parameter(3), self, result));

@@ -39,6 +39,10 @@ Value widened(Value x) { return cast(widen(x), atomic_type(x.dtype())); }
 
 Value combined(const Call& call, Op put, const Update& update) {
   const DType dtype = update.base.dtype();
+  // The copy would go back over elements that another thread may have written meanwhile.
+  supported_if((dtype == atomic_type(dtype) && !is_complex(dtype)) || !call.rehearsal().in_place ||
+                   call.tensor(0)->memory->buffer < 0 || call.tensor(0)->memory->replaced,
+               "it updates an argument whose dtype has no atomics");
   if (is_complex(dtype)) {
     supported_if(put == Op::PutSum, "of complex updates, only sums have a lowering");
     const auto part = [&](Value (*of)(Value)) {
@@ -50,14 +54,6 @@ Value combined(const Call& call, Op put, const Update& update) {
   const bool rounds = is_floating(dtype) && (put == Op::PutSum || put == Op::PutProd);
   supported_if(!(rounds && call.rehearsal().deterministic),
                "it adds atomically, and deterministic algorithms are on");
-  // A copy of a whole table would cost more than ATen's update of a few rows.
-  constexpr int64_t kMostExcess = 16;
-  constexpr int64_t kCheapToCopy = 1 << 18;
-  supported_if(dtype == atomic_type(dtype) || !call.rehearsal().in_place ||
-                   call.tensor(0)->memory->buffer < 0 ||
-                   !call.guards().less(kCheapToCopy + kMostExcess * product(update.selection.shape),
-                                       product(update.base.shape())),
-               "it updates little of a large tensor whose dtype has no atomics");
   // The gradient of an extreme goes to the elements that equal it.
   const auto operand = [&](Value x) { return rounds ? widened(x) : exact(widened(x)); };
   return scatter(put, operand(update.base), update.selection.coordinates, operand(update.source));

@@ -89,8 +89,12 @@ Value variance(Value x, const Axes& axes, ir::Operand correction) {
     return along_real + variance(imag(x), axes, correction);
   }
   const Size elements = count(x, axes);
-  const Value freedom = elements == 0 ? x.like(0.0) : max(number_like(x, elements) - correction, 0);
-  return reduce(Op::Deviation, x, axes) / freedom;
+  const Value freedom = elements == 0 ? x.like(0.0) : number_like(x, elements) - correction;
+  const Value squares = reduce(Op::Deviation, x, axes);
+  // Only the value takes no fewer degrees of freedom than 0.
+  return with_gradient(squares / max(freedom, 0), {squares, freedom}, [](const ir::Pullback& p) {
+    return ir::Gradients{p.gradient / p.inputs[1]};
+  });
 }
 
 Value vector_norm(Value x, const Axes& axes, double order) {
@@ -111,6 +115,9 @@ Value vector_norm(Value x, const Axes& axes, double order) {
     const Value safe = where(is_zero, 1, norm);
     const Value scale = where(is_zero, 0, g / (order == 2 ? safe : pow(safe, order - 1)));
     Value factor = broadcast(scale, x.shape());
+    if (order < 2 && !is_complex(x.dtype())) {
+      return sign(x) * factor * where(eq(x, 0), 0, pow(where(eq(x, 0), 1, abs(x)), order - 1));
+    }
     if (order != 2) {
       factor = factor * where(eq(x, 0), 0, pow(where(eq(x, 0), 1, abs(x)), order - 2));
     }

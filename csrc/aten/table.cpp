@@ -43,6 +43,12 @@ void Table::random(std::string_view names, const Effect& draws) {
   }
 }
 
+void Table::remembers(std::string_view names) {
+  for (const std::string& name : words(names)) {
+    entries_.at(qualified(name)).remembers = true;
+  }
+}
+
 void Table::complex(std::string_view names) {
   for (const std::string& name : words(names)) {
     entries_.at(qualified(name)).takes_complex = true;

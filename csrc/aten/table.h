@@ -24,12 +24,14 @@ struct Entry {
   Lowering lower;
   /// A call that has an effect is not rehearsed: the plan ends before it.
   Effect has_effect;
-  /// Whether a call draws from the generator, which its rehearsal then puts back as it was.
+  /// Whether a call draws from the default generator, which its rehearsal must leave alone.
   Effect draws;
   /// Otherwise a call with a complex tensor, number or result cuts the plan.
   bool takes_complex = false;
   /// Its result has the first argument's dtype and shape, whatever the others are.
   bool keeps_first = false;
+  /// In eager, a second derivative reaches what its gradient has saved, if only with zeros.
+  bool remembers = false;
   /// Arguments that it writes to although its schema does not say so, if `writes_if` is set.
   std::vector<size_t> writes;
   size_t writes_if = 0;
@@ -54,6 +56,7 @@ class Table {
   void random(
       std::string_view names, const Effect& draws = [](const auto& /*is_set*/) { return true; });
 
+  void remembers(std::string_view names);
   /// Says of operators that are already defined that their lowerings take complex numbers.
   void complex(std::string_view names);
   /// Gives them another lowering instead, for calls whose first argument or result is complex.

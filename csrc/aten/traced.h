@@ -115,6 +115,11 @@ struct Unsupported : std::exception {
   const char* reason;
 };
 
+/// Thrown where an operator must not share a plan with what that plan has done or read so far.
+struct Conflict : Unsupported {
+  using Unsupported::Unsupported;
+};
+
 /// The user is told the `reason` for which the `condition` can be false.
 inline void supported_if(bool condition, const char* reason) {
   if (!condition) {

@@ -15,6 +15,7 @@ class Grouping {
       : graph_(marked), outside_(outside.begin(), outside.end()) {
     for (const Output& output : outputs) {
       outputs_.push_back(output.value);
+      described_[output.value] = output;
       if (output.visible) {
         visible_.insert(output.value);
       }
@@ -72,7 +73,6 @@ class Grouping {
       return at;
     };
     std::unordered_map<Id, int> owners;
-    std::vector<std::vector<Id>> meetings(outputs.size());
     for (int at = 0; at < std::ssize(outputs); ++at) {
       reach({outputs[at]}, [&](Id id) -> std::span<const Id> {
         if (id != outputs[at] && !is_inner(id)) {
@@ -83,40 +83,36 @@ class Grouping {
           return inputs_of(graph_[id]);
         }
         leaders[leader_of(at)] = leader_of(owner->second);
-        if (visible_.contains(outputs[at])) {
-          meetings[at].push_back(id);
-        }
         return {};
       });
     }
     std::vector<Function> functions(outputs.size());
     for (int at = 0; at < std::ssize(outputs); ++at) {
-      Function& function = functions[leader_of(at)];
-      function.outputs.push_back(outputs[at]);
-      function.shared.insert(function.shared.end(), meetings[at].begin(), meetings[at].end());
+      functions[leader_of(at)].outputs.push_back(described_.at(outputs[at]));
     }
     std::erase_if(functions, [](const Function& function) { return function.outputs.empty(); });
     return functions;
   }
 
   Function completed(Function function) const {
-    const std::unordered_set<Id> own(function.outputs.begin(), function.outputs.end());
+    std::vector<Id> roots;
+    std::ranges::transform(function.outputs, std::back_inserter(roots), &Output::value);
+    const std::unordered_set<Id> own(roots.begin(), roots.end());
     const auto is_in_body = [&](Id id) { return is_inner(id) || own.contains(id); };
     const auto follow = [&](Id id) {
       return is_in_body(id) ? inputs_of(graph_[id]) : std::span<const Id>();
     };
-    for (const Id id : reach(function.outputs, follow)) {
+    for (const Id id : reach(roots, follow)) {
       if (graph_.is_active(id)) {
         (is_in_body(id) ? function.body : function.inputs).push_back(id);
       }
     }
-    function.shared = reach(function.shared, follow);
-    std::erase_if(function.shared, std::not_fn(is_in_body));
     return function;
   }
 
   const ir::Graph& graph_;
   std::vector<Id> outputs_;
+  std::unordered_map<Id, Output> described_;
   std::unordered_set<Id> outside_;
   std::unordered_set<Id> visible_;
 };

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "autodiff/paths.h"
 #include "autodiff/tape.h"
 
 namespace jitfuse::autodiff {
@@ -9,23 +10,23 @@ struct Output {
   ir::Id value = 0;
   /// Otherwise the user has only a view of it, and cannot take a gradient with respect to it.
   bool visible = true;
+  /// The mark of the operator that made it, if eager's gradient of that reads this very tensor.
+  std::optional<ir::Id> reader;
 };
 
 /// One node of autograd's graph. Its ids are of the marked graph.
 struct Function {
-  std::vector<ir::Id> outputs;
-  /// Variables, outputs of earlier functions, and inputs of the function that this is a gradient
-  /// of.
+  std::vector<Output> outputs;
+  /// Variables, outputs of earlier functions, and inputs and outputs of the function that this is a
+  /// gradient of.
   std::vector<ir::Id> inputs;
   std::vector<ir::Id> body;    ///< what gradients flow through between those, in ascending order
-  std::vector<ir::Id> shared;  ///< the part of that which several visible outputs depend on
 
   // Filled in by `choose_saved`.
   std::vector<int> saved;  ///< buffers
   Homes homes;             ///< the plain values that some of them hold
-  /// Eager could run backward from one output after the other, because what they share saves
-  /// nothing.
-  bool serves_outputs_in_turn = false;
+  std::map<Span, std::vector<ir::Id>> reads;  ///< the plain values that the rules of each span read
+  std::vector<BitSet> arrivals;  ///< for each input, the outputs whose gradients reach it
 };
 
 /// Groups the outputs of one pass into functions, in an order in which inputs come first. Each

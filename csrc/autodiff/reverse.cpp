@@ -12,6 +12,7 @@ namespace {
 
 using ir::Id;
 using ir::Op;
+using ir::Size;
 using ir::Value;
 
 /// Such a node hands its gradient to its first input as it is.
@@ -48,15 +49,39 @@ Value some_gradient(ir::Graph& graph, Id id) {
   return variable(broadcast(zero, ir::Shape(graph[id].shape)));
 }
 
+/// What `root`, a gradient that a rule has made, reads of the values that the rule was given.
+std::vector<Id> values_behind(const ir::Graph& graph, Id root, const ir::Pullback& pullback) {
+  std::unordered_set<Id> given{pullback.gradient.id, pullback.result.id};
+  for (const Value input : pullback.inputs) {
+    given.insert({input.id, source_of(graph, input.id)});  // a view of a view skips the first
+  }
+  const auto within_rule = [&](Id each) {
+    return given.contains(each) ? std::span<const Id>() : graph[each].operands;
+  };
+  // A mask is needed rather than what it is made from, so that it may be saved in its place.
+  std::unordered_set<Id> late{pullback.gradient.id};
+  for (const Id each : reach({root}, within_rule)) {
+    if (std::ranges::any_of(within_rule(each),
+                            [&](Id operand) { return late.contains(operand); })) {
+      late.insert(each);
+    } else if (!graph.is_active(each)) {
+      given.insert(each);
+    }
+  }
+  std::vector<Id> needed = reach({root}, within_rule);
+  std::erase_if(needed, [&](Id each) { return !given.contains(each) || late.contains(each); });
+  return needed;
+}
+
 class Sweep {
  public:
   Sweep(Tape& tape, bool differentiable, ir::Guards& guards)
       : tape_(tape), graph_(tape.marked()), differentiable_(differentiable), guards_(guards) {}
 
   std::vector<Value> run(const Function& function, const std::vector<Value>& gradients,
-                         const std::vector<bool>& wanted) {
-    for (size_t at = 0; at < wanted.size(); ++at) {
-      if (wanted[at]) {
+                         const BitSet& wanted) {
+    for (size_t at = 0; at < function.inputs.size(); ++at) {
+      if (wanted.contains(at)) {
         leading_.insert(function.inputs[at]);
       }
     }
@@ -68,7 +93,8 @@ class Sweep {
     }
     for (size_t at = 0; at < gradients.size(); ++at) {
       if (gradients[at].graph != nullptr) {
-        give(function.outputs[at], widen(gradients[at]));
+        give(function.outputs[at].value, widen(gradients[at]));
+        note_reader(function.outputs[at]);
       }
     }
     for (auto id = function.body.rbegin(); id != function.body.rend(); ++id) {
@@ -85,6 +111,32 @@ class Sweep {
   }
 
  private:
+  /// Where eager's formula reads a result, a second derivative goes through that tensor and its
+  /// hooks.
+  void note_reader(const Output& output) {
+    if (!differentiable_ || !output.visible || !output.reader) {
+      return;
+    }
+    const Size elements = product(graph_[output.value].shape);
+    for (Id id = *output.reader; graph_.is_active(id) && product(graph_[id].shape) == elements;
+         id = inputs_of(graph_[id])[0]) {
+      results_[id] = output.value;
+      if (!passes_through(graph_[id]) && graph_[id].op != Op::Reindex) {
+        break;
+      }
+    }
+  }
+
+  /// `value`, which is node `id` or that rounded, with the history of the result that it becomes.
+  Value as_result(Id id, Value value) {
+    const auto found = results_.find(id);
+    if (found == results_.end() ||
+        compute_type(graph_[found->second].dtype) != compute_type(value.dtype())) {
+      return value;
+    }
+    return with_gradient_of(value, reshaped({&graph_, found->second}, value.shape()));
+  }
+
   Value final_gradient(Id id, const std::vector<Share>& shares) {
     const Value input{&graph_, id};
     return shares.empty() ? broadcast(input.like(int64_t{0}), input.shape())
@@ -117,7 +169,7 @@ class Sweep {
     if (remembers && differentiable_ && !shares.empty()) {
       std::vector<Value> saved;
       for (const Id input : inputs.subspan(1)) {
-        saved.push_back({&graph_, input});
+        saved.push_back(as_result(input, {&graph_, input}));
       }
       const Value gradient = total(std::move(shares), node.shape, guards_);
       give(inputs[0], distinct(gradient, saved));
@@ -142,7 +194,7 @@ class Sweep {
       gradient = distinct(gradient, {{&graph_, inputs[0]}});
     }
     const ir::Gradients found =
-        pull_back(node, pullback_of(id, gradient, result_of(tape_, id), guards_));
+        pull_back(node, pullback_of(id, gradient, as_result(id, result_of(tape_, id)), guards_));
     for (size_t at = 0; at < found.size(); ++at) {
       if (found[at].graph != nullptr) {
         give(inputs[at], found[at]);
@@ -156,17 +208,18 @@ class Sweep {
   ir::Guards& guards_;
   std::unordered_set<Id> leading_;  ///< to an input that is wanted
   std::unordered_map<Id, std::vector<Share>> shares_;
+  std::unordered_map<Id, Id> results_;  ///< the output that a node becomes
 };
 
 }  // namespace
 
 std::vector<Value> pull_back(Tape& tape, const Function& function,
-                             const std::vector<Value>& gradients, const std::vector<bool>& wanted,
+                             const std::vector<Value>& gradients, const BitSet& wanted,
                              bool differentiable, ir::Guards& guards) {
   return Sweep(tape, differentiable, guards).run(function, gradients, wanted);
 }
 
-std::vector<Id> values_needed(Tape& tape, Id id, ir::Guards& guards) {
+std::vector<Need> values_needed(Tape& tape, Id id, ir::Guards& guards) {
   ir::Graph& graph = tape.marked();
   const ir::Node node = graph[id];
   if (passes_through(node) || node.op == Op::Reindex || node.op == Op::Concat) {
@@ -176,32 +229,15 @@ std::vector<Id> values_needed(Tape& tape, Id id, ir::Guards& guards) {
   const ir::Pullback pullback =
       pullback_of(id, some_gradient(graph, id), result_of(tape, id), guards);
   const ir::Gradients found = pull_back(node, pullback);
-  std::vector<Id> roots;
+  std::vector<Need> needed;
   for (size_t at = 0; at < found.size(); ++at) {
-    if (found[at].graph != nullptr && graph.is_active(inputs_of(node)[at])) {
-      roots.push_back(found[at].id);
+    const Id input = inputs_of(node)[at];
+    if (found[at].graph != nullptr && graph.is_active(input)) {
+      for (const Id value : values_behind(graph, found[at].id, pullback)) {
+        needed.push_back({input, value});
+      }
     }
   }
-
-  std::unordered_set<Id> given{pullback.gradient.id, pullback.result.id};
-  for (const Value input : pullback.inputs) {
-    given.insert({input.id, source_of(graph, input.id)});  // a view of a view skips the first
-  }
-  const auto within_rule = [&](Id each) {
-    return given.contains(each) ? std::span<const Id>() : graph[each].operands;
-  };
-  // A mask is needed rather than what it is made from, so that it may be saved in its place.
-  std::unordered_set<Id> late{pullback.gradient.id};
-  for (const Id each : reach(roots, within_rule)) {
-    if (std::ranges::any_of(within_rule(each),
-                            [&](Id operand) { return late.contains(operand); })) {
-      late.insert(each);
-    } else if (!graph.is_active(each)) {
-      given.insert(each);
-    }
-  }
-  std::vector<Id> needed = reach(roots, within_rule);
-  std::erase_if(needed, [&](Id each) { return !given.contains(each) || late.contains(each); });
   return needed;
 }
 

@@ -11,12 +11,18 @@ namespace jitfuse::autodiff {
 /// With `differentiable`, they depend on all that eager's would, if only with a slope of zero.
 std::vector<ir::Value> pull_back(Tape& tape, const Function& function,
                                  const std::vector<ir::Value>& gradients,
-                                 const std::vector<bool>& wanted, bool differentiable,
+                                 const BitSet& wanted, bool differentiable,
                                  ir::Guards& guards);
 
-/// The marked values that the rule of node `id` reads. Derivatives of any order need no others than
-/// those of the function's body, since a rule's own arithmetic is always done again.
-std::vector<ir::Id> values_needed(Tape& tape, ir::Id id, ir::Guards& guards);
+/// A marked value that a rule reads for the gradient of one of its inputs.
+struct Need {
+  ir::Id input = 0;
+  ir::Id value = 0;
+};
+
+/// Of the rule of node `id`. Derivatives of any order need no other values than those of the
+/// function's body, since a rule's own arithmetic is always done again.
+std::vector<Need> values_needed(Tape& tape, ir::Id id, ir::Guards& guards);
 
 /// Whether the nodes of `graph` from `first` on have gradients, and with `deterministic`, whether
 /// those need no atomic additions. It may add nodes to find out.

@@ -150,12 +150,17 @@ Gradients of_binary(Op op, Value g, Value a, Value b, Value y) {
 /// derivatives are right at zeros too.
 Value product_of_others(Value x, const std::vector<int>& axes) {
   const auto over = [&](Op op, Value each) { return broadcast(reduce(op, each, axes), x.shape()); };
+  const auto among_others = [&](Value test) {
+    const Value own = cast(test, ir::DType::I64);
+    return over(Op::Sum, own) - own;
+  };
   const Value is_zero = eq(x, 0);
-  const Value own = cast(is_zero, ir::DType::I64);
-  const Value other_zeros = over(Op::Sum, own) - own;
-  const Value nonzero = where(is_zero, 1, x);
+  const Value is_infinite = eq(abs(x), HUGE_VAL);
+  const Value other_zeros = among_others(is_zero);
+  const Value divisor = where(is_zero, 1, where(is_infinite, sign(x), x));
   const Value zero = where(is_zero, x, 0);
-  return over(Op::Prod, nonzero) / nonzero *
+  return over(Op::Prod, divisor) / divisor *
+         where(among_others(is_infinite) > 0, x.like(HUGE_VAL), 1) *
          where(eq(other_zeros, 0), 1, where(eq(other_zeros, 1), over(Op::Sum, zero) - zero, 0));
 }
 
@@ -171,7 +176,10 @@ Value of_reduction(const ir::Node& node, const Pullback& p) {
     case Op::Deviation: {
       const Value count = cast(argument(*x.graph, product(shape, axes), ir::DType::I64), x.dtype());
       const Value mean = reduce(Op::Sum, x, axes) / count;
-      return broadcast(2 * p.gradient, shape) * (x - broadcast(mean, shape));
+      const Value distance = x - broadcast(mean, shape);
+      // The mean of equal elements may be rounded, but they have no distance from it.
+      const Value exact = where(broadcast(eq(p.result, 0), shape), 0, distance);
+      return broadcast(2 * p.gradient, shape) * with_gradient_of(exact, distance);
     }
     default: {
       const Value hit = cast(eq(x, broadcast(p.result, shape)), x.dtype());

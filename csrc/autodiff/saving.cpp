@@ -17,7 +17,8 @@ constexpr double kInMemory = 22;
 constexpr double kWritten = 42;
 /// An allocation costs the host as much as so many bytes.
 constexpr double kAllocationBytes = 16384;
-
+/// What the function saves already costs nearly nothing more.
+constexpr double kSavedAlready = 1;
 /// A longer chain of instructions takes longer than a trip through memory. Backward would also
 /// outgrow a kernel, and each of its parts would compute the chain from the start.
 constexpr int kLongestChain = 256;
@@ -28,12 +29,16 @@ bool is_transparent(Op op) {
          op == Op::Complex || op == Op::Constant || op == Op::Exact || puts(op);
 }
 
-/// Each element costs more than a few instructions, or its bits depend on the schedule. A mark
-/// shields a buffer that is overwritten.
+/// Each element costs more than a few instructions, or its bits depend on the schedule.
 bool cannot_repeat(Op op) {
-  return reduces(op) || op == Op::CumSum || op == Op::Scatter || op == Op::Library ||
-         op == Op::Mark;
+  return reduces(op) || op == Op::CumSum || op == Op::Scatter || op == Op::Library;
 }
+
+/// Plain values that backward needs, and the buffers that it may not read for them.
+struct Demand {
+  std::vector<Id> values;
+  std::set<int> barred;
+};
 
 class Saver {
  public:
@@ -43,20 +48,19 @@ class Saver {
         stores_(stores),
         homes_(std::move(loaded)),
         guards_(guards) {
+    std::vector<Id> roots;
     for (const ir::Store& store : stores) {
+      roots.push_back(store.value);
       if (!store.part && tape.keeping(store.buffer) != Keeping::Never &&
           !is_transparent(graph_[store.value].op)) {
-        if (homes_.emplace(store.value, Home{store.buffer, store.order}).second) {
-          results_.insert(store.value);
-        }
+        results_.emplace(store.value, Home{store.buffer, store.order});
       }
     }
-    std::vector<Id> roots;
-    std::ranges::transform(stores, std::back_inserter(roots), &ir::Store::value);
     for (const Id id : reach(roots, [&](Id each) { return std::span(graph_[each].operands); })) {
       for (const Id operand :
            graph_[id].op == Op::Library ? graph_[id].operands : std::vector<Id>()) {
-        if (const Id source = source_of(graph_, operand); !is_transparent(graph_[source].op)) {
+        const Id source = source_of(graph_, operand);
+        if (!is_transparent(graph_[source].op) && graph_[source].op != Op::Mark) {
           operands_.insert(source);
         }
       }
@@ -64,51 +68,139 @@ class Saver {
   }
 
   void choose(Function& function) {
-    std::vector<Id> needed;
-    function.serves_outputs_in_turn = !function.shared.empty();
+    own_.clear();
+    for (const Output& output : function.outputs) {
+      own_.insert(tape_.plain_of(output.value));
+    }
+    const auto spans = spans_of(tape_.marked(), function);
+    for (const Id input : function.inputs) {
+      function.arrivals.push_back(spans.at(input).outputs);
+    }
+    // By the span within which backward reads them.
+    std::map<Span, std::vector<Id>> uses;
     for (const Id id : function.body) {
-      for (const Id value : values_needed(tape_, id, guards_)) {
-        needed.push_back(tape_.plain_of(value));
-        if (tape_.marked().is_active(value) && std::ranges::binary_search(function.shared, id)) {
-          function.serves_outputs_in_turn = false;
-        }
+      for (const auto& [input, value] : values_needed(tape_, id, guards_)) {
+        const Id plain = tape_.plain_of(value);
+        function.reads[spans.at(id)].push_back(plain);
+        uses[{spans.at(id).outputs, spans.at(input).inputs}].push_back(plain);
       }
     }
-    std::set<Id> own;
-    for (const Id output : function.outputs) {
-      own.insert(tape_.plain_of(output));
+    for (const Demand& demand : demands(uses, spans)) {
+      cut(demand, function);
     }
-    cut(needed, own, function);
   }
 
  private:
+  /// Only the function's own results are worth computing again although they are in memory.
+  bool ends_chain(Id id) const {
+    return cannot_repeat(graph_[id].op) || operands_.contains(id) || homes_.contains(id) ||
+           (results_.contains(id) && !own_.contains(id));
+  }
+
+  /// The buffer that can stand for node `id` without a copy, if there is one.
+  std::optional<int> buffer_of(Id id) const {
+    if (graph_[id].op == Op::Mark) {
+      return graph_[graph_[id].operands[0]].tag;
+    }
+    const auto result = results_.find(id);
+    return result != results_.end() ? std::optional(result->second.buffer) : std::nullopt;
+  }
+
+  /// Whether eager reads `buffer` in every backward pass that runs something within `span`.
+  bool is_read_by_eager(int buffer, const Span& span,
+                        const std::unordered_map<Id, Span>& spans) const {
+    BitSet served;
+    for (const Id saver : tape_.savers(buffer)) {
+      const auto found = spans.find(saver);
+      if (found != spans.end() && found->second.outputs.includes(span.outputs)) {
+        served |= found->second.inputs;
+      }
+    }
+    return served.includes(span.inputs);
+  }
+
+  /// First the values that could be computed from a buffer that is barred to them, then the others.
+  std::array<Demand, 2> demands(const std::map<Span, std::vector<Id>>& uses,
+                                const std::unordered_map<Id, Span>& spans) const {
+    std::vector<Id> all;
+    for (const auto& [span, values] : uses) {
+      all.insert(all.end(), values.begin(), values.end());
+    }
+    const auto follow = [&](Id id) {
+      return ends_chain(id) ? std::span<const Id>() : graph_[id].operands;
+    };
+    std::vector<int> buffers;  // those that are kept as eager keeps them
+    std::unordered_map<Id, BitSet> sources;
+    for (const Id id : reach(all, follow)) {
+      BitSet& own = sources[id];
+      for (const Id operand : follow(id)) {
+        own |= sources.at(operand);
+      }
+      if (const auto buffer = buffer_of(id); buffer && tape_.keeping(*buffer) == Keeping::AsEager) {
+        own.insert(buffers.size());
+        buffers.push_back(*buffer);
+      }
+    }
+    std::array<Demand, 2> found;
+    for (const auto& [span, values] : uses) {
+      BitSet reached;
+      std::ranges::for_each(values, [&](Id id) { reached |= sources.at(id); });
+      BitSet barred;
+      for (size_t at = 0; at < buffers.size(); ++at) {
+        if (reached.contains(at) && !is_read_by_eager(buffers[at], span, spans)) {
+          barred.insert(at);
+          found[0].barred.insert(buffers[at]);
+        }
+      }
+      for (const Id id : values) {
+        found[sources.at(id).meets(barred) ? 0 : 1].values.push_back(id);
+      }
+    }
+    return found;
+  }
+
   double bytes_of(const ir::Size& elements, ir::DType dtype) const {
     return static_cast<double>(guards_.hint(elements)) * bytes(dtype);
   }
 
-  double price_of_buffer(int buffer) const {
+  double price_of_buffer(int buffer, const Function& function) const {
     const ir::Buffer& memory = tape_.buffers()[buffer];
-    return bytes_of(memory.length, memory.dtype) *
-           (tape_.keeping(buffer) == Keeping::Anyway ? kSavedByEager : kInMemory);
+    return std::ranges::count(function.saved, buffer) > 0
+               ? kSavedAlready
+               : bytes_of(memory.length, memory.dtype) *
+                     (tape_.keeping(buffer) == Keeping::Allowed ? kInMemory : kSavedByEager);
   }
 
-  double price_of(Id id) const {
+  bool may_read(int buffer, const Demand& demand) const {
+    return tape_.keeping(buffer) != Keeping::Never && !demand.barred.contains(buffer);
+  }
+
+  /// Where `id` is in memory without another store, or null.
+  const Home* home_for(Id id, const Demand& demand) const {
     if (const auto home = homes_.find(id); home != homes_.end()) {
-      return price_of_buffer(home->second.buffer);
+      return &home->second;
+    }
+    const auto result = results_.find(id);
+    return result != results_.end() && may_read(result->second.buffer, demand) ? &result->second
+                                                                               : nullptr;
+  }
+
+  double price_of(Id id, const Demand& demand, const Function& function) const {
+    if (const Home* home = home_for(id, demand)) {
+      return price_of_buffer(home->buffer, function);
     }
     const ir::Node& node = graph_[id];
-    const bool is_written = node.op == Op::Library || operands_.contains(id);
+    const bool is_written =
+        (node.op == Op::Library || operands_.contains(id)) && !results_.contains(id);
     return is_transparent(node.op)
                ? Network::kNever
                : (bytes_of(product(node.shape), node.dtype) + kAllocationBytes) *
                      (is_written ? kInMemory : kWritten);
   }
 
-  /// Only the function's `own` results are worth computing again although they are in memory.
-  void cut(const std::vector<Id>& needed, const std::set<Id>& own, Function& function) {
+  void cut(const Demand& demand, Function& function) {
     const auto is_source = [&](Id id) {
-      return cannot_repeat(graph_[id].op) || operands_.contains(id) ||
-             (homes_.contains(id) && !(own.contains(id) && results_.contains(id)));
+      return ends_chain(id) || (graph_[id].op == Op::Mark && !may_read(*buffer_of(id), demand));
     };
     Network network;
     std::unordered_map<Id, int> vertices;
@@ -119,11 +211,11 @@ class Saver {
       meanings.push_back(meaning);
       return network.add_vertex(price);
     };
-    for (const Id id : reach(needed, [&](Id each) {
+    for (const Id id : reach(demand.values, [&](Id each) {
            return is_source(each) ? std::span<const Id>() : graph_[each].operands;
          })) {
       const ir::Node& node = graph_[id];
-      const int vertex = vertices[id] = add_vertex(id, price_of(id));
+      const int vertex = vertices[id] = add_vertex(id, price_of(id, demand, function));
       int& chain = chains[id];
       for (const Id operand : is_source(id) ? std::span<const Id>() : node.operands) {
         chain = std::max(chain, chains.at(operand) + info(node.op).cost);
@@ -136,7 +228,8 @@ class Saver {
       if (node.op == Op::Load) {
         const auto [buffer, is_first] = buffer_vertices.try_emplace(node.tag);
         if (is_first) {
-          network.add_source(buffer->second = add_vertex(-1 - node.tag, price_of_buffer(node.tag)));
+          network.add_source(buffer->second =
+                                 add_vertex(-1 - node.tag, price_of_buffer(node.tag, function)));
         }
         network.add_edge(buffer->second, vertex);
       }
@@ -144,32 +237,47 @@ class Saver {
         network.add_edge(vertices.at(operand), vertex);
       }
     }
-    for (const Id id : needed) {
+    for (const Id id : demand.values) {
       network.add_sink(vertices.at(id));
     }
     for (const int vertex : network.cheapest_cut()) {
       const int meaning = meanings[vertex];
-      function.saved.push_back(meaning < 0 ? -1 - meaning
-                                           : (function.homes[meaning] = home_of(meaning)).buffer);
+      const int buffer =
+          meaning < 0 ? -1 - meaning : (function.homes[meaning] = house(meaning, demand)).buffer;
+      if (std::ranges::count(function.saved, buffer) == 0) {
+        function.saved.push_back(buffer);
+      }
     }
   }
 
-  const Home& home_of(Id id) {
-    const auto [home, is_new] = homes_.try_emplace(id);
-    if (is_new) {
-      const ir::Node& node = graph_[id];
-      home->second = {tape_.add_buffer({node.dtype, product(node.shape), 0}, Keeping::Anyway),
-                      preferred_order(node)};
-      stores_.push_back({id, home->second.buffer, home->second.order});
+  Home house(Id id, const Demand& demand) {
+    if (const Home* home = home_for(id, demand)) {
+      return *home;
     }
-    return home->second;
+    const ir::Node& node = graph_[id];
+    const Home home{tape_.add_buffer({node.dtype, product(node.shape), 0}, Keeping::Anyway),
+                    node.op == Op::Mark ? order_of(graph_[node.operands[0]]) : preferred_order(node)};
+    stores_.push_back({id, home.buffer, home.order});
+    return homes_[id] = home;
+  }
+
+  /// A copy lies as the original does.
+  std::vector<int> order_of(const ir::Node& load) const {
+    std::vector<int> order = ir::natural_order(load.shape.size());
+    if (const auto layout = ir::strided(load.indices[0], load.shape)) {
+      std::ranges::stable_sort(order, std::greater<>(), [&](int axis) {
+        return load.shape[axis] == 1 ? INT64_MAX : guards_.hint(layout->strides[axis]);
+      });
+    }
+    return order;
   }
 
   Tape& tape_;
   const ir::Graph& graph_;
   std::vector<ir::Store>& stores_;
-  Homes homes_;
-  std::set<Id> results_;
+  Homes homes_;    ///< in memory that only backward sees
+  Homes results_;  ///< in memory that the pass gives out
+  std::set<Id> own_;  ///< the results of the function at hand
   /// What forward writes for its library steps. Backward would have to write it again for its own.
   std::set<Id> operands_;
   ir::Guards guards_;  ///< a copy, because what rules ask here binds no call
@@ -183,6 +291,28 @@ void choose_saved(Tape& tape, std::vector<Function>& functions, std::vector<ir::
   for (Function& function : functions) {
     saver.choose(function);
   }
+}
+
+std::set<int> needed_outside(const Tape& tape, const Function& function, const Span& pass) {
+  std::vector<Id> needed;
+  for (const auto& [span, values] : function.reads) {
+    if (!span.meets(pass)) {
+      needed.insert(needed.end(), values.begin(), values.end());
+    }
+  }
+  const ir::Graph& graph = tape.plain();
+  std::set<int> buffers;
+  reach(needed, [&](Id id) -> std::span<const Id> {
+    if (const auto home = function.homes.find(id); home != function.homes.end()) {
+      buffers.insert(home->second.buffer);
+      return {};
+    }
+    if (graph[id].op == Op::Load) {
+      buffers.insert(graph[id].tag);
+    }
+    return graph[id].operands;
+  });
+  return buffers;
 }
 
 }  // namespace jitfuse::autodiff

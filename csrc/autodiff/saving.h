@@ -8,11 +8,16 @@ namespace jitfuse::autodiff {
 /// which computes the rest again. It adds to `stores` the values that must be written for that
 /// alone.
 ///
-///   y = gelu(x + bias)      saves x and bias, which are in memory anyway
+///   y = gelu(x * w)         saves x and w, which eager saves too
+///   y = gelu(x + bias)      saves x + bias, since eager lets the caller overwrite x
 ///   y = layer_norm(a + b)   saves a + b, and two numbers for each row
 ///
 /// `loaded` are the values that the pass itself loads, because an earlier one has saved them.
 void choose_saved(Tape& tape, std::vector<Function>& functions, std::vector<ir::Store>& stores,
                   const Homes& loaded, const ir::Guards& guards);
+
+/// The saved buffers that are needed by what a backward `pass` does not run, as eager frees only
+/// what it has run.
+std::set<int> needed_outside(const Tape& tape, const Function& function, const Span& pass);
 
 }  // namespace jitfuse::autodiff

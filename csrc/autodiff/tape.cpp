@@ -59,13 +59,26 @@ Id Tape::plain_of(Id marked) {
       plain_of_.push_back(node.operands[0]);
       continue;
     }
-    // A view of a load is another load. Behind a mark it stays a view of what may become a copy.
-    const bool shields = node.op == Op::Load && keepings_[node.tag] == Keeping::Never;
-    ir::Node shield{.op = Op::Mark, .dtype = node.dtype, .shape = node.shape};
-    shield.operands = {plain_.add(std::move(node))};
-    plain_of_.push_back(shields ? plain_.add(shield) : shield.operands[0]);
+    const bool shields = node.op == Op::Load && keepings_[node.tag] <= Keeping::AsEager;
+    plain_of_.push_back(shields ? add_shielded(std::move(node)) : plain_.add(std::move(node)));
   }
   return plain_of_[marked];
+}
+
+/// A view of a load is another load. Behind a mark it stays a view of what may become a copy, which
+/// has no axes that only repeat.
+Id Tape::add_shielded(ir::Node load) {
+  const ir::Shape shape = load.shape;
+  for (int axis = 0; axis < std::ssize(shape); ++axis) {
+    if (!load.indices[0].mentions([&](const ir::Atom& atom) {
+          return atom->kind == ir::Atom::Kind::Variable && atom->id == axis;
+        })) {
+      load.shape[axis] = 1;
+    }
+  }
+  ir::Node shield{.op = Op::Mark, .dtype = load.dtype, .shape = load.shape, .origin = load.origin};
+  shield.operands = {plain_.add(std::move(load))};
+  return broadcast(ir::Value{&plain_, plain_.add(std::move(shield))}, shape).id;
 }
 
 std::optional<Id> Tape::narrowed(Id marked) const {
@@ -73,7 +86,8 @@ std::optional<Id> Tape::narrowed(Id marked) const {
   return found != narrowed_.end() ? std::optional(found->second) : std::nullopt;
 }
 
-int Tape::add_buffer(ir::Buffer buffer, Keeping keeping) {
+int Tape::add_buffer(ir::Buffer buffer, Keeping keeping, std::vector<Id> savers) {
+  savers_.push_back(std::move(savers));
   buffers_.push_back(std::move(buffer));
   keepings_.push_back(keeping);
   return static_cast<int>(buffers_.size() - 1);

@@ -10,8 +10,9 @@ namespace jitfuse::autodiff {
 /// Whether backward may read a buffer that forward has read or written.
 enum class Keeping : uint8_t {
   Never,    ///< it may have changed by then, so what is needed of it is copied
+  AsEager,  ///< only in those backward passes in which eager reads it too
   Allowed,  ///< it is saved if that is cheapest
-  Anyway,   ///< eager saves it too
+  Anyway,   ///< nobody else has it, or eager saves it too
 };
 
 /// A buffer that holds a value densely, with its axes in `order`.
@@ -41,18 +42,23 @@ class Tape {
 
   const std::vector<ir::Buffer>& buffers() const { return buffers_; }
   Keeping keeping(int buffer) const { return keepings_[buffer]; }
-  int add_buffer(ir::Buffer buffer, Keeping keeping);
+  /// Of a buffer that is kept `AsEager`: the marks of the operators for which eager saves it.
+  const std::vector<ir::Id>& savers(int buffer) const { return savers_[buffer]; }
+  int add_buffer(ir::Buffer buffer, Keeping keeping, std::vector<ir::Id> savers = {});
 
   /// A program for `stores` of plain values, which loads those that have one of the `homes`.
   ir::Program program(std::vector<ir::Store> stores, const Homes& homes) const;
 
  private:
+  ir::Id add_shielded(ir::Node load);
+
   ir::Graph marked_;
   ir::Graph plain_;
   std::vector<ir::Id> plain_of_;
   std::map<ir::Id, ir::Id> narrowed_;
   std::vector<ir::Buffer> buffers_;
   std::vector<Keeping> keepings_;
+  std::vector<std::vector<ir::Id>> savers_;
 };
 
 /// In ascending order, `roots` and all that is reached from them. `follow` is given each node once,

@@ -6,6 +6,7 @@
 #include "runtime/replay.h"
 #include "script/backend.h"
 #include "script/explainer.h"
+#include "script/journal.h"
 #include "support/counters.h"
 #include "support/exit_gate.h"
 #include "support/process.h"
@@ -25,6 +26,8 @@ std::vector<int64_t> other_python_threads() {
       threads.push_back(static_cast<int64_t>(each->native_thread_id));
     }
   }
+#else
+  threads = jitfuse::other_threads();  // Python does not say which are its own
 #endif
   return threads;
 }
@@ -39,14 +42,35 @@ std::shared_ptr<void> hold_gil() {
   return gil;
 }
 
-bool take_checkpoint_stop() {
+/// Whether this thread may take the GIL, as one that Python has seen may until it shuts down.
+bool is_pythons() { return Py_IsInitialized() != 0 && PyGILState_GetThisThreadState() != nullptr; }
+
+void raise_checkpoint_stop() {
+  if (!is_pythons()) {
+    return;
+  }
   const py::gil_scoped_acquire gil;
   const auto* raised = reinterpret_cast<const PyTypeObject*>(PyErr_Occurred());
-  if (raised == nullptr || std::string_view(raised->tp_name) != "_StopRecomputationError") {
-    return false;
+  if (raised != nullptr && std::string_view(raised->tp_name) == "_StopRecomputationError") {
+    throw py::error_already_set();
   }
-  PyErr_Clear();
-  return true;
+}
+
+using jitfuse::script::Journal;
+
+PyObject* journal_of = nullptr;  // in _checkpoint.py
+
+std::shared_ptr<Journal> find_journal(void* pack_hook) {
+  const py::gil_scoped_acquire gil;
+  return py::handle(journal_of)(py::handle(static_cast<PyObject*>(pack_hook))).cast<std::shared_ptr<Journal>>();
+}
+
+void bind_journal(py::module_& module) {
+  py::class_<Journal, std::shared_ptr<Journal>>(module, "Journal").def(py::init()).def("reader", &Journal::reader);
+  module.def("find_journals_with", [](py::function find) {
+    journal_of = find.release().ptr();
+    Journal::set_finder(find_journal);
+  });
 }
 
 using jitfuse::script::Facts;
@@ -108,7 +132,7 @@ void bind_explainer(py::module_& module) {
 }  // namespace
 
 PYBIND11_MODULE(_C, module) {
-  jitfuse::script::set_checkpoint_stop(take_checkpoint_stop);
+  jitfuse::script::set_checkpoint_stop(raise_checkpoint_stop);
   jitfuse::script::set_pause(hold_gil);
   py::module_::import("atexit").attr("register")(
       py::cpp_function(jitfuse::park_other_threads, py::call_guard<py::gil_scoped_release>()));
@@ -120,8 +144,6 @@ PYBIND11_MODULE(_C, module) {
   module.def("state", jitfuse::script::state);
   module.def("set_state", jitfuse::script::set_state);
   module.def("enable", jitfuse::script::enable);
-  module.def("prepare_torchscript", jitfuse::script::prepare_torchscript,
-             py::call_guard<py::gil_scoped_release>());
   module.def("set_saves_as_eager", jitfuse::script::set_saves_as_eager);
   module.def("set_replaying", jitfuse::runtime::set_replaying);
   module.def("counters", jitfuse::counters);
@@ -129,7 +151,7 @@ PYBIND11_MODULE(_C, module) {
   module.def("trim_cache", [](int64_t most) {
     const auto cache = jitfuse::runtime::DiskCache::from_settings(/*or_default=*/true);
     const auto [kernels, bytes] = cache.trim(most);
-    return py::make_tuple(py::bytes(cache.folder.string()), kernels, bytes, cache.most_bytes);
+    return py::make_tuple(py::bytes(cache.folder.string()), kernels, bytes, cache.most_bytes, cache.refusal());
   });
   module.def("describe_gpu", [](int index) {
     const jitfuse::runtime::Target& gpu = jitfuse::runtime::gpu(index);
@@ -139,6 +161,7 @@ PYBIND11_MODULE(_C, module) {
   module.def("override_settings", jitfuse::override_settings);
   module.def("read_settings", jitfuse::script::read_settings);
   bind_explainer(module);
+  bind_journal(module);
   module.def("lowered_operators", jitfuse::script::lowered_operators);
   module.def("nvrtc_version", jitfuse::runtime::nvrtc_version);
   module.def("compile_with_nvrtc", [](const std::string& source, int architecture) {

@@ -148,17 +148,20 @@ class Chooser {
     const Value a{&graph, node.operands[0]};
     const Value b{&graph, node.operands[1]};
     if (const auto* convolution = std::get_if<ir::Convolution>(&node.library->routine.kind)) {
-      return node.library->routine.backward ? std::nullopt
-                                            : convolve(*convolution, a, b, node.shape);
+      const auto total = node.library->routine.backward ? std::nullopt
+                                                        : convolve(*convolution, a, b, node.shape);
+      return with_bias(total, node);
     }
-    const auto total = is_product(node) ? multiply(a, b, tf32_.products) : std::nullopt;
-    if (total && node.operands.size() > 2) {
-      return *total + broadcast(widen(Value{&graph, node.operands[2]}), node.shape);
-    }
-    return total;
+    return with_bias(is_product(node) ? multiply(a, b, tf32_.products) : std::nullopt, node);
   }
 
  private:
+  static std::optional<Value> with_bias(std::optional<Value> total, const ir::Node& node) {
+    return total && node.operands.size() > 2
+               ? *total + broadcast(widen(Value{total->graph, node.operands[2]}), node.shape)
+               : total;
+  }
+
   std::optional<Value> multiply(Value a, Value b, bool allows_tf32) {
     Shape shape = a.shape();
     const Size depth = std::exchange(shape.back(), b.shape().back());

@@ -55,6 +55,10 @@ Value with_gradient(Value y, Value x, std::function<Value(Value, Value, Value)> 
   });
 }
 
+Value with_gradient_of(Value value, Value model) {
+  return with_gradient(value, model, [](Value g, Value /*x*/, Value /*y*/) { return g; });
+}
+
 Value exact(Value x) { return is_active(x) ? apply(Op::Exact, {x}) : x; }
 
 }  // namespace jitfuse::ir

@@ -50,6 +50,9 @@ Value with_gradient(Value result, const std::vector<Value>& inputs, Rule rule);
 /// For `y` of one input: the rule takes the gradient, `x` and `y`.
 Value with_gradient(Value y, Value x, std::function<Value(Value, Value, Value)> rule);
 
+/// `value`, whose gradient goes to `model` as it is.
+Value with_gradient_of(Value value, Value model);
+
 /// `x`, with the same bits in backward as in forward, for a rule that tests it for equality.
 Value exact(Value x);
 

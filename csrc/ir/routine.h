@@ -3,6 +3,9 @@
 
 #include <array>
 #include <cstdint>
+#include <map>
+#include <memory>
+#include <mutex>
 #include <optional>
 #include <string>
 #include <variant>
@@ -30,12 +33,21 @@ struct Convolution {
   bool operator==(const Convolution&) const = default;
 };
 
+/// PyTorch's number of a backend, by the sizes of the calls that have used it.
+struct AttentionBackends {
+  std::mutex mutex;
+  std::optional<int> usual;
+  std::map<std::array<int64_t, 4>, int> others;
+};
+
 /// Forward takes query, key, value and perhaps a mask, and gives the result and the log-sum-exp of
 /// each row of scores. Backward takes a gradient and those two before them, and gives three.
 struct Attention {
   bool causal = false;
   std::optional<double> scale;
   bool grouped = false;  ///< several heads of queries share one of keys and values
+  /// Under gradients, forward tells backward through this which kernels it has used.
+  std::shared_ptr<AttentionBackends> backends;
 
   bool operator==(const Attention&) const = default;
 };

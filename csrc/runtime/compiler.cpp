@@ -4,6 +4,7 @@
 #include <nvrtc.h>
 
 #include <algorithm>
+#include <regex>
 #include <memory>
 
 #include "runtime/library.h"
@@ -13,6 +14,8 @@
 
 namespace jitfuse::runtime {
 namespace {
+
+std::string toolkit() { return with_home(text_setting("CUDA_HOME").value_or("/usr/local/cuda")); }
 
 /// PyTorch's copy comes first, since that one is known to suit the driver.
 std::vector<std::string> candidates() {
@@ -25,9 +28,17 @@ std::vector<std::string> candidates() {
   if (const auto torch = Library::folder_of("libc10.so")) {
     paths.push_back(str(*torch, "/../../nvidia/cu", major, "/lib/", file));
     paths.push_back(str(*torch, "/../../nvidia/cuda_nvrtc/lib/", file));
+    // libtorch's archive has it beside its own libraries, perhaps with a hash in the name.
+    const std::regex bundled(str(R"(libnvrtc(-[0-9a-f]+)?\.so\.)", major));
+    std::error_code unreadable;
+    for (const auto& each : std::filesystem::directory_iterator(*torch, unreadable)) {
+      if (std::regex_match(each.path().filename().string(), bundled)) {
+        paths.push_back(each.path());
+      }
+    }
   }
   paths.push_back(file);
-  paths.push_back(str(text_setting("CUDA_HOME").value_or("/usr/local/cuda"), "/lib64/", file));
+  paths.push_back(str(toolkit(), "/lib64/", file));
   return paths;
 }
 
@@ -162,7 +173,7 @@ Compiled compile_with_nvrtc(const std::string& source, int architecture,
 std::string disassemble(const std::string& cubin) {
   std::string program = "nvdisasm";
   for (const std::string& folder :
-       {text_setting("CUDA_HOME").value_or("/usr/local/cuda"),
+       {toolkit(),
         Library::folder_of("libc10.so").value_or("") + "/../../triton/backends/nvidia"}) {
     if (const std::string path = folder + "/bin/nvdisasm"; std::filesystem::exists(path)) {
       program = path;

@@ -16,6 +16,7 @@ struct GraphDriver {
   JITFUSE_IMPORT(cuGraphAddKernelNode);
   JITFUSE_IMPORT(cuGraphAddMemsetNode);
   JITFUSE_IMPORT(cuGraphAddMemcpyNode);
+  JITFUSE_IMPORT(cuGraphAddEventRecordNode);
   JITFUSE_IMPORT(cuGraphAddDependencies_v2);
   JITFUSE_IMPORT(cuGraphKernelNodeSetAttribute);
   JITFUSE_IMPORT(cuGraphNodeGetType);
@@ -28,7 +29,6 @@ struct GraphDriver {
   JITFUSE_IMPORT(cuStreamBeginCaptureToGraph);
   JITFUSE_IMPORT(cuStreamGetCaptureInfo_v3);
   JITFUSE_IMPORT(cuStreamEndCapture);
-  JITFUSE_IMPORT(cuThreadExchangeStreamCaptureMode);
 };
 
 const GraphDriver& graph_driver() {
@@ -73,17 +73,14 @@ class CudaGraph : public CommandGraph {
   CudaGraph(const CudaGraph&) = delete;
   CudaGraph& operator=(const CudaGraph&) = delete;
 
-  /// A model may be collected in the middle of a caller's capture, which this must not spoil.
   ~CudaGraph() override {
-    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
-    api_.cuThreadExchangeStreamCaptureMode(&mode);
+    const BesideCapture harmless;
     if (executable_ != nullptr) {
       api_.cuGraphExecDestroy(executable_);
     }
     if (graph_ != nullptr) {
       api_.cuGraphDestroy(graph_);
     }
-    api_.cuThreadExchangeStreamCaptureMode(&mode);
   }
 
   void add(const Launch& launch, std::span<const Argument> arguments) override {
@@ -137,6 +134,14 @@ class CudaGraph : public CommandGraph {
       throw;
     }
     check(end_capture(queue), "cuStreamEndCapture");
+  }
+
+  void signal(void* event) override {
+    const ContextGuard guard(context_);
+    CUgraphNode node = nullptr;
+    check(api_.cuGraphAddEventRecordNode(&node, graph_, nullptr, 0, static_cast<CUevent>(event)),
+          "cuGraphAddEventRecordNode");
+    append(node, /*early=*/false);
   }
 
   void finish() override {

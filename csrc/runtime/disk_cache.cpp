@@ -3,7 +3,14 @@
 
 #include "runtime/disk_cache.h"
 
+#include <fcntl.h>
+#include <grp.h>
+#include <pwd.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <iomanip>
 #include <regex>
@@ -21,6 +28,38 @@ namespace fs = std::filesystem;
 constexpr int kVersion = 1;
 
 std::string hex(uint64_t number) { return str(std::hex, std::setw(16), std::setfill('0'), number); }
+
+/// Many systems give each user a group of their own, and let groups write by default.
+bool is_own_group(gid_t id) {
+  std::array<std::array<char, 4096>, 2> room{};
+  passwd user{};
+  group members{};
+  passwd* has_user = nullptr;
+  group* has_group = nullptr;
+  getpwuid_r(geteuid(), &user, room[0].data(), room[0].size(), &has_user);
+  getgrgid_r(id, &members, room[1].data(), room[1].size(), &has_group);
+  return has_user != nullptr && has_group != nullptr && user.pw_gid == id &&
+         members.gr_mem[0] == nullptr && std::string_view(user.pw_name) == members.gr_name;
+}
+
+/// Whether nobody but this user and root can write to it.
+bool is_private(const struct stat& status) {
+  return (status.st_uid == geteuid() || status.st_uid == 0) && (status.st_mode & S_IWOTH) == 0 &&
+         ((status.st_mode & S_IWGRP) == 0 || is_own_group(status.st_gid));
+}
+
+/// It is checked once it is open, since a folder above it may be renamed by others.
+std::string read_if_private(const fs::path& file) {
+  const int descriptor = open(file.c_str(), O_RDONLY | O_CLOEXEC);
+  struct stat status{};
+  std::string bytes;
+  if (descriptor >= 0 && fstat(descriptor, &status) == 0 && is_private(status)) {
+    bytes.resize(status.st_size);
+    bytes.resize(std::max<ssize_t>(read(descriptor, bytes.data(), bytes.size()), 0));
+  }
+  close(descriptor);
+  return bytes;
+}
 
 std::string heading(size_t key_bytes, std::string_view rest) {
   return str("jitfuse kernel ", kVersion, ' ', key_bytes, ' ', hex(hash_of(rest)), '\n');
@@ -47,12 +86,22 @@ DiskCache DiskCache::from_settings(bool or_default) {
   return cache;
 }
 
+std::optional<std::string> DiskCache::refusal() const {
+  struct stat status{};
+  if (stat(folder.c_str(), &status) != 0 || is_private(status)) {
+    return std::nullopt;
+  }
+  return str("other users can write to ", folder.string(),
+             ", so it is not used as the kernel cache; make it yours alone, or name another in "
+             "JITFUSE_CACHE_DIR");
+}
+
 fs::path DiskCache::file_for(const std::string& key) const {
   return folder / (hex(hash_of(key)) + ".kernel");
 }
 
 std::optional<std::string> DiskCache::find(const std::string& key) const {
-  const std::string whole = folder.empty() ? "" : read_file(file_for(key)).value_or("");
+  const std::string whole = folder.empty() ? "" : read_if_private(file_for(key));
   const size_t start = whole.find('\n') + 1;
   const std::string_view rest = std::string_view(whole).substr(start);
   if (!rest.starts_with(key) || whole.compare(0, start, heading(key.size(), rest)) != 0) {
@@ -71,13 +120,17 @@ void DiskCache::keep(const std::string& key, const std::string& result) const {
   if (folder.empty()) {
     return;
   }
-  fs::create_directories(folder, error);
+  constexpr fs::perms kShared = fs::perms::group_write | fs::perms::others_write;
+  if (fs::create_directories(folder, error)) {
+    fs::permissions(folder, kShared, fs::perm_options::remove, error);
+  }
   const std::string rest = key + result;
   try {
     write_file(file_for(key), heading(key.size(), rest) + rest);
   } catch (const Failure&) {
     return;
   }
+  fs::permissions(file_for(key), kShared, fs::perm_options::remove, error);
   unchecked += std::ssize(rest);
   if (const int64_t slack = most_bytes / 16; unchecked > slack) {
     unchecked = 0;

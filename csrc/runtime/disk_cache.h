@@ -14,6 +14,9 @@ class DiskCache {
   /// JITFUSE_NO_CACHE. Throws std::invalid_argument for a bad setting.
   static DiskCache from_settings(bool or_default);
 
+  /// Why the folder is not used, if another user could have put code there.
+  std::optional<std::string> refusal() const;
+
   /// `key` is all that the result depends on.
   std::optional<std::string> find(const std::string& key) const;
   void keep(const std::string& key, const std::string& result) const;

@@ -18,7 +18,8 @@ void check(CUresult result, const char* call, std::string_view log) {
     const std::string message =
         str(call, " failed with ", name != nullptr ? name : "an unknown error",
             log.empty() ? "" : ":\n", log);
-    if (result == CUDA_ERROR_OUT_OF_MEMORY) {
+    if (result == CUDA_ERROR_OUT_OF_MEMORY || result == CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE ||
+        result == CUDA_ERROR_INVALID_CLUSTER_SIZE) {
       throw Obstacle(message);
     }
     fail(message);

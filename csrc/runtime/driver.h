@@ -31,13 +31,18 @@ struct Driver {
   JITFUSE_IMPORT(cuFuncSetAttribute);
   JITFUSE_IMPORT(cuMemsetD8Async);
   JITFUSE_IMPORT(cuStreamCreate);
+  JITFUSE_IMPORT(cuStreamGetCtx);
   JITFUSE_IMPORT(cuStreamIsCapturing);
   JITFUSE_IMPORT(cuStreamSynchronize);
+  JITFUSE_IMPORT(cuEventCreate);
+  JITFUSE_IMPORT(cuEventSynchronize);
+  JITFUSE_IMPORT(cuThreadExchangeStreamCaptureMode);
 };
 
 const Driver& driver();
 
-/// Fails, with the error's name, unless the `call` has succeeded. A lack of memory is an Obstacle.
+/// Fails, with the error's name, unless the `call` has succeeded. A lack of memory, or of
+/// multiprocessors on this stream, is an Obstacle.
 void check(CUresult result, const char* call, std::string_view log = {});
 
 /// A thread that has not used the CUDA runtime yet has no current context.
@@ -50,6 +55,21 @@ class ContextGuard {
 
  private:
   bool pushed_ = false;
+};
+
+/// While one lives, this thread's calls do not spoil a capture of the caller's, in the middle of
+/// which a model may be collected.
+class BesideCapture {
+ public:
+  BesideCapture() { driver().cuThreadExchangeStreamCaptureMode(&mode_); }
+  BesideCapture(const BesideCapture&) = delete;
+  BesideCapture& operator=(const BesideCapture&) = delete;
+  ~BesideCapture() { exchange_(&mode_); }
+
+ private:
+  decltype(Driver::cuThreadExchangeStreamCaptureMode) exchange_ =
+      driver().cuThreadExchangeStreamCaptureMode;
+  CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
 };
 
 class GpuFunction : public Function {

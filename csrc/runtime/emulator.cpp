@@ -7,6 +7,7 @@
 #include "runtime/library.h"
 #include "runtime/target.h"
 #include "support/error.h"
+#include "support/exit_gate.h"
 #include "support/hash.h"
 #include "support/process.h"
 #include "support/settings.h"
@@ -59,6 +60,7 @@ class EmulatedFunction : public Function {
     const EmulatedLaunch emulated{
         launch.blocks,  launch.threads, launch.together, launch.shared_bytes, pointers.data(),
         lengths.data(), fault,          run_threads,     yield_fiber,         assertion};
+    const Compiling marked;              // a child must not inherit the lock
     const std::lock_guard lock(mutex_);  // threadIdx is a global of the kernel's library
     entry_(&emulated);
   }
@@ -119,7 +121,7 @@ class Emulator : public Target {
   std::string identity() const override { return "the emulator, which stands in for an H100"; }
 
   static std::vector<std::string> command() {
-    return {text_setting("JITFUSE_CXX").value_or("c++"),
+    return {with_home(text_setting("JITFUSE_CXX").value_or("c++")),
             "-std=c++17",
             "-Og",
             "-w",

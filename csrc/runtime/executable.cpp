@@ -34,6 +34,12 @@ constexpr size_t kMostVariants = 64;
   throw Unrecoverable("jitfuse: " + text);
 }
 
+bool may_be_refused(std::span<const Variant* const> variants) {
+  return std::ranges::any_of(variants, [](const Variant* variant) {
+    return variant != nullptr && variant->may_be_refused();
+  });
+}
+
 int nodes_of(const fusion::Bundle& bundle) {
   int nodes = 0;
   for (const fusion::Segment& segment : bundle) {
@@ -104,15 +110,30 @@ Executable::Executable(Partition whole, size_t given_buffers, const ir::Guards& 
       first_symbols_(guards.symbols()),
       legend_(guards.legend()) {}
 
-void Executable::run(std::vector<int64_t>& registers, size_t reserved, std::span<void*> buffers,
-                     Framework& framework, void* stream, Watcher* watcher, bool waits) {
+void Executable::prepare(std::vector<int64_t>& registers, size_t reserved, void* stream,
+                         Watcher* watcher, bool waits) {
+  Scratch<const Variant*> variants;
+  prepare(registers, reserved, *variants, stream, watcher, waits);
+}
+
+void Executable::prepare(std::vector<int64_t>& registers, size_t reserved,
+                         std::vector<const Variant*>& variants, void* stream, Watcher* watcher,
+                         bool waits) {
   target_.require_context();
   registers.resize(std::max(registers.size(), used_registers_.load(std::memory_order_relaxed)));
-  Scratch<const Variant*> variants;
-  variants->resize(sequence_.steps.size());
-  if (!choose(registers, *variants)) {
-    compile(registers, reserved, *variants, watcher, waits);
+  variants.resize(sequence_.steps.size());
+  if (!choose(registers, variants)) {
+    compile(registers, reserved, variants, watcher, waits);
   }
+  if (stream != nullptr && may_be_refused(variants)) {
+    target_.require_whole_device(stream);
+  }
+}
+
+void Executable::run(std::vector<int64_t>& registers, size_t reserved, std::span<void*> buffers,
+                     Framework& framework, void* stream, Watcher* watcher, bool waits) {
+  Scratch<const Variant*> variants;
+  prepare(registers, reserved, *variants, stream, watcher, waits);
   const Run run{registers, *variants, buffers, framework, stream, watcher};
   if (watcher != nullptr || debugging().watches_launches() || !replayer_.replay(run)) {
     launch(run);
@@ -134,7 +155,7 @@ bool Executable::choose(std::vector<int64_t>& registers, std::span<const Variant
 
 void Executable::compile(std::vector<int64_t>& registers, size_t reserved,
                          std::span<const Variant*> variants, Watcher* watcher, bool waits) {
-  const BeforeExit alive;
+  const Compiling marked;
   const std::lock_guard lock(compiling_);
   collect(waits);
   if (choose(registers, variants)) {
@@ -261,9 +282,7 @@ void Executable::launch(const Run& run) {
   bool irreversible = false;
   // What is freed is lost to a fallback too.
   const bool proven = proven_.load(std::memory_order_relaxed);
-  const bool lets_go = proven || std::ranges::none_of(run.variants, [](const Variant* variant) {
-                         return variant != nullptr && variant->may_be_refused();
-                       });
+  const bool lets_go = proven || !may_be_refused(run.variants);
   auto next = run.variants.begin();
   for (const Step& step : sequence_.steps) {
     const Variant* variant = *next++;

@@ -8,11 +8,6 @@
 
 namespace jitfuse::runtime {
 
-/// Thrown by a run that does not wait, before anything is launched.
-struct StillCompiling : Obstacle {
-  StillCompiling() : Obstacle("its kernels are being compiled") {}
-};
-
 /// The kernels and library steps of a program. The kernels are compiled when a call first needs
 /// them, and again, as other variants, when a call's sizes or alignment do not suit the schedules
 /// so far.
@@ -33,6 +28,10 @@ class Executable {
            !sequence_.is_bound_by_host(registers, target_.properties());
   }
 
+  /// Does all that `run` does before it launches anything, which is nearly all that can fail.
+  void prepare(std::vector<int64_t>& registers, size_t reserved, void* stream, Watcher* watcher,
+               bool waits);
+
   /// The first `reserved` registers hold the results of `sizes`, and more are added. All kernels
   /// are compiled before the first one runs; unless it `waits`, by another thread.
   void run(std::vector<int64_t>& registers, size_t reserved, std::span<void*> buffers,
@@ -49,6 +48,8 @@ class Executable {
     void compile(Target& target);
   };
 
+  void prepare(std::vector<int64_t>& registers, size_t reserved,
+               std::vector<const Variant*>& variants, void* stream, Watcher* watcher, bool waits);
   /// Finds the variants that serve the call for the steps that have none yet, and says whether all
   /// have one now.
   bool choose(std::vector<int64_t>& registers, std::span<const Variant*> variants) const;

@@ -43,6 +43,8 @@ class Reservation : public Allocator {
   /// Adds the step to `graph`, and allocates its results.
   virtual void record(const LibraryStep& step, std::span<const int64_t> registers,
                       std::span<void*> buffers, CommandGraph& graph) = 0;
+  /// After the last step.
+  virtual void end(CommandGraph& /*graph*/) {}
   /// What has been allocated stays reserved as long as this lives, released or not.
   virtual std::shared_ptr<void> keeper() const = 0;
 };

@@ -3,6 +3,7 @@
 #include "runtime/compiler.h"
 #include "runtime/driver.h"
 #include "runtime/target.h"
+#include "support/brief_lock.h"
 #include "support/error.h"
 
 namespace jitfuse::runtime {
@@ -48,6 +49,16 @@ class Gpu : public Target {
     }
   }
 
+  /// The stream of a green context belongs to that, whichever context is current.
+  void require_whole_device(void* stream) const override {
+    const ContextGuard guard(context_);
+    CUcontext own = nullptr;
+    if (driver().cuStreamGetCtx(static_cast<CUstream>(stream), &own) == CUDA_SUCCESS &&
+        own != context_) {
+      throw Obstacle("a kernel needs the whole GPU, and the stream belongs to a part of it");
+    }
+  }
+
   bool is_capturing(void* stream) const override {
     const ContextGuard guard(context_);
     CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
@@ -67,6 +78,18 @@ class Gpu : public Target {
     CUstream stream = nullptr;
     check(driver().cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING), "cuStreamCreate");
     return stream;
+  }
+
+  void* make_event() const override {
+    const ContextGuard guard(context_);
+    CUevent event = nullptr;
+    check(driver().cuEventCreate(&event, CU_EVENT_DISABLE_TIMING), "cuEventCreate");
+    return event;
+  }
+
+  void wait(void* event) const override {
+    const BesideCapture harmless;
+    driver().cuEventSynchronize(static_cast<CUevent>(event));
   }
 
  private:
@@ -100,12 +123,11 @@ class Gpu : public Target {
 }  // namespace
 
 Target& gpu(int index) {
-  static std::mutex mutex;
   static auto& gpus = *new std::map<int, Gpu>();
-  const std::lock_guard lock(mutex);
   CUdevice device = 0;
   check(driver().cuInit(0), "cuInit");
   check(driver().cuDeviceGet(&device, index), "cuDeviceGet");
+  const BriefLock lock;
   return gpus.try_emplace(index, device).first->second;
 }
 

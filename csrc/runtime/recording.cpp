@@ -57,6 +57,12 @@ class Recording::Recorder : public Queue {
     }
   }
 
+  void end() {
+    if (reservation_) {
+      reservation_->end(*self_.graph_);
+    }
+  }
+
   void push(const Launch& launch, std::span<const Argument> arguments) override {
     self_.graph_->add(launch, arguments);
     self_.launches_.push_back(launch);
@@ -131,6 +137,7 @@ Recording::Recording(const Sequence& sequence, const Target& target,
     for (const Step& step : sequence.steps) {
       recorder.add(step, *variant++, workspace);
     }
+    recorder.end();
   }
   graph_->finish();
 }

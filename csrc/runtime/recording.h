@@ -42,6 +42,7 @@ class Recording {
 };
 
 /// Libraries choose their kernels by alignment up to this, so a staged buffer keeps its own.
-constexpr size_t kLibraryAlignment = 16;
+/// Another would miss PyTorch's cache of cuDNN's plans, and could start a benchmark in the capture.
+constexpr size_t kLibraryAlignment = 32;
 
 }  // namespace jitfuse::runtime

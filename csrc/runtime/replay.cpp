@@ -85,7 +85,7 @@ Replayer::Replayer(const Sequence& sequence, const Target& target)
 }
 
 bool Replayer::replay(const Run& run) {
-  if (sequence_.steps.size() < 2 || refused_.load(std::memory_order_relaxed) ||
+  if (sequence_.steps.size() < 2 ||
       !replaying.load(std::memory_order_relaxed) ||
       !sequence_.is_bound_by_host(run.registers, target_.properties()) ||
       target_.is_capturing(run.stream)) {
@@ -95,7 +95,7 @@ bool Replayer::replay(const Run& run) {
   // Rather than wait for another thread on the same stream, a call is launched plainly.
   const auto lock = lane != nullptr ? std::unique_lock(lane->busy, std::try_to_lock)
                                     : std::unique_lock<std::mutex>();
-  if (!lock || !watch(*lane, run)) {
+  if (!lock || lane->refused || !watch(*lane, run)) {
     return false;
   }
   ++lane->calls;
@@ -123,7 +123,7 @@ bool Replayer::replay(const Run& run) {
     dump(Dump::segments, "a plan that is not replayed", [&] { return std::string(e.what()); });
     // Nothing has run, and what cannot be recorded can still be launched. Memory may come back,
     // and the driver may reject a patch whose graph it would accept if it were recorded anew.
-    refused_ = is_new && dynamic_cast<const Failure*>(&e) != nullptr &&
+    lane->refused = is_new && dynamic_cast<const Failure*>(&e) != nullptr &&
                dynamic_cast<const Obstacle*>(&e) == nullptr;
     recordings.clear();
     return false;

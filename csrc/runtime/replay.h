@@ -35,6 +35,7 @@ class Replayer {
     Key key;
     int64_t calls = 0;
     int64_t recorded = 0;
+    bool refused = false;  ///< the sequence cannot be recorded for this stream
   };
 
   Lane* lane_for(void* stream);
@@ -54,7 +55,6 @@ class Replayer {
   std::vector<Register> library_sizes_;
   AppendList<Lane> lanes_;
   std::mutex adding_;
-  std::atomic<bool> refused_ = false;  ///< it cannot be recorded
 };
 
 }  // namespace jitfuse::runtime

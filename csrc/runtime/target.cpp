@@ -11,6 +11,7 @@
 #include "support/exit_gate.h"
 #include "support/parallel.h"
 #include "support/settings.h"
+#include "support/warnings.h"
 
 namespace jitfuse::runtime {
 
@@ -19,7 +20,12 @@ constexpr int64_t kMostKernels = 20000;
 
 struct Target::Policy {
   Policy(const Target& target, bool compiles)
-      : compiles(compiles), disk(DiskCache::from_settings(target.caches_by_default())) {}
+      : compiles(compiles), disk(DiskCache::from_settings(target.caches_by_default())) {
+    if (const auto refusal = disk.refusal()) {
+      warn_once("jitfuse: " + *refusal);
+      disk.folder.clear();
+    }
+  }
 
   bool compiles;
   DiskCache disk;
@@ -46,7 +52,7 @@ void Target::fill(std::span<const Order> orders, const Policy& policy) {
                   : str("NVRTC ", version, ", target ", nvrtc_target(properties_.architecture))));
     });
   }
-  const BeforeExit alive;
+  const Compiling marked;
   std::unordered_set<std::string_view> seen;
   std::vector<const Order*> distinct;
   std::vector<const Order*> repeated;

@@ -73,6 +73,8 @@ class CommandGraph {
   virtual void add(const Copy& copy) = 0;
   /// Adds what `work` does on `stream`. A GPU calls it once now, and the emulator at each launch.
   virtual void capture(std::function<void()> work, void* stream) = 0;
+  /// Has `event` wait for all that is added so far.
+  virtual void signal(void* /*event*/) {}
   /// After this, nothing can be added.
   virtual void finish() = 0;
   /// The function stays the same.
@@ -99,6 +101,9 @@ class Target {
   /// Throws an Obstacle if this thread's work would not be ordered with the target's kernels.
   virtual void require_context() const {}
 
+  /// Throws an Obstacle if `stream` has only a part of the multiprocessors.
+  virtual void require_whole_device(void* /*stream*/) const {}
+
   /// Whether work on `stream` is being recorded into a CUDA graph.
   virtual bool is_capturing(void* /*stream*/) const { return false; }
 
@@ -108,6 +113,10 @@ class Target {
   virtual std::unique_ptr<CommandGraph> make_graph() const = 0;
   /// A stream that nobody else uses. It lives as long as the process.
   virtual void* make_stream() const { return nullptr; }
+  /// The same for an event.
+  virtual void* make_event() const { return nullptr; }
+  /// Returns once the graphs that signal `event` have got that far. It does not fail.
+  virtual void wait(void* /*event*/) const {}
 
   /// Compiles those of the kernels that are neither in memory nor in the disk cache, side by side.
   void compile(std::span<const Order> orders);

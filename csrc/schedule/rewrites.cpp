@@ -178,7 +178,9 @@ ir::Program expand_deviations(const ir::Program& program) {
     const std::vector<int> axes = reduced_axes(graph, node);
     const Value x{&graph, node.operands[0]};
     const Value distance = x - broadcast(mean(x, axes), x.shape());
-    return reduce(Op::Sum, distance * distance, axes).id;
+    const Value drift = reduce(Op::Sum, distance, axes);
+    const Value squares = reduce(Op::Sum, distance * distance, axes);
+    return max(squares - drift * (drift / count_of(x, axes)), 0).id;
   });
 }
 

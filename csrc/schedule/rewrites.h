@@ -31,9 +31,10 @@ std::optional<ir::Program> unroll_short_reductions(const ir::Program& program,
 ///   m = amax(x);  sum(exp(x - f(m)))   =>   sum_exp(x) * exp(m - f(m))
 std::optional<ir::Program> sum_exponentials_online(const ir::Program& program);
 
-/// Replaces Welford's method by two passes, which is cheaper where the row is on chip.
+/// Replaces Welford's method by two passes, which is cheaper where the row is on chip. The second
+/// takes out the rounding of the mean, so that equal elements give exactly 0.
 ///
-///   deviation(x)   =>   d = x - sum(x) / n;  sum(d * d)
+///   deviation(x)   =>   d = x - sum(x) / n;  sum(d * d) - sum(d)² / n
 ir::Program expand_deviations(const ir::Program& program);
 
 }  // namespace jitfuse::schedule

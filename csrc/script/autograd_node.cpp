@@ -1,10 +1,10 @@
 #include "script/autograd_node.h"
 
-#include <ATen/ops/empty_strided.h>
 #include <torch/csrc/autograd/function.h>
 #include <torch/csrc/autograd/functions/basic_ops.h>
+#include <torch/csrc/autograd/graph_task.h>
 
-#include "script/backend.h"
+#include "script/compiled_autograd.h"
 #include "script/derivative.h"
 #include "script/incoming.h"
 #include "script/witness.h"
@@ -26,126 +26,295 @@ NodePointer make_node(Arguments&&... arguments) {
   }
 }
 
-/// A saved tensor, which comes back in the layout that the backward program was written for.
-class Saved {
- public:
-  /// A result is saved without its history, which would hold on to the node.
-  Saved(const at::Tensor& tensor, bool made_here)
-      : variable_(made_here ? at::Tensor(tensor.tensor_data()) : tensor, /*is_output=*/false),
-        sizes_(tensor.sizes()),
-        strides_(tensor.strides()),
-        options_(tensor.options()) {}
+/// Whether the engine runs `node` in this backward pass, if it reaches it.
+bool is_needed(autograd::Node* node) {
+  const auto* table = autograd::get_current_graph_task_exec_info();
+  if (table == nullptr || table->empty()) {
+    return true;
+  }
+  const auto found = table->find(node);
+  return found != table->end() && found->second.needed_;
+}
 
-  at::Tensor unpack() const {
-    at::Tensor tensor = variable_.unpack();
-    TORCH_CHECK(tensor.defined() && tensor.sizes() == c10::IntArrayRef(sizes_),
-                "a tensor that jitfuse saved for backward had the sizes ", c10::IntArrayRef(sizes_),
-                ", but has come back with others, from a saved-tensor hook or through `.data`");
-    if (tensor.strides() == c10::IntArrayRef(strides_) && tensor.dtype() == options_.dtype() &&
-        tensor.device() == options_.device() && TensorKind::of(tensor).is_plain()) {
-      return tensor;
-    }
-    const at::NoGradGuard untracked;
-    at::Tensor restored = at::empty_strided(sizes_, strides_, options_);
-    at::Tensor once = restored;  // without the axes that repeat
-    for (int64_t axis = 0; axis < tensor.dim(); ++axis) {
-      if (strides_[axis] == 0) {
-        once = once.slice(axis, 0, 1);
-        tensor = tensor.slice(axis, 0, 1);
+/// One forward call of a function, which its receivers and senders share.
+class Record {
+ public:
+  Record(std::shared_ptr<Derivative> derivative, std::shared_ptr<const Registers> symbols)
+      : derivative_(std::move(derivative)), symbols_(std::move(symbols)) {}
+
+  const Wiring& wiring() const { return derivative_->wiring(); }
+
+  /// The inputs of a sender that this backward pass wants.
+  BitSet wanted_of(int sender) const {
+    BitSet wanted;
+    const std::vector<int>& inputs = wiring().senders[sender].inputs;
+    for (size_t at = 0; at < inputs.size(); ++at) {
+      if (senders[sender]->task_should_compute_output(at)) {
+        wanted.insert(inputs[at]);
       }
     }
-    once.copy_(tensor);
-    return restored;
+    return wanted;
   }
 
-  void release() { variable_.reset_data(); }
+  /// Computes for one sender alone, from the gradients of the outputs that reach it.
+  Tensors serve(int sender, Tensors given, const BitSet& wanted, bool retains) {
+    Tensors unpacked;
+    if (wiring().is_one_node()) {
+      return compute(std::move(given), wanted, unpacked, retains, /*is_last=*/true);
+    }
+    Tensors gradients(derivative_->outputs());
+    for (size_t at = 0; at < given.size(); ++at) {
+      gradients[wiring().senders[sender].outputs[at]] = std::move(given[at]);
+    }
+    Tensors results = compute(std::move(gradients), wanted, unpacked, retains, /*is_last=*/true);
+    return take(sender, results);
+  }
 
- private:
-  autograd::SavedVariable variable_;
-  at::DimVector sizes_;
-  at::DimVector strides_;
-  at::TensorOptions options_;
-};
-
-class FusedBackward : public autograd::Node {
- public:
-  FusedBackward(std::shared_ptr<Derivative> derivative, std::shared_ptr<const Registers> symbols,
-                Edges edges)
-      : Node(std::move(edges)), derivative_(std::move(derivative)), symbols_(std::move(symbols)) {}
-
-  std::string name() const override { return "FusedBackward"; }
-
-  void save(const at::Tensor& tensor, bool made_here) {
-    try {
-      saved_.emplace_back(tensor, made_here);
-    } catch (const std::exception&) {
-      if (!take_checkpoint_stop()) {
-        throw;
+  void receive(int receiver, Tensors gradients) {
+    Visit& visit = current_visit();
+    visit.received.insert(receiver);
+    for (size_t at = 0; at < gradients.size(); ++at) {
+      visit.gradients[wiring().receivers[receiver].outputs[at]] = std::move(gradients[at]);
+    }
+    for (const int sender : wiring().receivers[receiver].senders) {
+      if (is_needed(senders[sender])) {
+        visit.due.insert(sender);
       }
-      const WithoutSavedTensorHooks plainly;
-      saved_.emplace_back(tensor, made_here);
     }
   }
 
-  void will_release_variables() override { is_retained_ = false; }
+  Tensors send(int sender) {
+    Visit& visit = current_visit();
+    const bool is_complete = !awaits_receiver(visit);
+    if (!visit.computed.contains(sender)) {
+      BitSet wanted;
+      for (const int each : is_complete ? visit.due : std::set{sender}) {
+        if (!visit.computed.contains(each)) {
+          visit.computed.insert(each);
+          wanted |= wanted_of(each);
+        }
+      }
+      Tensors results = compute(is_complete ? std::move(visit.gradients) : visit.gradients, wanted,
+                                visit.unpacked, autograd::get_current_graph_task_keep_graph(), is_complete);
+      for (size_t at = 0; at < results.size(); ++at) {
+        visit.results[at] = wanted.contains(at) ? std::move(results[at]) : visit.results[at];
+      }
+    }
+    Tensors results = take(sender, visit.results);
+    visit.due.erase(sender);
+    if (is_complete && visit.due.empty()) {
+      const std::lock_guard lock(mutex_);
+      visits_.erase(autograd::get_current_graph_task_id());
+    }
+    return results;
+  }
 
-  void release_variables() override {
+  /// A node is gone with the last tensor that leads to it.
+  void forget(const autograd::Node* node) {
     const std::lock_guard lock(mutex_);
-    if (!derivative_->awaits_more(served_)) {
-      std::ranges::for_each(saved_, &Saved::release);
-    }
+    std::ranges::replace(receivers, node, nullptr);
+    std::ranges::replace(senders, node, nullptr);
   }
 
+  SavedTensors saved;
+  c10::SmallVector<autograd::Node*, 1> receivers;
+  c10::SmallVector<autograd::Node*, 1> senders;
+
  private:
-  autograd::variable_list apply(autograd::variable_list&& gradients) override {
-    const bool is_retained = is_retained_.exchange(true);
+  /// How far one backward pass has come.
+  struct Visit {
+    Tensors gradients;
+    Tensors results;
+    Tensors unpacked;
+    BitSet received;
+    BitSet computed;    ///< senders
+    std::set<int> due;  ///< senders that have yet to run
+  };
+
+  Visit& current_visit() {
+    const std::lock_guard lock(mutex_);
+    const auto [visit, is_new] = visits_.try_emplace(autograd::get_current_graph_task_id());
+    if (is_new) {
+      visit->second = {Tensors(derivative_->outputs()), Tensors(derivative_->inputs())};
+    }
+    return visit->second;
+  }
+
+  /// The engine runs later nodes first, so only a gradient from another device is ever late.
+  bool awaits_receiver(const Visit& visit) {
+    const auto* reached = autograd::get_current_graph_task_nodes_in_graph();
+    const std::lock_guard lock(mutex_);
+    for (size_t at = 0; reached != nullptr && at < receivers.size(); ++at) {
+      if (!visit.received.contains(at) && reached->contains(receivers[at]) && is_needed(receivers[at])) {
+        return true;
+      }
+    }
+    return false;
+  }
+
+  Tensors take(int sender, Tensors& results) const {
+    Tensors own;
+    for (const int input : wiring().senders[sender].inputs) {
+      own.push_back(std::move(results[input]));
+    }
+    return own;
+  }
+
+  Tensors compute(Tensors gradients, const BitSet& wanted, Tensors& unpacked, bool retains, bool is_last) {
+    if (wanted.empty() || std::ranges::none_of(gradients, &at::Tensor::defined)) {
+      return Tensors(derivative_->inputs());
+    }
     const Witnessed witnessed(witness_);
     if (witness_) {
       witness_->returns_to(place_);
     }
-    std::vector<bool> wanted(num_outputs());
-    for (size_t at = 0; at < wanted.size(); ++at) {
-      wanted[at] = task_should_compute_output(at);
-    }
-    if (std::ranges::none_of(gradients, &at::Tensor::defined)) {
-      return autograd::variable_list(wanted.size());
-    }
-    std::vector<at::Tensor> saved;
-    {
-      const std::lock_guard lock(mutex_);
-      std::ranges::transform(saved_, std::back_inserter(saved), &Saved::unpack);
-      served_.resize(gradients.size());
-      for (size_t at = 0; at < gradients.size(); ++at) {
-        served_[at] = served_[at] || gradients[at].defined();
+    BitSet served;
+    for (size_t at = 0; at < gradients.size(); ++at) {
+      if (gradients[at].defined()) {
+        served.insert(at);
       }
     }
-    if (!is_retained) {
-      release_variables();  // now, so that the run can free each after its last use
-    }
-    return with_plain_gradients(std::move(gradients), [&](Tensors plain, bool is_last) {
-      return derivative_->run(std::move(plain), wanted, is_last ? std::move(saved) : Tensors(saved),
-                              *symbols_, next_edges());
+    const auto edges = [&] { return edges_from(served); };
+    const Derivative::Call call{*symbols_, saved, unpacked, edges, retains};
+    return with_plain_gradients(std::move(gradients), [&](Tensors plain, bool is_last_member) {
+      return derivative_->run(std::move(plain), wanted, call, is_last && is_last_member);
     });
+  }
+
+  /// To the inputs that the `served` outputs reach, and to those outputs. Others may be gone.
+  Edges edges_from(const BitSet& served) const {
+    Edges edges(derivative_->inputs() + derivative_->outputs());
+    for (size_t number = 0; number < receivers.size(); ++number) {
+      const auto& [outputs, reached] = wiring().receivers[number];
+      if (std::ranges::none_of(outputs, [&](int each) { return served.contains(each); })) {
+        continue;
+      }
+      for (uint32_t at = 0; at < outputs.size(); ++at) {
+        edges[derivative_->inputs() + outputs[at]] = {receivers[number]->getptr(), at};
+      }
+      for (const int sender : reached) {
+        const std::vector<int>& inputs = wiring().senders[sender].inputs;
+        for (size_t at = 0; at < inputs.size(); ++at) {
+          edges[inputs[at]] = senders[sender]->next_edge(at);
+        }
+      }
+    }
+    return edges;
   }
 
   std::shared_ptr<Derivative> derivative_;
   std::shared_ptr<const Registers> symbols_;
   std::shared_ptr<Witness> witness_ = Witness::current();
   int place_ = witness_ ? witness_->place() : 0;
-  std::vector<Saved> saved_;
-  std::atomic<bool> is_retained_ = true;  ///< unless the engine says otherwise before a call
-  std::vector<bool> served_;              ///< the outputs that have had a gradient
+  std::mutex mutex_;
+  std::map<int, Visit> visits_;  ///< by the engine's number for the pass
 };
 
-/// When its base is written to, autograd requires of a view that it is its node's first output.
-autograd::Edge edge_for(const at::Tensor& output, const NodePointer& node) {
-  autograd::Edge edge(node, node->add_input_metadata(output));
-  if (edge.input_nr == 0 || !output.is_view()) {
-    return edge;
+/// A receiver, a sender, or both.
+class FusedBackward : public autograd::Node {
+ public:
+  enum class Role : uint8_t { Receiver, Sender, Both };
+
+  FusedBackward(std::shared_ptr<Record> record, Role role, int number, Edges edges)
+      : Node(std::move(edges)), record_(std::move(record)), role_(role), number_(number) {}
+  FusedBackward(const FusedBackward&) = delete;
+  FusedBackward& operator=(const FusedBackward&) = delete;
+  ~FusedBackward() override { record_->forget(this); }
+
+  std::string name() const override { return "FusedBackward"; }
+
+  void compiled_args(autograd::CompiledNodeArgs& arguments) const override {
+    late_.collect(arguments, static_cast<int>(role_), this);
   }
-  const NodePointer relay = make_node<autograd::Identity>();
-  relay->add_next_edge(std::move(edge));
-  return {relay, relay->add_input_metadata(output)};
+
+  /// Compiled autograd passes gradients along the edges, so each sender computes its own.
+  Tensors apply_with_saved(const Tensors& gradients, autograd::SwapSavedVariables& saved) override {
+    if (role_ == Role::Receiver) {
+      Tensors copies;
+      while (copies.size() < num_outputs()) {
+        copies.insert(copies.end(), gradients.begin(), gradients.end());
+      }
+      return copies;
+    }
+    BitSet edges;
+    for (size_t at = 0; at < num_outputs(); ++at) {
+      if (task_should_compute_output(at)) {
+        edges.insert(at);
+      }
+    }
+    return late_.trace(saved, *this, gradients, [edges](const Node& node, Tensors given) {
+      const auto& self = static_cast<const FusedBackward&>(node);
+      const std::vector<int>& inputs = self.record_->wiring().senders[self.number_].inputs;
+      BitSet wanted;
+      for (size_t at = 0; at < inputs.size(); ++at) {
+        if (edges.contains(at)) {
+          wanted.insert(inputs[at]);
+        }
+      }
+      return self.record_->serve(self.number_, std::move(given), wanted, /*retains=*/true);
+    });
+  }
+
+ private:
+  Tensors apply(Tensors&& gradients) override {
+    if (role_ == Role::Both) {
+      return record_->serve(0, std::move(gradients), record_->wanted_of(0),
+                            autograd::get_current_graph_task_keep_graph());
+    }
+    if (role_ == Role::Sender) {
+      return record_->send(number_);
+    }
+    record_->receive(number_, std::move(gradients));
+    return Tensors(num_outputs());
+  }
+
+  std::shared_ptr<Record> record_;
+  Role role_;
+  int number_;
+  mutable LateCall late_;
+};
+
+/// Makes the nodes of one function, and appends the edges of its outputs to `edges`.
+void wire(const Lineage::Node& function, const std::shared_ptr<Record>& record, const Frame& frame,
+          Edges& edges) {
+  using Role = FusedBackward::Role;
+  const Wiring& wiring = record->wiring();
+  const auto output = [&](int at) -> const at::Tensor& {
+    return frame[function.outputs[at].slot].toTensor();
+  };
+  const auto add_node = [&](Role role, size_t number, Edges next, const std::vector<int>& outputs) {
+    NodePointer node = make_node<FusedBackward>(record, role, static_cast<int>(number), std::move(next));
+    std::ranges::for_each(outputs, [&](int at) { node->add_input_metadata(output(at)); });
+    return node;
+  };
+  c10::SmallVector<NodePointer, 1> senders;
+  for (const Wiring::Sender& sender : wiring.senders) {
+    Edges next;
+    next.reserve(sender.inputs.size());
+    std::ranges::for_each(sender.inputs, [&](int at) { next.push_back(edges[function.inputs[at]]); });
+    senders.push_back(add_node(wiring.is_one_node() ? Role::Both : Role::Sender, senders.size(),
+                               std::move(next), sender.outputs));
+    record->senders.push_back(senders.back().get());
+  }
+  const size_t first = edges.size();
+  edges.resize(first + function.outputs.size());
+  for (const Wiring::Receiver& receiver : wiring.receivers) {
+    NodePointer node = senders[0];
+    if (!wiring.is_one_node()) {
+      Edges next;
+      for (const int sender : receiver.senders) {
+        const std::vector<int>& all = wiring.senders[sender].outputs;
+        for (const int at : receiver.outputs) {
+          next.emplace_back(senders[sender], std::ranges::lower_bound(all, at) - all.begin());
+        }
+      }
+      node = add_node(Role::Receiver, record->receivers.size(), std::move(next), receiver.outputs);
+    }
+    record->receivers.push_back(node.get());
+    for (uint32_t at = 0; at < receiver.outputs.size(); ++at) {
+      edges[first + receiver.outputs[at]] = {node, at};
+    }
+  }
 }
 
 }  // namespace
@@ -157,25 +326,19 @@ void record_lineage(const Lineage& lineage, const Frame& frame, const Registers&
   }
   const auto symbols = std::make_shared<const Registers>(
       registers.begin(), registers.begin() + static_cast<ptrdiff_t>(lineage.symbols));
-  for (const Lineage::Node& each : lineage.nodes) {
-    Edges next;
-    next.reserve(each.inputs.size());
-    for (const int input : each.inputs) {
-      next.push_back(edges[input]);
-    }
-    const NodePointer node = make_node<FusedBackward>(each.derivative, symbols, std::move(next));
-    auto* const fused = static_cast<FusedBackward*>(node.get());
-    for (const auto& [slot, made_here] : each.outputs) {
-      const at::Tensor& output = frame[slot].toTensor();
-      const autograd::Edge& edge = edges.emplace_back(edge_for(output, node));
+  for (const Lineage::Node& function : lineage.nodes) {
+    const auto record = std::make_shared<Record>(function.derivative, symbols);
+    size_t next = edges.size();
+    wire(function, record, frame, edges);
+    for (const auto& [slot, made_here] : function.outputs) {
       if (made_here) {
-        autograd::impl::set_gradient_edge(output, edge);
+        autograd::impl::set_gradient_edge(frame[slot].toTensor(), edges[next++]);
       } else {
-        autograd::impl::rebase_history(output, edge);
+        autograd::impl::rebase_history(frame[slot].toTensor(), edges[next++]);
       }
     }
-    for (const auto& [slot, made_here] : each.saved) {
-      fused->save(frame[slot].toTensor(), made_here);
+    for (const auto& [slot, itself] : function.saved) {
+      record->saved.add(frame[slot].toTensor(), itself);
     }
   }
 }

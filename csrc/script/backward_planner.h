@@ -4,12 +4,12 @@
 
 namespace jitfuse::script {
 
-/// A plan for the backward of `function`, for calls like this one. The frame holds the outputs'
-/// gradients, which may be undefined, and then the saved tensors. The first registers hold the
-/// forward call's `symbols`. Each of the plan's `results` is an input's number and a slot.
-std::unique_ptr<Plan> plan_backward(const autodiff::Function& function,
-                                    const Derivative::Setting& setting, const Frame& frame,
-                                    const std::vector<bool>& wanted, bool differentiable,
-                                    const Registers& symbols);
+/// A plan for the backward of `function`, for calls like this one. `fetch` puts the saved tensor
+/// with a number into the `frame`.
+std::unique_ptr<BackwardPlan> plan_backward(const autodiff::Function& function,
+                                            const Derivative::Setting& setting,
+                                            const Request& request, const Frame& frame,
+                                            const Registers& symbols,
+                                            const std::function<void(size_t)>& fetch);
 
 }  // namespace jitfuse::script

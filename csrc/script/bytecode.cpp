@@ -40,7 +40,7 @@ Interpreted::Interpreted(std::function<std::shared_ptr<jit::Graph>()> make_graph
   state_->make_graph = std::move(make_graph);
 }
 
-// A GraphExecutor would run the pass again.
+// A GraphExecutor would optimise the graph.
 void Interpreted::operator()(Stack& stack) const {
   std::call_once(state_->once, [&] { state_->code = jit::Code(state_->make_graph(), ""); });
   jit::InterpreterState(state_->code).run(stack);
@@ -185,7 +185,8 @@ class Bytecode::Builder {
     instruction.line = locator_of(node);
     instruction.meaning = meaning_of(node);
     instruction.type = node->outputs().empty() ? nullptr : node->output(0)->type();
-    instruction.run = instruction.interpret = Interpreted([node] { return graph_around(node); });
+    instruction.graph = [node] { return graph_around(node); };
+    instruction.run = instruction.interpret = Interpreted(instruction.graph);
     if (*role == Role::Attribute || *role == Role::SetAttribute) {
       const auto& owner = node->input(0)->type()->expectRef<c10::ClassType>();
       instruction.attribute = owner.getAttributeSlot(node->s(c10::attr::name));
@@ -259,13 +260,18 @@ std::vector<std::string> Bytecode::names_at(int pc) const {
   return names;
 }
 
-int Bytecode::step(int pc, Frame& frame) const {
-  const Instruction& instruction = instructions_[pc];
+Stack Bytecode::arguments(int pc, const Frame& frame) const {
   Stack values;
-  values.reserve(instruction.inputs.size());
-  for (const int input : instruction.inputs) {
+  values.reserve(instructions_[pc].inputs.size());
+  for (const int input : instructions_[pc].inputs) {
     values.push_back(read(input, frame));
   }
+  return values;
+}
+
+int Bytecode::step(int pc, Frame& frame) const {
+  const Instruction& instruction = instructions_[pc];
+  Stack values = arguments(pc, frame);
   int next = instruction.target;
   switch (instruction.role) {
     case Role::Jump:

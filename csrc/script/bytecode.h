@@ -44,6 +44,7 @@ struct Instruction {
   Meaning meaning;
   c10::TypePtr type;  ///< of the first output
   size_t attribute = 0;
+  std::function<std::shared_ptr<torch::jit::Graph>()> graph;  ///< makes one of it alone
   std::function<void(Stack&)> run;
   std::function<void(Stack&)> interpret;  ///< as `run`, but slower, and with a traceback
 
@@ -65,6 +66,8 @@ class Bytecode {
   const IValue& read(int input, const Frame& frame) const {
     return input >= 0 ? frame[input] : constants_[-1 - input];
   }
+
+  Stack arguments(int pc, const Frame& frame) const;
 
   /// The slots whose values instruction `pc`, or a later one, may read.
   std::vector<int> live_at(int pc) const;

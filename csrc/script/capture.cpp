@@ -1,10 +1,11 @@
 #include "script/capture.h"
 
+#include <torch/csrc/jit/frontend/error_report.h>
 #include <torch/csrc/jit/ir/constants.h>
 #include <torch/csrc/jit/ir/ir.h>
 #include <torch/csrc/jit/jit_log.h>
+#include <torch/csrc/jit/passes/tensorexpr_fuser.h>
 #include <torch/csrc/jit/runtime/custom_operator.h>
-#include <torch/csrc/jit/runtime/profiling_record.h>
 
 #include "aten/table.h"
 #include "script/region.h"
@@ -25,8 +26,7 @@ c10::Symbol region_symbol() {
     jit::registerOperator(jit::Operator(
         name,
         [](const jit::Node* node) -> jit::Operation {
-          return make_region(node->g(c10::attr::Subgraph)->copy(), node->inputs().size(),
-                             node->hasAttribute(c10::attr::inplace));
+          return make_region(node->g(c10::attr::Subgraph)->copy(), node->inputs().size());
         },
         c10::AliasAnalysisKind::CONSERVATIVE));
     return name;
@@ -107,26 +107,7 @@ bool computes(const jit::Node* node) {
   return entry != nullptr && entry->role == aten::Entry::Role::Compute;
 }
 
-/// How many operators in `node` may write to a tensor.
-int writes_in(const jit::Node* node) {
-  int count = 0;
-  any_within(node, [&](const jit::Node* inner) {
-    const c10::FunctionSchema* schema = inner->maybeSchema();
-    count += schema != nullptr &&
-                     std::ranges::any_of(schema->arguments(),
-                                         [](const auto& each) {
-                                           return each.alias_info() != nullptr &&
-                                                  each.alias_info()->isWrite() &&
-                                                  each.type()->kind() == c10::TypeKind::TensorType;
-                                         })
-                 ? 1
-                 : 0;
-    return false;
-  });
-  return count;
-}
-
-/// TorchScript has made one node of `chunk` and its unpacking. This makes two again.
+/// A traced or frozen graph has one node for `chunk` and its unpacking. This makes two again.
 void undo_constant_chunks(jit::Block* block) {
   for (auto at = block->nodes().begin(); at != block->nodes().end(); ++at) {
     for (jit::Block* inner : at->blocks()) {
@@ -146,8 +127,7 @@ void undo_constant_chunks(jit::Block* block) {
   }
 }
 
-/// `writes` is the count for the whole graph.
-void wrap(const std::vector<jit::Node*>& run, int writes) {
+void wrap(const std::vector<jit::Node*>& run) {
   jit::Graph& outer = *run[0]->owningGraph();
   const jit::Block* block = run[0]->owningBlock();
   const auto inner = std::make_shared<jit::Graph>();
@@ -168,7 +148,6 @@ void wrap(const std::vector<jit::Node*>& run, int writes) {
     return copy;
   };
   for (jit::Node* node : run) {
-    writes -= writes_in(node);
     jit::Node* clone = inner->appendNode(inner->createClone(node, copy_of));
     for (size_t at = 0; at < node->outputs().size(); ++at) {
       copies[node->output(at)] = clone->output(at);
@@ -196,13 +175,10 @@ void wrap(const std::vector<jit::Node*>& run, int writes) {
   }
   undo_constant_chunks(inner->block());
   region->g_(c10::attr::Subgraph, inner);
-  if (writes > 0) {
-    region->i_(c10::attr::inplace, writes);
-  }
   count(Counter::regions);
 }
 
-void capture(jit::Block* block, int writes) {
+void capture(jit::Block* block) {
   std::vector<std::vector<jit::Node*>> runs(1);
   for (jit::Node* node : block->nodes()) {
     if (node->kind() == prim::Constant) {
@@ -217,13 +193,17 @@ void capture(jit::Block* block, int writes) {
     }
     runs.emplace_back();
     for (jit::Block* inner : node->blocks()) {
-      capture(inner, writes);
+      capture(inner);
+    }
+    // A forked function has an executor of its own, to whose passes a region is opaque.
+    if (node->kind() == prim::fork || node->kind() == prim::awaitable) {
+      capture(node->g(c10::attr::Subgraph)->block());
     }
   }
   for (const std::vector<jit::Node*>& run : runs) {
     if (std::any_of(run.begin(), run.end(),
                     [](auto* node) { return any_within(node, computes); })) {
-      wrap(run, writes);
+      wrap(run);
       continue;
     }
     for (const jit::Node* node : run) {
@@ -238,17 +218,32 @@ void capture(jit::Block* block, int writes) {
   }
 }
 
+void check_strict_fusion(jit::Block* block, bool is_strict) {
+  const jit::Value* manager = nullptr;
+  for (jit::Node* node : block->nodes()) {
+    if (manager == nullptr && enters(node, "strict_fusion")) {
+      manager = node->input();
+    } else if (node->kind() == prim::Exit && node->input() == manager) {
+      manager = nullptr;
+    } else if ((is_strict || manager != nullptr) && node->kind().is_aten() && is_foreign(node) &&
+               why_foreign(node) != nullptr && !jit::tensorexpr::isSupported(node)) {
+      throw jit::ErrorReport(node->sourceRange())
+          << "Found unfused operators: " << name_of(node) << ", because " << why_foreign(node);
+    }
+    for (jit::Block* inner : node->blocks()) {
+      check_strict_fusion(inner, is_strict || manager != nullptr);
+    }
+  }
+}
+
 }  // namespace
 
-void capture_regions(std::shared_ptr<jit::Graph>& graph) {
-  jit::ProfilingRecord::removeProfilingNodes(graph->block());
-  GRAPH_DUMP("Before capturing regions:", graph);
-  int writes = 0;
-  for (const jit::Node* node : graph->nodes()) {
-    writes += writes_in(node);
-  }
-  capture(graph->block(), writes);
-  GRAPH_DUMP("After capturing regions:", graph);
+void capture_regions(jit::Graph& graph) {
+  GRAPH_DUMP("Before capturing regions:", graph.shared_from_this());
+  capture(graph.block());
+  GRAPH_DUMP("After capturing regions:", graph.shared_from_this());
 }
+
+void check_strict_fusion(jit::Graph& captured) { check_strict_fusion(captured.block(), false); }
 
 }  // namespace jitfuse::script

@@ -12,6 +12,10 @@ namespace jitfuse::script {
 /// tensor type. Where an `If` or a `Loop` holds something else, it works inside the blocks.
 ///
 ///   y = x * 2; z = relu(y); w = mm(z, z)   =>   z = jitfuse::Region(x); w = mm(z, z)
-void capture_regions(std::shared_ptr<torch::jit::Graph>& graph);
+void capture_regions(torch::jit::Graph& graph);
+
+/// Raises as TorchScript does if a `strict_fusion` block holds an operator that is in no region,
+/// and that PyTorch's own fuser would not have taken either.
+void check_strict_fusion(torch::jit::Graph& captured);
 
 }  // namespace jitfuse::script

@@ -2,78 +2,144 @@
 
 #include <ATen/core/Tensor.h>
 #include <ATen/core/grad_mode.h>
+#include <c10/core/impl/TorchDispatchModeTLS.h>
 
 #include "script/backward_planner.h"
+#include "script/reference.h"
 #include "support/counters.h"
 #include "support/error.h"
+#include "support/exit_gate.h"
 #include "support/scratch.h"
+#include "support/warnings.h"
 
 namespace jitfuse::script {
+namespace {
 
-Derivative::Derivative(autodiff::Function function, std::vector<bool> visible,
+void compute_with_aten(const BackwardPlan& backward, size_t gradients, Frame& frame,
+                       const Registers& registers) {
+  count(Counter::fallbacks);
+  if (keeps_reasons()) {
+    note_reason("a fallback in backward: its tensors are not plain, or it has too many plans");
+  }
+  const Plan& plan = backward.plan;
+  if (!plan.spare) {
+    return;
+  }
+  const at::NoGradGuard untracked;
+  std::map<int, at::Tensor> given;
+  for (const auto& [buffer, slot] : backward.given) {
+    const at::Tensor& tensor = frame[slot].toTensor();
+    given[buffer] = std::cmp_less(slot, gradients) ? tensor.reshape(-1) : in_memory_order(tensor);
+  }
+  const std::map<int, at::Tensor> stored = evaluate_with_aten(*plan.spare, registers, given, plan.device);
+  for (const step::Allocate& each : plan.allocations) {
+    const at::Tensor& value = stored.at(each.buffer);
+    frame[each.result] =
+        value.new_empty_strided(gather(each.sizes, registers), gather(each.strides, registers), each.dtype)
+            .copy_(value);
+  }
+}
+
+}  // namespace
+
+Derivative::Derivative(autodiff::Function function, const BitSet& views,
                        std::shared_ptr<const Setting> setting)
-    : function_(std::move(function)), visible_(std::move(visible)), setting_(std::move(setting)) {}
+    : function_(std::move(function)), wiring_(function_, views), setting_(std::move(setting)) {}
 
-std::vector<at::Tensor> Derivative::run(std::vector<at::Tensor> gradients,
-                                        const std::vector<bool>& wanted,
-                                        std::vector<at::Tensor> saved, const Registers& symbols,
-                                        const Edges& edges) {
-  const bool differentiable = at::GradMode::is_enabled();
-  Scratch<bool> request_scratch;
+Tensors Derivative::run(Tensors gradients, const BitSet& wanted, const Call& call, bool is_last) {
   Scratch<IValue> frame_scratch;
   Scratch<int64_t> register_scratch;
-  std::vector<bool>& request = *request_scratch = wanted;
   Frame& frame = *frame_scratch;
-  Registers& registers = *register_scratch = symbols;
-  request.push_back(differentiable);
+  Registers& registers = *register_scratch = call.symbols;
+
+  Request request{.span = {.inputs = wanted},
+                  .differentiable = at::GradMode::is_enabled(),
+                  .by_aten = !call.saved.are_plain() || c10::impl::TorchDispatchModeTLS::stack_len() > 0};
   for (at::Tensor& gradient : gradients) {
-    request.push_back(gradient.defined());
-    request.push_back(differentiable && gradient.defined() && gradient.requires_grad());
+    if (gradient.defined()) {
+      request.span.outputs.insert(frame.size());
+      request.by_aten = request.by_aten || !TensorKind::of(gradient).is_plain();
+      if (request.differentiable && gradient.requires_grad()) {
+        request.tracked.insert(frame.size());
+      }
+    }
     frame.emplace_back(std::move(gradient));
   }
-  std::ranges::move(saved, std::back_inserter(frame));
+  frame.resize(outputs() + call.saved.size());
+  call.unpacked.resize(call.saved.size());
 
-  const auto accepts = [&](const Backward& each) {
-    return each.request == request && each.plan->accepts({}, frame, registers);
-  };
-  const Backward* backward = plans_.find(accepts);
-  if (backward == nullptr) {
-    const std::lock_guard lock(setting_->ancestry->planning);
-    backward = plans_.find(accepts);
-    if (backward == nullptr) {
-      auto plan = plan_backward(function_, *setting_, frame, wanted, differentiable, symbols);
-      announce(*plan, [&] {
-        return plans_.map([&](const Backward& each) {
-          return each.request == request
-                     ? each.plan->objection({}, frame, registers)
-                     : "is for other gradients, given or wanted, or for another create_graph";
-        });
-      });
-      backward = &plans_.append(std::make_unique<Backward>(Backward{request, std::move(plan)}));
-      count(Counter::plans);
-      ensure(accepts(*backward), "a backward plan does not accept the call that it was made for");
+  std::unique_ptr<BackwardPlan> own;
+  BackwardPlan& backward = find_plan(request, call, frame, registers, own);
+  if (is_last) {  // now, so that the run can free each after its last use
+    call.unpacked.clear();
+    for (const size_t at : call.retains ? std::span<const size_t>() : backward.spends) {
+      call.saved.release(at);
     }
   }
-
-  Plan& plan = *backward->plan;
-  plan.run(frame, registers);
-  if (!plan.lineage.nodes.empty()) {
-    record_lineage(plan.lineage, frame, registers, edges);
+  Plan& plan = backward.plan;
+  if (backward.request.by_aten) {
+    compute_with_aten(backward, outputs(), frame, registers);
+  } else {
+    plan.run(frame, registers);
   }
-  std::vector<at::Tensor> results(wanted.size());
+  if (!plan.lineage.nodes.empty()) {
+    record_lineage(plan.lineage, frame, registers, call.edges());
+  }
+  Tensors results(inputs());
   for (const auto& [input, slot] : plan.results) {
     results[input] = frame[slot].toTensor();
   }
   return results;
 }
 
-bool Derivative::awaits_more(const std::vector<bool>& served) const {
-  for (size_t at = 0; function_.serves_outputs_in_turn && at < visible_.size(); ++at) {
-    if (visible_[at] && (at >= served.size() || !served[at])) {
-      return true;
+BackwardPlan& Derivative::find_plan(const Request& request, const Call& call, Frame& frame,
+                                    Registers& registers, std::unique_ptr<BackwardPlan>& own) {
+  const auto fetch = [&](size_t at) {
+    if (!call.unpacked[at].defined()) {
+      call.unpacked[at] = call.saved.unpack(at);
     }
+    frame[outputs() + at] = call.unpacked[at];
+  };
+  const auto accepts = [&](const BackwardPlan& each) {
+    if (each.request != request) {
+      return false;
+    }
+    std::ranges::for_each(each.reads, fetch);
+    return each.plan.accepts({}, frame, registers);
+  };
+  if (BackwardPlan* known = plans_.find(accepts)) {
+    return *known;
   }
-  return false;
+  // Unpacking may run a recomputation, which must not find the tape locked.
+  const Compiling marked;
+  const Ancestry& ancestry = *setting_->ancestry;
+  std::unique_lock lock(*ancestry.planning);
+  const auto unlocked = [&](size_t at) {
+    lock.unlock();
+    fetch(at);
+    lock.lock();
+  };
+  if (plans_.size() >= kMostPlans) {
+    report_failure(Limit(str("a region's backward has met more than ", kMostPlans, " kinds of calls")));
+    Setting apart = *setting_;  // since planning adds to the tape
+    apart.ancestry = std::make_shared<Ancestry>(Ancestry{ancestry.tape, ancestry.device, ancestry.target, ancestry.saves_as_eager, ancestry.orders});
+    Request plain = request;
+    plain.by_aten = true;
+    own = plan_backward(function_, apart, plain, frame, call.symbols, unlocked);
+    ensure(own->plan.accepts({}, frame, registers), "a backward plan does not accept its own call");
+    return *own;
+  }
+  auto made = plan_backward(function_, *setting_, request, frame, call.symbols, unlocked);
+  announce(made->plan, [&] {
+    return plans_.map([&](const BackwardPlan& each) {
+      return each.request == request
+                 ? each.plan.objection({}, frame, registers)
+                 : "is for other gradients, given or wanted, or for another create_graph";
+    });
+  });
+  count(Counter::plans);
+  ensure(made->plan.accepts({}, frame, registers), "a backward plan does not accept its own call");
+  return plans_.append(std::move(made));
 }
 
 }  // namespace jitfuse::script

@@ -2,23 +2,43 @@
 
 #include "autodiff/functions.h"
 #include "script/autograd_node.h"
+#include "script/saved_tensors.h"
+#include "script/wiring.h"
 
 namespace jitfuse::script {
 
 /// What a traced plan leaves for all its backward passes, of any order.
 struct Ancestry {
-  Ancestry(autodiff::Tape tape, c10::Device device, runtime::Target* target)
-      : tape(std::move(tape)), device(device), target(target) {}
-
   autodiff::Tape tape;
-  std::map<ir::Id, std::vector<int>> orders;  ///< of the axes of each marked tensor, in memory
   c10::Device device;
   runtime::Target* target;
-  std::mutex planning;
+  bool saves_as_eager;
+  std::map<ir::Id, std::vector<int>> orders;  ///< of the axes of each marked tensor, in memory
+  std::unique_ptr<std::mutex> planning = std::make_unique<std::mutex>();
 };
 
-/// The backward of one function of a tape. It has a plan for each kind of call: which gradients
-/// come and in which layout, which are wanted, and whether they are to have a history.
+/// What kind of backward pass a call is, layouts aside.
+struct Request {
+  autodiff::Span span;  ///< the outputs that have a gradient, and the inputs that want one
+  BitSet tracked;       ///< those of the gradients that have a history which matters
+  bool differentiable = false;
+  /// ATen computes it, since kernels cannot read the tensors or a dispatch mode must see the work.
+  bool by_aten = false;
+
+  bool operator==(const Request&) const = default;
+};
+
+struct BackwardPlan {
+  Request request;
+  /// Its frame holds the outputs' gradients and then the saved tensors, and its first registers the
+  /// forward call's symbols. Each of its `results` is an input's number and a slot.
+  Plan plan;
+  std::vector<size_t> reads;   ///< the saved tensors that it needs, by their numbers
+  std::vector<size_t> spends;  ///< those that no other pass can need, unless the graph is retained
+  std::map<int, int> given;    ///< the slot of each buffer that it is given
+};
+
+/// The backward of one function of a tape. It has a plan for each kind of call.
 class Derivative {
  public:
   /// `guards` and `history` are those of the pass that the function belongs to.
@@ -28,28 +48,37 @@ class Derivative {
     schedule::History history;
   };
 
-  Derivative(autodiff::Function function, std::vector<bool> visible,
-             std::shared_ptr<const Setting> setting);
-
-  /// The gradients of the inputs, whose `edges` are given. `symbols` are those of the forward call.
-  /// What only `saved` holds is freed after its last use.
-  std::vector<at::Tensor> run(std::vector<at::Tensor> gradients, const std::vector<bool>& wanted,
-                              std::vector<at::Tensor> saved, const Registers& symbols,
-                              const Edges& edges);
-
-  /// Whether what is saved must stay for another backward, after those from the `served` outputs.
-  bool awaits_more(const std::vector<bool>& served) const;
-
- private:
-  struct Backward {
-    std::vector<bool> request;
-    std::unique_ptr<Plan> plan;
+  /// What one forward call has left.
+  struct Call {
+    const Registers& symbols;
+    SavedTensors& saved;
+    /// Those that have been unpacked, which checkpointing allows once in a backward pass.
+    Tensors& unpacked;
+    /// Of the inputs and then of the outputs. It is called only for a second derivative's sake.
+    c10::function_ref<Edges()> edges;
+    bool retains;
   };
 
+  Derivative(autodiff::Function function, const BitSet& views,
+             std::shared_ptr<const Setting> setting);
+
+  const Wiring& wiring() const { return wiring_; }
+  size_t inputs() const { return function_.inputs.size(); }
+  size_t outputs() const { return function_.outputs.size(); }
+
+  /// The gradients of the inputs. If it `is_last` in a backward pass that does not retain the graph,
+  /// it frees each saved tensor after its last use.
+  Tensors run(Tensors gradients, const BitSet& wanted, const Call& call, bool is_last);
+
+ private:
+  /// A plan that accepts the call. Past the limit on plans, it serves only that, and is in `own`.
+  BackwardPlan& find_plan(const Request& request, const Call& call, Frame& frame,
+                          Registers& registers, std::unique_ptr<BackwardPlan>& own);
+
   autodiff::Function function_;
-  std::vector<bool> visible_;
+  Wiring wiring_;
   std::shared_ptr<const Setting> setting_;
-  AppendList<Backward> plans_;
+  AppendList<BackwardPlan> plans_;
 };
 
 }  // namespace jitfuse::script

@@ -11,9 +11,8 @@ int jitfuse_core_switch(int on) noexcept {
   try {
     if (on == 0) {
       jitfuse::script::set_state(State::Off);
-    } else if (const std::string obstacle = jitfuse::script::enable(std::nullopt);
-               !obstacle.empty()) {
-      jitfuse::say("warning", obstacle);
+    } else {
+      jitfuse::script::enable(std::nullopt);
     }
   } catch (const std::exception& error) {
     jitfuse::say("not enabled", error.what());

@@ -129,6 +129,7 @@ class GpuReservation : public runtime::Reservation {
 
   void* allocate(int buffer, size_t bytes) override { return holdings_.allocate(buffer, bytes); }
   void release(int buffer) override { holdings_.release(buffer); }
+  void end(runtime::CommandGraph& graph) override { graph.signal(in_pool_.event()); }
   std::shared_ptr<void> keeper() const override { return in_pool_.pool(); }
 
   void record(const LibraryStep& step, std::span<const int64_t> registers, std::span<void*> buffers,

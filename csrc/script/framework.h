@@ -14,7 +14,7 @@ class Holdings {
   explicit Holdings(c10::Device device) : device_(device) {}
 
   void* allocate(int buffer, size_t bytes) {
-    return hold(buffer, c10::GetAllocator(device_.type())->allocate(bytes));
+    return hold(buffer, allocator_of(device_)->allocate(bytes));
   }
   void* hold(int buffer, c10::DataPtr memory);
   void release(int buffer);

@@ -1,43 +1,40 @@
 #pragma once
 
-// PyTorch's default generators, as kernels and rehearsals use them.
+// PyTorch's default generators, as kernels use them.
 
 #include <ATen/core/Generator.h>
 #include <ATen/core/Tensor.h>
 
 namespace jitfuse::script {
 
-/// Philox's key is `seed + on_device[0]`, and its counter `(offset + on_device[1]) / 4`. ATen
-/// counts in the same way, so the two never draw the same block.
+/// On a GPU, Philox's key is `seed + words[0]`, and its counter `(offset + words[1]) / 4`. ATen
+/// counts in the same way, so the two never draw the same block. In the emulator, each tensor of
+/// random numbers has one of the `words` as its key.
 struct RandomState {
   int64_t seed = 0;
   int64_t offset = 0;
-  /// Defined only during the capture of a CUDA graph, whose every replay has another state.
-  at::Tensor on_device;
+  /// On a GPU they are defined only during the capture of a CUDA graph, whose every replay has
+  /// another state.
+  at::Tensor words;
 };
 
 /// How far one tensor of random numbers moves the offset.
 constexpr int64_t kOffsetPerDraw = 4;
 
 /// Advances the generator of `device` past so many tensors, and gives the state for the first.
+/// Their numbers do not depend on how many are reserved at once.
 RandomState reserve_draws(c10::Device device, int64_t draws);
+
+// Kernels draw other numbers than ATen does from the same state. A recomputation sets the generator
+// back and must get its forward's, so the latest states that kernels have drawn from are remembered.
+
+bool have_kernels_drawn();
+/// Whether kernels were the last to draw from each of the generator's next so many states.
+bool did_kernels_draw(c10::Device device, int64_t draws);
+/// Says that ATen is about to draw.
+void forget_next_draw(c10::Device device);
 
 /// One that shares nothing with the default generator.
 at::Generator private_generator(c10::Device device, uint64_t seed);
-
-/// Puts the generator of a device back as it was when this was made.
-class GeneratorRewind {
- public:
-  explicit GeneratorRewind(c10::Device device);
-  GeneratorRewind(const GeneratorRewind&) = delete;
-  GeneratorRewind& operator=(const GeneratorRewind&) = delete;
-  ~GeneratorRewind();
-
-  bool has_moved();
-
- private:
-  at::Generator generator_;
-  at::Tensor state_;
-};
 
 }  // namespace jitfuse::script

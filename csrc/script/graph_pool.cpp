@@ -2,6 +2,7 @@
 
 #include <c10/core/StreamGuard.h>
 #include <c10/cuda/CUDACachingAllocator.h>
+#include <c10/util/env.h>
 
 #include <map>
 
@@ -74,6 +75,7 @@ class Pool {
 /// for each stream until it is told to drop them all, and graphs go on using theirs after that.
 struct Shadow {
   void* stream = nullptr;
+  void* event = nullptr;
   Pool workspaces;
   std::weak_ptr<Pool> pool;
 };
@@ -88,7 +90,7 @@ std::mutex& capturing() {
 struct InGraphPool::State {
   std::shared_ptr<void> pause = pause_other_threads();
   std::lock_guard<std::mutex> lock{capturing()};
-  void* stream = nullptr;
+  const Shadow* shadow = nullptr;
   std::shared_ptr<Pool> pool;
   c10::OptionalStreamGuard on_stream;
   std::optional<Pool::Use> use;
@@ -102,16 +104,22 @@ InGraphPool::InGraphPool(c10::Device device, const runtime::Target& target, bool
          "another thread might synchronise the device during the capture, and JITFUSE_CAPTURE is "
          "not set");
   const TorchCuda& api = torch_cuda();
-  ensure(api.allocator.name() == "native", "only PyTorch's own allocator has private pools");
+  ensure(api.allocator.name() == "native" && api.allocator.isEnabled() &&
+             !c10::utils::check_env("PYTORCH_NO_CUDA_MEMORY_CACHING").value_or(false),
+         "only PyTorch's own allocator has private pools, and only while it caches");
   std::unique_ptr<Shadow>& shadow = shadows[{
       device.index(), c10::impl::getDeviceGuardImpl(device.type())->getStream(device).id()}];
   if (!shadow) {
-    shadow.reset(new Shadow{target.make_stream(), Pool(device.index())});
+    shadow.reset(new Shadow{target.make_stream(), target.make_event(), Pool(device.index())});
   }
-  state_->stream = shadow->stream;
+  state_->shadow = shadow.get();
   state_->pool = shadow->pool.lock();
   if (!state_->pool) {
-    shadow->pool = state_->pool = std::make_shared<Pool>(device.index());
+    // Before it unmaps memory, the allocator waits only for the stream that it was allocated on.
+    shadow->pool = state_->pool = {new Pool(device.index()), [&target, event = shadow->event](const Pool* pool) {
+                                     target.wait(event);
+                                     delete pool;
+                                   }};
   }
   state_->on_stream.reset_stream(api.wrap_stream(shadow->stream, device.index()).unwrap());
   if (uses_blas) {
@@ -124,7 +132,9 @@ InGraphPool::InGraphPool(c10::Device device, const runtime::Target& target, bool
 
 InGraphPool::~InGraphPool() = default;
 
-void* InGraphPool::stream() const { return state_->stream; }
+void* InGraphPool::stream() const { return state_->shadow->stream; }
+
+void* InGraphPool::event() const { return state_->shadow->event; }
 
 std::shared_ptr<void> InGraphPool::pool() const { return state_->pool; }
 

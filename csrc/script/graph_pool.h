@@ -23,6 +23,8 @@ class InGraphPool {
   ~InGraphPool();
 
   void* stream() const;
+  /// A graph signals it at its end, so that the pool outlasts what is queued.
+  void* event() const;
   std::shared_ptr<void> pool() const;
 
  private:

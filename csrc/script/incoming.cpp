@@ -4,6 +4,8 @@
 #include <ATen/functorch/BatchedTensorImpl.h>
 #include <ATen/LegacyBatchedTensorImpl.h>
 // clang-format on
+#include <ATen/core/grad_mode.h>
+#include <ATen/ops/_make_dual.h>
 #include <ATen/ops/stack.h>
 
 #include "script/plan.h"
@@ -33,8 +35,8 @@ struct Batch {
   }
 
   at::Tensor holding(const Tensors& others) const {
-    return legacy ? at::addBatchDim(at::stack(others), level, 0)
-                  : at::functorch::makeBatched(at::stack(others), 0, level);
+    const at::Tensor all = at::stack(others).narrow(0, 0, members.size(0));
+    return legacy ? at::addBatchDim(all, level, 0) : at::functorch::makeBatched(all, 0, level);
   }
 };
 
@@ -43,12 +45,31 @@ at::Tensor made_plain(at::Tensor gradient) {
     return gradient;
   }
   gradient = gradient.layout() != at::kStrided ? gradient.to_dense() : gradient;
-  gradient = gradient._is_zerotensor() ? gradient.clone() : gradient.resolve_conj().resolve_neg();
-  TORCH_CHECK(
-      TensorKind::of(gradient).is_plain(),
-      "jitfuse cannot run backward on a gradient that is a tensor subclass or a dual number (",
-      gradient.key_set(), "); run the forward pass after jitfuse.disable()");
-  return gradient;
+  return gradient._is_zerotensor() ? gradient.clone() : gradient.resolve_conj().resolve_neg();
+}
+
+using Backward = std::function<Tensors(Tensors, bool)>;
+
+Backward not_for_last_time(const Backward& backward) {
+  return [&backward](Tensors plain, bool /*is_last*/) { return backward(std::move(plain), false); };
+}
+
+/// ATen gives the results' tangents, but no history. Backward is linear, so they have that of a
+/// backward of the gradients' tangents.
+Tensors with_tracked_tangents(Tensors gradients, const Backward& backward) {
+  Tensors tangents;
+  for (const at::Tensor& gradient : gradients) {
+    tangents.push_back(gradient.defined() ? gradient._fw_grad(0) : at::Tensor());
+  }
+  const Tensors tracked = with_plain_gradients(std::move(tangents), not_for_last_time(backward));
+  Tensors results = backward(std::move(gradients), true);
+  for (size_t at = 0; at < results.size(); ++at) {
+    if (tracked[at].defined() && results[at]._fw_grad(0).defined()) {
+      const at::Tensor tangent = results[at]._fw_grad(0).detach().add(tracked[at].sub(tracked[at].detach()));
+      results[at] = at::_make_dual(results[at]._fw_primal(0), tangent, 0);
+    }
+  }
+  return results;
 }
 
 }  // namespace
@@ -63,19 +84,21 @@ Tensors with_plain_gradients(Tensors gradients,
   }
   if (!batch) {
     std::ranges::transform(gradients, gradients.begin(), made_plain);
-    return backward(std::move(gradients), true);
+    const bool is_dual = std::ranges::any_of(gradients, &TensorKind::has_tangent, TensorKind::of);
+    return is_dual && at::GradMode::is_enabled() ? with_tracked_tangents(std::move(gradients), backward)
+                                                 : backward(std::move(gradients), true);
   }
+  // An empty batch gets one member of zeros, which shows what the results are like.
+  const int64_t size = batch->members.size(0);
   std::vector<Tensors> found;
-  for (int64_t member = 0; member < batch->members.size(0); ++member) {
+  for (int64_t member = 0; member < std::max<int64_t>(size, 1); ++member) {
     Tensors one = gradients;
     for (at::Tensor& gradient : one) {
       if (const auto own = Batch::of(gradient); own && own->level == batch->level) {
-        gradient = own->members.select(0, member);
+        gradient = size > 0 ? own->members.select(0, member) : own->members.sum(0);
       }
     }
-    const Tensors results = with_plain_gradients(
-        std::move(one),
-        [&](Tensors plain, bool /*is_last*/) { return backward(std::move(plain), false); });
+    const Tensors results = with_plain_gradients(std::move(one), not_for_last_time(backward));
     found.resize(results.size());
     for (size_t at = 0; at < results.size(); ++at) {
       found[at].push_back(results[at]);

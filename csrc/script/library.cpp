@@ -9,6 +9,7 @@
 
 #include "support/hash.h"
 #include "support/match.h"
+#include "support/settings.h"
 
 namespace jitfuse::script {
 namespace {
@@ -40,9 +41,12 @@ Tensors convolve_backward(const ir::Convolution& c, const Tensors& in, const Wan
 }  // namespace
 
 LibrarySettings LibrarySettings::current(c10::Device device) {
+  // NVIDIA's libraries read this once, and it wins over what PyTorch asks of them.
+  static const bool is_forbidden = text_setting("NVIDIA_TF32_OVERRIDE") == "0";
   at::Context& context = at::globalContext();
   const auto allows = [&](at::Float32Op op) {
-    return context.float32Precision(at::Float32Backend::CUDA, op) == at::Float32Precision::TF32;
+    return !is_forbidden &&
+           context.float32Precision(at::Float32Backend::CUDA, op) == at::Float32Precision::TF32;
   };
   // Convolutions allow TF32 by default, which those on the CPU ignore.
   LibrarySettings settings{{allows(at::Float32Op::MATMUL), device.is_cuda() &&

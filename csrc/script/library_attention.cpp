@@ -1,5 +1,5 @@
 // Backward needs the log-sum-exp of the scores, which only the operators of the single backends
-// give. Each call asks PyTorch which backend it would take.
+// give. Forward asks PyTorch which backend it would take, and backward takes the same.
 
 #include <ATen/SDPBackend.h>
 #include <ATen/core/Tensor.h>
@@ -29,11 +29,15 @@ Tensor padded(const Tensor& x, int64_t unit) {
   return x.size(-1) % unit == 0 ? x : at::constant_pad_nd(x, {0, unit - x.size(-1) % unit});
 }
 
+/// `x`, which is [batch, head, position, width], as it lies in [batch, position, head, width].
+Tensor with_heads_inside(const Tensor& x) { return x.transpose(1, 2).contiguous().transpose(1, 2); }
+
 class Problem {
  public:
   Problem(const ir::Attention& attention, c10::ArrayRef<Tensor> operands)
       : causal_(attention.causal),
         scale_(attention.scale),
+        backends_(*attention.backends),
         q_(operands[0]),
         k_(operands[1]),
         v_(operands[2]) {
@@ -46,7 +50,7 @@ class Problem {
   }
 
   Tensors forward() const {
-    switch (backend()) {
+    switch (choose_backend()) {
       case SDPBackend::cudnn_attention: {
         const auto all = at::_scaled_dot_product_cudnn_attention(q_, k_, v_, mask_, true, 0,
                                                                  causal_, false, scale_);
@@ -80,13 +84,13 @@ class Problem {
     const auto first_three = [](const auto& all) {
       return Tensors{std::get<0>(all), std::get<1>(all), std::get<2>(all)};
     };
-    switch (backend()) {
+    switch (chosen_backend()) {
       case SDPBackend::cudnn_attention:
         // PyTorch caches cuDNN's backward by the layouts of query, key and value alone, and reuses
         // it wrongly for a result or a gradient in another. So ours have one layout for each of the
         // query's, and a dropout of minus zero keeps our entries apart from eager's.
         return first_three(at::_scaled_dot_product_cudnn_attention_backward(
-            g.transpose(1, 2).contiguous().transpose(1, 2), q_, k_, v_, like_query(result),
+            with_heads_inside(g), q_, k_, v_, like_query(result),
             sums.unsqueeze(-1), seed, seed, mask_.value_or(Tensor()), {}, {}, queries, keys, -0.0,
             causal_, scale_));
       case SDPBackend::flash_attention:
@@ -94,9 +98,10 @@ class Problem {
             g, q_, k_, v_, result, sums, {}, {}, queries, keys, 0, causal_,
             q_.new_empty({2}, at::kUInt64), seed, scale_));
       case SDPBackend::efficient_attention: {
+        // Its 16-bit kernels ignore the result's strides, and take it to lie as forward leaves it.
         constexpr int64_t kQueriesOfBlock = 32;
         return first_three(at::_scaled_dot_product_efficient_attention_backward(
-            g, q_, k_, v_, aligned_mask(), result, padded(sums, kQueriesOfBlock), seed, seed, 0,
+            g, q_, k_, v_, aligned_mask(), with_heads_inside(result), padded(sums, kQueriesOfBlock), seed, seed, 0,
             {true, true, true, false}, causal_, scale_));
       }
       default: {
@@ -115,14 +120,28 @@ class Problem {
   static Tensor wide(const Tensor& x) { return x.to(at::kFloat); }
   double scale() const { return scale_.value_or(1 / std::sqrt(q_.size(-1))); }
 
-  /// Some backends have a forward for shapes for which they have no backward.
-  SDPBackend backend() const {
-    if (!q_.is_cuda()) {
-      return SDPBackend::math;
-    }
+  std::array<int64_t, 4> sizes() const { return {q_.size(0), q_.size(1), q_.size(2), k_.size(2)}; }
+
+  SDPBackend choose_backend() const {
+    // Some backends have a forward for shapes for which they have no backward.
     const at::AutoGradMode training(true);
-    return static_cast<SDPBackend>(at::_fused_sdp_choice(q_.alias().set_requires_grad(true), k_, v_,
-                                                         mask_, 0, causal_, scale_));
+    const auto backend = static_cast<int>(
+        q_.is_cuda() ? at::_fused_sdp_choice(q_.alias().set_requires_grad(true), k_, v_, mask_, 0, causal_, scale_)
+                     : static_cast<int64_t>(SDPBackend::math));
+    const std::lock_guard lock(backends_.mutex);
+    backends_.usual = backends_.usual.value_or(backend);
+    if (backend != backends_.usual) {
+      backends_.others[sizes()] = backend;
+    }
+    return static_cast<SDPBackend>(backend);
+  }
+
+  SDPBackend chosen_backend() const {
+    const std::lock_guard lock(backends_.mutex);
+    const auto other = backends_.others.find(sizes());
+    return static_cast<SDPBackend>(other != backends_.others.end()
+                                       ? other->second
+                                       : backends_.usual.value_or(static_cast<int>(SDPBackend::math)));
   }
 
   Tensor like_query(const Tensor& x) const {
@@ -154,6 +173,7 @@ class Problem {
 
   bool causal_;
   std::optional<double> scale_;
+  ir::AttentionBackends& backends_;
   Tensor q_;
   Tensor k_;
   Tensor v_;

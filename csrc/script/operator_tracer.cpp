@@ -111,17 +111,22 @@ std::vector<Traced> OperatorTracer::trace_scalar(const Instruction& instruction,
                                                  const Results& arguments, Stack& values) {
   /// Arithmetic that has grown past this is no size, and is not worth reasoning about.
   constexpr int64_t kHeaviest = 64;
+  for (const Traced& argument : arguments) {
+    recorder_.require_current_within(argument);
+  }
   rehearse(instruction.run, values);
   if (const ScalarRule* rule = find_scalar_rule(instruction.name)) {
     Results seen;
     for (const Traced& argument : arguments) {
       seen.push_back(recorder_.look_deep(argument));
     }
-    Traced result = (*rule)(seen, recorder_.guards());
-    const Size* size = std::get_if<Size>(&result);
-    if (size == nullptr ||
-        (size->weight() <= kHeaviest && recorder_.guards().hint(*size) == values[0].toInt())) {
-      return {std::move(result)};
+    if (cannot_wrap(instruction.name, seen, recorder_.guards())) {
+      Traced result = (*rule)(seen, recorder_.guards());
+      const Size* size = std::get_if<Size>(&result);
+      if (size == nullptr ||
+          (size->weight() <= kHeaviest && recorder_.guards().hint(*size) == values[0].toInt())) {
+        return {std::move(result)};
+      }
     }
   }
   return fold_or_replay(instruction, arguments, values);

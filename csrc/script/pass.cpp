@@ -15,7 +15,7 @@ ir::Store Pass::allocate(ir::Id value, std::vector<int> order, autodiff::Keeping
 }
 
 void Pass::add_allocation(const ir::Store& store) {
-  locate(store.buffer, {add_slot(), true});
+  locate(store.buffer, {add_slot()});
   allocated_.push_back(store);
 }
 
@@ -28,13 +28,27 @@ ir::Program Pass::program(std::vector<ir::Store> stores, const ir::Guards& guard
   for (const Output& output : outputs_) {
     marks.push_back(output.mark);
   }
-  functions_ = group_outputs(tape.marked(), marks, parent.inputs);
+  std::vector<ir::Id> ends = parent.inputs;
+  for (const autodiff::Output& output : parent.outputs) {
+    if (output.visible) {
+      ends.push_back(output.value);
+    }
+  }
+  functions_ = group_outputs(tape.marked(), marks, ends);
   const size_t results = stores.size();
   choose_saved(tape, functions_, stores, parent.homes, guards);
   for (const ir::Store& store : std::span(stores).subspan(results)) {
     add_allocation(store);
   }
   return tape.program(std::move(stores), parent.homes);
+}
+
+std::set<int> Pass::saved() const {
+  std::set<int> buffers;
+  for (const autodiff::Function& function : functions_) {
+    buffers.insert(function.saved.begin(), function.saved.end());
+  }
+  return buffers;
 }
 
 void Pass::complete(Plan& plan, const ir::Guards& guards, const schedule::History& history) {
@@ -57,6 +71,7 @@ Lineage Pass::lineage(const std::shared_ptr<const Derivative::Setting>& setting)
   const auto add_edge = [&](ir::Id mark) { edges.emplace(mark, std::ssize(edges)); };
   if (parent_ != nullptr) {
     std::ranges::for_each(parent_->inputs, add_edge);
+    std::ranges::for_each(parent_->outputs, add_edge, &autodiff::Output::value);
   }
   for (const auto& [variable, slot] : sources_) {
     add_edge(variable);
@@ -71,17 +86,20 @@ Lineage Pass::lineage(const std::shared_ptr<const Derivative::Setting>& setting)
     for (const ir::Id input : function.inputs) {
       node.inputs.push_back(edges.at(input));
     }
-    std::vector<bool> visible;
-    for (const ir::Id mark : function.outputs) {
-      add_edge(mark);
-      node.outputs.push_back(outputs.at(mark)->tensor);
-      visible.push_back(outputs.at(mark)->mark.visible);
+    BitSet views;
+    for (const autodiff::Output& mark : function.outputs) {
+      const Output& output = *outputs.at(mark.value);
+      add_edge(mark.value);
+      if (output.is_view) {
+        views.insert(node.outputs.size());
+      }
+      node.outputs.push_back(output.tensor);
     }
     for (const int buffer : function.saved) {
       node.saved.push_back(tensors_.at(buffer));
     }
     node.derivative =
-        std::make_shared<Derivative>(std::move(function), std::move(visible), setting);
+        std::make_shared<Derivative>(std::move(function), views, setting);
   }
   return result;
 }

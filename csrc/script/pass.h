@@ -10,7 +10,8 @@ class Pass {
   /// A tensor that the pass gives out and that has a history.
   struct Output {
     autodiff::Output mark;
-    Lineage::Tensor tensor;
+    Lineage::Output tensor;
+    bool is_view = false;
   };
 
   /// `parent` is the function that this is the backward of, if any. `slots` is how many the plan
@@ -19,7 +20,7 @@ class Pass {
       : ancestry_(std::move(ancestry)), parent_(parent), slots_(static_cast<int>(slots)) {}
 
   /// Says where the tensor that holds a buffer is.
-  void locate(int buffer, Lineage::Tensor tensor) { tensors_[buffer] = tensor; }
+  void locate(int buffer, Lineage::Saved tensor) { tensors_[buffer] = tensor; }
   void add_source(ir::Id variable, int slot) { sources_.emplace_back(variable, slot); }
   void add_output(const Output& output) { outputs_.push_back(output); }
   /// Has the plan allocate a dense tensor for a plain value, and gives the store that fills it.
@@ -29,6 +30,9 @@ class Pass {
 
   /// The program for `stores` of plain values, and for what the outputs' gradients need saved.
   ir::Program program(std::vector<ir::Store> stores, const ir::Guards& guards);
+  /// The buffers that the outputs' gradients need, once there is a program.
+  std::set<int> saved() const;
+
   /// Adds the allocations and the lineage, once the program has been compiled under `guards`.
   void complete(Plan& plan, const ir::Guards& guards, const schedule::History& history);
 
@@ -39,7 +43,7 @@ class Pass {
   std::shared_ptr<Ancestry> ancestry_;
   const autodiff::Function* parent_;
   int slots_;
-  std::map<int, Lineage::Tensor> tensors_;
+  std::map<int, Lineage::Saved> tensors_;
   std::vector<std::pair<ir::Id, int>> sources_;
   std::vector<Output> outputs_;
   std::vector<ir::Store> allocated_;

@@ -7,6 +7,7 @@
 #include <ATen/core/grad_mode.h>
 #include <ATen/core/jit_type.h>
 #include <ATen/record_function.h>
+#include <c10/core/CPUAllocator.h>
 #include <c10/core/DefaultDtype.h>
 #include <c10/core/DeviceGuard.h>
 #include <c10/core/impl/COW.h>
@@ -18,12 +19,13 @@
 #include "script/framework.h"
 #include "script/generator.h"
 #include "script/reference.h"
-#include "script/region.h"
+#include "script/saved_tensors.h"
 #include "script/witness.h"
 #include "support/counters.h"
 #include "support/error.h"
 #include "support/match.h"
 #include "support/scratch.h"
+#include "support/warnings.h"
 
 // Its header would bring in every operator's declaration.
 namespace at::autocast {
@@ -192,7 +194,7 @@ class Host {
   bool operator()(const step::Allocate& s) const {
     frame_[s.result] = at::Tensor(at::detail::empty_strided_generic(
         gather(s.sizes, registers_), gather(s.strides, registers_),
-        c10::GetAllocator(device_.type()), keys(), s.dtype));
+        allocator_of(device_), keys(), s.dtype));
     return true;
   }
 
@@ -203,7 +205,7 @@ class Host {
     c10::Storage storage(
         c10::Storage::use_byte_size_t(),
         at::detail::computeStorageNbytes(sizes, strides, c10::elementSize(s.dtype)),
-        c10::DataPtr(nullptr, device_), c10::GetAllocator(device_.type()), /*resizable=*/true);
+        c10::DataPtr(nullptr, device_), allocator_of(device_), /*resizable=*/true);
     auto tensor = c10::make_intrusive<c10::TensorImpl>(std::move(storage), keys(),
                                                        c10::scalarTypeToTypeMeta(s.dtype));
     tensor->set_sizes_and_strides(c10::IntArrayRef(sizes), strides);
@@ -221,7 +223,7 @@ class Host {
     const RandomState state = reserve_draws(device_, s.count);
     registers_[s.first_symbol] = state.seed;
     registers_[s.first_symbol + 1] = state.offset;
-    frame_[s.result] = state.on_device.defined() ? IValue(state.on_device) : s.zeros;
+    frame_[s.result] = state.words.defined() ? IValue(state.words) : s.zeros;
   }
 
   bool operator()(const step::Append& s) const {
@@ -241,7 +243,7 @@ class Host {
     return true;
   }
 
- private:
+ protected:
   c10::DispatchKeySet keys() const {
     return c10::DispatchKeySet(device_.is_cuda() ? DispatchKey::CUDA : DispatchKey::CPU);
   }
@@ -260,21 +262,55 @@ class Host {
   c10::Device device_;
 };
 
+/// Lets a recomputation pass the checks that its forward has. What it saves is all that matters of
+/// it, and its history is never used.
+class Imitator : public Host {
+ public:
+  Imitator(const Host& host, const Registers& model, Plan::Copies& copies)
+      : Host(host), model_(model), copies_(copies) {}
+
+  using Host::operator();
+
+  bool operator()(const step::ReadLayout& s) const {
+    const at::Tensor tensor = frame_[s.slot].toTensor();
+    const c10::IntArrayRef sizes(model_.data() + s.first_symbol + 1, tensor.dim());
+    const c10::IntArrayRef strides(sizes.end(), tensor.dim());
+    if (tensor.sizes() == sizes && tensor.strides() != strides) {
+      const at::Tensor copy = restrided(tensor, strides, tensor.options());
+      copies_.emplace_back(tensor, copy, copy._version());
+      frame_[s.slot] = copy;
+    }
+    return Host::operator()(s);
+  }
+  bool operator()(const step::ExpectSameTensor& /*s*/) const { return true; }
+  bool operator()(const step::ExpectRewritable& /*s*/) const { return true; }
+  bool operator()(const step::ExpectSettings& /*s*/) const { return true; }
+
+ private:
+  const Registers& model_;
+  Plan::Copies& copies_;
+};
+
 }  // namespace
 
-std::optional<Mode> Mode::current(bool emulating, bool saves_as_eager) {
-  const c10::impl::LocalDispatchKeySet local = c10::impl::tls_local_dispatch_key_set();
-  if (!c10::default_included_set.isSupersetOf(local.included_)) {
-    return std::nullopt;
-  }
-  return Mode{local.excluded_,
+bool Mode::sees_each_operator() {
+  return !c10::default_included_set.isSupersetOf(c10::impl::tls_local_dispatch_key_set().included_);
+}
+
+Mode Mode::current(bool emulating) {
+  // The engine excludes others, which mean nothing to plain tensors.
+  constexpr c10::DispatchKeySet kMeaningful =
+      c10::autograd_dispatch_keyset_with_ADInplaceOrView | c10::autocast_dispatch_keyset;
+  const bool deterministic = at::globalContext().deterministicAlgorithms();
+  return Mode{c10::impl::tls_local_dispatch_key_set().excluded_ & kMeaningful,
               c10::get_default_dtype_as_scalartype(),
               at::autocast::get_autocast_dtype(at::kCPU),
               at::autocast::get_autocast_dtype(at::kCUDA),
               at::GradMode::is_enabled(),
-              at::globalContext().deterministicAlgorithms(),
+              deterministic,
+              deterministic && at::globalContext().deterministicFillUninitializedMemory(),
               emulating,
-              saves_as_eager};
+              script::saves_as_eager()};
 }
 
 TensorKind TensorKind::of(const at::Tensor& tensor) {
@@ -308,6 +344,10 @@ bool is_shared_lazily(const at::Tensor& tensor) {
 
 bool is_rewritable(const at::Tensor& tensor) {
   return !tensor.is_view() && !(tensor.requires_grad() && tensor.is_leaf());
+}
+
+c10::Allocator* allocator_of(c10::Device device) {
+  return device.is_cuda() ? at::detail::getCUDAHooks().getCUDADeviceAllocator() : c10::GetCPUAllocator();
 }
 
 void* current_stream(c10::Device device) {
@@ -346,12 +386,18 @@ void Plan::adopt(std::optional<runtime::Partition> whole, const ir::Program& pro
 
 bool Plan::accepts(const Mode& current, Frame& frame, Registers& registers,
                    const Step** objector) const {
-  if (current != mode) {
-    return false;
-  }
+  return current == mode && passes_checks(Host(frame, registers, device), frame, registers, objector);
+}
+
+bool Plan::imitate(const Registers& model, Frame& frame, Registers& registers, Copies& copies) const {
+  return passes_checks(Imitator(Host(frame, registers, device), model, copies), frame, registers, nullptr);
+}
+
+template <class Checker>
+bool Plan::passes_checks(const Checker& checker, Frame& frame, Registers& registers,
+                         const Step** objector) const {
   frame.resize(std::max(frame.size(), slots));
   registers.resize(std::max(registers.size(), sizes.registers()));
-  const Host host(frame, registers, device);
   size_t done = 0;
   try {
     for (const Check& check : checks) {
@@ -361,7 +407,7 @@ bool Plan::accepts(const Mode& current, Frame& frame, Registers& registers,
       if (objector != nullptr) {
         *objector = &check.step;  // also if it throws
       }
-      if (!std::visit(host, check.step)) {
+      if (!std::visit(checker, check.step)) {
         return false;
       }
       if (objector != nullptr) {
@@ -412,6 +458,9 @@ void Plan::run(Frame& frame, Registers& registers) {
     }
   }
   if (draw) {
+    if (kernels) {  // the interpreter can take over only while the generator has not moved
+      kernels->prepare(registers, sizes.registers(), current_stream(device), Witness::current().get(), waits());
+    }
     host(*draw);
     if (buffers > 0) {
       pointers[draw->buffer] = frame[draw->result].toTensor().mutable_data_ptr();
@@ -423,17 +472,19 @@ void Plan::run(Frame& frame, Registers& registers) {
   }
 }
 
+// A recomputation has to save and draw as its forward has.
+bool Plan::waits() const {
+  return !compiles_in_background() || Witness::current() || draw ||
+         at::SavedTensorDefaultHooks::get_hooks(/*ignore_is_tracing=*/true);
+}
+
 void Plan::compute(Frame& frame, Registers& registers, std::span<void*> pointers) {
   TorchFramework framework(*this, frame);
   std::optional<std::string> obstacle;
   try {
     if (kernels && !(spare && failed)) {
-      Witness* const witness = Witness::current().get();
-      // Checkpointing needs each call to save the same tensors.
-      const bool waits = !compiles_in_background() || witness != nullptr ||
-                         at::SavedTensorDefaultHooks::get_hooks(/*ignore_is_tracing=*/true);
       kernels->run(registers, sizes.registers(), pointers, framework, current_stream(device),
-                   witness, waits);
+                   Witness::current().get(), waits());
       return;
     }
   } catch (const Failure& failure) {

@@ -24,6 +24,10 @@ inline Numbers gather(const std::vector<Register>& wanted, std::span<const int64
   return numbers;
 }
 
+/// For one instruction or one backward. Plans are tried one by one, so past this many, searching
+/// costs more than fusing gains.
+constexpr size_t kMostPlans = 256;
+
 /// The state outside its arguments that an operator's result depends on.
 struct Mode {
   c10::DispatchKeySet excluded;  ///< which shows autocast and inference mode
@@ -32,12 +36,13 @@ struct Mode {
   c10::ScalarType autocast_dtype_cuda;
   bool grad;
   bool deterministic;
+  bool fills_empty;
   bool emulating;
   bool saves_as_eager;
 
-  /// Nothing under a dispatch mode, a functorch transform or the tracer, which must see each
-  /// operator.
-  static std::optional<Mode> current(bool emulating, bool saves_as_eager);
+  static Mode current(bool emulating);
+  /// Whether a dispatch mode, a functorch transform or the tracer is active, which must.
+  static bool sees_each_operator();
   bool operator==(const Mode&) const = default;
 };
 
@@ -196,15 +201,19 @@ class Derivative;
 /// The nodes that a plan adds to autograd's graph. They refer to edges by number: first those that
 /// the plan inherits, then those of `sources`, then those of the nodes' outputs.
 struct Lineage {
-  struct Tensor {
+  struct Output {
     int slot;
     bool made_here;  ///< or else it came from outside
+  };
+  struct Saved {
+    int slot;
+    bool itself = true;  ///< as in `SavedTensors::add`
   };
   struct Node {
     std::shared_ptr<Derivative> derivative;
     std::vector<int> inputs;
-    std::vector<Tensor> outputs;
-    std::vector<Tensor> saved;
+    std::vector<Output> outputs;
+    std::vector<Saved> saved;
   };
   std::vector<int> sources;  ///< slots
   std::vector<Node> nodes;
@@ -233,6 +242,11 @@ struct Plan {
   /// of the steps refuses the call, `objector` is set to it.
   bool accepts(const Mode& current, Frame& frame, Registers& registers,
                const Step** objector = nullptr) const;
+  /// Each is a tensor, its copy in another layout, and the version that the copy began with.
+  using Copies = std::vector<std::tuple<at::Tensor, at::Tensor, int64_t>>;
+  /// As `accepts`, for a recomputation of the call that left the registers `model`. Its tensors may
+  /// have come back in other layouts, and PyTorch's settings may have changed.
+  bool imitate(const Registers& model, Frame& frame, Registers& registers, Copies& copies) const;
   /// What it needs and the call does not have, in words.
   std::string objection(const Mode& current, Frame& frame, Registers& registers) const;
   /// All that it needs of a call, in words.
@@ -277,6 +291,11 @@ struct Plan {
   std::atomic<bool> failed = false;
 
  private:
+  template <class Checker>
+  bool passes_checks(const Checker& checker, Frame& frame, Registers& registers,
+                     const Step** objector) const;
+  /// Whether a call waits for the compiler even where it could be interpreted meanwhile.
+  bool waits() const;
   /// Runs the kernels, or else the spare program.
   void compute(Frame& frame, Registers& registers, std::span<void*> pointers);
 };
@@ -295,6 +314,9 @@ bool is_shared_lazily(const at::Tensor& tensor);
 
 /// See `step::ExpectRewritable`: it is neither a view nor a leaf that requires a gradient.
 bool is_rewritable(const at::Tensor& tensor);
+
+/// The one that PyTorch's own operators use, which the user may have replaced.
+c10::Allocator* allocator_of(c10::Device device);
 
 /// The stream that PyTorch's work on `device` goes to, or null for the CPU.
 void* current_stream(c10::Device device);

@@ -44,6 +44,7 @@ std::vector<std::string> describe(const Mode& mode) {
           flag("autocast on the GPU", !mode.excluded.has(c10::DispatchKey::AutocastCUDA)),
           flag("autocast on the CPU", !mode.excluded.has(c10::DispatchKey::AutocastCPU)),
           flag("deterministic algorithms", mode.deterministic),
+          flag("filling of empty tensors", mode.fills_empty),
           flag("emulation", mode.emulating),
           flag("saving as eager", mode.saves_as_eager),
           jitfuse::str("the default dtype ", mode.default_dtype),

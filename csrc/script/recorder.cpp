@@ -354,6 +354,9 @@ Traced Recorder::upload(const Traced& tensor, c10::Device device) {
 
 ir::Value Recorder::keep(const at::Tensor& tensor) {
   const TensorRef kept = std::get<TensorRef>(look(constant(tensor)));
+  if (kept->memory) {
+    kept_.insert(kept->memory->buffer);
+  }
   for (const Size& size : kept->sizes) {
     guards_.pin(size);
   }

@@ -19,14 +19,14 @@ struct Experience {
   std::map<int, std::set<int64_t>> trip_counts;  ///< by the loop's test
   /// Views read through the whole of their tensor, however many pieces it was written in.
   bool joins_pieces = false;
+  /// A scatter into an argument begins a plan, which writes no more to that. Otherwise it may work
+  /// on a copy, and store the elements that it does not update too.
+  bool isolates_scatters = false;
 };
 
-/// Thrown where an operator must not share a plan with what that plan has done or read so far.
-struct Conflict : aten::Unsupported {
-  Conflict() : Unsupported("one argument is changed, and is also reached through another") {}
-};
+constexpr const char* kReachedTwice = "one argument is changed, and is also reached through another";
 
-/// Thrown where the trace must be done again with `Experience::joins_pieces`.
+/// Thrown where the trace must be done again with what it has added to the `Experience`.
 struct TraceAgain : std::exception {};
 
 class Pass;
@@ -71,13 +71,16 @@ class Recorder {
   void require_rewritable(const aten::Tensor& target);
   /// As `aten::Rehearsal::draw`.
   std::pair<ir::Value, ir::Value> draw(c10::Device device);
-  bool joins_pieces() const { return experience_.joins_pieces; }
+  const Experience& experience() const { return experience_; }
   /// Whether gradients can flow to something that the trace has read.
   bool has_variables() const { return has_variables_; }
   /// Has the plan append to a list from outside, when all else is done.
   void append_later(aten::Outside list, aten::Traced item);
   /// Throws Conflict if `value` is such a list, and guards that it is not otherwise.
   void require_current(const aten::Traced& value);
+  /// The same for all that `value` holds, for an operator that looks into its items.
+  void require_current_within(const aten::Traced& value);
+
   /// `result` is what the real object holds, and becomes what the trace has assigned, if it has.
   aten::Traced attribute(const aten::Traced& owner, size_t attribute, IValue& result);
   /// Has the plan assign to an attribute, when all else is done.
@@ -97,10 +100,9 @@ class Recorder {
                    std::vector<aten::Traced> arguments);
   bool has_recipe(const aten::TensorRef& tensor) const { return recipes_.contains(tensor.get()); }
   /// A plan that gives each of the `results` to its slot of the frame.
-  /// `target` runs its kernels, if it has any. With `saves_as_eager`, backward reads no argument or
-  /// result that eager's would not.
+  /// `target` runs its kernels, if it has any.
   std::unique_ptr<Plan> finish(const std::vector<std::pair<int, aten::Traced>>& results,
-                               c10::Device device, runtime::Target* target, bool saves_as_eager);
+                               c10::Device device, runtime::Target* target);
 
  private:
   /// A slot of the plan, as it is in this call.
@@ -161,10 +163,11 @@ class Recorder {
   int place_replayed(Recipe& recipe, Memo* memo);
   void apply_effects(Memo& memo);
   void add_checks(Plan& plan);
+  void require_scatters_in_place(const runtime::Partition& kernels);
   /// Finds the marks of what leaves. It must come before the stores into inputs.
   void mark_leaving();
   /// Replaces the program with one that has no marks, and that also stores what backward needs.
-  Pass differentiate(c10::Device device, runtime::Target* target, bool saves_as_eager);
+  Pass differentiate(c10::Device device, runtime::Target* target);
 
   Mode mode_;
   Experience& experience_;
@@ -176,6 +179,7 @@ class Recorder {
   StandIns stand_ins_;
   std::vector<Input> inputs_;
   std::vector<size_t> claimed_;
+  std::set<int> kept_;  ///< the buffers of tensors that only the plan has
   std::vector<std::pair<int, aten::Traced>> appends_;
   std::map<std::pair<int, size_t>, std::pair<aten::Traced, IValue>> assignments_;
   /// The slot of each list or object that the plan changes, and those that it has used since.

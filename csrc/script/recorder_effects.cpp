@@ -21,7 +21,7 @@ void Recorder::require_apart(const Input& a, const Input& b) {
       b.begin != b.end) {
     guards_.less(a.begin, b.end);
     guards_.less(b.begin, a.end);
-    throw Conflict();
+    throw aten::Conflict(kReachedTwice);
   }
 }
 
@@ -55,7 +55,7 @@ void Recorder::require_rewritable(const Tensor& target) {
 }
 
 std::pair<ir::Value, ir::Value> Recorder::draw(c10::Device device) {
-  const auto word = [&](int at) { return load(graph(), draw_->buffer, ir::DType::I64, {}, at); };
+  const auto word = [&](int64_t at) { return load(graph(), draw_->buffer, ir::DType::I64, {}, at); };
   if (!draw_) {
     draw_ = {add_slot({}, 0), static_cast<int>(program_.buffers.size()),
              static_cast<int>(guards_.symbols().size()), 0,
@@ -63,6 +63,10 @@ std::pair<ir::Value, ir::Value> Recorder::draw(c10::Device device) {
     program_.buffers.push_back({ir::DType::I64, 2, 0});
     key_ = argument(graph(), symbol(0, 0), ir::DType::I64) + word(0);
     first_offset_ = symbol(0, 0);
+  }
+  if (device.is_cpu()) {
+    program_.buffers[draw_->buffer].length = ++draw_->count;
+    return {word(draw_->count - 1), key_.like(int64_t{0})};
   }
   const ir::Size offset = first_offset_ + kOffsetPerDraw * draw_->count++;
   return {key_, apply(ir::Op::Shr, {argument(graph(), offset, ir::DType::I64) + word(1), 2})};
@@ -83,9 +87,30 @@ void Recorder::require_current(const Traced& value) {
   }
 }
 
+void Recorder::require_current_within(const Traced& value) {
+  if (const auto* list = std::get_if<aten::ListRef>(&value)) {
+    for (const Traced& item : (*list)->items) {
+      require_current(item);
+      require_current_within(item);
+    }
+    return;
+  }
+  const auto* outside = std::get_if<aten::Outside>(&value);
+  const auto may_change = [](const c10::TypePtr& type) {
+    return !type->containedTypes().empty() || type->kind() == c10::TypeKind::AnyType;
+  };
+  if (outside == nullptr || changed_.empty()) {
+    return;
+  }
+  const IValue& whole = slots_[outside->slot].value;
+  if (whole.isObject() || std::ranges::any_of(whole.type()->containedTypes(), may_change)) {
+    throw aten::Conflict("it reads all of a value in which the plan may have changed a list");
+  }
+}
+
 void Recorder::require_distinct(int slot, int changed) {
   if (slots_[slot].value.isSameIdentity(slots_[changed].value)) {
-    throw Conflict();
+    throw aten::Conflict(kReachedTwice);
   }
   changed_[changed].insert(slot);
 }

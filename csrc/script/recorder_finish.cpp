@@ -2,6 +2,8 @@
 
 #include <ATen/core/jit_type.h>
 
+#include <ranges>
+
 #include "aten/memory.h"
 #include "script/pass.h"
 #include "script/recorder.h"
@@ -179,9 +181,26 @@ void Recorder::add_checks(Plan& plan) {
   plan.checks.push_back({sizes.length(), std::move(apart)});
 }
 
+void Recorder::require_scatters_in_place(const runtime::Partition& kernels) {
+  std::set<int> scattered;
+  for (const size_t number : claimed_) {
+    if (const aten::Memory& memory = *inputs_[number].tensor->memory; memory.scattered && !memory.replaced) {
+      scattered.insert(memory.buffer);
+    }
+  }
+  for (const fusion::Segment& segment : std::views::join(kernels.bundles)) {
+    for (const ir::Store& store : segment.program.stores) {
+      if (scattered.contains(segment.buffers[store.buffer]) &&
+          !puts(segment.program.graph[store.value].op) &&
+          !std::exchange(experience_.isolates_scatters, true)) {
+        throw TraceAgain();
+      }
+    }
+  }
+}
+
 std::unique_ptr<Plan> Recorder::finish(const std::vector<std::pair<int, Traced>>& results,
-                                       c10::Device device, runtime::Target* target,
-                                       bool saves_as_eager) {
+                                       c10::Device device, runtime::Target* target) {
   auto plan = std::make_unique<Plan>();
   finishing_ = true;
   Memo memo;
@@ -193,12 +212,13 @@ std::unique_ptr<Plan> Recorder::finish(const std::vector<std::pair<int, Traced>>
   apply_effects(memo);
   std::optional<Pass> pass;
   if (has_variables_) {
-    pass = differentiate(device, target, saves_as_eager);
+    pass = differentiate(device, target);
   }
   std::optional<runtime::Partition> kernels;
   if (!program_.stores.empty()) {
     ensure(target != nullptr, "a plan has kernels but no device");
     kernels = partition_for(device, *target, program_, history_, guards_);
+    require_scatters_in_place(*kernels);
   }
 
   plan->mode = mode_;

@@ -33,7 +33,7 @@ void Recorder::mark_leaving() {
   }
 }
 
-Pass Recorder::differentiate(c10::Device device, runtime::Target* target, bool saves_as_eager) {
+Pass Recorder::differentiate(c10::Device device, runtime::Target* target) {
   std::vector<std::pair<ir::Id, const aten::Tensor*>> variables;
   for (const Input& input : inputs_) {
     if (const auto& variable = input.tensor->memory->variable) {
@@ -53,26 +53,41 @@ Pass Recorder::differentiate(c10::Device device, runtime::Target* target, bool s
   for (ir::Store& store : program_.stores) {
     roots.push_back(&store.value);
   }
-  const auto ancestry =
-      std::make_shared<Ancestry>(autodiff::Tape(graph(), roots, guards_), device, target);
+  // Views share a memory, whose marks must be renumbered once.
+  std::set<aten::Memory*> memories;
+  std::ranges::for_each(inputs_, [&](const Input& each) { memories.insert(each.tensor->memory.get()); });
+  std::ranges::for_each(leaving_, [&](const Leaving& each) { memories.insert(each.tensor->memory.get()); });
+  memories.erase(nullptr);
+  for (aten::Memory* memory : memories) {
+    std::ranges::for_each(memory->saved.savers, [&](ir::Id& saver) { roots.push_back(&saver); });
+    if (memory->saved.maker) {
+      roots.push_back(&*memory->saved.maker);
+    }
+  }
+  const auto ancestry = std::make_shared<Ancestry>(
+      Ancestry{autodiff::Tape(graph(), roots, guards_), device, target, mode_.saves_as_eager});
   Pass pass(ancestry, nullptr, slots_.size());
 
   std::vector<Keeping> keepings(program_.buffers.size(), Keeping::Anyway);
-  const auto offer = [&](int buffer, const aten::Memory& memory, Lineage::Tensor tensor) {
-    pass.locate(buffer, tensor);
-    keepings[buffer] = memory.saved_by_eager ? Keeping::Anyway
-                       : saves_as_eager      ? Keeping::Never
-                                             : Keeping::Allowed;
+  std::vector<std::vector<ir::Id>> savers(program_.buffers.size());
+  const auto offer = [&](int buffer, const aten::SavedByEager& saved, int slot) {
+    pass.locate(buffer, {slot, saved.itself});
+    savers[buffer] = saved.savers;
+    if (mode_.saves_as_eager && !kept_.contains(buffer)) {
+      keepings[buffer] = saved.suffices() ? Keeping::AsEager : Keeping::Never;
+    } else if (saved.savers.empty()) {
+      keepings[buffer] = Keeping::Allowed;
+    }
   };
   for (const Input& input : inputs_) {
     const aten::Memory& memory = *input.tensor->memory;
-    offer(memory.buffer, memory, {input.tensor->slot, false});
+    offer(memory.buffer, memory.saved, input.tensor->slot);
     if (memory.writes > 0 || slots_[input.tensor->slot].value.toTensor().is_inference()) {
       keepings[memory.buffer] = Keeping::Never;
     }
   }
   if (draw_) {
-    pass.locate(draw_->buffer, {draw_->result, false});
+    pass.locate(draw_->buffer, {draw_->result});
   }
   for (const auto& [id, tensor] : variables) {
     pass.add_source(id, tensor->slot);
@@ -80,17 +95,20 @@ Pass Recorder::differentiate(c10::Device device, runtime::Target* target, bool s
   }
   for (const Leaving& each : leaving_) {
     if (each.buffer >= 0) {
-      offer(each.buffer, *each.tensor->memory, {each.slot, true});
+      offer(each.buffer, each.tensor->memory->saved, each.slot);
     }
     if (each.mark) {
-      const bool made_here = each.tensor->kind != aten::Tensor::Kind::Given;
-      pass.add_output({{*each.mark, each.visible}, {each.slot, made_here}});
+      using Kind = aten::Tensor::Kind;
+      const Kind kind = each.tensor->kind;
+      const bool is_view = kind == Kind::View || kind == Kind::Replayed;
+      pass.add_output({{*each.mark, each.visible, is_view ? std::nullopt : each.tensor->memory->saved.maker},
+                       {each.slot, kind != Kind::Given}, is_view});
       ancestry->orders[*each.mark] = each.tensor->observed.order();
     }
   }
 
   for (size_t buffer = 0; buffer < keepings.size(); ++buffer) {
-    ancestry->tape.add_buffer(program_.buffers[buffer], keepings[buffer]);
+    ancestry->tape.add_buffer(program_.buffers[buffer], keepings[buffer], std::move(savers[buffer]));
   }
   for (ir::Store& store : program_.stores) {
     store.value = ancestry->tape.plain_of(store.value);

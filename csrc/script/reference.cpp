@@ -181,14 +181,21 @@ Tensor reduction(Op op, const Tensor& x, const std::vector<int>& reduced) {
   }
 }
 
+/// While one lives, ATen's operators record nothing and keep their dtypes.
+struct Exactly {
+  c10::InferenceMode versioned{false};
+  at::NoGradGuard untracked;
+  c10::impl::ExcludeDispatchKeyGuard uncast{c10::autocast_dispatch_keyset};
+};
+
 class Reference {
  public:
   Reference(const ir::Program& program, std::span<const int64_t> symbols,
-            std::span<void* const> buffers, c10::Device device, std::optional<int> trial)
+            std::function<Tensor(int)> memory, c10::Device device, std::optional<int> trial)
       : program_(program),
         graph_(program.graph),
         symbols_(symbols),
-        buffers_(buffers),
+        memory_(std::move(memory)),
         options_(device),
         trial_(trial) {
     if (trial.value_or(0) > 0) {
@@ -196,7 +203,38 @@ class Reference {
     }
   }
 
+  /// The value of each store, by its buffer.
+  std::map<int, Tensor> results() {
+    compute();
+    std::map<int, Tensor> all;
+    for (const ir::Store& store : program_.stores) {
+      all[store.buffer] = values_[store.value];
+    }
+    return all;
+  }
+
+  /// Makes the stores, and says whether they could have had only one outcome.
   bool run() {
+    is_determined_ = true;
+    compute();
+    for (const ir::Store& store : program_.stores) {
+      const ir::Layout layout = layout_of(graph_, store);
+      const ir::Node& node = graph_[store.value];
+      const Tensor& value = values_[store.value];
+      Tensor whole = memory_(store.buffer);
+      if (puts(node.op)) {
+        const Tensor place = places(node, numbers(layout.strides)).add(number(layout.offset));
+        whole.copy_(scattered(whole.to(value.dtype()), node.op, place, value));
+      } else {
+        whole.as_strided(value.sizes(), numbers(layout.strides), number(layout.offset))
+            .copy_(value);
+      }
+    }
+    return is_determined_;
+  }
+
+ private:
+  void compute() {
     const std::vector<bool> live = live_nodes(program_);
     std::vector<int> uses(graph_.size());
     for (const ir::Store& store : program_.stores) {
@@ -219,23 +257,8 @@ class Reference {
         }
       }
     }
-    for (const ir::Store& store : program_.stores) {
-      const ir::Layout layout = layout_of(graph_, store);
-      const ir::Node& node = graph_[store.value];
-      const Tensor& value = values_[store.value];
-      Tensor whole = memory(store.buffer);
-      if (puts(node.op)) {
-        const Tensor place = places(node, numbers(layout.strides)).add(number(layout.offset));
-        whole.copy_(scattered(whole.to(value.dtype()), node.op, place, value));
-      } else {
-        whole.as_strided(value.sizes(), numbers(layout.strides), number(layout.offset))
-            .copy_(value);
-      }
-    }
-    return is_determined_;
   }
 
- private:
   Tensor in_trial(const ir::Node& node, const Tensor& value) {
     if (!trial_) {
       return value;
@@ -257,12 +280,6 @@ class Reference {
     const at::Scalar held = std::visit([](auto each) { return at::Scalar(each); }, value);
     return at::full({}, held, options_.dtype(is_floating(dtype) ? at::kDouble : at::kLong))
         .to(held_type(dtype));
-  }
-
-  Tensor memory(int buffer) const {
-    const ir::Buffer& described = program_.buffers[buffer];
-    return tensor_at(buffers_[buffer], number(described.length), described.dtype,
-                     options_.device());
   }
 
   /// The value of `size` at each element of something with so many axes. It broadcasts to that.
@@ -336,7 +353,7 @@ class Reference {
       case Op::Index:
         return index(node.indices[0], node.shape.size());
       case Op::Load:
-        return memory(node.tag)
+        return memory_(node.tag)
             .take(index(node.indices[0], node.shape.size()))
             .to(held_type(node.dtype));
       case Op::Reindex:
@@ -374,12 +391,12 @@ class Reference {
   const ir::Program& program_;
   const ir::Graph& graph_;
   std::span<const int64_t> symbols_;
-  std::span<void* const> buffers_;
+  std::function<Tensor(int)> memory_;  ///< gives the elements of a buffer
   at::TensorOptions options_;
   std::optional<int> trial_;
   std::optional<at::Generator> noise_;
   Tensors values_;
-  bool is_determined_ = true;
+  bool is_determined_ = false;  ///< only `run` asks
 };
 
 }  // namespace
@@ -393,10 +410,26 @@ Tensor tensor_at(void* address, int64_t length, DType dtype, c10::Device device)
 
 bool run_with_aten(const ir::Program& program, std::span<const int64_t> symbols,
                    std::span<void* const> buffers, c10::Device device, std::optional<int> trial) {
-  const c10::InferenceMode versioned(false);
-  const at::NoGradGuard untracked;
-  const c10::impl::ExcludeDispatchKeyGuard exactly(c10::autocast_dispatch_keyset);
-  return Reference(program, symbols, buffers, device, trial).run();
+  const Exactly exactly;
+  const auto memory = [&](int buffer) {
+    const ir::Buffer& described = program.buffers[buffer];
+    return tensor_at(buffers[buffer], evaluate(described.length, symbols), described.dtype, device);
+  };
+  return Reference(program, symbols, memory, device, trial).run();
+}
+
+std::map<int, Tensor> evaluate_with_aten(const ir::Program& program, std::span<const int64_t> symbols,
+                                         const std::map<int, Tensor>& buffers, c10::Device device) {
+  const Exactly exactly;
+  return Reference(program, symbols, [&](int buffer) { return buffers.at(buffer); }, device, std::nullopt).results();
+}
+
+Tensor in_memory_order(const Tensor& tensor) {
+  if (TensorKind::of(tensor).is_plain()) {
+    return tensor.as_strided({span_of(tensor)}, {1});
+  }
+  const std::vector<int> order = aten::Observed{.sizes = tensor.sizes().vec(), .strides = tensor.strides().vec()}.order();
+  return tensor.permute(std::vector<int64_t>(order.begin(), order.end())).reshape(-1);
 }
 
 }  // namespace jitfuse::script

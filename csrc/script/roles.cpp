@@ -161,6 +161,12 @@ Locator locator_of(const jit::Node* node) {
   });
 }
 
+bool enters(const jit::Node* node, std::string_view name) {
+  const auto* type =
+      node->kind() == c10::prim::Enter ? node->input()->type()->castRaw<c10::ClassType>() : nullptr;
+  return type != nullptr && type->name() && type->name()->name() == name;
+}
+
 bool is_excluded(const jit::Node* node) {
   const std::set<std::string>& excluded = debugging().excluded;
   const c10::FunctionSchema* schema = excluded.empty() ? nullptr : node->maybeSchema();

@@ -52,6 +52,9 @@ std::string name_of(const torch::jit::Node* node);
 /// The innermost line, of those that called the node, that is not PyTorch's own.
 Locator locator_of(const torch::jit::Node* node);
 
+/// Whether it opens a `with` block of a class that has this name.
+bool enters(const torch::jit::Node* node, std::string_view name);
+
 /// Whether JITFUSE_EXCLUDE names it, with or without its namespace, overload or in-place mark.
 bool is_excluded(const torch::jit::Node* node);
 /// Throws std::invalid_argument if JITFUSE_EXCLUDE has a name that no operator has.

@@ -1,13 +1,22 @@
 #include "script/saved_by_eager.h"
 
+#include <ranges>
+
 #include "aten/memory.h"
 #include "script/stand_ins.h"
 
 namespace jitfuse::script {
 namespace {
 
-size_t owners_of(const at::Tensor& tensor) {
-  return tensor.use_count() + tensor.storage().use_count();
+bool owns_memory(const aten::Tensor& tensor) { return !tensor.parent && !tensor.lens; }
+
+/// How many of its elements lie apart.
+ir::Size places_of(const ir::Shape& sizes, const std::vector<ir::Size>& strides) {
+  ir::Size places = 1;
+  for (size_t axis = 0; axis < sizes.size(); ++axis) {
+    places = strides[axis] == 0 ? places : places * sizes[axis];
+  }
+  return places;
 }
 
 }  // namespace
@@ -26,48 +35,72 @@ std::vector<at::Tensor> tensors_in(const Stack& values) {
 
 Holders::Holders(const Stack& arguments) {
   for (at::Tensor& tensor : tensors_in(arguments)) {
-    counts_.emplace_back(std::move(tensor), 0);
+    counts_.push_back({std::move(tensor)});
   }
-  for (auto& [tensor, count] : counts_) {
-    count = owners_of(tensor);
+  for (auto& [tensor, own, of_storage] : counts_) {
+    own = tensor.use_count();
+    of_storage = tensor.storage().use_count();
   }
 }
 
-std::set<const void*> Holders::saved_since(const Stack& results) const {
-  std::set<const void*> saved;
+Kept Holders::kept_since(const Stack& results) const {
+  Kept kept;
   if (counts_.empty()) {
-    return saved;
+    return kept;
   }
   std::map<const void*, size_t> returned;  // how many owners the results themselves are
   std::set<const void*> viewed;
   for (const at::Tensor& result : tensors_in(results)) {
     ++returned[result.unsafeGetTensorImpl()];
     const bool is_argument =
-        std::ranges::any_of(counts_, [&](const auto& each) { return each.first.is_same(result); });
+        std::ranges::any_of(counts_, [&](const auto& each) { return each.tensor.is_same(result); });
     if (!is_argument && result.is_view()) {
       viewed.insert(storage_of(result));
     } else if (!is_argument && result.storage().use_count() > 1) {
-      saved.insert(storage_of(result));
+      kept.all.insert(result.unsafeGetTensorImpl());
     }
   }
-  for (const auto& [tensor, count] : counts_) {
-    if (!viewed.contains(storage_of(tensor)) &&
-        owners_of(tensor) > count + returned[tensor.unsafeGetTensorImpl()]) {
-      saved.insert(storage_of(tensor));
+  for (const auto& [tensor, own, of_storage] : counts_) {
+    const void* identity = tensor.unsafeGetTensorImpl();
+    if (viewed.contains(storage_of(tensor))) {
+      continue;
+    }
+    if (tensor.storage().use_count() > of_storage) {
+      kept.all.insert(identity);
+    } else if (tensor.use_count() > own + returned[identity]) {
+      kept.all.insert(identity);
+      kept.themselves.insert(identity);
     }
   }
-  return saved;
+  return kept;
 }
 
-void note_saved(const std::vector<aten::Traced>& values, const std::set<const void*>& saved) {
+void note_use(const std::vector<aten::Traced>& values, const Kept& kept,
+              const std::map<const aten::Tensor*, ir::Id>& marks) {
   for (const aten::Traced& value : values) {
     if (const auto* list = std::get_if<aten::ListRef>(&value)) {
-      note_saved((*list)->items, saved);
-    } else if (const auto* tensor = std::get_if<aten::TensorRef>(&value);
-               tensor != nullptr && (*tensor)->memory &&
-               saved.contains((*tensor)->observed.storage)) {
-      (*tensor)->memory->saved_by_eager = true;
+      note_use((*list)->items, kept, marks);
     }
+    const auto* used = std::get_if<aten::TensorRef>(&value);
+    if (used == nullptr || !(*used)->memory) {
+      continue;
+    }
+    const aten::Tensor& tensor = **used;
+    aten::SavedByEager& saved = tensor.memory->saved;
+    bool& is_kept = saved.views[{tensor.offset, tensor.sizes, tensor.strides}];
+    if (kept.all.contains(tensor.observed.identity) && !marks.empty()) {
+      is_kept = true;
+      std::ranges::copy(std::views::values(marks), std::back_inserter(saved.savers));
+      saved.whole = saved.whole || places_of(tensor.sizes, tensor.strides) ==
+                                       places_of(tensor.memory->sizes, tensor.memory->strides);
+      saved.itself = saved.itself || (owns_memory(tensor) && kept.themselves.contains(tensor.observed.identity));
+    }
+  }
+}
+
+void note_maker(const aten::Tensor& result, const Kept& kept, ir::Id mark) {
+  if (owns_memory(result) && kept.all.contains(result.observed.identity)) {
+    result.memory->saved.maker = mark;
   }
 }
 

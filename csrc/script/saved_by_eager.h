@@ -14,20 +14,37 @@ namespace jitfuse::script {
 /// The tensors among `values` and in their lists.
 std::vector<at::Tensor> tensors_in(const Stack& values);
 
+/// Tensors of one call that autograd has kept, by their identity.
+struct Kept {
+  std::set<const void*> all;
+  std::set<const void*> themselves;  ///< rather than a view of them
+};
+
 /// How many owners the arguments of a call had before it.
 class Holders {
  public:
   Holders() = default;
   explicit Holders(const Stack& arguments);
 
-  /// The storages of those arguments, and of the `results`, that have gained another owner.
-  std::set<const void*> saved_since(const Stack& results) const;
+  /// Those arguments, and those of the `results`, that have gained another owner.
+  Kept kept_since(const Stack& results) const;
 
  private:
-  std::vector<std::pair<at::Tensor, size_t>> counts_;
+  struct Count {
+    at::Tensor tensor;
+    size_t own = 0;
+    size_t of_storage = 0;
+  };
+
+  std::vector<Count> counts_;
 };
 
-/// Notes in the memories of the tensors among `values` whether their storages are `saved`.
-void note_saved(const std::vector<aten::Traced>& values, const std::set<const void*>& saved);
+/// Notes in the memories of the tensors among `values` that a call has used them, and whether it has
+/// `kept` them for the results with these `marks`.
+void note_use(const std::vector<aten::Traced>& values, const Kept& kept,
+              const std::map<const aten::Tensor*, ir::Id>& marks);
+
+/// Notes that the operator with this `mark` has made all that `result` holds.
+void note_maker(const aten::Tensor& result, const Kept& kept, ir::Id mark);
 
 }  // namespace jitfuse::script

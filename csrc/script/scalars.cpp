@@ -1,5 +1,7 @@
 #include "script/scalars.h"
 
+#include <cmath>
+
 #include "ir/simplify.h"
 
 namespace jitfuse::script {
@@ -59,6 +61,40 @@ Traced range_length(const Arguments& arguments, Guards& guards) {
 }
 
 }  // namespace
+
+bool cannot_wrap(const std::string& name, const Arguments& arguments, Guards& guards) {
+  /// Leaves room for the sums that comparisons and slices make of it.
+  constexpr double kBits = 60;
+  const bool multiplies = name == "aten::mul.int" || name == "aten::__derive_index";
+  // The result is at most `scale` times the largest atom to the power of `degree`.
+  double scale = 1;
+  size_t degree = 0;
+  std::set<ir::Atom> atoms;
+  for (const Traced& argument : arguments) {
+    const auto* given = std::get_if<Size>(&argument);
+    const Size size = given != nullptr ? guards.resolve(*given) : 0;
+    double own_scale = 0;
+    size_t own_degree = 0;
+    for (const ir::Term& term : size.terms()) {
+      own_scale += std::abs(static_cast<double>(term.coefficient));
+      own_degree = std::max(own_degree, term.factors.size());
+      atoms.insert(term.factors.begin(), term.factors.end());
+    }
+    scale = multiplies ? scale * std::max(own_scale, 1.0) : scale + own_scale;
+    degree = multiplies ? degree + own_degree : std::max(degree, own_degree);
+  }
+  if (degree == 0) {
+    return std::ranges::all_of(arguments, [&](const Traced& each) {
+      return !std::holds_alternative<Size>(each) || integer(each, guards) != INT64_MIN;
+    }) && (name != "aten::__range_length" || std::log2(scale) < kBits);
+  }
+  // Few different bounds make few conditions.
+  constexpr int kStep = 4;
+  const int bits = static_cast<int>((kBits - std::log2(scale)) / static_cast<double>(degree)) / kStep * kStep;
+  return bits > 0 && std::ranges::all_of(atoms, [&](const ir::Atom& atom) {
+           return guards.is_within(Size(atom), int64_t{1} << bits);
+         });
+}
 
 const ScalarRule* find_scalar_rule(const std::string& name) {
   using S = const Size&;

@@ -1,5 +1,6 @@
 #include "script/stand_ins.h"
 
+#include <ATen/MemoryOverlap.h>
 #include <ATen/core/List.h>
 #include <ATen/core/grad_mode.h>
 #include <c10/core/InferenceMode.h>
@@ -7,6 +8,7 @@
 #include <bit>
 
 #include "script/autograd_node.h"
+#include "support/debug_stream.h"
 
 namespace jitfuse::script {
 
@@ -39,7 +41,7 @@ at::Tensor StandIns::of(const at::Tensor& tensor) {
                (!tensor.is_inference() || c10::InferenceMode::is_enabled())) {
       stand_in.set_requires_grad(true);
     }
-    by_storage_[storage_of(stand_in)] = {stand_in};
+    by_storage_[storage_of(stand_in)] = {stand_in, is_shared_lazily(tensor)};
   }
   return stand_in;
 }
@@ -61,18 +63,50 @@ void StandIns::substitute(Stack& values) {
 
 void StandIns::adopt(const at::Tensor& result) { made_.insert(storage_of(result)); }
 
-void StandIns::prepare_write(const at::Tensor& tensor) {
+void StandIns::prepare_write(const at::Tensor& tensor, const std::string& name, const Stack& arguments) {
   const auto found = by_storage_.find(storage_of(tensor));
   if (found == by_storage_.end() || found->second.copy.defined() || tensor.numel() == 0) {
     return;
   }
+  auto& [stand_in, is_shared, copy, undone_bytes, undone_views] = found->second;
+  const size_t span = span_of(stand_in) * stand_in.itemsize();
+  if (!is_shared && at::has_internal_overlap(tensor) != at::MemOverlap::Yes) {
+    Undo undo(tensor, name, arguments);
+    std::vector<int64_t> view{tensor.storage_offset(), tensor.element_size()};
+    view.insert(view.end(), tensor.sizes().begin(), tensor.sizes().end());
+    view.insert(view.end(), tensor.strides().begin(), tensor.strides().end());
+    if (undone_views.contains(view)) {
+      return;
+    }
+    if (undone_bytes + (undo.is_whole() ? tensor.nbytes() : 0) < span) {
+      undone_bytes += undo.remember();
+      if (undo.is_whole()) {
+        undone_views.insert(std::move(view));
+      }
+      undos_.push_back(std::move(undo));
+      return;
+    }
+  }
   // Only what the real tensor spans is copied, and offsets into the storage stay as they are.
-  auto& [stand_in, copy] = found->second;
   copy = stand_in.detach().as_strided({span_of(stand_in)}, {1}).clone();
   const auto start = std::bit_cast<intptr_t>(copy.mutable_data_ptr()) -
                      stand_in.storage_offset() * stand_in.element_size();
   stand_in.storage().set_data_ptr_noswap(
       c10::DataPtr(std::bit_cast<void*>(start), stand_in.device()));
+}
+
+void StandIns::undo_writes() {
+  for (; !undos_.empty(); undos_.pop_back()) {
+    undos_.back().restore();
+  }
+}
+
+StandIns::~StandIns() {
+  try {
+    undo_writes();
+  } catch (const std::exception& failure) {  // after a fault on the device, which the caller will meet
+    say("a rehearsal's writes are not undone", failure.what());
+  }
 }
 
 }  // namespace jitfuse::script

@@ -1,16 +1,15 @@
 // The part of the tensor tracer that runs an operator through ATen, and observes what it does.
 
-#include <ATen/Context.h>
 #include <ATen/ops/result_type.h>
-#include <c10/core/impl/DeviceGuardImplInterface.h>
 #include <c10/core/impl/LocalDispatchKeySet.h>
 
 #include "aten/table.h"
 #include "script/autograd_node.h"
-#include "script/generator.h"
-#include "script/region.h"
+#include "script/random_operators.h"
 #include "script/saved_by_eager.h"
 #include "script/tensor_tracer.h"
+#include "support/error.h"
+#include "support/warnings.h"
 
 namespace jitfuse::script {
 
@@ -30,13 +29,9 @@ std::optional<ir::DType> promoted(const Stack& arguments) {
 void require_rank(int64_t rank) {
   constexpr int64_t kMostAxes = 64;  // as for ATen's reductions
   if (rank > kMostAxes) {
-    warn_once(str("a tensor has more than ", kMostAxes, " axes"));
+    report_failure(Limit(str("a tensor has more than ", kMostAxes, " axes")));
     throw Declined("a tensor has too many axes");
   }
-}
-
-bool is_set(const IValue& argument) {
-  return argument.isBool() ? argument.toBool() : !argument.isNone();
 }
 
 bool is_argument(const at::Tensor& tensor, const Stack& arguments) {
@@ -97,42 +92,36 @@ void TensorTracer::admit(Attempt& attempt) {
     std::copy_if(entry.writes.begin(), entry.writes.end(), std::back_inserter(attempt.written),
                  [&](size_t at) { return is_set(given[at]); });
   }
-  attempt.draws = entry.draws && entry.draws([&](size_t at) { return is_set(given[at]); });
   supported_if(std::ranges::none_of(given, &IValue::isGenerator), "it has a generator of its own");
+  supported_if(!entry.draws || std::ranges::none_of(given, [](const IValue& each) {
+                 return each.isDevice() && !each.toDevice().is_cpu() && !each.toDevice().is_cuda();
+               }), "it draws numbers on a device without kernels");
   attempt.tracked = mode_.grad && entry.role != aten::Entry::Role::Query &&
                     std::ranges::any_of(tensors_in(given), &at::Tensor::requires_grad);
   recorder_.stand_ins().substitute(given);
 }
 
-c10::Device TensorTracer::generator_of(Attempt& attempt) {
-  const std::vector<at::Tensor> tensors = tensors_in(attempt.given);
-  c10::Device device = tensors.empty() ? c10::Device(c10::kCPU) : tensors[0].device();
-  for (const IValue& argument : attempt.given) {
-    device = argument.isDevice() ? argument.toDevice() : device;
-  }
-  supported_if(device.is_cpu() || device.is_cuda(), "it draws numbers on a device without kernels");
-  if (device.is_cuda()) {
-    rehearse(
-        [&](Stack& /*none*/) {
-          at::globalContext().lazyInitDevice(device.type());
-          device = device.has_index() ? device
-                                      : c10::impl::getDeviceGuardImpl(device.type())->getDevice();
-          at::globalContext().defaultGenerator(device);
-        },
-        attempt.given);
-    adopt(device);
-  }
-  return device;
+void TensorTracer::run(const Attempt& attempt, bool as_twin, Stack& values) {
+  const Instruction& instruction = attempt.instruction;
+  rehearse(
+      [&](Stack& stack) {
+        if (attempt.generator) {
+          run_privately(instruction, as_twin, *attempt.generator, stack);
+        } else {
+          (as_twin ? instruction.meaning.functional : instruction.run)(stack);
+        }
+      },
+      values);
 }
 
 void TensorTracer::rehearse_call(Attempt& attempt, Stack& values) {
-  std::optional<GeneratorRewind> rewind;
-  if (attempt.draws) {
-    rewind.emplace(generator_of(attempt));
+  rehearse([&](Stack& given) { attempt.generator = generator_of(attempt.instruction, given); }, attempt.given);
+  if (attempt.generator && attempt.generator->is_cuda()) {
+    adopt(*attempt.generator);
   }
   values = attempt.given;
   if (attempt.written.empty()) {
-    rehearse(attempt.instruction.run, values);
+    run(attempt, /*as_twin=*/false, values);
     observe_results(attempt, values);
   } else if (attempt.instruction.meaning.written.empty()) {
     rehearse_writes(attempt, values);
@@ -164,7 +153,7 @@ void TensorTracer::rehearse_twin(Attempt& attempt) {
   {
     // Autocast leaves the writing forms alone.
     const c10::impl::ExcludeDispatchKeyGuard plain(c10::autocast_dispatch_keyset);
-    rehearse(meaning.functional, twin);
+    run(attempt, /*as_twin=*/true, twin);
   }
   for (size_t at = 0; at < targets.size(); ++at) {
     const at::Tensor& result = twin[at].toTensor();
@@ -189,11 +178,11 @@ void TensorTracer::rehearse_writes(const Attempt& attempt, Stack& values) {
   rehearse(
       [&](Stack& stack) {
         for (const size_t at : attempt.written) {
-          recorder_.stand_ins().prepare_write(stack[at].toTensor());
+          recorder_.stand_ins().prepare_write(stack[at].toTensor(), attempt.instruction.schema->name(), stack);
         }
-        attempt.instruction.run(stack);
       },
       values);
+  run(attempt, /*as_twin=*/false, values);
   for (size_t at = 0; at < before.size(); ++at) {
     supported_if(attempt.given[attempt.written[at]].toTensor().strides() == before[at].strides,
                  "it changes the strides of its target");
@@ -228,6 +217,7 @@ void TensorTracer::observe_results(Attempt& attempt, const Stack& results) {
   rehearsal.on_gpu = !rehearsal.on_host && device().is_cuda();
   rehearsal.default_dtype = dtype_of(mode_.default_dtype).value();
   rehearsal.deterministic = mode_.deterministic;
+  rehearsal.fills_empty = mode_.fills_empty;
   rehearsal.promoted = [&given = attempt.given] { return promoted(given); };
 }
 

@@ -16,6 +16,8 @@ using aten::Traced;
 
 namespace {
 
+constexpr const char* kScattersAlone = "a scatter into an argument must not work on a copy";
+
 bool holds_complex(const Stack& values) {
   const std::vector<at::Tensor> tensors = tensors_in(values);
   return std::any_of(values.begin(), values.end(), std::mem_fn(&IValue::isComplexDouble)) ||
@@ -62,7 +64,9 @@ std::vector<Traced> TensorTracer::trace(const Instruction& instruction, const Re
   values.clear();
   const Holders before = attempt.tracked ? Holders(attempt.given) : Holders();
   rehearse_call(attempt, values);
-  const std::set<const void*> saved = attempt.rehearsal.saved = before.saved_since(values);
+  attempt.kept = before.kept_since(values);
+  attempt.rehearsal.saved = attempt.kept.all;
+  attempt.rehearsal.remembers = entry.remembers;
   if (!entry.lower) {
     return {recorder_.constant(values[0])};
   }
@@ -72,16 +76,12 @@ std::vector<Traced> TensorTracer::trace(const Instruction& instruction, const Re
       values[0].isTensor()) {
     attempt.rehearsal.keep = [&] { return recorder_.keep(values[0].toTensor().clone()); };
   }
-  if (attempt.draws) {
+  if (attempt.generator) {
     attempt.rehearsal.draw = [&] { return recorder_.draw(device()); };
   }
   look_at_arguments(attempt);
   try {
-    Results results = lower(attempt);
-    for (const Results* all : {&attempt.seen, &results}) {
-      note_saved(*all, saved);
-    }
-    return results;
+    return lower(attempt);
   } catch (const Failure& failure) {
     fail("the lowering of ", instruction.name, " went wrong: ", failure.what());
   }
@@ -134,9 +134,7 @@ Traced TensorTracer::look_at_tensor(const Attempt& attempt, const Traced& tensor
   return recorder_.upload(tensor, device());
 }
 
-std::vector<Traced> TensorTracer::lower(Attempt& attempt) {
-  const Instruction& instruction = attempt.instruction;
-  const Meaning& meaning = instruction.meaning;
+std::vector<TensorRef> TensorTracer::claim_targets(const Attempt& attempt) {
   std::vector<TensorRef> targets;
   for (const size_t at : attempt.written) {
     targets.push_back(std::get<TensorRef>(attempt.seen[at]));
@@ -146,8 +144,19 @@ std::vector<Traced> TensorTracer::lower(Attempt& attempt) {
       recorder_.require_rewritable(*targets.back());
     }
     recorder_.claim(*targets.back());
-    targets.back()->memory->always_joins = recorder_.joins_pieces();
+    aten::Memory& memory = *targets.back()->memory;
+    if (recorder_.experience().isolates_scatters && memory.buffer >= 0 && memory.scattered) {
+      throw aten::Conflict(kScattersAlone);
+    }
+    memory.always_joins = recorder_.experience().joins_pieces;
   }
+  return targets;
+}
+
+std::vector<Traced> TensorTracer::lower(Attempt& attempt) {
+  const Instruction& instruction = attempt.instruction;
+  const Meaning& meaning = instruction.meaning;
+  const std::vector<TensorRef> targets = claim_targets(attempt);
   Transaction transaction(targets);
 
   const std::string& name = instruction.schema->name();
@@ -163,6 +172,7 @@ std::vector<Traced> TensorTracer::lower(Attempt& attempt) {
   const Traced result = meaning.entry->lower(call);
   const auto* list = std::get_if<ListRef>(&result);
   Results results = instruction.outputs.size() > 1 ? (*list)->items : Results{result};
+  const Results made = results;
 
   // Only now are the sizes guarded that decide this.
   supported_if(!attempt.is_atens, "under gradients it has no elements, or no derivative");
@@ -178,6 +188,10 @@ std::vector<Traced> TensorTracer::lower(Attempt& attempt) {
     supported_if(at == 0 || targets[at]->memory != targets[0]->memory,
                  "two of its results go to the same memory");
     const ir::Value value = call.elements(*std::get<TensorRef>(results[at]));
+    if (recorder_.experience().isolates_scatters && has_computed_ &&
+        targets[at]->memory->buffer >= 0 && aten::is_scatter(value)) {
+      throw aten::Conflict(kScattersAlone);
+    }
     call.overwrite(targets[at], cast(value, targets[at]->observed.dtype.value()));
     results[at] = targets[at];
   }
@@ -193,10 +207,22 @@ std::vector<Traced> TensorTracer::lower(Attempt& attempt) {
     (*list)->type = recorder_.type_number(instruction.type);
   }
   for (size_t at = 0; at < targets.size(); ++at) {
-    targets[at]->memory->saved_by_eager = false;  // what it saved is gone
+    targets[at]->memory->saved = {};  // what it saved is gone
     targets[at]->memory->version = observe(attempt.given[attempt.written[at]].toTensor()).version;
   }
   transaction.commit();
+  const bool computes = meaning.entry->role == aten::Entry::Role::Compute;
+  has_computed_ = has_computed_ || computes;
+  if (mode_.grad && computes) {
+    note_use(attempt.seen, attempt.kept, call.marks());
+    note_use(meaning.written.empty() ? results : Results(), attempt.kept, call.marks());
+    for (size_t at = 0; at < results.size(); ++at) {
+      const auto* own = std::get_if<TensorRef>(&made[at]);
+      if (own != nullptr && call.marks().contains(own->get())) {
+        note_maker(*std::get<TensorRef>(results[at]), attempt.kept, call.marks().at(own->get()));
+      }
+    }
+  }
   return results;
 }
 

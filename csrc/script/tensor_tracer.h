@@ -2,6 +2,7 @@
 
 #include "aten/call.h"
 #include "script/recorder.h"
+#include "script/saved_by_eager.h"
 
 namespace jitfuse::script {
 
@@ -44,16 +45,17 @@ class TensorTracer {
     Stack given;                  ///< the arguments' stand-ins
     std::vector<size_t> written;  ///< by their numbers
     bool reads_outside = false;
-    bool draws = false;
+    std::optional<c10::Device> generator;  ///< that it may draw from
     bool tracked = false;   ///< autograd records it
     bool is_atens = false;  ///< its history is left to ATen
     aten::Rehearsal rehearsal;
+    Kept kept;
     Results seen;  ///< the arguments, as the lowering gets them
   };
 
   void admit(Attempt& attempt);
   void rehearse_call(Attempt& attempt, Stack& values);
-  c10::Device generator_of(Attempt& attempt);
+  void run(const Attempt& attempt, bool as_twin, Stack& values);
   void rehearse_twin(Attempt& attempt);
   void observe_results(Attempt& attempt, const Stack& results);
   void look_at_arguments(Attempt& attempt);
@@ -61,6 +63,7 @@ class TensorTracer {
                               const at::Tensor& value);
   void rehearse_writes(const Attempt& attempt, Stack& values);
   Results lower(Attempt& attempt);
+  std::vector<aten::TensorRef> claim_targets(const Attempt& attempt);
 
   /// Whether the call makes CPU tensors of numbers alone, such as `torch.tensor([1, 2]) * n`.
   bool is_on_host(const Attempt& attempt);
@@ -73,6 +76,7 @@ class TensorTracer {
   Recorder& recorder_;
   Mode mode_;
   bool sees_device_;
+  bool has_computed_ = false;
   std::optional<c10::Device> device_;
   runtime::Target* target_ = nullptr;
 };

@@ -49,7 +49,7 @@ class Tracer {
         pc = code_[pc].is_control() ? follow(pc) : apply(pc);
       }
       return finish(pc, Plan::End::Continue);
-    } catch (const Conflict& conflict) {
+    } catch (const aten::Conflict& conflict) {
       return finish(pc, has_applied_ ? Plan::End::Continue : Plan::End::Cut, conflict.reason);
     } catch (const aten::Unsupported& unsupported) {
       return finish(pc, Plan::End::Cut, unsupported.reason);
@@ -65,6 +65,7 @@ class Tracer {
   struct Loop {
     bool unrolls = false;
     bool counted = false;  ///< as opposed to a `while`
+    int64_t turns = 0;     ///< that are left, of one that the plan has begun in
   };
 
   std::vector<Traced> read(const Instruction& instruction) {
@@ -89,10 +90,7 @@ class Tracer {
 
   int apply(int pc) {
     const Instruction& instruction = code_[pc];
-    Stack values;
-    for (const int input : instruction.inputs) {
-      values.push_back(code_.read(input, real_));
-    }
+    Stack values = code_.arguments(pc, real_);
     write(instruction, operators_.trace(instruction, read(instruction), values));
     has_applied_ = true;
     return code_.finish(pc, std::move(values), real_);
@@ -152,27 +150,45 @@ class Tracer {
   }
 
   /// A loop that is not unrolled ends the plan, and the plan that begins at its test makes one
-  /// iteration. A plan that begins inside a loop passes its test once.
+  /// iteration or a few. A plan that begins inside a loop passes its test once.
   bool stops_at(int pc) {
     if (code_[pc].role != Role::TestLoop) {
       return false;
     }
-    const auto [loop, first_visit] = loops_.try_emplace(pc);
-    return !first_visit && (!loop->second.unrolls || unrolled_ > kUnrollBudget);
+    const auto [found, first_visit] = loops_.try_emplace(pc);
+    Loop& loop = found->second;
+    if (first_visit) {
+      loop.turns = pc == start_ ? turns_from(pc) : 1;
+    }
+    return loop.turns-- <= 0 && (!loop.unrolls || unrolled_ > kUnrollBudget);
+  }
+
+  /// A short body without a `break` is worth a launch only several times over.
+  int64_t turns_from(int test) {
+    constexpr int kLongestBody = 32;
+    constexpr int64_t kTurns = 8;
+    const int repeat = code_[test].target - 1;
+    if (repeat - test > kLongestBody || code_[repeat].inputs[1] >= 0) {
+      return 1;
+    }
+    for (int pc = test + 1; pc < repeat; ++pc) {
+      if (code_[pc].role == Role::TestLoop) {
+        return 1;
+      }
+    }
+    const std::vector<Traced> values = read(code_[test]);
+    return recorder_.guards().less(integer(values[0]) + (kTurns - 1), integer(values[1])) ? kTurns : 1;
   }
 
   std::unique_ptr<Plan> finish(int exit, Plan::End end, const char* reason = "") {
     real_.clear();
+    recorder_.stand_ins().undo_writes();
     const std::vector<int> live = code_.live_at(exit);
     std::vector<std::pair<int, Traced>> results;
     for (const int slot : end == Plan::End::Interpret ? std::vector<int>() : live) {
       results.emplace_back(slot, traced_[slot]);
     }
-    // What the rest of the region overwrites must not be what backward reads.
-    const bool is_whole = start_ == 0 && exit == code_.size();
-    auto plan =
-        recorder_.finish(results, operators_.tensors().device(), operators_.tensors().target(),
-                         mode_.saves_as_eager || (!is_whole && code_.writes()));
+    auto plan = recorder_.finish(results, operators_.tensors().device(), operators_.tensors().target());
     const std::set<int> kept(live.begin(), live.end());
     for (const int slot : code_.live_at(start_)) {
       if (!kept.contains(slot)) {
@@ -213,10 +229,12 @@ std::unique_ptr<Plan> trace(const Bytecode& code, int start, const Frame& frame,
   // Checkpointing counts the tensors that are saved, and must not see the rehearsal's.
   const WithoutSavedTensorHooks unseen;
   const Timer timer("tracing and fusing");
-  try {
-    return Tracer(code, start, frame, mode, experience).run();
-  } catch (const TraceAgain&) {
-    return Tracer(code, start, frame, mode, experience).run();
+  for (;;) {  // each reason to begin again arises once
+    try {
+      return Tracer(code, start, frame, mode, experience).run();
+    } catch (const TraceAgain&) {
+      continue;
+    }
   }
 }
 

@@ -1,5 +1,6 @@
 #include "script/verifier.h"
 
+#include <ATen/Context.h>
 #include <ATen/core/grad_mode.h>
 #include <c10/core/AutogradState.h>
 #include <torch/csrc/autograd/autograd.h>
@@ -107,6 +108,30 @@ class Verifier : public Witness {
  private:
   std::optional<KernelCheck> check_;
   size_t first_of_step_ = 0;
+};
+
+/// Puts the generator of a device back as it was when this was made.
+class GeneratorRewind {
+ public:
+  explicit GeneratorRewind(c10::Device device)
+      : generator_(at::globalContext().defaultGenerator(device)), before_(state()) {}
+  GeneratorRewind(const GeneratorRewind&) = delete;
+  GeneratorRewind& operator=(const GeneratorRewind&) = delete;
+  ~GeneratorRewind() {
+    const std::lock_guard lock(generator_.mutex());
+    generator_.set_state(before_);
+  }
+
+  bool has_moved() { return !state().equal(before_); }
+
+ private:
+  Tensor state() {
+    const std::lock_guard lock(generator_.mutex());
+    return generator_.get_state();
+  }
+
+  at::Generator generator_;
+  Tensor before_;
 };
 
 /// The interpreter's side of a comparison.
@@ -328,7 +353,7 @@ void verify(const Suspect& region, Stack& stack) {
   const bool captured = std::ranges::any_of(
       all_tensors_in(arguments), [](const Tensor& each) { return is_capturing(each.device()); });
   std::shared_ptr<Verifier> verifier;
-  if (!captured && Mode::current(false, false)) {
+  if (!captured && !Mode::sees_each_operator()) {
     const Unobserved unobserved;
     attempt([&] {
       verifier =

@@ -6,6 +6,7 @@
 #include <map>
 #include <mutex>
 
+#include "support/brief_lock.h"
 #include "support/debug_stream.h"
 
 namespace jitfuse {
@@ -16,13 +17,8 @@ constexpr std::array kNames = {"regions",   "plans", "kernels_compiled", "cache_
 
 std::array<std::atomic<int64_t>, kNames.size()> values;
 
-struct Reasons {
-  std::mutex mutex;
-  std::map<std::string, int64_t> counts;
-};
-
-Reasons& reasons() {
-  static auto& all = *new Reasons();  // threads may outlive static destructors
+std::map<std::string, int64_t>& reasons() {
+  static auto& all = *new std::map<std::string, int64_t>();  // threads may outlive static destructors
   return all;
 }
 
@@ -36,10 +32,13 @@ void report() {
                         0) {
     return;
   }
-  const std::lock_guard lock(reasons().mutex);
+  const auto counts = [] {
+    const BriefLock lock;
+    return reasons();
+  }();
   say("report", join(counters(), "", [](const auto& each) {
                   return str(each.first, ": ", each.second, '\n');
-                }) + join(reasons().counts, "", [](const auto& each) {
+                }) + join(counts, "", [](const auto& each) {
                   return str(each.second, " x ", each.first, '\n');
                 }));
 }
@@ -58,8 +57,8 @@ bool keeps_reasons() { return reporting.load(std::memory_order_relaxed); }
 
 void note_reason(const std::string& reason) {
   constexpr size_t kMostReasons = 1000;
-  const std::lock_guard lock(reasons().mutex);
-  auto& counts = reasons().counts;
+  const BriefLock lock;
+  auto& counts = reasons();
   ++counts[counts.size() < kMostReasons || counts.contains(reason) ? reason : "other reasons"];
 }
 

@@ -30,8 +30,10 @@ DeviceProperties limited_by_settings(DeviceProperties device) {
     return device;
   }
   const char* const last = text->data() + text->size();
+  const std::string word = lower_case(*text);
+  const size_t prefix = word.starts_with("sm_") ? 3 : word.starts_with("sm") ? 2 : 0;
   int limit = 0;
-  if (std::from_chars(text->data() + (text->starts_with("sm_") ? 3 : 0), last, limit).ptr != last ||
+  if (std::from_chars(text->data() + prefix, last, limit).ptr != last ||
       limit < 75) {
     throw std::invalid_argument(
         str("JITFUSE_MAX_ARCH is \"", *text,

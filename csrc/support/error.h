@@ -26,6 +26,11 @@ class Obstacle : public Limit {
   using Limit::Limit;
 };
 
+/// Thrown by a run that does not wait for the compiler, before anything is launched.
+struct StillCompiling : Obstacle {
+  StillCompiling() : Obstacle("its kernels are being compiled") {}
+};
+
 /// What the caller must see, because falling back would hide it or do harm: a failure after kernels
 /// have written to an input or freed one, a fault on the device or in its emulation, or a failed
 /// verification.

@@ -15,6 +15,7 @@ namespace {
 
 std::atomic<int> busy = 0;
 std::atomic<bool> exiting = false;
+std::atomic<bool> lost_locks = false;
 std::atomic<pid_t> survivor = 0;  // the one thread that is not parked
 thread_local int own = 0;         // of `busy`
 
@@ -37,7 +38,10 @@ struct Waiter {
 
 }  // namespace
 
-BeforeExit::BeforeExit() {
+Compiling::Compiling() {
+  if (lost_locks) {
+    throw Limit("the process was forked while another thread was planning or compiling");
+  }
   park_if_asked();
   ++busy;
   if (exiting) {
@@ -47,11 +51,13 @@ BeforeExit::BeforeExit() {
   ++own;
 }
 
-BeforeExit::~BeforeExit() {
+Compiling::~Compiling() {
   --own;
   --busy;
   park_if_asked();
 }
+
+bool has_lost_locks() { return lost_locks.load(std::memory_order_relaxed); }
 
 void park_other_threads() {
   survivor = gettid();
@@ -62,7 +68,7 @@ void hold_up_exit() {
   static std::once_flag once;
   std::call_once(once, [] {
     std::atexit(wait_for_others);
-    pthread_atfork(nullptr, nullptr, [] { busy = own; });
+    pthread_atfork(nullptr, nullptr, [] { lost_locks = busy.exchange(own) > own || lost_locks; });
   });
   // NVRTC adds handlers while it compiles, and those would run before ours.
   if (gettid() == getpid()) {

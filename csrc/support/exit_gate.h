@@ -3,14 +3,18 @@
 namespace jitfuse {
 
 /// While one lives, the process does not get as far as destroying NVRTC or our own tables. Making
-/// one fails once it has begun to exit.
-class BeforeExit {
+/// one fails once it has begun to exit, and wherever `has_lost_locks`.
+class Compiling {
  public:
-  BeforeExit();
-  BeforeExit(const BeforeExit&) = delete;
-  BeforeExit& operator=(const BeforeExit&) = delete;
-  ~BeforeExit();
+  Compiling();
+  Compiling(const Compiling&) = delete;
+  Compiling& operator=(const Compiling&) = delete;
+  ~Compiling();
 };
+
+/// Whether this process was forked while another thread was `Compiling`. Nobody is left to release
+/// the locks that it held, NVRTC's among them.
+bool has_lost_locks();
 
 /// Arranges that waiting. On the main thread, it comes before every other handler of `exit`.
 void hold_up_exit();

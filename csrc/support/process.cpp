@@ -48,6 +48,15 @@ void write_file(const fs::path& path, std::string_view bytes) {
   }
 }
 
+std::vector<int64_t> other_threads() {
+  std::vector<int64_t> threads;
+  for (const fs::directory_entry& each : fs::directory_iterator("/proc/self/task")) {
+    threads.push_back(std::stoll(each.path().filename()));
+  }
+  std::erase(threads, gettid());
+  return threads;
+}
+
 void wait_until_asleep(const std::vector<int64_t>& threads, std::chrono::milliseconds limit) {
   const auto runs = [](int64_t thread) {
     const std::string status = read_file(str("/proc/self/task/", thread, "/stat")).value_or("");

@@ -31,6 +31,9 @@ std::optional<std::string> read_file(const std::filesystem::path& path);
 /// Others see either all of it or none. Fails with the reason.
 void write_file(const std::filesystem::path& path, std::string_view bytes);
 
+/// The ids of this process's threads, but for the calling one.
+std::vector<int64_t> other_threads();
+
 /// Returns once none of these threads of the process is running or ready to, or after `limit`.
 void wait_until_asleep(const std::vector<int64_t>& threads, std::chrono::milliseconds limit);
 

@@ -1,29 +1,28 @@
 #include "support/settings.h"
 
+#include <pwd.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <charconv>
 #include <cstdlib>
 #include <mutex>
 #include <stdexcept>
 
+#include "support/brief_lock.h"
 #include "support/text.h"
 
 namespace jitfuse {
 namespace {
 
-struct Overrides {
-  std::mutex mutex;
-  std::map<std::string, std::string> values;
-};
-
-Overrides& overrides() {
-  static auto& all = *new Overrides();  // threads may outlive static destructors
+std::map<std::string, std::string>& overrides() {
+  static auto& all = *new std::map<std::string, std::string>();  // threads may outlive static destructors
   return all;
 }
 
 std::string raw_setting(const char* name) {
-  const std::lock_guard lock(overrides().mutex);
-  if (const auto found = overrides().values.find(name); found != overrides().values.end()) {
+  const BriefLock lock;
+  if (const auto found = overrides().find(name); found != overrides().end()) {
     return found->second;
   }
   const char* raw = std::getenv(name);
@@ -33,8 +32,8 @@ std::string raw_setting(const char* name) {
 }  // namespace
 
 void override_settings(std::map<std::string, std::string> values) {
-  const std::lock_guard lock(overrides().mutex);
-  overrides().values = std::move(values);
+  const BriefLock lock;
+  overrides() = std::move(values);
 }
 
 std::optional<std::string> text_setting(const char* name) {
@@ -80,11 +79,25 @@ std::vector<std::string> list_setting(const char* name) {
   return words(text);
 }
 
-std::filesystem::path path_setting(const char* name) {
-  std::string text = text_setting(name).value_or("");
-  if (text == "~" || text.starts_with("~/")) {
-    text.replace(0, 1, text_setting("HOME").value_or("~"));
+std::string with_home(std::string path) {
+  if (!path.starts_with('~')) {
+    return path;
   }
+  const std::string user = path.substr(1, path.find('/') - 1);
+  std::optional<std::string> home = user.empty() ? text_setting("HOME") : std::nullopt;
+  if (!home) {
+    const BriefLock lock;  // for the C library's one record
+    const passwd* record = user.empty() ? getpwuid(geteuid()) : getpwnam(user.c_str());
+    if (record == nullptr) {
+      throw std::invalid_argument(str("the path \"", path, "\" begins with the home of no user"));
+    }
+    home = record->pw_dir;
+  }
+  return path.replace(0, 1 + user.size(), *home);
+}
+
+std::filesystem::path path_setting(const char* name) {
+  const std::string text = with_home(text_setting(name).value_or(""));
   return text.empty() ? std::filesystem::path() : std::filesystem::absolute(text);
 }
 

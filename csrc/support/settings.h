@@ -25,6 +25,9 @@ std::optional<int64_t> number_setting(const char* name, int64_t least);
 /// The words of a list, in lower case. Commas and spaces separate them.
 std::vector<std::string> list_setting(const char* name);
 
+/// `path` with a leading `~` or `~user` expanded. It throws likewise if there is no such user.
+std::string with_home(std::string path);
+
 /// An absolute path, with a leading `~` expanded. It is empty if the variable is unset.
 std::filesystem::path path_setting(const char* name);
 

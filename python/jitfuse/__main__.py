@@ -33,7 +33,8 @@ def main() -> int:
     path = commands.add_parser("library-path", help="print the path of libjitfuse.so, for C++ hosts")
     path.add_argument("--cmake", action="store_true", help="print that of its CMake package instead")
     path.set_defaults(run=_library_path)
-    options = parser.parse_args()
+    # Options may stand between positional arguments only in a parser without subcommands.
+    options = explain.parse_intermixed_args(sys.argv[2:]) if sys.argv[1:2] == ["explain"] else parser.parse_args()
     try:
         return int(options.run(options))
     except ValueError as error:  # a bad setting

@@ -66,7 +66,8 @@ class FreshScript:
         self.module = _copy_of_module(scripted.owner) if isinstance(scripted, torch.ScriptMethod) else None
         self._owner = [] if self.module is None else [self.module._c]
         self._parameters = scripted.schema.arguments[len(self._owner) :]
-        self._function = torch._C._create_function_from_graph(self.name, scripted.inlined_graph)
+        self._original = scripted  # owns the functions that the graph calls
+        self._function = torch._C._create_function_from_graph(self.name, scripted.graph.copy())
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         return self._function(*self._owner, *self.completed(arguments, keywords))

@@ -15,9 +15,11 @@ from jitfuse.testing import assert_matches_eager
 
 
 def cache_usage(clear: bool = False) -> tuple[Path | None, str]:
-    name, kernels, size, most = _C.trim_cache(0 if clear else 2**62)
+    name, kernels, size, most, refusal = _C.trim_cache(0 if clear else 2**62)
     if not name:
         return None, "off"
+    if refusal:
+        return None, refusal
     return Path(os.fsdecode(name)), f"{os.fsdecode(name)}: {kernels} kernels, {size / 2**20:.1f} of {most >> 20} MB"
 
 
@@ -53,7 +55,7 @@ def _cache() -> str:
     folder, usage = cache_usage()
     try:
         if folder:
-            folder.mkdir(parents=True, exist_ok=True)
+            folder.mkdir(0o700, parents=True, exist_ok=True)
             tempfile.TemporaryFile(dir=folder).close()
     except OSError as error:
         return f"{usage}; new kernels are not kept: {error.strerror}"

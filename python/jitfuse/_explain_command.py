@@ -2,6 +2,7 @@
 
 import argparse
 import ast
+import os
 import re
 import sys
 from collections.abc import Callable
@@ -24,7 +25,7 @@ def _argument(text: str) -> Callable[[str], object]:
         except (ValueError, SyntaxError):
             raise argparse.ArgumentTypeError(f"{text[1:]!r} is no Python literal") from None
         return lambda device: value
-    if not (found := SHAPE.fullmatch(text.replace(" ", "").lower())):
+    if not (found := SHAPE.fullmatch(re.sub(r"\s*([][x,:])\s*", r"\1", text.strip().lower()))):
         raise argparse.ArgumentTypeError(f"{text!r} is neither a shape such as 8x128:float16 nor a value such as =0.5")
     dtype = getattr(torch, found[3] or "float32", None)
     if not isinstance(dtype, torch.dtype):
@@ -34,8 +35,12 @@ def _argument(text: str) -> Callable[[str], object]:
     return lambda device: make(shape, dtype=dtype, device=device)
 
 
+def _path(text: str) -> Path:
+    return Path(os.path.expanduser(text))
+
+
 def declare(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", type=Path, help="a file from torch.jit.save")
+    parser.add_argument("model", type=_path, help="a file from torch.jit.save")
     parser.add_argument(
         "arguments",
         nargs="*",
@@ -45,7 +50,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--method", default="forward")
     parser.add_argument("--backward", action="store_true", help="with gradients for the parameters")
     parser.add_argument("--measure", action="store_true", help="time each kernel on the GPU")
-    parser.add_argument("--html", type=Path, help="also write a page here")
+    parser.add_argument("--html", type=_path, help="also write a page here")
 
 
 def run(options: argparse.Namespace) -> int:

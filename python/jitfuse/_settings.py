@@ -28,10 +28,14 @@ NAMES = (
     "verify",
 )
 
+PATHS = ("cache_dir", "dump_dir", "dump_file")
+
 _overrides: dict[str, str] = {}
 
 
-def _text(value: Setting) -> str:
+def _text(name: str, value: Setting) -> str:
+    if name in PATHS and not isinstance(value, str | os.PathLike):
+        raise TypeError(f"{name} takes a path, not {value!r}")
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     return ",".join(value) if isinstance(value, Iterable) and not isinstance(value, str) else str(value)
@@ -56,14 +60,15 @@ def configure(**settings: Setting) -> None:
     None gives a setting back to the environment. A bad value raises ValueError and changes nothing.
     """
     overrides = dict(_overrides)
-    for name, value in settings.items():
+    for typed, value in settings.items():
+        name = typed.lower()
         if name not in NAMES:
-            raise TypeError(f"jitfuse has no setting {name!r}; it has {', '.join(NAMES)}")
+            raise TypeError(f"jitfuse has no setting {typed!r}; it has {', '.join(NAMES)}")
         variable = f"JITFUSE_{name.upper()}"
         if value is None:
             overrides.pop(variable, None)
         else:
-            overrides[variable] = _text(value)
+            overrides[variable] = _text(name, value)
     _apply(overrides)
 
 

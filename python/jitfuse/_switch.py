@@ -8,6 +8,16 @@ from typing import Any
 import torch
 
 from jitfuse import _C
+from jitfuse._checkpoint import journal_of
+
+_C.find_journals_with(journal_of)
+
+
+def _switch(name: str, value: object) -> bool:
+    """Any text but the empty one is true to Python, "false" too."""
+    if isinstance(value, str | bytes):
+        raise TypeError(f"{name} takes True or False, not the text {value!r}")
+    return bool(value)
 
 
 def enable(emulate: bool | None = None) -> None:
@@ -16,17 +26,14 @@ def enable(emulate: bool | None = None) -> None:
     With `emulate`, CPU tensors fuse too, in the emulator; JITFUSE_EMULATE gives its default.
     While JITFUSE_DISABLE is set, jitfuse stays off.
     """
-    obstacle = _C.enable(None if emulate is None else bool(emulate))
-    if is_enabled():
-        _C.prepare_torchscript()
-    if not obstacle and is_enabled() and not torch.jit._state._enabled:
-        obstacle = "PYTORCH_JIT=0 turns scripting off, so only loaded models fuse"
-    if obstacle:
-        warnings.warn(f"jitfuse is on, but {obstacle}", RuntimeWarning, stacklevel=2)
+    _C.enable(None if emulate is None else _switch("emulate", emulate))
+    if is_enabled() and not torch.jit._state._enabled:
+        message = "jitfuse is on, but PYTORCH_JIT=0 turns scripting off, so only loaded models fuse"
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
 
 
 def disable() -> None:
-    """Restores PyTorch's settings. Regions that exist are interpreted, and keep their plans."""
+    """Leaves new scripts to PyTorch. Regions that exist are interpreted, and keep their plans."""
     _C.set_state(_C.State.OFF)
 
 
@@ -46,11 +53,12 @@ def enabled(emulate: bool | None = None) -> Iterator[None]:
 
 
 def save_as_eager(on: bool = True) -> None:
-    """Lets backward read only the arguments and results that eager's reads, so the others may be overwritten.
+    """Whether backward reads only the arguments and results that eager's reads, as it does by default.
 
-    It holds for later forward calls, in all threads. `enable` turns it on if JITFUSE_SAVE_AS_EAGER is set.
+    With False it may read any of them, which is faster. The caller then promises to leave them all as they are until
+    backward has run. It holds for later forward calls, in all threads. `enable` sets it if JITFUSE_SAVE_AS_EAGER is set.
     """
-    _C.set_saves_as_eager(on)
+    _C.set_saves_as_eager(_switch("save_as_eager", on))
 
 
 def use_graphs(on: bool = True) -> None:
@@ -58,7 +66,7 @@ def use_graphs(on: bool = True) -> None:
 
     It holds for later calls, in all threads. `enable` turns it off if JITFUSE_NO_GRAPHS is set.
     """
-    _C.set_replaying(on)
+    _C.set_replaying(_switch("use_graphs", on))
 
 
 def reset(scripted: object) -> None:

@@ -162,7 +162,7 @@ class Report:
         return page(self)
 
     def write_html(self, path: str | os.PathLike[str]) -> None:
-        Path(path).write_text(self.html(), encoding="utf-8")
+        Path(path).expanduser().write_text(self.html(), encoding="utf-8")
 
     def __str__(self) -> str:
         lines = [f"{self.name}: {self.summary()}"]

@@ -24,7 +24,7 @@ def _differentiate(results: list[torch.Tensor], leaves: list[torch.Tensor], grad
 def run(path: str | os.PathLike[str]) -> int:
     """1 if verification fails again, and else 0. Settings in the environment win over those that were saved."""
     hide_deprecations()
-    case = load(path)  # type: ignore[no-untyped-call]
+    case = load(os.path.expanduser(path))  # type: ignore[no-untyped-call]
     for name, value in case.settings.items():
         os.environ.setdefault(name, value)
     os.environ["JITFUSE_VERIFY"] = "1"

@@ -1,7 +1,8 @@
 """Assertions for the tests of programs that use jitfuse."""
 
+import contextlib
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -13,7 +14,7 @@ from jitfuse._copies import SCRIPTED, FreshScript, generators_kept, private_copy
 from jitfuse._counters import counters
 from jitfuse._explain import explain
 from jitfuse._settings import configured
-from jitfuse._switch import enabled, is_enabled
+from jitfuse._switch import disable, enabled, is_enabled
 from jitfuse._torchscript import script
 
 __all__ = ["assert_matches_eager", "assert_values_equal", "describe"]
@@ -33,18 +34,33 @@ def describe(results: object, arguments: object) -> dict[str, object]:
 
 
 def assert_values_equal(got: object, want: object, exact_reference: Callable[[], object]) -> None:
-    """Floats are close to eager's, or no further from the float64 result than three times eager's distance."""
+    """Floats are close to eager's, or no further from the float64 result than three times eager's distance.
+
+    That distance is over the elements that are finite on all sides. Any other must be eager's or the float64 result's.
+    """
     for at, (ours, theirs) in enumerate(zip(tensors(got), tensors(want), strict=True)):
         try:
             torch.testing.assert_close(ours, theirs, equal_nan=True)
         except AssertionError:
             if not (ours.is_floating_point() or ours.is_complex()):
                 raise
-            exact = tensors(exact_reference())[at]
-            agree = (ours == theirs) | (ours.isnan() & theirs.isnan()) | (ours == exact.to(ours.dtype))
-            ours_off, theirs_off = ((t.to(torch.cdouble) - exact).masked_fill(agree, 0).norm() for t in (ours, theirs))
-            if not ours_off <= 3 * theirs_off:
+            if (ours.shape, ours.dtype, ours.device) != (theirs.shape, theirs.dtype, theirs.device):
                 raise
+            if not _is_as_accurate(ours.detach(), theirs.detach(), tensors(exact_reference())[at].detach()):
+                raise
+
+
+def _is_as_accurate(ours: Tensor, theirs: Tensor, exact: Tensor) -> bool:
+    wide = torch.cdouble if ours.is_complex() else torch.double
+    eps = torch.finfo(ours.dtype).eps
+    rounded, ours, theirs, exact = (t.to(ours.device, wide) for t in (exact.to(ours.dtype), ours, theirs, exact))
+    finite = ours.isfinite() & theirs.isfinite() & exact.isfinite()
+    settled = (ours == theirs) | torch.isclose(ours, rounded, rtol=0, atol=0, equal_nan=True)
+    near = torch.isclose(ours, theirs, 16 * eps, 0, True) | torch.isclose(ours, rounded, 16 * eps, 0, True)
+    if not (finite | near).all():
+        return False
+    ours_off, theirs_off = ((t - exact)[finite & ~settled].norm() for t in (ours, theirs))
+    return bool(ours_off <= 3 * theirs_off)
 
 
 def assert_matches_eager(program: Any, *arguments: Any, kernels: int | None = None, fallbacks: int = 0) -> None:
@@ -61,7 +77,7 @@ def assert_matches_eager(program: Any, *arguments: Any, kernels: int | None = No
     def plainly(wide: bool = False) -> tuple[dict[str, object], list[Tensor]]:
         given = private_copy(widened(arguments) if wide else arguments)
         eager = program if isinstance(program, SCRIPTED) else copy.deepcopy(program)
-        with optimized_execution(False):
+        with _switched_off(), optimized_execution(False):
             eager = FreshScript(eager) if isinstance(eager, SCRIPTED) else eager
             if wide and (module := _module_of(eager)) is not None:
                 module.double()
@@ -86,6 +102,13 @@ def assert_matches_eager(program: Any, *arguments: Any, kernels: int | None = No
             assert_values_equal(got, want, lambda: plainly(wide=True)[1])
         except AssertionError as failure:
             raise AssertionError(f"{failure}\n\n{explain(scripted, *arguments)}") from None
+
+
+@contextlib.contextmanager
+def _switched_off() -> Iterator[None]:
+    with enabled():
+        disable()
+        yield
 
 
 def _module_of(call: object) -> torch.nn.Module | None:

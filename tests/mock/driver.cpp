@@ -130,4 +130,11 @@ CUresult cuMemsetD8Async(CUdeviceptr, unsigned char, size_t, CUstream) { return 
 CUresult cuStreamCreate(CUstream*, unsigned) { return CUDA_SUCCESS; }
 CUresult cuStreamIsCapturing(CUstream, CUstreamCaptureStatus*) { return CUDA_SUCCESS; }
 CUresult cuStreamSynchronize(CUstream) { return CUDA_SUCCESS; }
+CUresult cuStreamGetCtx(CUstream stream, CUcontext* context) {
+  *context = stream == nullptr ? current.back() : nullptr;  // any other is a green context's
+  return CUDA_SUCCESS;
+}
+CUresult cuEventCreate(CUevent*, unsigned) { return CUDA_SUCCESS; }
+CUresult cuEventSynchronize(CUevent) { return CUDA_SUCCESS; }
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode*) { return CUDA_SUCCESS; }
 }

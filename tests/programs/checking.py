@@ -21,10 +21,7 @@ def outcome(scripted, call):
 
 
 def difference(sketch, sabotage=lambda source: source):
-    """How the first call that differs from eager's does so, or None.
-
-    TorchScript's own passes merge and drop operators, so eager's operators run in its interpreter.
-    """
+    """How the first call that differs from eager's does so, or None. Eager's operators run in the interpreter."""
     subject = torch.jit.CompilationUnit(sabotage(sketch.source())).f
     reference = (
         subject if sabotage(sketch.source()) == sketch.source() else torch.jit.CompilationUnit(sketch.source()).f
