@@ -2,11 +2,10 @@
 
 import warnings
 
-import pytest
 import torch
 
 import jitfuse
-from harness import arguments_of, assert_same, expression, make, special_values, tensors
+from harness import arguments_of, assert_same, expression, make, refused, special_values, tensors
 
 
 def functional(text, parameters="x"):
@@ -33,7 +32,7 @@ def sweep(program, *calls, launches=1):
             try:
                 results = tensors(program.eager(*arguments))
             except (RuntimeError, IndexError, ValueError):
-                with pytest.raises((RuntimeError, torch.jit.Error)):
+                with refused():
                     program.scripted(*arguments)
                 continue
             try:

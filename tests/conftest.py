@@ -10,7 +10,7 @@ for variable in ("JITFUSE_DISABLE", "JITFUSE_EMULATE", "JITFUSE_MAX_ARCH"):
 pytest.register_assert_rewrite("harness", "gradients")
 
 import jitfuse  # noqa: E402
-from harness import DEVICE  # noqa: E402
+from harness import DEVICE, EXCUSED  # noqa: E402
 from jitfuse._torchscript import restore_names  # noqa: E402
 
 restore_names()
@@ -54,7 +54,13 @@ def fuser(request):
     torch.set_num_threads(1)
     with jitfuse.enabled(emulate=DEVICE == "cpu"):
         jitfuse.reset_counters()
+        EXCUSED.clear()
         yield
-        counted = {"falls_back": jitfuse.counters()["fallbacks"], "cuts": jitfuse.cuts()}
-    unmarked = {mark: count for mark, count in counted.items() if count and not request.node.get_closest_marker(mark)}
+        counted = {
+            "falls_back": jitfuse.counters()["fallbacks"] - EXCUSED["fallbacks"],
+            "cuts": jitfuse.cuts() - EXCUSED["cuts"],
+        }
+    unmarked = {
+        mark: count for mark, count in counted.items() if count > 0 and not request.node.get_closest_marker(mark)
+    }
     assert not unmarked, f"the test has no mark for {unmarked}"

@@ -9,9 +9,27 @@ from harness import (
     both_forms,
     counting,
     describe,
+    make,
     tensors,
     widened,
 )
+
+
+def leaf(*shape, dtype=torch.float32):
+    return make(*shape, dtype=dtype).requires_grad_()
+
+
+def on_both(program, observe, *arguments):
+    """`observe` takes a function and copies of the arguments, and gives tensors that must be as in eager."""
+
+    def copies():
+        return [each.detach().clone().requires_grad_(each.requires_grad) for each in arguments]
+
+    want = observe(program.eager, *copies())
+    with counting() as counted:
+        got = observe(program.scripted, *copies())
+    assert counted["launches"] > 0 and counted["fallbacks"] == counted["cuts"] == 0
+    torch.testing.assert_close(got, want)
 
 
 def is_inexact(tensor):

@@ -1,5 +1,6 @@
 """What the tests mean by "equal to eager", and how they make programs and inputs."""
 
+import collections
 import contextlib
 import copy
 import io
@@ -9,6 +10,7 @@ import subprocess
 import sys
 import textwrap
 
+import pytest
 import torch
 
 import jitfuse
@@ -20,6 +22,7 @@ FLOATS = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
 INTEGERS = [torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64]
 DTYPES = [torch.bool, *INTEGERS, *FLOATS]
 SPECIAL = [0.0, -0.0, 1.0, -1.0, 0.5, -0.5, 2.5, 3.0, -3.0, 1e-6, 30.0, -100.0, 6e4, math.inf, -math.inf, math.nan]
+EXCUSED = collections.Counter()
 
 
 def name_of(dtype):
@@ -100,9 +103,33 @@ def copier(device=None):
 
 
 @contextlib.contextmanager
+def excused():
+    """What falls back or is cut in the block does not count against the test."""
+    with counting() as counted:
+        yield
+    EXCUSED.update(counted)
+
+
+@contextlib.contextmanager
+def refused(errors=(RuntimeError, torch.jit.Error)):
+    """The block must raise. It is the interpreter that does so."""
+    with excused(), pytest.raises(errors):
+        yield
+
+
+@contextlib.contextmanager
+def saving_freely():
+    jitfuse.save_as_eager(False)
+    try:
+        yield
+    finally:
+        jitfuse.save_as_eager()
+
+
+@contextlib.contextmanager
 def unfused():
     """Turns jitfuse off for the block, so that TorchScript's interpreter is the reference."""
-    with jitfuse.enabled():
+    with excused(), jitfuse.enabled():
         jitfuse.disable()
         yield
 

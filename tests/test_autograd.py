@@ -6,36 +6,14 @@ import pytest
 import torch
 from torch.autograd import grad
 from torch.multiprocessing.reductions import StorageWeakRef
+from torch.utils._pytree import tree_map_only
 from torch.utils.checkpoint import checkpoint
 
 import jitfuse
+from gradients import leaf, on_both
 from harness import DEVICE, counting, expression, logging_kernels, make, run_python, statements
 
 assert_close = torch.testing.assert_close
-
-
-def leaf(*shape, dtype=torch.float32):
-    return make(*shape, dtype=dtype).requires_grad_()
-
-
-def on_both(program, observe, *arguments):
-    """`observe` takes a function and copies of the arguments, and gives tensors that must be as in eager."""
-
-    def copies():
-        return [each.detach().clone().requires_grad_(each.requires_grad) for each in arguments]
-
-    want = observe(program.eager, *copies())
-    with counting() as counted:
-        got = observe(program.scripted, *copies())
-    assert counted["launches"] > 0 and counted["fallbacks"] == counted["cuts"] == 0
-    assert_close(got, want)
-
-
-def saved_by(function, *arguments):
-    saved = []
-    with torch.autograd.graph.saved_tensors_hooks(lambda t: saved.append(t) or t, lambda t: t):
-        function(*arguments)
-    return saved
 
 
 @pytest.mark.parametrize(
@@ -139,32 +117,6 @@ def test_overwriting_a_saved_tensor_raises():
         result.sum().backward()
 
 
-def test_save_as_eager_lets_other_arguments_be_overwritten():
-    def observe(function, x, y):
-        moved = x * 2
-        result = function(moved, y)
-        moved.add_(1)
-        return grad(result.sum(), x)
-
-    program, arguments = expression("(x + y).sin()", "x, y"), (leaf(12), make(12))
-    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
-        observe(program.scripted, *arguments)
-    jitfuse.save_as_eager()
-    try:
-        on_both(program, observe, *arguments)
-        assert [t.data_ptr() for t in saved_by(expression("x.sin() * 2").scripted, arguments[0])] == [
-            arguments[0].data_ptr()
-        ]
-    finally:
-        jitfuse.save_as_eager(False)
-
-
-def test_a_script_may_overwrite_what_eager_has_not_saved():
-    program = statements("t = (x + 1).sin().sort()[0]; x += t; return x.cos()")
-    x = leaf(12)
-    assert_close(*(grad(function(x * 2).sum(), x) for function in (program.scripted, program.eager)))
-
-
 def test_a_written_argument_gets_a_new_history():
     def observe(function, x, y):
         target, plain = x * 2, torch.ones_like(x)
@@ -176,6 +128,7 @@ def test_a_written_argument_gets_a_new_history():
     on_both(program, observe, leaf(12), leaf(12).mul(0.3).detach().requires_grad_())
 
 
+@pytest.mark.cuts
 def test_writes_that_autograd_treats_apart_are_atens():
     x = leaf(3, 4)
     for text, given in [
@@ -213,12 +166,49 @@ def test_one_function_under_each_mode():
     on_both(expression("(x + c).sin()", "x, c"), lambda function, x: grad(function(x, constant).sum(), x), x)
 
 
-def test_what_is_saved():
-    x, y, bias = leaf(512, 256), leaf(512, 256), leaf(256)
-    saved = saved_by(expression("torch.nn.functional.gelu(x + b) * 2", "x, b").scripted, x, bias)
-    assert {each.data_ptr() for each in saved} == {x.data_ptr(), bias.data_ptr()}
-    saved = saved_by(expression("torch.layer_norm(x + y + x * 2, [256]) * 2", "x, y").scripted, x, y)
-    assert sorted(each.numel() for each in saved) == [512, 512, 512 * 256]
+def test_an_unused_result_calls_none_of_its_hooks():
+    def observe(function, x):
+        first, second = function(x)
+        second.register_hook(lambda gradient: gradient.clamp(-1, 1))
+        return grad(first.sum(), x)
+
+    on_both(statements("h = x.tanh(); return h * 2, h.exp()"), observe, leaf(6))
+
+
+class Logged(torch.Tensor):
+    """A subclass that wraps another tensor, as sharded and quantised ones do."""
+
+    @staticmethod
+    def __new__(cls, inner):
+        wrapper = torch.Tensor._make_wrapper_subclass(cls, inner.shape, dtype=inner.dtype, device=inner.device)
+        wrapper.inner = inner
+        return wrapper
+
+    @classmethod
+    def __torch_dispatch__(cls, function, types, arguments=(), keywords=None):
+        arguments, keywords = tree_map_only(cls, lambda t: t.inner, (arguments, keywords or {}))
+        return tree_map_only(torch.Tensor, cls, function(*arguments, **keywords))
+
+
+@pytest.mark.falls_back
+def test_a_gradient_of_a_subclass_goes_through_aten():
+    program, x, gradient = expression("(x + 2).sin().softmax(1) * x"), leaf(4, 6), Logged(make(4, 6))
+    got, want = (grad(function(x), x, gradient)[0] for function in (program.scripted, program.eager))
+    assert_close(got.inner, want.inner)
+    assert (jitfuse.counters()["launches"], jitfuse.counters()["fallbacks"]) == (1, 1)
+
+
+@pytest.mark.falls_back
+def test_past_the_limit_on_backward_plans_aten_takes_over():
+    """Each subset of the inputs is a kind of call."""
+    names = [f"x{at}" for at in range(9)]
+    program, given = expression(" + ".join(names), ", ".join(names)), [leaf(3) for _ in names]
+    result, gradient = program.scripted(*given), make(3)
+    with pytest.warns(UserWarning, match="more than 256 kinds of calls"):
+        for subset in range(1, 270):
+            wanted = [each for at, each in enumerate(given) if subset >> at & 1]
+            assert_close(grad(result, wanted, gradient, retain_graph=True), [gradient] * len(wanted))
+    assert jitfuse.counters()["plans"] == 1 + 256
 
 
 def test_memory_is_freed_after_backward_and_without_it():

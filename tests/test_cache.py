@@ -53,6 +53,18 @@ def test_a_filled_cache_serves_elsewhere_and_damage_costs_only_time(tmp_path):
     assert compiled(tmp_path, cache, count=5) == 0
 
 
+def test_a_folder_that_others_can_write_to_is_refused_with_one_warning(tmp_path):
+    cache = tmp_path / "cache"
+    assert compiled(tmp_path, cache) == 2
+    cache.chmod(0o777)
+    result = run_python(tmp_path, CALLS.format(count=3), JITFUSE_NO_CACHE="0", JITFUSE_CACHE_DIR=str(cache))
+    assert (int(result.stdout), len(list(cache.iterdir()))) == (3, 2)
+    assert result.stderr.count("other users can write to") == 1
+    cache.chmod(0o700)
+    next(cache.iterdir()).chmod(0o666)
+    assert compiled(tmp_path, cache) == 1
+
+
 @pytest.mark.parametrize("folder", ["/proc/no such folder", "/proc/sys", "/dev/null"])
 def test_a_folder_that_takes_nothing_costs_only_time(monkeypatch, folder):
     monkeypatch.setenv("JITFUSE_NO_CACHE", "0")
@@ -140,6 +152,7 @@ def until_fused(call):
     return calls
 
 
+@pytest.mark.falls_back
 def test_the_interpreter_serves_until_the_kernels_are_ready():
     program, x = new_program(), make(9).requires_grad_()
 
@@ -157,6 +170,7 @@ def test_with_a_warm_cache_nothing_is_left_to_the_background(tmp_path):
     assert compiled(tmp_path, tmp_path / "cache", JITFUSE_COMPILE="background") == 0
 
 
+@pytest.mark.falls_back
 def test_a_write_happens_once_meanwhile():
     program, x = expression(f"x.add_({next(NUMBERS)}.5)"), torch.zeros_like(make(9))
     with jitfuse.configured(compile="background"):

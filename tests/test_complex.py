@@ -119,5 +119,6 @@ def test_cumsum_scans_each_part():
     assert_matches_eager(functional("x.cumsum(1)"), make_complex(5, 40), launches=2)
 
 
+@pytest.mark.cuts
 def test_what_has_no_complex_lowering_cuts():
     assert_matches_eager(functional("(x * 2).prod(0) + 1"), make_complex(3, 5), launches=2)

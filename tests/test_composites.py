@@ -50,6 +50,7 @@ TWO_TENSORS = [
 
 
 @pytest.mark.parametrize("text", ONE_TENSOR)
+@pytest.mark.cuts
 def test_changing_shapes(text):
     shapes = [(4, 6), (7, 2), (5, 5), (4, 3), (1, 6), (0, 6), (6,)]
     sweep(functional(text), *(make(*shape) for shape in shapes), make(6, 4).t(), launches=None)

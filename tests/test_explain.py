@@ -24,6 +24,7 @@ FIRST = mixed.__code__.co_firstlineno
 
 
 @pytest.mark.parametrize("prepare", [torch.jit.script, fresh_script], ids=["scripted", "loaded"])
+@pytest.mark.cuts
 def test_kernels_lines_and_reasons(prepare):
     report = jitfuse.explain(prepare(mixed), make(30, 40), 2.0)
     assert len(report.regions) == 2
@@ -52,6 +53,7 @@ def test_kernels_lines_and_reasons(prepare):
         ("z = torch.complex(x, x); return z @ z", "it is a long product"),
     ],
 )
+@pytest.mark.cuts
 def test_reasons(text, reason):
     report = jitfuse.explain(statements(text).scripted, make(20, 20))
     assert any(each.reason.startswith(reason) for each in report.left_out)
@@ -62,6 +64,7 @@ def test_a_number_on_the_left_has_the_users_line():
     assert {line.number for line in kernel.lines} == {2, 3}
 
 
+@pytest.mark.falls_back
 def test_a_fallback_has_its_reason():
     with jitfuse.enabled(emulate=False):
         (left_out,) = jitfuse.explain(expression("x.sin() + 1").scripted, torch.ones(3)).left_out

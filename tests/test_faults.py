@@ -27,6 +27,7 @@ def test_without_nvrtc_it_warns_once(tmp_path):
     assert log.count("falls back to the interpreter: cannot load NVRTC: /no/such/libnvrtc.so") == 1
 
 
+@pytest.mark.falls_back
 def test_a_failed_compilation_warns_once_with_the_log(tmp_path, recwarn):
     x = make(9)
     with jitfuse.configured(dump_dir=tmp_path, use_edited=True, strict=False):
@@ -43,6 +44,7 @@ def test_a_failed_compilation_warns_once_with_the_log(tmp_path, recwarn):
 
 
 @pytest.mark.gpu
+@pytest.mark.falls_back
 def test_after_running_out_of_memory_the_next_call_works():
     program = expression("(x[:, None] * x).sin()")
     for _ in range(2):  # without a plan, and with one
@@ -135,15 +137,17 @@ def test_past_the_limit_on_rank_the_interpreter_takes_over(tmp_path):
     assert result.stderr.count("more than 64 axes") == 1
 
 
-def test_enable_warns_of_executor_settings():
-    with torch.jit.optimized_execution(False), pytest.warns(RuntimeWarning, match="graph optimisation is off"):
-        jitfuse.enable()
-
-
-def test_without_optimisation_the_interpreter_runs():
-    program = expression("x.sin() * 2")
+def test_without_optimisation_the_interpreter_runs_and_one_warning_says_so(tmp_path):
+    source = """
+    jitfuse.enable()
     with torch.jit.optimized_execution(False):
-        assert_same(program.scripted, program.eager, make(9), launches=0)
+        for _ in range(2):
+            f = torch.jit.CompilationUnit("def f(x): return x * 2 + 1\\n").f
+            print(f(torch.ones(1, device=device)).item(), jitfuse.counters()["launches"])
+    """
+    result = run_python(tmp_path, source)
+    assert result.stdout.split() == ["3.0", "0"] * 2
+    assert result.stderr.count("graph optimisation is off") == 1
 
 
 @pytest.mark.parametrize("name", ["none", "fuser1"])
@@ -187,6 +191,7 @@ class Packed(nn.Module):
 
 
 @pytest.mark.skipif("fbgemm" not in torch.backends.quantized.supported_engines, reason="needs FBGEMM")
+@pytest.mark.cuts
 def test_a_torchbind_object():
     model, x = Packed(), make(3, 8)
     with counting() as counted:
@@ -321,6 +326,7 @@ def test_the_report_says_why_a_call_that_raises_was_interpreted(tmp_path):
     assert "1 x a fallback: it raises: The size of tensor a" in run_python(tmp_path, source, JITFUSE_REPORT="1").stderr
 
 
+@pytest.mark.falls_back
 def test_a_call_that_was_declined_does_not_keep_others_from_fusing():
     program, x = expression("x.sin() * 2"), make(3, 3)
     for _ in range(2):
@@ -334,6 +340,7 @@ def test_a_call_that_was_declined_does_not_keep_others_from_fusing():
         assert_same(program.scripted, program.eager, x.cpu()[0], launches=1)
 
 
+@pytest.mark.falls_back
 def test_a_model_that_was_declined_fuses_once_its_weights_allow():
     model = nn.Linear(4, 4).to(DEVICE).requires_grad_(False)
     scripted, x, dense = fresh_script(model), make(3, 4), model.weight
@@ -344,6 +351,7 @@ def test_a_model_that_was_declined_fuses_once_its_weights_allow():
     assert_same(scripted, model, x, launches=1)
 
 
+@pytest.mark.falls_back
 def test_an_error_in_a_region_of_one_operator_has_the_scripts_line():
     program = expression("torch.softmax(x, 3)")
     with pytest.raises(RuntimeError, match=r"(?s)line 2.*return torch.softmax\(x, 3\).*Dimension out of range"):

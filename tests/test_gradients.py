@@ -141,6 +141,7 @@ def test_views_need_no_atomics(text):
         assert_gradients_match_eager(expression(f"({text}).sin()", "x, n: int"), *calls, order=1)
 
 
+@pytest.mark.cuts
 def test_a_gather_is_left_to_aten_where_gradients_must_be_deterministic():
     program, index = expression("x.sin().index_select(0, i).cos()", "x, i"), torch.tensor([1, 1, 0], device=DEVICE)
     assert_gradients_match_eager(program, (make(4, 3), index))
@@ -198,6 +199,7 @@ def test_cross_entropy_needs_no_scatter():
     assert_gradients_match_eager(program, (make(4, 31, dtype=BF16), labels), order=1, launches=(2, 1))
 
 
+@pytest.mark.cuts
 def test_what_has_no_derivative_in_eager_raises_its_error():
     result = expression("torch.igamma(x.exp(), x.abs()) * 2").scripted(make(4).requires_grad_())
     with pytest.raises(NotImplementedError, match="igamma"):

@@ -113,11 +113,13 @@ def test_rows_are_added_with_the_widest_atomics_that_their_alignment_allows(star
     assert f"add_floats<{(4, 1, 2)[start]}>(out" in kernel.source
 
 
+@pytest.mark.cuts
 def test_a_mask_that_selects_cuts_the_plan():
     assert_effects_match_eager(statements("y = x * 2; return y[x > 0] + 1"), make(9), launches=2, cuts=1)
     assert_effects_match_eager(statements("x[x > 0] += 1; return x * 2"), make(9), launches=None, cuts=2)
 
 
+@pytest.mark.cuts
 def test_deterministic_algorithms_use_no_float_atomics():
     program = expression("x.index_add(0, i, y * 2) + 1", "x, y, i")
     call = update_call(6, 8, 5)[:3]

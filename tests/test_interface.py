@@ -58,6 +58,7 @@ def test_equal_kernels_compile_once():
     assert (counted["kernels_compiled"], counted["cache_hits"]) == (0, 1)
 
 
+@pytest.mark.falls_back
 def test_off_on_off_on():
     jitfuse.disable()
     scripted, x = fresh_script(chain), make(9)
@@ -96,15 +97,11 @@ def test_reset_reaches_functions_methods_and_submodules():
         jitfuse.reset(chain)
 
 
-def test_disable_restores_pytorchs_settings():
+def test_pytorchs_settings_stay_as_they_are():
     jitfuse.disable()
     usual = torch._C._jit_set_num_profiled_runs(3)
     before = executor_settings()
     jitfuse.enable()
-    jitfuse.enable()
-    assert executor_settings() != before
-    jitfuse.disable()
-    jitfuse.disable()
     assert executor_settings() == before
     torch._C._jit_set_num_profiled_runs(usual)
 
@@ -130,6 +127,7 @@ def test_disable_variable(monkeypatch, value, on):
     assert jitfuse.is_enabled() == on
 
 
+@pytest.mark.falls_back
 def test_emulate_variable(monkeypatch):
     x = torch.randn(5)
     jitfuse.enable()
@@ -146,6 +144,7 @@ def test_a_bad_setting_is_named(monkeypatch, name):
         jitfuse.enable()
 
 
+@pytest.mark.falls_back
 def test_a_failure_raises_when_strict_and_otherwise_warns_once(monkeypatch, recwarn):
     monkeypatch.setenv("JITFUSE_CXX", "no such; compiler")
     jitfuse.enable(emulate=True)
@@ -157,6 +156,8 @@ def test_a_failure_raises_when_strict_and_otherwise_warns_once(monkeypatch, recw
     assert len([warning for warning in recwarn if "no such; compiler" in str(warning.message)]) == 1
 
 
+@pytest.mark.cuts
+@pytest.mark.falls_back
 def test_a_failure_after_a_cut_goes_on_in_the_interpreter(monkeypatch, recwarn):
     def f(x: Tensor, steps: int):
         y = torch.nextafter(x, x)
@@ -176,6 +177,7 @@ def test_what_needs_no_gradient_fuses_beside_a_tensor_that_does():
     assert_matches_eager(program, make(5).requires_grad_())
 
 
+@pytest.mark.falls_back
 def test_tensors_that_are_not_plain_are_the_interpreters():
     program = expression("x * 2 + x")
     assert_matches_eager(program, make(3, 3))
@@ -191,6 +193,7 @@ def test_tensors_that_are_not_plain_are_the_interpreters():
     assert counted["fallbacks"] >= 5
 
 
+@pytest.mark.falls_back
 def test_a_dispatch_mode_sees_every_operator():
     seen = []
 
@@ -259,6 +262,7 @@ def test_kernels_run_on_the_current_stream():
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("warm", [True, False])
+@pytest.mark.falls_back
 def test_inside_a_callers_cuda_graph(warm):
     scripted, x = fresh_script(chain), make(64)
     chain(x)

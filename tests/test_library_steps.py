@@ -7,7 +7,18 @@ from torch import nn
 
 import jitfuse
 from gradients import assert_same_gradients, leaves_of
-from harness import DEVICE, Program, assert_same, assert_same_effects, counting, expression, fresh_script, make, name_of
+from harness import (
+    DEVICE,
+    Program,
+    assert_same,
+    assert_same_effects,
+    counting,
+    expression,
+    fresh_script,
+    make,
+    name_of,
+    saving_freely,
+)
 
 #: No kernel of ours takes a float32 product with so many terms.
 LONG = 2100
@@ -53,7 +64,8 @@ def assert_steps(program, *arguments, steps=1, launches=0):
 def test_a_product_needs_no_copy(text, shapes):
     program, arguments = function(text), [small(*shape) for shape in shapes]
     assert_steps(program, *arguments)
-    assert_same_gradients(program.scripted, program.eager, *arguments, launches=(0,))
+    with saving_freely():  # where eager saves a copy of an operand, so does the default
+        assert_same_gradients(program.scripted, program.eager, *arguments, launches=(0,))
 
 
 def test_what_is_around_a_product_is_fused_on_each_side():
@@ -99,6 +111,7 @@ def test_convolutions_and_their_derivatives(text, shape, weight):
     assert_same_gradients(program.scripted, program.eager, *arguments)
 
 
+@pytest.mark.falls_back
 def test_a_convolution_checks_the_sizes_of_later_calls():
     program = function("torch.conv2d(x, y).relu()")
     assert_steps(program, make(2, 4, 6, 6), make(5, 4, 3, 3), launches=1)
@@ -178,9 +191,11 @@ def test_attention_and_its_gradients(kind, dtype):
 @pytest.mark.gpu
 @pytest.mark.parametrize("backend", ["FLASH_ATTENTION", "EFFICIENT_ATTENTION", "CUDNN_ATTENTION", "MATH"])
 @pytest.mark.parametrize("kind", ["plain", "boolean mask"])
-def test_each_backend_of_attention(backend, kind):
+@pytest.mark.parametrize("order", [(0, 2, 1, 3), (0, 1, 2, 3), (2, 0, 1, 3), (1, 0, 2, 3)], ids=str)
+def test_each_backend_and_layout_of_attention(backend, kind, order):
     options, make_mask = ATTENTIONS[kind if backend != "FLASH_ATTENTION" else "plain"]
-    program, arguments = attention(options), (*heads(torch.float16), make_mask(None) if make_mask else make(1))
+    laid = [torch.empty_permuted(t.shape, order, dtype=t.dtype, device=DEVICE).copy_(t) for t in heads(torch.float16)]
+    program, arguments = attention(options), (*laid, make_mask(None) if make_mask else make(1))
     with nn.attention.sdpa_kernel(getattr(nn.attention.SDPBackend, backend)):
         for _ in range(4):
             assert_same_gradients(program.scripted, program.eager, *arguments, order=1)
@@ -208,6 +223,7 @@ def test_attention_has_a_second_derivative_and_shared_heads(dtype):
         assert_same_gradients(program.scripted, program.eager, *heads(dtype, 2), make(1))
 
 
+@pytest.mark.cuts
 def test_attention_with_dropout_is_left_to_aten():
     program = attention(", dropout_p=0.5")
     arguments = (*heads(torch.float32), make(1))
@@ -244,7 +260,9 @@ def test_a_weight_that_a_loop_uses_gets_its_gradient_from_one_product():
 @pytest.mark.gpu
 @pytest.mark.parametrize("size", [64, 2560])
 @pytest.mark.parametrize("kind", ["product", "window of 1", "window of 3"])
-def test_tf32_is_used_only_while_it_is_allowed(kind, size):
+def test_tf32_is_used_only_while_it_is_allowed(monkeypatch, kind, size):
+    # Importing OpInfo freezes the switches.
+    monkeypatch.setitem(torch.backends.ContextProp.__set__.__globals__, "flags_frozen", lambda: False)
     if kind == "product":
         text, x, y, switch = "x @ y", make(64, size), make(size, 64), torch.backends.cuda.matmul
     else:

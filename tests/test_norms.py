@@ -170,6 +170,7 @@ LOSSES = [
 
 @pytest.mark.filterwarnings("ignore:reduction. .mean. divides")
 @pytest.mark.parametrize("text", LOSSES)
+@pytest.mark.cuts
 def test_loss(text):
     program = functional(text, "x, y, how: str")
     sweep(program, (make(4, 6), make(4, 6), "none"), (make(3, 5), make(3, 5), "none"))
@@ -181,6 +182,7 @@ def test_the_mean_loss_of_nothing_is_nan():
     sweep(functional("F.mse_loss(x, x * 2), F.cross_entropy(x, x)"), make(0, 3), launches=None)
 
 
+@pytest.mark.cuts
 def test_a_losss_warning_is_still_given():
     program = functional("F.mse_loss(x.sin(), y)", "x, y")
     with warnings.catch_warnings():
@@ -285,6 +287,7 @@ def test_losses_of_sizes_that_are_equal_only_as_products():
     assert_matches_eager(program, (make(3, 4, 6), make(3, 5, 6), labels), launches=None)
 
 
+@pytest.mark.cuts
 def test_operands_that_a_loss_never_combines_need_not_broadcast():
     program = expression("torch.triplet_margin_loss(a.sin(), p, n, 1.0, 2.0, 1e-6, False, 1)", "a, p, n")
     assert_matches_eager(program, (make(3, 1), make(3, 5), make(3, 6)))

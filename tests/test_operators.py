@@ -14,6 +14,7 @@ from harness import (
     expression,
     make,
     name_of,
+    refused,
     special_values,
 )
 
@@ -108,7 +109,7 @@ def test_operator_in_every_dtype(text):
         try:
             program.eager(*arguments)
         except RuntimeError:
-            with pytest.raises(RuntimeError):
+            with refused(RuntimeError):
                 program.scripted(*arguments)
             continue
         try:

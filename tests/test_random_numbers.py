@@ -9,7 +9,7 @@ import pytest
 import torch
 from torch.utils.checkpoint import checkpoint
 
-from harness import DEVICE, counting, describe, expression, make, statements
+from harness import DEVICE, counting, describe, expression, make, saving_freely, statements
 
 COUNT = 1 << 16
 F64 = torch.float64
@@ -104,6 +104,7 @@ def test_the_same_state_gives_the_same_numbers_in_every_schedule(width):
     assert all(torch.equal(each[0], results[0][0]) for each in results)
 
 
+@pytest.mark.falls_back
 def test_dropout_at_each_rate():
     program, x = expression("torch.dropout(x * 2, p, train)", "x, p: float, train: bool"), ones(COUNT)
     for rate in (0.1, 0.9, 0.0, 1.0):
@@ -131,7 +132,7 @@ def test_other_dropouts():
 def test_backward_draws_the_mask_again():
     program, x = expression("torch.dropout(x, 0.4, True).square()"), (ones(64, 40) + make(40).abs()).requires_grad_()
     saved = []
-    with torch.autograd.graph.saved_tensors_hooks(lambda t: saved.append(t) or t, lambda t: t):
+    with saving_freely(), torch.autograd.graph.saved_tensors_hooks(lambda t: saved.append(t) or t, lambda t: t):
         first = program.scripted(x)
     second = program.scripted(x)
     assert [each.data_ptr() for each in saved if each.numel() > 2] == [x.data_ptr()]

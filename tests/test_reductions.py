@@ -129,6 +129,7 @@ def test_orders_of_norms():
     sweep(program, (make(3, 1) * 1e30, 2.0))
 
 
+@pytest.mark.cuts
 def test_norms_of_singular_values_stay_with_aten():
     assert_matches_eager(functional("torch.linalg.norm(x, 2)"), make(4, 5), launches=0)
     sweep(functional("torch.linalg.norm(x, 1)"), make(5))

@@ -94,6 +94,7 @@ def test_incomplete_gamma_where_it_turns(dtype):
     assert_each_equal(calls_of("gammainc gammaincc", "x, y"), a, x)
 
 
+@pytest.mark.cuts
 def test_bessel_functions_fuse_in_float32_only():
     texts = calls_of("bessel_j0 bessel_j1 bessel_y0 bessel_y1")
     assert_each_equal(texts, *operands(torch.float32))

@@ -199,6 +199,7 @@ def test_while_break_and_nested_loops():
     assert_matches_eager(f, *((make(n), limit) for n in (2, 9, 33, 1, 64, 5, 200) for limit in (0, 2)), launches=None)
 
 
+@pytest.mark.cuts
 def test_work_around_data_dependent_control_flow_fuses():
     def f(x: Tensor):
         y = x.abs() + 1
@@ -217,6 +218,7 @@ def test_an_operator_without_a_lowering_splits_the_work():
     assert_matches_eager(f, make(3, 5), make(4, 2), launches=2)
 
 
+@pytest.mark.cuts
 def test_unlowered_arguments_cut_the_plan():
     """The pass cannot know these operators' dtypes, so they are inside the region."""
 
@@ -261,6 +263,7 @@ def test_writes_reach_views():
         ("torch.arange(3, n, device=x.device)", 5, 2, "inconsistent with step sign"),
     ],
 )
+@pytest.mark.falls_back
 def test_eagers_error_is_raised_even_after_a_plan_exists(text, good, bad, message):
     program = expression(text, "x, n: int")
     x = make(4, 6)
@@ -271,6 +274,8 @@ def test_eagers_error_is_raised_even_after_a_plan_exists(text, good, bad, messag
         assert_same(program.scripted, program.eager, x, good, launches=1)
 
 
+@pytest.mark.cuts
+@pytest.mark.falls_back
 def test_an_error_shows_the_scripts_line():
     def f(x: Tensor, y: Tensor):
         z = torch.nextafter(x, x).sin()
@@ -282,6 +287,7 @@ def test_an_error_shows_the_scripts_line():
         assert str(e.value).count("<--- HERE") == 1
 
 
+@pytest.mark.falls_back
 def test_assertions_are_guarded():
     def f(x: Tensor, y: Tensor):
         assert x.shape == y.shape, f"shapes {x.shape} and {y.shape} differ"
@@ -326,6 +332,7 @@ def test_cpu_scalar_tensors_are_read_on_each_call():
 
 
 @pytest.mark.gpu
+@pytest.mark.cuts
 def test_work_on_the_cpu_cuts_the_plan():
     program = expression("x.sin() * (torch.arange(x.size(0)) + m * 2).to(x.device), (x + 1).to('cpu') * 2", "x, m")
     assert_matches_eager(program, (make(5), torch.ones(5)), (make(7), torch.ones(7)), launches=None)

@@ -84,20 +84,16 @@ def test_autocast(dtype):
         mixed = hidden[:, :8] @ small
         return hidden, mixed, F.softmax(mixed, -1).exp().sum(-1) * gain[0]
 
-    def under_autocast(function, fused=True):
-        """TorchScript has its own lists of what to cast, so the reference is its interpreter."""
-
+    def under_autocast(function):
         def call(*arguments):
-            with torch.autocast(DEVICE, dtype, enabled=arguments[0].dtype != torch.float64), jitfuse.enabled():
-                if not fused:
-                    jitfuse.disable()
+            with torch.autocast(DEVICE, dtype, enabled=arguments[0].dtype != torch.float64):
                 return function(*arguments)
 
         return call
 
     arguments = make(24, 32), make(40, 32) / 8, make(8, 5) / 4, make(32)
     scripted = under_autocast(fresh_script(step))
-    assert_same_gradients(scripted, under_autocast(fresh_script(step), fused=False), *arguments, order=1)
+    assert_same_gradients(scripted, under_autocast(step), *arguments, order=1)
     with torch.autograd.profiler.profile() as trace:
         scripted(*leaves_of(arguments))
     assert not [event.name for event in trace.function_events if event.name == "aten::_to_copy"]

@@ -48,6 +48,7 @@ PROGRAMS = {
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize("name", PROGRAMS)
+@pytest.mark.cuts
 def test_no_false_alarm(verifying, name, dtype):
     with counting() as counted:
         results = statements(PROGRAMS[name]).scripted(make(40, 300, dtype=dtype).requires_grad_())

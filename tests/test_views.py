@@ -86,6 +86,7 @@ def inputs():
 
 @pytest.mark.parametrize("source", ["x", "x * 2"])
 @pytest.mark.parametrize("text", VIEWS)
+@pytest.mark.falls_back
 def test_view_is_returned_and_used(text, source):
     program = Program(f"def f(x):\n    t = {source}\n    v = {text}\n    return v, v.sin(), x.new_ones([2])\n")
     ran = 0

@@ -8,6 +8,7 @@ import torch
 from torch.utils._pytree import tree_flatten_with_path
 
 import jitfuse
+from harness import counting, excused
 from programs.uses import SEEDS_PER_LAYER, Training, random_layer
 
 pytestmark = pytest.mark.filterwarnings("ignore:None of the inputs have requires_grad")
@@ -20,7 +21,7 @@ def observations(training):
 def eagers_training(seed, layer):
     """None if eager refuses, as it does a write to a tensor that it has saved."""
     try:
-        return Training(seed, layer.eager, Training(seed, layer.eager).unsaved)
+        return Training(seed, layer, "eager", Training(seed, layer).unsaved)
     except RuntimeError as error:
         assert "inplace operation" in str(error)
         return None
@@ -32,7 +33,10 @@ def test_ways_of_use(seed):
         if eager := eagers_training(each, layer):
             story = f"seed {each}\n{layer.source}{'; '.join(eager.choices)}\n"
             try:
-                got, want = observations(Training(each, layer.scripted, eager.unsaved)), observations(eager)
+                with excused(), counting() as counted:
+                    got, want = observations(Training(each, layer, "scripted", eager.unsaved)), observations(eager)
+                assert counted["cuts"] == 0
+                assert counted["fallbacks"] == 0 or any(choice.endswith(": off") for choice in eager.choices)
                 assert got.keys() == want.keys()
                 torch.testing.assert_close(got, want, rtol=1e-6, atol=1e-7)
             except Exception as failure:

@@ -43,6 +43,7 @@ def test_dicts_that_are_made_here():
     assert (jitfuse.counters()["regions"], jitfuse.cuts()) == (1, 0)
 
 
+@pytest.mark.cuts
 def test_a_dict_from_outside_is_really_changed():
     program = Program("""
         def f(x, seen: Dict[str, Tensor]):
@@ -268,6 +269,7 @@ def test_arguments_with_the_conjugate_bit():
     assert_matches_eager(expression("a * 2 + b, a[1:]", "a, b"), (z.conj(), z), (z, z.conj()))
 
 
+@pytest.mark.falls_back
 def test_a_pair_at_an_odd_offset_is_eagers_error():
     program = expression("torch.view_as_complex(x) * 2")
     assert_matches_eager(program, make(12)[2:10].view(4, 2))

@@ -130,6 +130,7 @@ def test_arguments_that_start_to_overlap():
     assert_effects_match_eager(statements("a.mul_(2); b.add_(1); return a * b", "a, b"), (whole, whole), apart)
 
 
+@pytest.mark.falls_back
 def test_overlap_inside_the_script_is_eagers_error():
     program = statements("x[a : a + 4].add_(x[b : b + 4]); return x", "x, a: int, b: int")
     assert_effects_match_eager(program, (make(12), 2, 7), (make(12), 7, 2), (make(12), 3, 3))
@@ -149,6 +150,8 @@ def test_overlap_inside_the_script_is_eagers_error():
         (lambda: (make(3, 4).requires_grad_(), make(3, 4)), "a leaf Variable that requires grad"),
     ],
 )
+@pytest.mark.cuts
+@pytest.mark.falls_back
 def test_an_error_leaves_what_eager_leaves(bad, message):
     program = statements("y.add_(1); x.add_(y); y.add_(1); return x", "x, y")
     assert_effects_match_eager(program, (make(3, 4), make(3, 4)))
@@ -160,6 +163,7 @@ def test_an_error_leaves_what_eager_leaves(bad, message):
     assert y._version == 1
 
 
+@pytest.mark.falls_back
 def test_an_error_leaves_no_plan_that_cuts_later_calls():
     program = statements("x.lerp_(y, 0.3); return x", "x, y")
     for bad in (make(5, 1), make(5, 4)):
@@ -168,6 +172,7 @@ def test_an_error_leaves_no_plan_that_cuts_later_calls():
     assert_effects_match_eager(program, (make(5, 5), make(5, 5)))
 
 
+@pytest.mark.cuts
 def test_out_of_another_size_is_left_to_aten():
     program = statements("torch.add(x * 2, 1, out=y); return y * 3", "x, y")
     assert_effects_match_eager(program, (make(5), make(0)), launches=2, cuts=1)
@@ -204,6 +209,7 @@ def test_autocast_leaves_writes_alone():
         assert_effects_match_eager(program, (make(4, 4), make(4, 4)))
 
 
+@pytest.mark.cuts
 def test_a_lazy_clone_is_not_written_through():
     program = statements("x.add_(1); return x * 2")
     assert_effects_match_eager(program, make(6))

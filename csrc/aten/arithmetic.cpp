@@ -97,7 +97,7 @@ Traced power_of_scalar(Call& call) {
                                   [](Value g, Value x, Value /*y*/) { return g * (3 * (x * x)); }));
   }
   if (call.equals(1, 1)) {
-    return call.out(x);
+    return call.out(is_active(x) ? remembering(x, {x}) : x);
   }
   if (is_active(x) && call.equals(1, 0)) {
     return call.out(x.like(1.0));

@@ -32,7 +32,8 @@ Size tamed(const Size& number, ir::Guards& guards) {
   constexpr int64_t kLargest = int64_t{1} << 60;
   const Size known = guards.resolve(number);
   const ir::Atom* atom = known.atom();
-  const bool is_free = atom != nullptr && (*atom)->kind == ir::Atom::Kind::Symbol && !(*atom)->minimum;
+  const bool is_free =
+      atom != nullptr && (*atom)->kind == ir::Atom::Kind::Symbol && !(*atom)->minimum;
   return !is_free || guards.is_within(known, kLargest) ? known : guards.pin(known);
 }
 
@@ -243,7 +244,8 @@ Value Call::with_history(Value value) const {
   std::vector<Value> linked;
   std::vector<Value> saved;
   for (const TensorRef& operand : operands_) {
-    const bool is_saved = rehearsal_.remembers && rehearsal_.saved.contains(operand->observed.identity);
+    const bool is_saved =
+        rehearsal_.remembers && rehearsal_.saved.contains(operand->observed.identity);
     if (operand->memory && operand->memory->differentiable && (is_saved || !is_active(value))) {
       (is_active(value) ? saved : linked).push_back(read(*operand, guards_));
     }

@@ -21,7 +21,8 @@ TensorRef unfilled(Call& call, const ir::Shape& sizes) {
   }
   supported_if(dtype != DType::U64, "it is filled with the largest uint64");
   const int64_t largest = bytes(dtype) < 8 ? static_cast<int64_t>(info(dtype).largest) : INT64_MAX;
-  const Traced filling = is_floating(part_type(dtype)) ? Traced(Real::constant(NAN)) : Size(largest);
+  const Traced filling =
+      is_floating(part_type(dtype)) ? Traced(Real::constant(NAN)) : Size(largest);
   return call.fresh(call.scalar(filling, dtype), sizes);
 }
 

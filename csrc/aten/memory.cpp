@@ -142,22 +142,21 @@ Past past_of(const Tensor& tensor, ir::Guards& guards) {
   }
   past.pieces = 0;
   past.spares = false;
-  memory.contents.visit(
-      reach_of(tensor), guards, [&](const Box& box, const Tile::Piece& piece) {
-        const bool has_gaps =
-            piece.exact && guards.hint(product((*memory.graph)[piece.exact->value].shape)) <
-                               guards.hint(count(box));
-        past.has_gaps = past.has_gaps || has_gaps;
-        past.spares = past.spares || has_gaps || !piece.patch;
-        past.untouched = past.untouched && !piece.patch;
-        past.own.reset();
-        if (past.pieces++ == 0 && piece.exact && !converts(tensor)) {
-          const Value value{memory.graph, piece.exact->value};
-          past.own = has_layout(tensor, value.shape(), piece.exact->part.value(), guards)
-                         ? std::optional(value)
-                         : std::nullopt;
-        }
-      });
+  memory.contents.visit(reach_of(tensor), guards, [&](const Box& box, const Tile::Piece& piece) {
+    const bool has_gaps =
+        piece.exact &&
+        guards.hint(product((*memory.graph)[piece.exact->value].shape)) < guards.hint(count(box));
+    past.has_gaps = past.has_gaps || has_gaps;
+    past.spares = past.spares || has_gaps || !piece.patch;
+    past.untouched = past.untouched && !piece.patch;
+    past.own.reset();
+    if (past.pieces++ == 0 && piece.exact && !converts(tensor)) {
+      const Value value{memory.graph, piece.exact->value};
+      past.own = has_layout(tensor, value.shape(), piece.exact->part.value(), guards)
+                     ? std::optional(value)
+                     : std::nullopt;
+    }
+  });
   return past;
 }
 

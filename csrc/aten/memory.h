@@ -41,7 +41,7 @@ struct Memory {
   int64_t writes = 0;
   bool scattered = false;  ///< a write has been to places that a tensor gives
   bool replaced = false;   ///< a write has been to every element
-  int64_t version = 0;  ///< how far ATen has moved its version counter in the rehearsal
+  int64_t version = 0;     ///< how far ATen has moved its version counter in the rehearsal
 
   // For gradients.
   std::optional<ir::Value> variable;  ///< the original contents, if they require a gradient

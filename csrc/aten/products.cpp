@@ -4,8 +4,8 @@
 #include <numeric>
 
 #include "aten/contraction.h"
-#include "ir/marks.h"
 #include "aten/table.h"
+#include "ir/marks.h"
 #include "ir/simplify.h"
 
 namespace jitfuse::aten {

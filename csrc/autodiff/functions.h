@@ -20,11 +20,11 @@ struct Function {
   /// Variables, outputs of earlier functions, and inputs and outputs of the function that this is a
   /// gradient of.
   std::vector<ir::Id> inputs;
-  std::vector<ir::Id> body;    ///< what gradients flow through between those, in ascending order
+  std::vector<ir::Id> body;  ///< what gradients flow through between those, in ascending order
 
   // Filled in by `choose_saved`.
-  std::vector<int> saved;  ///< buffers
-  Homes homes;             ///< the plain values that some of them hold
+  std::vector<int> saved;                     ///< buffers
+  Homes homes;                                ///< the plain values that some of them hold
   std::map<Span, std::vector<ir::Id>> reads;  ///< the plain values that the rules of each span read
   std::vector<BitSet> arrivals;  ///< for each input, the outputs whose gradients reach it
 };

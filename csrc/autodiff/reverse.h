@@ -10,9 +10,8 @@ namespace jitfuse::autodiff {
 /// one for each input, in its dtype; `Value()` is none. Only the `wanted` ones are computed.
 /// With `differentiable`, they depend on all that eager's would, if only with a slope of zero.
 std::vector<ir::Value> pull_back(Tape& tape, const Function& function,
-                                 const std::vector<ir::Value>& gradients,
-                                 const BitSet& wanted, bool differentiable,
-                                 ir::Guards& guards);
+                                 const std::vector<ir::Value>& gradients, const BitSet& wanted,
+                                 bool differentiable, ir::Guards& guards);
 
 /// A marked value that a rule reads for the gradient of one of its inputs.
 struct Need {

@@ -255,8 +255,9 @@ class Saver {
       return *home;
     }
     const ir::Node& node = graph_[id];
-    const Home home{tape_.add_buffer({node.dtype, product(node.shape), 0}, Keeping::Anyway),
-                    node.op == Op::Mark ? order_of(graph_[node.operands[0]]) : preferred_order(node)};
+    const Home home{
+        tape_.add_buffer({node.dtype, product(node.shape), 0}, Keeping::Anyway),
+        node.op == Op::Mark ? order_of(graph_[node.operands[0]]) : preferred_order(node)};
     stores_.push_back({id, home.buffer, home.order});
     return homes_[id] = home;
   }
@@ -275,8 +276,8 @@ class Saver {
   Tape& tape_;
   const ir::Graph& graph_;
   std::vector<ir::Store>& stores_;
-  Homes homes_;    ///< in memory that only backward sees
-  Homes results_;  ///< in memory that the pass gives out
+  Homes homes_;       ///< in memory that only backward sees
+  Homes results_;     ///< in memory that the pass gives out
   std::set<Id> own_;  ///< the results of the function at hand
   /// What forward writes for its library steps. Backward would have to write it again for its own.
   std::set<Id> operands_;

@@ -62,11 +62,14 @@ PyObject* journal_of = nullptr;  // in _checkpoint.py
 
 std::shared_ptr<Journal> find_journal(void* pack_hook) {
   const py::gil_scoped_acquire gil;
-  return py::handle(journal_of)(py::handle(static_cast<PyObject*>(pack_hook))).cast<std::shared_ptr<Journal>>();
+  return py::handle(journal_of)(py::handle(static_cast<PyObject*>(pack_hook)))
+      .cast<std::shared_ptr<Journal>>();
 }
 
 void bind_journal(py::module_& module) {
-  py::class_<Journal, std::shared_ptr<Journal>>(module, "Journal").def(py::init()).def("reader", &Journal::reader);
+  py::class_<Journal, std::shared_ptr<Journal>>(module, "Journal")
+      .def(py::init())
+      .def("reader", &Journal::reader);
   module.def("find_journals_with", [](py::function find) {
     journal_of = find.release().ptr();
     Journal::set_finder(find_journal);
@@ -151,7 +154,8 @@ PYBIND11_MODULE(_C, module) {
   module.def("trim_cache", [](int64_t most) {
     const auto cache = jitfuse::runtime::DiskCache::from_settings(/*or_default=*/true);
     const auto [kernels, bytes] = cache.trim(most);
-    return py::make_tuple(py::bytes(cache.folder.string()), kernels, bytes, cache.most_bytes, cache.refusal());
+    return py::make_tuple(py::bytes(cache.folder.string()), kernels, bytes, cache.most_bytes,
+                          cache.refusal());
   });
   module.def("describe_gpu", [](int index) {
     const jitfuse::runtime::Target& gpu = jitfuse::runtime::gpu(index);

@@ -148,8 +148,8 @@ class Chooser {
     const Value a{&graph, node.operands[0]};
     const Value b{&graph, node.operands[1]};
     if (const auto* convolution = std::get_if<ir::Convolution>(&node.library->routine.kind)) {
-      const auto total = node.library->routine.backward ? std::nullopt
-                                                        : convolve(*convolution, a, b, node.shape);
+      const auto total =
+          node.library->routine.backward ? std::nullopt : convolve(*convolution, a, b, node.shape);
       return with_bias(total, node);
     }
     return with_bias(is_product(node) ? multiply(a, b, tf32_.products) : std::nullopt, node);

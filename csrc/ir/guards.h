@@ -65,7 +65,9 @@ class Guards {
   bool equal(const Size& a, const Size& b);
   bool less(const Size& a, const Size& b);
   /// Whether `size` lies strictly between `-bound` and `bound`.
-  bool is_within(const Size& size, int64_t bound) { return less(size, bound) && less(-bound, size); }
+  bool is_within(const Size& size, int64_t bound) {
+    return less(size, bound) && less(-bound, size);
+  }
   /// Guards an equality that is known to hold in this call.
   void require_equal(const Size& a, const Size& b);
   /// The value in this call, which later calls must have too.

@@ -4,8 +4,8 @@
 #include <nvrtc.h>
 
 #include <algorithm>
-#include <regex>
 #include <memory>
+#include <regex>
 
 #include "runtime/library.h"
 #include "support/error.h"
@@ -172,9 +172,8 @@ Compiled compile_with_nvrtc(const std::string& source, int architecture,
 
 std::string disassemble(const std::string& cubin) {
   std::string program = "nvdisasm";
-  for (const std::string& folder :
-       {toolkit(),
-        Library::folder_of("libc10.so").value_or("") + "/../../triton/backends/nvidia"}) {
+  for (const std::string& folder : {toolkit(), Library::folder_of("libc10.so").value_or("") +
+                                                   "/../../triton/backends/nvidia"}) {
     if (const std::string path = folder + "/bin/nvdisasm"; std::filesystem::exists(path)) {
       program = path;
       break;

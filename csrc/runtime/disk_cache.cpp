@@ -88,7 +88,7 @@ DiskCache DiskCache::from_settings(bool or_default) {
 
 std::optional<std::string> DiskCache::refusal() const {
   struct stat status{};
-  if (stat(folder.c_str(), &status) != 0 || is_private(status)) {
+  if (stat(folder.c_str(), &status) != 0 || !S_ISDIR(status.st_mode) || is_private(status)) {
     return std::nullopt;
   }
   return str("other users can write to ", folder.string(),

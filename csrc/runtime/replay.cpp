@@ -85,8 +85,7 @@ Replayer::Replayer(const Sequence& sequence, const Target& target)
 }
 
 bool Replayer::replay(const Run& run) {
-  if (sequence_.steps.size() < 2 ||
-      !replaying.load(std::memory_order_relaxed) ||
+  if (sequence_.steps.size() < 2 || !replaying.load(std::memory_order_relaxed) ||
       !sequence_.is_bound_by_host(run.registers, target_.properties()) ||
       target_.is_capturing(run.stream)) {
     return false;
@@ -124,7 +123,7 @@ bool Replayer::replay(const Run& run) {
     // Nothing has run, and what cannot be recorded can still be launched. Memory may come back,
     // and the driver may reject a patch whose graph it would accept if it were recorded anew.
     lane->refused = is_new && dynamic_cast<const Failure*>(&e) != nullptr &&
-               dynamic_cast<const Obstacle*>(&e) == nullptr;
+                    dynamic_cast<const Obstacle*>(&e) == nullptr;
     recordings.clear();
     return false;
   }

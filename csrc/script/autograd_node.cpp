@@ -70,13 +70,11 @@ class Record {
     return take(sender, results);
   }
 
-  void receive(int receiver, Tensors gradients) {
+  void receive(int receiver, at::Tensor gradient) {
     Visit& visit = current_visit();
     visit.received.insert(receiver);
-    for (size_t at = 0; at < gradients.size(); ++at) {
-      visit.gradients[wiring().receivers[receiver].outputs[at]] = std::move(gradients[at]);
-    }
-    for (const int sender : wiring().receivers[receiver].senders) {
+    visit.gradients[receiver] = std::move(gradient);
+    for (const int sender : wiring().receivers[receiver]) {
       if (is_needed(senders[sender])) {
         visit.due.insert(sender);
       }
@@ -94,8 +92,9 @@ class Record {
           wanted |= wanted_of(each);
         }
       }
-      Tensors results = compute(is_complete ? std::move(visit.gradients) : visit.gradients, wanted,
-                                visit.unpacked, autograd::get_current_graph_task_keep_graph(), is_complete);
+      Tensors results =
+          compute(is_complete ? std::move(visit.gradients) : visit.gradients, wanted,
+                  visit.unpacked, autograd::get_current_graph_task_keep_graph(), is_complete);
       for (size_t at = 0; at < results.size(); ++at) {
         visit.results[at] = wanted.contains(at) ? std::move(results[at]) : visit.results[at];
       }
@@ -145,7 +144,8 @@ class Record {
     const auto* reached = autograd::get_current_graph_task_nodes_in_graph();
     const std::lock_guard lock(mutex_);
     for (size_t at = 0; reached != nullptr && at < receivers.size(); ++at) {
-      if (!visit.received.contains(at) && reached->contains(receivers[at]) && is_needed(receivers[at])) {
+      if (!visit.received.contains(at) && reached->contains(receivers[at]) &&
+          is_needed(receivers[at])) {
         return true;
       }
     }
@@ -160,7 +160,8 @@ class Record {
     return own;
   }
 
-  Tensors compute(Tensors gradients, const BitSet& wanted, Tensors& unpacked, bool retains, bool is_last) {
+  Tensors compute(Tensors gradients, const BitSet& wanted, Tensors& unpacked, bool retains,
+                  bool is_last) {
     if (wanted.empty() || std::ranges::none_of(gradients, &at::Tensor::defined)) {
       return Tensors(derivative_->inputs());
     }
@@ -185,14 +186,11 @@ class Record {
   Edges edges_from(const BitSet& served) const {
     Edges edges(derivative_->inputs() + derivative_->outputs());
     for (size_t number = 0; number < receivers.size(); ++number) {
-      const auto& [outputs, reached] = wiring().receivers[number];
-      if (std::ranges::none_of(outputs, [&](int each) { return served.contains(each); })) {
+      if (!served.contains(number)) {
         continue;
       }
-      for (uint32_t at = 0; at < outputs.size(); ++at) {
-        edges[derivative_->inputs() + outputs[at]] = {receivers[number]->getptr(), at};
-      }
-      for (const int sender : reached) {
+      edges[derivative_->inputs() + number] = {receivers[number]->getptr(), 0};
+      for (const int sender : wiring().receivers[number]) {
         const std::vector<int>& inputs = wiring().senders[sender].inputs;
         for (size_t at = 0; at < inputs.size(); ++at) {
           edges[inputs[at]] = senders[sender]->next_edge(at);
@@ -230,11 +228,7 @@ class FusedBackward : public autograd::Node {
   /// Compiled autograd passes gradients along the edges, so each sender computes its own.
   Tensors apply_with_saved(const Tensors& gradients, autograd::SwapSavedVariables& saved) override {
     if (role_ == Role::Receiver) {
-      Tensors copies;
-      while (copies.size() < num_outputs()) {
-        copies.insert(copies.end(), gradients.begin(), gradients.end());
-      }
-      return copies;
+      return Tensors(num_outputs(), gradients[0]);
     }
     BitSet edges;
     for (size_t at = 0; at < num_outputs(); ++at) {
@@ -264,7 +258,7 @@ class FusedBackward : public autograd::Node {
     if (role_ == Role::Sender) {
       return record_->send(number_);
     }
-    record_->receive(number_, std::move(gradients));
+    record_->receive(number_, std::move(gradients[0]));
     return Tensors(num_outputs());
   }
 
@@ -283,7 +277,8 @@ void wire(const Lineage::Node& function, const std::shared_ptr<Record>& record, 
     return frame[function.outputs[at].slot].toTensor();
   };
   const auto add_node = [&](Role role, size_t number, Edges next, const std::vector<int>& outputs) {
-    NodePointer node = make_node<FusedBackward>(record, role, static_cast<int>(number), std::move(next));
+    NodePointer node =
+        make_node<FusedBackward>(record, role, static_cast<int>(number), std::move(next));
     std::ranges::for_each(outputs, [&](int at) { node->add_input_metadata(output(at)); });
     return node;
   };
@@ -291,29 +286,24 @@ void wire(const Lineage::Node& function, const std::shared_ptr<Record>& record, 
   for (const Wiring::Sender& sender : wiring.senders) {
     Edges next;
     next.reserve(sender.inputs.size());
-    std::ranges::for_each(sender.inputs, [&](int at) { next.push_back(edges[function.inputs[at]]); });
+    std::ranges::for_each(sender.inputs,
+                          [&](int at) { next.push_back(edges[function.inputs[at]]); });
     senders.push_back(add_node(wiring.is_one_node() ? Role::Both : Role::Sender, senders.size(),
                                std::move(next), sender.outputs));
     record->senders.push_back(senders.back().get());
   }
-  const size_t first = edges.size();
-  edges.resize(first + function.outputs.size());
-  for (const Wiring::Receiver& receiver : wiring.receivers) {
+  for (int at = 0; at < std::ssize(wiring.receivers); ++at) {
     NodePointer node = senders[0];
     if (!wiring.is_one_node()) {
       Edges next;
-      for (const int sender : receiver.senders) {
+      for (const int sender : wiring.receivers[at]) {
         const std::vector<int>& all = wiring.senders[sender].outputs;
-        for (const int at : receiver.outputs) {
-          next.emplace_back(senders[sender], std::ranges::lower_bound(all, at) - all.begin());
-        }
+        next.emplace_back(senders[sender], std::ranges::lower_bound(all, at) - all.begin());
       }
-      node = add_node(Role::Receiver, record->receivers.size(), std::move(next), receiver.outputs);
+      node = add_node(Role::Receiver, at, std::move(next), {at});
     }
     record->receivers.push_back(node.get());
-    for (uint32_t at = 0; at < receiver.outputs.size(); ++at) {
-      edges[first + receiver.outputs[at]] = {node, at};
-    }
+    edges.emplace_back(std::move(node), 0);
   }
 }
 

@@ -44,8 +44,8 @@ class BackwardPlanner {
     for (size_t at = 0; at < function_.saved.size(); ++at) {
       pass_.locate(function_.saved[at], {static_cast<int>(function_.outputs.size() + at)});
     }
-    const std::vector<Value> results =
-        pull_back(tape_, function_, gradients, request_.span.inputs, request_.differentiable, guards_);
+    const std::vector<Value> results = pull_back(tape_, function_, gradients, request_.span.inputs,
+                                                 request_.differentiable, guards_);
     for (int input = 0; input < std::ssize(results); ++input) {
       if (results[input].graph != nullptr) {
         plan_->results.emplace_back(input, place(results[input], function_.inputs[input]));
@@ -127,7 +127,8 @@ class BackwardPlanner {
       length = length + (shape[axis] - 1) * strides[axis];
     }
     // Whether eager's second derivative would keep it is not known, so the caller may reuse it.
-    const bool is_copied = request_.differentiable && (ancestry_.saves_as_eager || request_.by_aten);
+    const bool is_copied =
+        request_.differentiable && (ancestry_.saves_as_eager || request_.by_aten);
     tape_.add_buffer({output.dtype(), length, 0},
                      is_copied ? autodiff::Keeping::Never : autodiff::Keeping::Allowed);
     const Value gradient =
@@ -172,7 +173,8 @@ class BackwardPlanner {
   /// as its `grad`, so no other input must get the same memory.
   std::optional<int> view(Id value) {
     const ir::Node& node = tape_.plain()[value];
-    if (node.op != ir::Op::Load || !incoming_.contains(node.tag) || function_.inputs.size() > 1 || request_.by_aten) {
+    if (node.op != ir::Op::Load || !incoming_.contains(node.tag) || function_.inputs.size() > 1 ||
+        request_.by_aten) {
       return std::nullopt;
     }
     auto layout = ir::strided(node.indices[0], node.shape);
@@ -213,7 +215,8 @@ class BackwardPlanner {
     if (!program.stores.empty()) {
       plan_->adopt(std::move(kernels), program, guards_, *ancestry_.target, history_);
       plan_->spare = std::move(program);
-      for (const size_t at : plan_->lineage.nodes.empty() ? backward_->reads : std::vector<size_t>()) {
+      for (const size_t at :
+           plan_->lineage.nodes.empty() ? backward_->reads : std::vector<size_t>()) {
         plan_->expendable[function_.saved[at]] = pass_.slot_of(function_.saved[at]);
       }
     }
@@ -246,8 +249,9 @@ class BackwardPlanner {
 }  // namespace
 
 std::unique_ptr<BackwardPlan> plan_backward(const autodiff::Function& function,
-                                            const Derivative::Setting& setting, const Request& request,
-                                            const Frame& frame, const Registers& symbols,
+                                            const Derivative::Setting& setting,
+                                            const Request& request, const Frame& frame,
+                                            const Registers& symbols,
                                             const std::function<void(size_t)>& fetch) {
   return BackwardPlanner(function, setting, request, frame, symbols).run(fetch);
 }

@@ -16,7 +16,8 @@ LateCall::~LateCall() {
   }
 }
 
-void LateCall::collect(autograd::CompiledNodeArgs& arguments, int kind, const autograd::Node* node) {
+void LateCall::collect(autograd::CompiledNodeArgs& arguments, int kind,
+                       const autograd::Node* node) {
   if (!address_.defined()) {
     address_ = at::scalar_tensor(std::bit_cast<int64_t>(node), at::kLong);
   }
@@ -30,7 +31,8 @@ LateCall::Tensors LateCall::trace(autograd::SwapSavedVariables& saved, const aut
   const std::string name = compiler->bind_function(
       saved.get_py_compiler(), node.name(),
       [apply = std::move(apply)](const Tensors& given, const std::vector<c10::IValue>& arguments) {
-        const auto* meant = std::bit_cast<const autograd::Node*>(arguments[0].toTensor().item<int64_t>());
+        const auto* meant =
+            std::bit_cast<const autograd::Node*>(arguments[0].toTensor().item<int64_t>());
         TORCH_CHECK(meant != nullptr, "a compiled backward has outlived autograd's graph");
         return apply(*meant, given);
       },

@@ -17,7 +17,8 @@ class LateCall {
   ~LateCall();
 
   /// For `compiled_args` of the `node` that has this as a member.
-  void collect(torch::autograd::CompiledNodeArgs& arguments, int kind, const torch::autograd::Node* node);
+  void collect(torch::autograd::CompiledNodeArgs& arguments, int kind,
+               const torch::autograd::Node* node);
   /// For its `apply_with_saved`.
   Tensors trace(torch::autograd::SwapSavedVariables& saved, const torch::autograd::Node& node,
                 const Tensors& gradients, Apply apply);

@@ -31,20 +31,21 @@ void compute_with_aten(const BackwardPlan& backward, size_t gradients, Frame& fr
     const at::Tensor& tensor = frame[slot].toTensor();
     given[buffer] = std::cmp_less(slot, gradients) ? tensor.reshape(-1) : in_memory_order(tensor);
   }
-  const std::map<int, at::Tensor> stored = evaluate_with_aten(*plan.spare, registers, given, plan.device);
+  const std::map<int, at::Tensor> stored =
+      evaluate_with_aten(*plan.spare, registers, given, plan.device);
   for (const step::Allocate& each : plan.allocations) {
     const at::Tensor& value = stored.at(each.buffer);
-    frame[each.result] =
-        value.new_empty_strided(gather(each.sizes, registers), gather(each.strides, registers), each.dtype)
-            .copy_(value);
+    frame[each.result] = value
+                             .new_empty_strided(gather(each.sizes, registers),
+                                                gather(each.strides, registers), each.dtype)
+                             .copy_(value);
   }
 }
 
 }  // namespace
 
-Derivative::Derivative(autodiff::Function function, const BitSet& views,
-                       std::shared_ptr<const Setting> setting)
-    : function_(std::move(function)), wiring_(function_, views), setting_(std::move(setting)) {}
+Derivative::Derivative(autodiff::Function function, std::shared_ptr<const Setting> setting)
+    : function_(std::move(function)), wiring_(function_), setting_(std::move(setting)) {}
 
 Tensors Derivative::run(Tensors gradients, const BitSet& wanted, const Call& call, bool is_last) {
   Scratch<IValue> frame_scratch;
@@ -52,9 +53,10 @@ Tensors Derivative::run(Tensors gradients, const BitSet& wanted, const Call& cal
   Frame& frame = *frame_scratch;
   Registers& registers = *register_scratch = call.symbols;
 
-  Request request{.span = {.inputs = wanted},
-                  .differentiable = at::GradMode::is_enabled(),
-                  .by_aten = !call.saved.are_plain() || c10::impl::TorchDispatchModeTLS::stack_len() > 0};
+  Request request{
+      .span = {.inputs = wanted},
+      .differentiable = at::GradMode::is_enabled(),
+      .by_aten = !call.saved.are_plain() || c10::impl::TorchDispatchModeTLS::stack_len() > 0};
   for (at::Tensor& gradient : gradients) {
     if (gradient.defined()) {
       request.span.outputs.insert(frame.size());
@@ -120,9 +122,11 @@ BackwardPlan& Derivative::find_plan(const Request& request, const Call& call, Fr
     lock.lock();
   };
   if (plans_.size() >= kMostPlans) {
-    report_failure(Limit(str("a region's backward has met more than ", kMostPlans, " kinds of calls")));
+    report_failure(
+        Limit(str("a region's backward has met more than ", kMostPlans, " kinds of calls")));
     Setting apart = *setting_;  // since planning adds to the tape
-    apart.ancestry = std::make_shared<Ancestry>(Ancestry{ancestry.tape, ancestry.device, ancestry.target, ancestry.saves_as_eager, ancestry.orders});
+    apart.ancestry = std::make_shared<Ancestry>(Ancestry{
+        ancestry.tape, ancestry.device, ancestry.target, ancestry.saves_as_eager, ancestry.orders});
     Request plain = request;
     plain.by_aten = true;
     own = plan_backward(function_, apart, plain, frame, call.symbols, unlocked);

@@ -59,15 +59,14 @@ class Derivative {
     bool retains;
   };
 
-  Derivative(autodiff::Function function, const BitSet& views,
-             std::shared_ptr<const Setting> setting);
+  Derivative(autodiff::Function function, std::shared_ptr<const Setting> setting);
 
   const Wiring& wiring() const { return wiring_; }
   size_t inputs() const { return function_.inputs.size(); }
   size_t outputs() const { return function_.outputs.size(); }
 
-  /// The gradients of the inputs. If it `is_last` in a backward pass that does not retain the graph,
-  /// it frees each saved tensor after its last use.
+  /// The gradients of the inputs. If it `is_last` in a backward pass that does not retain the
+  /// graph, it frees each saved tensor after its last use.
   Tensors run(Tensors gradients, const BitSet& wanted, const Call& call, bool is_last);
 
  private:

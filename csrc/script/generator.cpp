@@ -75,7 +75,8 @@ std::vector<uint64_t> next_states(const at::Generator& generator, int64_t draws)
   }
   const at::PhiloxCudaState state = advance_on_gpu(generator.unsafeGetGeneratorImpl(), 0);
   for (int64_t at = 0; at < draws; ++at) {
-    states[at] = mix(mix(generator.device().index(), state.seed_.val), state.offset_.val + at * kOffsetPerDraw);
+    states[at] = mix(mix(generator.device().index(), state.seed_.val),
+                     state.offset_.val + at * kOffsetPerDraw);
   }
   return state.captured_ ? std::vector<uint64_t>() : states;
 }

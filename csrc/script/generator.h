@@ -26,7 +26,8 @@ constexpr int64_t kOffsetPerDraw = 4;
 RandomState reserve_draws(c10::Device device, int64_t draws);
 
 // Kernels draw other numbers than ATen does from the same state. A recomputation sets the generator
-// back and must get its forward's, so the latest states that kernels have drawn from are remembered.
+// back and must get its forward's, so the latest states that kernels have drawn from are
+// remembered.
 
 bool have_kernels_drawn();
 /// Whether kernels were the last to draw from each of the generator's next so many states.

@@ -116,7 +116,8 @@ InGraphPool::InGraphPool(c10::Device device, const runtime::Target& target, bool
   state_->pool = shadow->pool.lock();
   if (!state_->pool) {
     // Before it unmaps memory, the allocator waits only for the stream that it was allocated on.
-    shadow->pool = state_->pool = {new Pool(device.index()), [&target, event = shadow->event](const Pool* pool) {
+    shadow->pool = state_->pool = {new Pool(device.index()),
+                                   [&target, event = shadow->event](const Pool* pool) {
                                      target.wait(event);
                                      delete pool;
                                    }};

@@ -65,7 +65,8 @@ Tensors with_tracked_tangents(Tensors gradients, const Backward& backward) {
   Tensors results = backward(std::move(gradients), true);
   for (size_t at = 0; at < results.size(); ++at) {
     if (tracked[at].defined() && results[at]._fw_grad(0).defined()) {
-      const at::Tensor tangent = results[at]._fw_grad(0).detach().add(tracked[at].sub(tracked[at].detach()));
+      const at::Tensor tangent =
+          results[at]._fw_grad(0).detach().add(tracked[at].sub(tracked[at].detach()));
       results[at] = at::_make_dual(results[at]._fw_primal(0), tangent, 0);
     }
   }
@@ -85,8 +86,9 @@ Tensors with_plain_gradients(Tensors gradients,
   if (!batch) {
     std::ranges::transform(gradients, gradients.begin(), made_plain);
     const bool is_dual = std::ranges::any_of(gradients, &TensorKind::has_tangent, TensorKind::of);
-    return is_dual && at::GradMode::is_enabled() ? with_tracked_tangents(std::move(gradients), backward)
-                                                 : backward(std::move(gradients), true);
+    return is_dual && at::GradMode::is_enabled()
+               ? with_tracked_tangents(std::move(gradients), backward)
+               : backward(std::move(gradients), true);
   }
   // An empty batch gets one member of zeros, which shows what the results are like.
   const int64_t size = batch->members.size(0);

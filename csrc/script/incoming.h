@@ -6,9 +6,9 @@ namespace jitfuse::script {
 
 using Tensors = std::vector<at::Tensor>;
 
-/// Calls `backward` with gradients that kernels can read, if they can be had. Sparse ones become dense, lazy signs and
-/// zeros are written out, and a batch from `vmap` or `is_grads_batched` is taken one by one.
-/// Its second argument says that it will not be called again.
+/// Calls `backward` with gradients that kernels can read, if they can be had. Sparse ones become
+/// dense, lazy signs and zeros are written out, and a batch from `vmap` or `is_grads_batched` is
+/// taken one by one. Its second argument says that it will not be called again.
 Tensors with_plain_gradients(Tensors gradients,
                              const std::function<Tensors(Tensors, bool)>& backward);
 

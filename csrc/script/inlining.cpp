@@ -24,9 +24,11 @@ jit::GraphFunction* callee_of(jit::Node* node) {
   if (node->kind() == prim::CallFunction) {
     return tryToGraphFunction(*node->input(0)->type()->expectRef<c10::FunctionType>().function());
   }
-  const auto* owner =
-      node->kind() == prim::CallMethod ? node->input(0)->type()->castRaw<c10::ClassType>() : nullptr;
-  return owner != nullptr ? tryToGraphFunction(owner->getMethod(node->s(c10::attr::name))) : nullptr;
+  const auto* owner = node->kind() == prim::CallMethod
+                          ? node->input(0)->type()->castRaw<c10::ClassType>()
+                          : nullptr;
+  return owner != nullptr ? tryToGraphFunction(owner->getMethod(node->s(c10::attr::name)))
+                          : nullptr;
 }
 
 /// The answer to `a is b`, if their types give it.
@@ -73,7 +75,8 @@ std::optional<std::vector<jit::Value*>> known_outputs(jit::Node* node) {
   }
   if (kind == c10::aten::__is__ || kind == c10::aten::__isnot__) {
     const auto same = are_identical(node->input(0), node->input(1));
-    return same ? std::optional(std::vector{graph.insertConstant(*same == (kind == c10::aten::__is__))})
+    return same ? std::optional(
+                      std::vector{graph.insertConstant(*same == (kind == c10::aten::__is__))})
                 : std::nullopt;
   }
   if (kind == prim::unchecked_cast && node->input()->type()->isSubtypeOf(*node->output()->type())) {
@@ -97,11 +100,10 @@ bool is_dead(jit::Node* node) {
   const auto is_empty = [](jit::Block* block) {
     return block->nodes().begin() == block->nodes().end();
   };
-  return !node->hasUses() &&
-         (kind == prim::Constant || kind == prim::GetAttr || kind == prim::ListConstruct ||
-          kind == prim::TupleConstruct || kind == prim::unchecked_cast ||
-          kind == prim::Uninitialized ||
-          (kind == prim::If && std::ranges::all_of(node->blocks(), is_empty)));
+  return !node->hasUses() && (kind == prim::Constant || kind == prim::GetAttr ||
+                              kind == prim::ListConstruct || kind == prim::TupleConstruct ||
+                              kind == prim::unchecked_cast || kind == prim::Uninitialized ||
+                              (kind == prim::If && std::ranges::all_of(node->blocks(), is_empty)));
 }
 
 void sweep(jit::Block* block) {

@@ -19,7 +19,8 @@ class Journal {
   static void set_finder(std::shared_ptr<Journal> (*find)(void* pack_hook));
   /// That of this thread's hooks, or null.
   static std::shared_ptr<Journal> current();
-  /// Whether this thread is recomputing a call whose forward has run a region that is still to come.
+  /// Whether this thread is recomputing a call whose forward has run a region that is still to
+  /// come.
   static bool awaits_regions();
 
   /// For one recomputation.

@@ -90,9 +90,8 @@ class Problem {
         // it wrongly for a result or a gradient in another. So ours have one layout for each of the
         // query's, and a dropout of minus zero keeps our entries apart from eager's.
         return first_three(at::_scaled_dot_product_cudnn_attention_backward(
-            with_heads_inside(g), q_, k_, v_, like_query(result),
-            sums.unsqueeze(-1), seed, seed, mask_.value_or(Tensor()), {}, {}, queries, keys, -0.0,
-            causal_, scale_));
+            with_heads_inside(g), q_, k_, v_, like_query(result), sums.unsqueeze(-1), seed, seed,
+            mask_.value_or(Tensor()), {}, {}, queries, keys, -0.0, causal_, scale_));
       case SDPBackend::flash_attention:
         return first_three(at::_scaled_dot_product_flash_attention_backward(
             g, q_, k_, v_, result, sums, {}, {}, queries, keys, 0, causal_,
@@ -101,8 +100,8 @@ class Problem {
         // Its 16-bit kernels ignore the result's strides, and take it to lie as forward leaves it.
         constexpr int64_t kQueriesOfBlock = 32;
         return first_three(at::_scaled_dot_product_efficient_attention_backward(
-            g, q_, k_, v_, aligned_mask(), with_heads_inside(result), padded(sums, kQueriesOfBlock), seed, seed, 0,
-            {true, true, true, false}, causal_, scale_));
+            g, q_, k_, v_, aligned_mask(), with_heads_inside(result), padded(sums, kQueriesOfBlock),
+            seed, seed, 0, {true, true, true, false}, causal_, scale_));
       }
       default: {
         const Tensor weights = scores().sub(sums.unsqueeze(-1)).exp();
@@ -125,9 +124,10 @@ class Problem {
   SDPBackend choose_backend() const {
     // Some backends have a forward for shapes for which they have no backward.
     const at::AutoGradMode training(true);
-    const auto backend = static_cast<int>(
-        q_.is_cuda() ? at::_fused_sdp_choice(q_.alias().set_requires_grad(true), k_, v_, mask_, 0, causal_, scale_)
-                     : static_cast<int64_t>(SDPBackend::math));
+    const auto backend =
+        static_cast<int>(q_.is_cuda() ? at::_fused_sdp_choice(q_.alias().set_requires_grad(true),
+                                                              k_, v_, mask_, 0, causal_, scale_)
+                                      : static_cast<int64_t>(SDPBackend::math));
     const std::lock_guard lock(backends_.mutex);
     backends_.usual = backends_.usual.value_or(backend);
     if (backend != backends_.usual) {
@@ -139,9 +139,10 @@ class Problem {
   SDPBackend chosen_backend() const {
     const std::lock_guard lock(backends_.mutex);
     const auto other = backends_.others.find(sizes());
-    return static_cast<SDPBackend>(other != backends_.others.end()
-                                       ? other->second
-                                       : backends_.usual.value_or(static_cast<int>(SDPBackend::math)));
+    return static_cast<SDPBackend>(
+        other != backends_.others.end()
+            ? other->second
+            : backends_.usual.value_or(static_cast<int>(SDPBackend::math)));
   }
 
   Tensor like_query(const Tensor& x) const {

@@ -86,20 +86,14 @@ Lineage Pass::lineage(const std::shared_ptr<const Derivative::Setting>& setting)
     for (const ir::Id input : function.inputs) {
       node.inputs.push_back(edges.at(input));
     }
-    BitSet views;
     for (const autodiff::Output& mark : function.outputs) {
-      const Output& output = *outputs.at(mark.value);
       add_edge(mark.value);
-      if (output.is_view) {
-        views.insert(node.outputs.size());
-      }
-      node.outputs.push_back(output.tensor);
+      node.outputs.push_back(outputs.at(mark.value)->tensor);
     }
     for (const int buffer : function.saved) {
       node.saved.push_back(tensors_.at(buffer));
     }
-    node.derivative =
-        std::make_shared<Derivative>(std::move(function), views, setting);
+    node.derivative = std::make_shared<Derivative>(std::move(function), setting);
   }
   return result;
 }

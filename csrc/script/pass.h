@@ -11,7 +11,6 @@ class Pass {
   struct Output {
     autodiff::Output mark;
     Lineage::Output tensor;
-    bool is_view = false;
   };
 
   /// `parent` is the function that this is the backward of, if any. `slots` is how many the plan

@@ -193,8 +193,8 @@ class Host {
 
   bool operator()(const step::Allocate& s) const {
     frame_[s.result] = at::Tensor(at::detail::empty_strided_generic(
-        gather(s.sizes, registers_), gather(s.strides, registers_),
-        allocator_of(device_), keys(), s.dtype));
+        gather(s.sizes, registers_), gather(s.strides, registers_), allocator_of(device_), keys(),
+        s.dtype));
     return true;
   }
 
@@ -347,7 +347,8 @@ bool is_rewritable(const at::Tensor& tensor) {
 }
 
 c10::Allocator* allocator_of(c10::Device device) {
-  return device.is_cuda() ? at::detail::getCUDAHooks().getCUDADeviceAllocator() : c10::GetCPUAllocator();
+  return device.is_cuda() ? at::detail::getCUDAHooks().getCUDADeviceAllocator()
+                          : c10::GetCPUAllocator();
 }
 
 void* current_stream(c10::Device device) {
@@ -386,11 +387,14 @@ void Plan::adopt(std::optional<runtime::Partition> whole, const ir::Program& pro
 
 bool Plan::accepts(const Mode& current, Frame& frame, Registers& registers,
                    const Step** objector) const {
-  return current == mode && passes_checks(Host(frame, registers, device), frame, registers, objector);
+  return current == mode &&
+         passes_checks(Host(frame, registers, device), frame, registers, objector);
 }
 
-bool Plan::imitate(const Registers& model, Frame& frame, Registers& registers, Copies& copies) const {
-  return passes_checks(Imitator(Host(frame, registers, device), model, copies), frame, registers, nullptr);
+bool Plan::imitate(const Registers& model, Frame& frame, Registers& registers,
+                   Copies& copies) const {
+  return passes_checks(Imitator(Host(frame, registers, device), model, copies), frame, registers,
+                       nullptr);
 }
 
 template <class Checker>
@@ -459,7 +463,8 @@ void Plan::run(Frame& frame, Registers& registers) {
   }
   if (draw) {
     if (kernels) {  // the interpreter can take over only while the generator has not moved
-      kernels->prepare(registers, sizes.registers(), current_stream(device), Witness::current().get(), waits());
+      kernels->prepare(registers, sizes.registers(), current_stream(device),
+                       Witness::current().get(), waits());
     }
     host(*draw);
     if (buffers > 0) {

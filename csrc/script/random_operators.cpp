@@ -42,7 +42,8 @@ std::optional<c10::Device> generator_of(const Instruction& instruction, const St
   return device;
 }
 
-void run_privately(const Instruction& instruction, bool as_twin, c10::Device device, Stack& values) {
+void run_privately(const Instruction& instruction, bool as_twin, c10::Device device,
+                   Stack& values) {
   const c10::FunctionSchema& schema = *instruction.schema;
   const std::string& name = schema.name();
   if (const auto at = schema.argumentIndexWithName("generator")) {
@@ -55,7 +56,8 @@ void run_privately(const Instruction& instruction, bool as_twin, c10::Device dev
     values.insert(values.begin() + 1, private_generator(device, 0));
     c10::Dispatcher::singleton().findSchemaOrThrow(name.c_str(), "generator").callBoxed(values);
     return;
-  } else if (const double p = values[1].toDouble(); 0 < p && p < 1 && values[0].toTensor().numel() > 0) {
+  } else if (const double p = values[1].toDouble();
+             0 < p && p < 1 && values[0].toTensor().numel() > 0) {
     values = {keep_all(values[0].toTensor(), name, instruction.meaning.in_place && !as_twin)};
     return;
   }

@@ -24,7 +24,8 @@ struct Experience {
   bool isolates_scatters = false;
 };
 
-constexpr const char* kReachedTwice = "one argument is changed, and is also reached through another";
+constexpr const char* kReachedTwice =
+    "one argument is changed, and is also reached through another";
 
 /// Thrown where the trace must be done again with what it has added to the `Experience`.
 struct TraceAgain : std::exception {};

@@ -55,7 +55,9 @@ void Recorder::require_rewritable(const Tensor& target) {
 }
 
 std::pair<ir::Value, ir::Value> Recorder::draw(c10::Device device) {
-  const auto word = [&](int64_t at) { return load(graph(), draw_->buffer, ir::DType::I64, {}, at); };
+  const auto word = [&](int64_t at) {
+    return load(graph(), draw_->buffer, ir::DType::I64, {}, at);
+  };
   if (!draw_) {
     draw_ = {add_slot({}, 0), static_cast<int>(program_.buffers.size()),
              static_cast<int>(guards_.symbols().size()), 0,

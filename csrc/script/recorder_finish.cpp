@@ -184,7 +184,8 @@ void Recorder::add_checks(Plan& plan) {
 void Recorder::require_scatters_in_place(const runtime::Partition& kernels) {
   std::set<int> scattered;
   for (const size_t number : claimed_) {
-    if (const aten::Memory& memory = *inputs_[number].tensor->memory; memory.scattered && !memory.replaced) {
+    if (const aten::Memory& memory = *inputs_[number].tensor->memory;
+        memory.scattered && !memory.replaced) {
       scattered.insert(memory.buffer);
     }
   }

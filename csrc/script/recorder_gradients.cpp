@@ -55,8 +55,10 @@ Pass Recorder::differentiate(c10::Device device, runtime::Target* target) {
   }
   // Views share a memory, whose marks must be renumbered once.
   std::set<aten::Memory*> memories;
-  std::ranges::for_each(inputs_, [&](const Input& each) { memories.insert(each.tensor->memory.get()); });
-  std::ranges::for_each(leaving_, [&](const Leaving& each) { memories.insert(each.tensor->memory.get()); });
+  std::ranges::for_each(inputs_,
+                        [&](const Input& each) { memories.insert(each.tensor->memory.get()); });
+  std::ranges::for_each(leaving_,
+                        [&](const Leaving& each) { memories.insert(each.tensor->memory.get()); });
   memories.erase(nullptr);
   for (aten::Memory* memory : memories) {
     std::ranges::for_each(memory->saved.savers, [&](ir::Id& saver) { roots.push_back(&saver); });
@@ -101,14 +103,16 @@ Pass Recorder::differentiate(c10::Device device, runtime::Target* target) {
       using Kind = aten::Tensor::Kind;
       const Kind kind = each.tensor->kind;
       const bool is_view = kind == Kind::View || kind == Kind::Replayed;
-      pass.add_output({{*each.mark, each.visible, is_view ? std::nullopt : each.tensor->memory->saved.maker},
-                       {each.slot, kind != Kind::Given}, is_view});
+      pass.add_output(
+          {{*each.mark, each.visible, is_view ? std::nullopt : each.tensor->memory->saved.maker},
+           {each.slot, kind != Kind::Given}});
       ancestry->orders[*each.mark] = each.tensor->observed.order();
     }
   }
 
   for (size_t buffer = 0; buffer < keepings.size(); ++buffer) {
-    ancestry->tape.add_buffer(program_.buffers[buffer], keepings[buffer], std::move(savers[buffer]));
+    ancestry->tape.add_buffer(program_.buffers[buffer], keepings[buffer],
+                              std::move(savers[buffer]));
   }
   for (ir::Store& store : program_.stores) {
     store.value = ancestry->tape.plain_of(store.value);

@@ -418,17 +418,21 @@ bool run_with_aten(const ir::Program& program, std::span<const int64_t> symbols,
   return Reference(program, symbols, memory, device, trial).run();
 }
 
-std::map<int, Tensor> evaluate_with_aten(const ir::Program& program, std::span<const int64_t> symbols,
+std::map<int, Tensor> evaluate_with_aten(const ir::Program& program,
+                                         std::span<const int64_t> symbols,
                                          const std::map<int, Tensor>& buffers, c10::Device device) {
   const Exactly exactly;
-  return Reference(program, symbols, [&](int buffer) { return buffers.at(buffer); }, device, std::nullopt).results();
+  return Reference(
+             program, symbols, [&](int buffer) { return buffers.at(buffer); }, device, std::nullopt)
+      .results();
 }
 
 Tensor in_memory_order(const Tensor& tensor) {
   if (TensorKind::of(tensor).is_plain()) {
     return tensor.as_strided({span_of(tensor)}, {1});
   }
-  const std::vector<int> order = aten::Observed{.sizes = tensor.sizes().vec(), .strides = tensor.strides().vec()}.order();
+  const std::vector<int> order =
+      aten::Observed{.sizes = tensor.sizes().vec(), .strides = tensor.strides().vec()}.order();
   return tensor.permute(std::vector<int64_t>(order.begin(), order.end())).reshape(-1);
 }
 

@@ -19,8 +19,10 @@ bool run_with_aten(const ir::Program& program, std::span<const int64_t> symbols,
 
 /// The same on tensors of any kind, each of which holds the elements of a buffer along one axis. It
 /// writes to none, and gives the value of each store by its buffer.
-std::map<int, at::Tensor> evaluate_with_aten(const ir::Program& program, std::span<const int64_t> symbols,
-                                             const std::map<int, at::Tensor>& buffers, c10::Device device);
+std::map<int, at::Tensor> evaluate_with_aten(const ir::Program& program,
+                                             std::span<const int64_t> symbols,
+                                             const std::map<int, at::Tensor>& buffers,
+                                             c10::Device device);
 
 /// The memory that `tensor` spans, along one axis. Unless it is plain, it must be dense.
 at::Tensor in_memory_order(const at::Tensor& tensor);

@@ -50,7 +50,8 @@ class Region : public std::enable_shared_from_this<Region> {
   }
 
   void run(Stack& stack) {
-    if (debugging().verifies && state() != State::Off && !Witness::current() && !is_refused(stack)) {
+    if (debugging().verifies && state() != State::Off && !Witness::current() &&
+        !is_refused(stack)) {
       verify({graph_, code_, inputs_, [this](Stack& values) { run(values); }}, stack);
       return;
     }
@@ -64,7 +65,8 @@ class Region : public std::enable_shared_from_this<Region> {
     if (journal) {
       journal->write(fingerprint_, route = std::make_shared<Route>(Route{shared_from_this()}));
     }
-    walk({.mode = is_refused(stack) ? std::nullopt : mode_to_fuse_in(), .written = route.get()}, stack);
+    walk({.mode = is_refused(stack) ? std::nullopt : mode_to_fuse_in(), .written = route.get()},
+         stack);
   }
 
  private:
@@ -72,7 +74,7 @@ class Region : public std::enable_shared_from_this<Region> {
   struct Stage {
     AppendList<Plan> plans;
     Experience experience;
-    std::string closure;  ///< why planning has failed here, and is not tried again
+    std::string closure;            ///< why planning has failed here, and is not tried again
     std::unique_ptr<Region> alone;  ///< the instruction by itself, if it draws
   };
 
@@ -95,10 +97,11 @@ class Region : public std::enable_shared_from_this<Region> {
       witness->enters(code_);
     }
     const State now = state();
-    const char* obstacle = now == State::Off ? "jitfuse is off"
+    const char* obstacle = now == State::Off  ? "jitfuse is off"
                            : has_lost_locks() ? "the process was forked while jitfuse was compiling"
-                           : Mode::sees_each_operator() ? "a dispatch mode, a transform or the tracer is active"
-                                                        : nullptr;
+                           : Mode::sees_each_operator()
+                               ? "a dispatch mode, a transform or the tracer is active"
+                               : nullptr;
     if (obstacle != nullptr) {
       tell("", 0, obstacle);
       return std::nullopt;
@@ -110,7 +113,9 @@ class Region : public std::enable_shared_from_this<Region> {
     if (const auto& witness = Witness::current()) {
       witness->enters(code_);
     }
-    walk({.mode = legs.empty() ? std::nullopt : std::optional(legs[0].plan->mode), .followed = legs}, stack);
+    walk(
+        {.mode = legs.empty() ? std::nullopt : std::optional(legs[0].plan->mode), .followed = legs},
+        stack);
   }
 
   void walk(Course course, Stack& stack) {
@@ -188,7 +193,8 @@ class Region : public std::enable_shared_from_this<Region> {
       return code_.step(pc, frame);
     }
     const bool recomputes = is_recomputing();
-    if ((recomputes ? did_kernels_draw(*device, 1) : mode && !instruction.meaning.written.empty()) &&
+    if ((recomputes ? did_kernels_draw(*device, 1)
+                    : mode && !instruction.meaning.written.empty()) &&
         draw_alone(pc, Mode::current(recomputes ? device->is_cpu() : mode->emulating), values)) {
       return code_.finish(pc, std::move(values), frame);
     }
@@ -306,18 +312,21 @@ class Region : public std::enable_shared_from_this<Region> {
   /// The plan that ran, or null if the interpreter has to take over.
   const Plan* run_plan(int pc, const Course& course, Frame& frame, Registers& registers) {
     Plan* found = nullptr;
-    Plan* plan = attempt(pc, [&]() -> Plan* {
-      found = find_plan(pc, *course.mode, frame, registers);
-      if (found == nullptr) {
-        return nullptr;
-      }
-      if (const char* obstacle = obstacle_to(*found)) {
-        tell("", pc, obstacle);
-        return nullptr;
-      }
-      found->run(frame, registers);
-      return found;
-    }, &found);
+    Plan* plan = attempt(
+        pc,
+        [&]() -> Plan* {
+          found = find_plan(pc, *course.mode, frame, registers);
+          if (found == nullptr) {
+            return nullptr;
+          }
+          if (const char* obstacle = obstacle_to(*found)) {
+            tell("", pc, obstacle);
+            return nullptr;
+          }
+          found->run(frame, registers);
+          return found;
+        },
+        &found);
     if (plan != nullptr) {
       if (course.written != nullptr) {
         course.written->legs.push_back({plan, registers});

@@ -93,7 +93,8 @@ void note_use(const std::vector<aten::Traced>& values, const Kept& kept,
       std::ranges::copy(std::views::values(marks), std::back_inserter(saved.savers));
       saved.whole = saved.whole || places_of(tensor.sizes, tensor.strides) ==
                                        places_of(tensor.memory->sizes, tensor.memory->strides);
-      saved.itself = saved.itself || (owns_memory(tensor) && kept.themselves.contains(tensor.observed.identity));
+      saved.itself = saved.itself ||
+                     (owns_memory(tensor) && kept.themselves.contains(tensor.observed.identity));
     }
   }
 }

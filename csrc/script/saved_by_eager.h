@@ -39,8 +39,8 @@ class Holders {
   std::vector<Count> counts_;
 };
 
-/// Notes in the memories of the tensors among `values` that a call has used them, and whether it has
-/// `kept` them for the results with these `marks`.
+/// Notes in the memories of the tensors among `values` that a call has used them, and whether it
+/// has `kept` them for the results with these `marks`.
 void note_use(const std::vector<aten::Traced>& values, const Kept& kept,
               const std::map<const aten::Tensor*, ir::Id>& marks);
 

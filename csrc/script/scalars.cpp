@@ -84,13 +84,17 @@ bool cannot_wrap(const std::string& name, const Arguments& arguments, Guards& gu
     degree = multiplies ? degree + own_degree : std::max(degree, own_degree);
   }
   if (degree == 0) {
-    return std::ranges::all_of(arguments, [&](const Traced& each) {
-      return !std::holds_alternative<Size>(each) || integer(each, guards) != INT64_MIN;
-    }) && (name != "aten::__range_length" || std::log2(scale) < kBits);
+    return std::ranges::all_of(arguments,
+                               [&](const Traced& each) {
+                                 return !std::holds_alternative<Size>(each) ||
+                                        integer(each, guards) != INT64_MIN;
+                               }) &&
+           (name != "aten::__range_length" || std::log2(scale) < kBits);
   }
   // Few different bounds make few conditions.
   constexpr int kStep = 4;
-  const int bits = static_cast<int>((kBits - std::log2(scale)) / static_cast<double>(degree)) / kStep * kStep;
+  const int bits =
+      static_cast<int>((kBits - std::log2(scale)) / static_cast<double>(degree)) / kStep * kStep;
   return bits > 0 && std::ranges::all_of(atoms, [&](const ir::Atom& atom) {
            return guards.is_within(Size(atom), int64_t{1} << bits);
          });

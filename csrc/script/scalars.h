@@ -13,6 +13,7 @@ const ScalarRule* find_scalar_rule(const std::string& name);
 
 /// Guards that the rule's arithmetic on these arguments stays within 64 bits, as the algebra of
 /// sizes assumes. It is false if it may not.
-bool cannot_wrap(const std::string& name, const std::vector<aten::Traced>& arguments, ir::Guards& guards);
+bool cannot_wrap(const std::string& name, const std::vector<aten::Traced>& arguments,
+                 ir::Guards& guards);
 
 }  // namespace jitfuse::script

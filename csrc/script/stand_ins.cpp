@@ -63,7 +63,8 @@ void StandIns::substitute(Stack& values) {
 
 void StandIns::adopt(const at::Tensor& result) { made_.insert(storage_of(result)); }
 
-void StandIns::prepare_write(const at::Tensor& tensor, const std::string& name, const Stack& arguments) {
+void StandIns::prepare_write(const at::Tensor& tensor, const std::string& name,
+                             const Stack& arguments) {
   const auto found = by_storage_.find(storage_of(tensor));
   if (found == by_storage_.end() || found->second.copy.defined() || tensor.numel() == 0) {
     return;
@@ -104,7 +105,8 @@ void StandIns::undo_writes() {
 StandIns::~StandIns() {
   try {
     undo_writes();
-  } catch (const std::exception& failure) {  // after a fault on the device, which the caller will meet
+  } catch (
+      const std::exception& failure) {  // after a fault on the device, which the caller will meet
     say("a rehearsal's writes are not undone", failure.what());
   }
 }

@@ -93,9 +93,13 @@ void TensorTracer::admit(Attempt& attempt) {
                  [&](size_t at) { return is_set(given[at]); });
   }
   supported_if(std::ranges::none_of(given, &IValue::isGenerator), "it has a generator of its own");
-  supported_if(!entry.draws || std::ranges::none_of(given, [](const IValue& each) {
-                 return each.isDevice() && !each.toDevice().is_cpu() && !each.toDevice().is_cuda();
-               }), "it draws numbers on a device without kernels");
+  supported_if(!entry.draws || std::ranges::none_of(given,
+                                                    [](const IValue& each) {
+                                                      return each.isDevice() &&
+                                                             !each.toDevice().is_cpu() &&
+                                                             !each.toDevice().is_cuda();
+                                                    }),
+               "it draws numbers on a device without kernels");
   attempt.tracked = mode_.grad && entry.role != aten::Entry::Role::Query &&
                     std::ranges::any_of(tensors_in(given), &at::Tensor::requires_grad);
   recorder_.stand_ins().substitute(given);
@@ -115,7 +119,8 @@ void TensorTracer::run(const Attempt& attempt, bool as_twin, Stack& values) {
 }
 
 void TensorTracer::rehearse_call(Attempt& attempt, Stack& values) {
-  rehearse([&](Stack& given) { attempt.generator = generator_of(attempt.instruction, given); }, attempt.given);
+  rehearse([&](Stack& given) { attempt.generator = generator_of(attempt.instruction, given); },
+           attempt.given);
   if (attempt.generator && attempt.generator->is_cuda()) {
     adopt(*attempt.generator);
   }
@@ -178,7 +183,8 @@ void TensorTracer::rehearse_writes(const Attempt& attempt, Stack& values) {
   rehearse(
       [&](Stack& stack) {
         for (const size_t at : attempt.written) {
-          recorder_.stand_ins().prepare_write(stack[at].toTensor(), attempt.instruction.schema->name(), stack);
+          recorder_.stand_ins().prepare_write(stack[at].toTensor(),
+                                              attempt.instruction.schema->name(), stack);
         }
       },
       values);

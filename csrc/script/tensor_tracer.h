@@ -46,8 +46,8 @@ class TensorTracer {
     std::vector<size_t> written;  ///< by their numbers
     bool reads_outside = false;
     std::optional<c10::Device> generator;  ///< that it may draw from
-    bool tracked = false;   ///< autograd records it
-    bool is_atens = false;  ///< its history is left to ATen
+    bool tracked = false;                  ///< autograd records it
+    bool is_atens = false;                 ///< its history is left to ATen
     aten::Rehearsal rehearsal;
     Kept kept;
     Results seen;  ///< the arguments, as the lowering gets them

@@ -177,7 +177,8 @@ class Tracer {
       }
     }
     const std::vector<Traced> values = read(code_[test]);
-    return recorder_.guards().less(integer(values[0]) + (kTurns - 1), integer(values[1])) ? kTurns : 1;
+    return recorder_.guards().less(integer(values[0]) + (kTurns - 1), integer(values[1])) ? kTurns
+                                                                                          : 1;
   }
 
   std::unique_ptr<Plan> finish(int exit, Plan::End end, const char* reason = "") {
@@ -188,7 +189,8 @@ class Tracer {
     for (const int slot : end == Plan::End::Interpret ? std::vector<int>() : live) {
       results.emplace_back(slot, traced_[slot]);
     }
-    auto plan = recorder_.finish(results, operators_.tensors().device(), operators_.tensors().target());
+    auto plan =
+        recorder_.finish(results, operators_.tensors().device(), operators_.tensors().target());
     const std::set<int> kept(live.begin(), live.end());
     for (const int slot : code_.live_at(start_)) {
       if (!kept.contains(slot)) {

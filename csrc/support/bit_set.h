@@ -19,11 +19,13 @@ class BitSet {
 
   bool includes(const BitSet& other) const {
     size_t at = 0;
-    return std::ranges::all_of(other.words_, [&](uint64_t each) { return (each & ~word(at++)) == 0; });
+    return std::ranges::all_of(other.words_,
+                               [&](uint64_t each) { return (each & ~word(at++)) == 0; });
   }
   bool meets(const BitSet& other) const {
     size_t at = 0;
-    return std::ranges::any_of(other.words_, [&](uint64_t each) { return (each & word(at++)) != 0; });
+    return std::ranges::any_of(other.words_,
+                               [&](uint64_t each) { return (each & word(at++)) != 0; });
   }
 
   BitSet& operator|=(const BitSet& other) {

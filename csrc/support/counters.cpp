@@ -18,7 +18,8 @@ constexpr std::array kNames = {"regions",   "plans", "kernels_compiled", "cache_
 std::array<std::atomic<int64_t>, kNames.size()> values;
 
 std::map<std::string, int64_t>& reasons() {
-  static auto& all = *new std::map<std::string, int64_t>();  // threads may outlive static destructors
+  static auto& all =
+      *new std::map<std::string, int64_t>();  // threads may outlive static destructors
   return all;
 }
 

@@ -33,8 +33,7 @@ DeviceProperties limited_by_settings(DeviceProperties device) {
   const std::string word = lower_case(*text);
   const size_t prefix = word.starts_with("sm_") ? 3 : word.starts_with("sm") ? 2 : 0;
   int limit = 0;
-  if (std::from_chars(text->data() + prefix, last, limit).ptr != last ||
-      limit < 75) {
+  if (std::from_chars(text->data() + prefix, last, limit).ptr != last || limit < 75) {
     throw std::invalid_argument(
         str("JITFUSE_MAX_ARCH is \"", *text,
             "\", but must be an architecture from 75 on, such as 80 or sm_86"));

@@ -16,7 +16,8 @@ namespace jitfuse {
 namespace {
 
 std::map<std::string, std::string>& overrides() {
-  static auto& all = *new std::map<std::string, std::string>();  // threads may outlive static destructors
+  static auto& all =
+      *new std::map<std::string, std::string>();  // threads may outlive static destructors
   return all;
 }
 

@@ -56,7 +56,7 @@ def save_as_eager(on: bool = True) -> None:
     """Whether backward reads only the arguments and results that eager's reads, as it does by default.
 
     With False it may read any of them, which is faster. The caller then promises to leave them all as they are until
-    backward has run. It holds for later forward calls, in all threads. `enable` sets it if JITFUSE_SAVE_AS_EAGER is set.
+    backward has run. It holds for later forward calls, in all threads. JITFUSE_SAVE_AS_EAGER sets it at `enable`.
     """
     _C.set_saves_as_eager(_switch("save_as_eager", on))
 

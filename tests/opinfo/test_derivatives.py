@@ -21,6 +21,9 @@ DEPTHS = {torch.float64: (2, 1), torch.complex128: (2, 2), torch.bfloat16: (1, 4
 #: A drawn run takes one entry in so many.
 DRAWN_ENTRIES = 5
 
+# The checks judge each call by itself.
+pytestmark = [pytest.mark.falls_back, pytest.mark.cuts]
+
 
 def differentiable_dtypes(entry):
     if not entry.supports_autograd or short(entry.name) in UNFILLED:

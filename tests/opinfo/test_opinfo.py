@@ -17,6 +17,9 @@ FORMS = ("functional", "in place", "out")
 
 pytestmark = pytest.mark.filterwarnings("ignore:(?!jitfuse)")
 
+# The checks judge each call by itself.
+pytestmark = [pytest.mark.falls_back, pytest.mark.cuts]
+
 
 def pytest_generate_tests(metafunc):
     if metafunc.function is not test_samples:

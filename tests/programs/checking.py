@@ -5,7 +5,7 @@ import re
 
 import torch
 
-from harness import DEVICE, counting, describe, unfused, versions, whole_storages
+from harness import DEVICE, counting, describe, excused, unfused, versions, whole_storages
 from programs.generator import copies_on
 
 
@@ -27,7 +27,7 @@ def difference(sketch, sabotage=lambda source: source):
         subject if sabotage(sketch.source()) == sketch.source() else torch.jit.CompilationUnit(sketch.source()).f
     )
     for number, call in enumerate(sketch.calls):
-        with counting() as counted:
+        with excused(), counting() as counted:  # a call that raises may fall back, and no other
             got_facts, got = outcome(subject, call)
         with unfused():
             want_facts, want = outcome(reference, call)

@@ -17,8 +17,9 @@ STEPS = """
     {a}.abs(); {a}.softmax(1); {a}.log_softmax(0); torch.layer_norm({a}, [{a}.size(1)]); {a}.cumsum(1) / 3; {a}.detach()
     {a}.flip([0]); {a}.clone(); {a} * 1.0; {a} + 2; {a}.t().t(); {a}[:1].expand_as({a}); {a}.clamp(-0.5, 0.7)
     ({a} * 1.5).relu_(); ({a} + 1).mul_({b}); ({a} - {b}).sigmoid_(); {a} + {b}; {a} * {b}; {a} - {b}; {a} * {b}.cos()
-    {a} / ({b} * {b} + 1); {a}.maximum({b} + 0.1); torch.where({a} > 0.1, {a}, {b}); {a} - {b}.mean(0); {a} * {b}.sum() / 9
-    {a} + {b}.amax(1, True); ({a} @ {b}.t()).tanh() @ {b}; torch.cat([{a}[:1], {b}[1:]]); {a} * ({b} > 0.1)
+    {a} / ({b} * {b} + 1); {a}.maximum({b} + 0.1); torch.where({a} > 0.1, {a}, {b}); {a} - {b}.mean(0)
+    {a} * {b}.sum() / 9; {a} + {b}.amax(1, True); ({a} @ {b}.t()).tanh() @ {b}
+    torch.cat([{a}[:1], {b}[1:]]); {a} * ({b} > 0.1)
 """
 
 
@@ -41,6 +42,15 @@ def random_layer(seed):
     dropout = rng.choice(["noise * 2", "torch.dropout(noise, 0.5, True)"])
     lines.append(f"return {names[-1]} * 0.5, {rng.choice(names[3:])}, {rng.choice(names)}, {dropout}")
     return Program("def f(x, y, z, noise, n: int):\n" + "".join(f"    {line}\n" for line in lines))
+
+
+def saves_first_argument(function):
+    """If eager does, an in-place residual is the user's fault, and under hooks it goes unnoticed."""
+    given, saved = [torch.ones(4, 6, requires_grad=True) for _ in range(4)], set()
+    with saved_tensors_hooks(lambda t: saved.add(t.untyped_storage()._cdata), lambda t: t):
+        for turns in range(4):
+            function(*given, turns)
+    return given[0].untyped_storage()._cdata in saved
 
 
 def within(context, function):
@@ -76,9 +86,10 @@ WRITES = [
 class Training:
     """One step of training. `seen` gets all that a user could observe, under names that tell the choices."""
 
-    def __init__(self, seed, function, unsaved=None):
-        """`unsaved` has the places of the tensors that may be overwritten. Without it they are found, and left alone."""
-        self.rng, self.function, self.seen = random.Random(seed), function, {}
+    def __init__(self, seed, layer, form="eager", unsaved=None):
+        """`unsaved` says which tensors may be overwritten. Without it they are found, and left alone."""
+        self.rng, self.function, self.seen = random.Random(seed), getattr(layer, form), {}
+        self.residual = "nothing" if saves_first_argument(layer.eager) else "residual"
         self.leaves, self.results, self.dropped, self.touchable = [], [], [], []
         self.choices, self.is_reentrant, self.hooked = [], False, {}
         torch.manual_seed(seed)
@@ -122,7 +133,7 @@ class Training:
         given = [self.argument(shape) for _ in range(3)]
         noise = torch.ones(shape, dtype=torch.float64, device=DEVICE, requires_grad=True)
         wrapper = self.choose("wrapper", *["plain"] * 5, "checkpoint", *WRAPPERS)
-        around = self.choose("around", "nothing", "nothing", "product", "residual", "second call")
+        around = self.choose("around", "nothing", "nothing", "product", self.residual, "second call")
 
         def block(x, y, z, noise):
             x = x * 1.5 if around == "residual" else x
@@ -172,7 +183,9 @@ class Training:
 
     def loss(self, with_dropout):
         results = self.some([each for each in self.results if each.requires_grad])
-        self.choices.append(f"loss of {[at for at, each in enumerate(self.results) if any(each is r for r in results)]}")
+        self.choices.append(
+            f"loss of {[at for at, each in enumerate(self.results) if any(each is r for r in results)]}"
+        )
         results += [dropped for _, dropped in self.dropped] if with_dropout or not results else []
         return sum((each * weights_like(each, 0)).sum() for each in results)
 
