@@ -175,6 +175,29 @@ def test_an_unused_result_calls_none_of_its_hooks():
     on_both(statements("h = x.tanh(); return h * 2, h.exp()"), observe, leaf(6))
 
 
+@pytest.mark.parametrize("text", ["x.relu()", "(x * 2).relu_()", "(x * 2).sigmoid_()", "x.softmax(0)"])
+def test_a_second_derivative_calls_the_hooks_of_a_result_that_eager_saves(text):
+    def observe(function, x):
+        result, seen = function(x), []
+        (slope,) = grad((result * x).sum(), x, create_graph=True)
+        (plain,) = grad(result[0], x, create_graph=True)
+        result.register_hook(seen.append)
+        return grad(slope.square().sum(), x, retain_graph=True), grad(plain.sum(), x), seen
+
+    on_both(expression(text), observe, leaf(6))
+
+
+def test_a_process_may_exit_just_after_backward(tmp_path):
+    source = """
+    jitfuse.enable()
+    x = torch.randn(64, 256, device=device, requires_grad=True)
+    y = torch.jit.CompilationUnit("def f(x): return (x + 1).sin().softmax(1)\\n").f(x)
+    y.square().sum().backward()
+    print(jitfuse.counters()["launches"])
+    """
+    assert int(run_python(tmp_path, source).stdout) >= 2
+
+
 class Logged(torch.Tensor):
     """A subclass that wraps another tensor, as sharded and quantised ones do."""
 

@@ -33,6 +33,12 @@ def test_gradients_of_a_random_program(seed):
     assert jitfuse.counters()["plans"] > 0
 
 
+@pytest.mark.parametrize("known", [5452, 52283, 70086])
+def test_programs_with_nan_or_with_views_alone(known):
+    test_random_program(known)
+    test_gradients_of_a_random_program(known)
+
+
 def test_a_program_of_views_alone_is_given_work():
     call = (torch.ones(2, 3), torch.ones(3), torch.ones(2, 3), 1)
     assert difference(with_work(Sketch((("v3", "v0[1:]"),), ("v3",), (call,)))) is None

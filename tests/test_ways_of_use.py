@@ -8,7 +8,7 @@ import torch
 from torch.utils._pytree import tree_flatten_with_path
 
 import jitfuse
-from harness import counting, excused
+from harness import counting, excused, make
 from programs.uses import SEEDS_PER_LAYER, Training, random_layer
 
 pytestmark = pytest.mark.filterwarnings("ignore:None of the inputs have requires_grad")
@@ -29,6 +29,8 @@ def eagers_training(seed, layer):
 
 def test_ways_of_use(seed):
     layer = random_layer(seed)
+    with torch.no_grad():  # a script whose first call finds jitfuse off is TorchScript's until it is reset
+        layer.scripted(*[make(4, 6, dtype=torch.float64)] * 4, 1)
     for each in range(seed * SEEDS_PER_LAYER, (seed + 1) * SEEDS_PER_LAYER):
         if eager := eagers_training(each, layer):
             story = f"seed {each}\n{layer.source}{'; '.join(eager.choices)}\n"

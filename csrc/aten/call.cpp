@@ -247,7 +247,9 @@ Value Call::with_history(Value value) const {
     const bool is_saved =
         rehearsal_.remembers && rehearsal_.saved.contains(operand->observed.identity);
     if (operand->memory && operand->memory->differentiable && (is_saved || !is_active(value))) {
-      (is_active(value) ? saved : linked).push_back(read(*operand, guards_));
+      const bool is_result = is_saved && rehearsal_.in_place && operand == operands_[0];
+      (is_active(value) ? saved : linked)
+          .push_back(is_result && is_active(value) ? value : read(*operand, guards_));
     }
   }
   if (rehearsal_.remembers && rehearsal_.saved.contains(observed().identity)) {

@@ -20,7 +20,7 @@ Value angle(Value z) {
     const Value y = imag(z);
     return apply(Op::Atan2, {y, real(z)});
   }
-  return where(is_nan(z), z, where(z < 0, z.like(std::numbers::pi), 0));
+  return where(is_nan(z), detach(z), where(z < 0, z.like(std::numbers::pi), 0));
 }
 
 Traced from_parts(Call& call, bool polar) {

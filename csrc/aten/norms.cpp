@@ -71,7 +71,9 @@ Axes normalized_axes(Call& call, std::initializer_list<size_t> weights) {
 Traced layer_norm(Call& call) {
   const Axes axes = normalized_axes(call, {2, 3});
   const Value x = standardize(input(call), axes, call.precise(4));
-  return call.fresh(affine(call, x, 2, [&](Value each) { return broadcast(each, x.shape()); }));
+  const Value y = affine(call, x, 2, [&](Value each) { return broadcast(each, x.shape()); });
+  // Eager's second derivative reaches all that it has saved but the bias.
+  return call.fresh(remembering(y, {call.elements(0), call.elements(call.has(2) ? 2 : 0)}));
 }
 
 Traced rms_norm(Call& call) {
@@ -198,7 +200,7 @@ void define_norms(Table& table) {
   table.define("instance_norm", [](Call& call) { return channel_norm(call, false); });
   table.complex(
       "softmax.int special_softmax log_softmax.int special_log_softmax pairwise_distance rms_norm");
-  table.remembers("layer_norm group_norm batch_norm instance_norm");
+  table.remembers("group_norm batch_norm instance_norm");
   table.hidden_writes("batch_norm instance_norm", {3, 4}, 5);
 }
 

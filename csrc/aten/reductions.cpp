@@ -17,7 +17,10 @@ using ir::Value;
 /// For `chosen_axes`, where an overload has no argument that names axes.
 constexpr size_t kNoAxes = SIZE_MAX;
 
-Value product(Value x, const Axes& axes) { return reduce(Op::Prod, accumulable(x), axes); }
+Value product(Value x, const Axes& axes) {
+  const Value y = reduce(Op::Prod, accumulable(x), axes);
+  return is_active(x) && !x.shape().empty() && count(x, axes) == 1 ? remembering(y, {x}) : y;
+}
 
 Value nansum(Value x, const Axes& axes) { return total(where(is_nan(x), 0, x), axes); }
 

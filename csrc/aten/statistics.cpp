@@ -99,7 +99,8 @@ Value variance(Value x, const Axes& axes, ir::Operand correction) {
 
 Value vector_norm(Value x, const Axes& axes, double order) {
   if (order == 0) {
-    return sum(cast(ne(x, 0), part_type(x.dtype())), axes);
+    return with_gradient(sum(cast(ne(x, 0), part_type(x.dtype())), axes), {x},
+                         [](const ir::Pullback& /*unused*/) { return ir::Gradients(); });
   }
   if (order == 1 || count(x, axes) == 1) {
     return sum(abs(x), axes);

@@ -94,7 +94,7 @@ class Sweep {
     for (size_t at = 0; at < gradients.size(); ++at) {
       if (gradients[at].graph != nullptr) {
         give(function.outputs[at].value, widen(gradients[at]));
-        note_reader(function.outputs[at]);
+        note_reader(function.outputs[at], function.body);
       }
     }
     for (auto id = function.body.rbegin(); id != function.body.rend(); ++id) {
@@ -113,12 +113,13 @@ class Sweep {
  private:
   /// Where eager's formula reads a result, a second derivative goes through that tensor and its
   /// hooks.
-  void note_reader(const Output& output) {
+  void note_reader(const Output& output, const std::vector<Id>& body) {
     if (!differentiable_ || !output.visible || !output.reader) {
       return;
     }
     const Size elements = product(graph_[output.value].shape);
-    for (Id id = *output.reader; graph_.is_active(id) && product(graph_[id].shape) == elements;
+    for (Id id = *output.reader;
+         std::ranges::binary_search(body, id) && product(graph_[id].shape) == elements;
          id = inputs_of(graph_[id])[0]) {
       results_[id] = output.value;
       if (!passes_through(graph_[id]) && graph_[id].op != Op::Reindex) {
