@@ -227,6 +227,7 @@ void check_strict_fusion(jit::Block* block, bool is_strict) {
       manager = nullptr;
     } else if ((is_strict || manager != nullptr) && node->kind().is_aten() && is_foreign(node) &&
                why_foreign(node) != nullptr && !jit::tensorexpr::isSupported(node)) {
+      // NOLINTNEXTLINE(bugprone-exception-copy-constructor-throws): PyTorch's own error
       throw jit::ErrorReport(node->sourceRange())
           << "Found unfused operators: " << name_of(node) << ", because " << why_foreign(node);
     }

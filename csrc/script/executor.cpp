@@ -101,7 +101,9 @@ class Interception<kMethod> {
  public:
   static void install(void** table) {
     // In the Itanium ABI, a pointer to a virtual method begins with 1 + its offset in the table.
-    void** slot = table + std::bit_cast<std::array<uintptr_t, 2>>(kMethod)[0] / sizeof(void*);
+    constexpr size_t kEntry = sizeof(void*);
+    const size_t number = std::bit_cast<std::array<uintptr_t, 2>>(kMethod)[0] / kEntry;
+    void** slot = &table[number];
     const auto page = static_cast<uintptr_t>(getpagesize());
     void* start = std::bit_cast<void*>(std::bit_cast<uintptr_t>(slot) / page * page);
     ensure(mprotect(start, page, PROT_READ | PROT_WRITE) == 0,

@@ -243,7 +243,7 @@ class Host {
     return true;
   }
 
- protected:
+ private:
   c10::DispatchKeySet keys() const {
     return c10::DispatchKeySet(device_.is_cuda() ? DispatchKey::CUDA : DispatchKey::CPU);
   }
@@ -264,12 +264,12 @@ class Host {
 
 /// Lets a recomputation pass the checks that its forward has. What it saves is all that matters of
 /// it, and its history is never used.
-class Imitator : public Host {
+class Imitator {
  public:
-  Imitator(const Host& host, const Registers& model, Plan::Copies& copies)
-      : Host(host), model_(model), copies_(copies) {}
+  Imitator(const Host& host, Frame& frame, const Registers& model, Plan::Copies& copies)
+      : host_(host), frame_(frame), model_(model), copies_(copies) {}
 
-  using Host::operator();
+  bool operator()(const auto& s) const { return host_(s); }
 
   bool operator()(const step::ReadLayout& s) const {
     const at::Tensor tensor = frame_[s.slot].toTensor();
@@ -280,13 +280,15 @@ class Imitator : public Host {
       copies_.emplace_back(tensor, copy, copy._version());
       frame_[s.slot] = copy;
     }
-    return Host::operator()(s);
+    return host_(s);
   }
   bool operator()(const step::ExpectSameTensor& /*s*/) const { return true; }
   bool operator()(const step::ExpectRewritable& /*s*/) const { return true; }
   bool operator()(const step::ExpectSettings& /*s*/) const { return true; }
 
  private:
+  Host host_;
+  Frame& frame_;
   const Registers& model_;
   Plan::Copies& copies_;
 };
@@ -393,8 +395,8 @@ bool Plan::accepts(const Mode& current, Frame& frame, Registers& registers,
 
 bool Plan::imitate(const Registers& model, Frame& frame, Registers& registers,
                    Copies& copies) const {
-  return passes_checks(Imitator(Host(frame, registers, device), model, copies), frame, registers,
-                       nullptr);
+  return passes_checks(Imitator(Host(frame, registers, device), frame, model, copies), frame,
+                       registers, nullptr);
 }
 
 template <class Checker>

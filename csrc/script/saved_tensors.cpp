@@ -21,7 +21,7 @@ void SavedTensors::add(const at::Tensor& tensor, bool itself) {
 at::Tensor SavedTensors::unpack(size_t at) {
   const std::lock_guard lock(mutex_);
   const auto& [variable, sizes, strides, options, is_plain] = saved_[at];
-  const at::Tensor tensor = variable.unpack();
+  at::Tensor tensor = variable.unpack();
   TORCH_CHECK(tensor.defined() && tensor.sizes() == c10::IntArrayRef(sizes),
               "a tensor that jitfuse saved for backward had the sizes ", c10::IntArrayRef(sizes),
               ", but has come back with others, from a saved-tensor hook or through `.data`");
