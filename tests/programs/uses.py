@@ -194,7 +194,7 @@ class Training:
         how = "all" if self.is_reentrant else self.choose("backward", "all", "inputs", "twice", "penalty")
         with self.mode("backward"):
             wanted = self.some(self.leaves) or noises
-            if how == "twice":
+            if how == "twice" and self.leaves:  # the gradient of a noise is its mask, which is not eager's
                 self.seen["first pass"] = torch.autograd.grad(self.loss(False), wanted, None, True, allow_unused=True)
             loss = self.loss(True)
             if how == "penalty":
