@@ -18,7 +18,7 @@ assert_close = torch.testing.assert_close
         (torch._C._jit_set_profiling_executor, False),
         (torch._C._jit_set_profiling_mode, False),
         (torch._C._jit_set_num_profiled_runs, 5),
-        (torch.jit.set_fusion_strategy, [("STATIC", 0)]),
+        (torch._C._jit_set_fusion_strategy, [("STATIC", 0)]),
     ],
     ids=lambda each: getattr(each, "__name__", ""),
 )

@@ -1,5 +1,6 @@
 """Tells the library which call of `torch.utils.checkpoint` a thread is in. See csrc/script/journal.h."""
 
+import inspect
 from typing import Any
 
 from jitfuse import _C
@@ -10,7 +11,8 @@ def journal_of(pack_hook: Any) -> _C.Journal | None:
     if getattr(pack_hook, "__module__", None) != "torch.utils.checkpoint":
         return None
     if not hasattr(pack_hook, "jitfuse_journal"):
-        cells = dict(zip(pack_hook.__code__.co_freevars, pack_hook.__closure__, strict=True))
+        plain = inspect.unwrap(pack_hook)
+        cells = dict(zip(plain.__code__.co_freevars, plain.__closure__, strict=True))
         recomputing = "target_frame_ref" in cells
         frame = cells["target_frame_ref"].cell_contents() if recomputing else cells["frame"].cell_contents
         journal = vars(frame).setdefault("jitfuse_journal", _C.Journal())
