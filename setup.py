@@ -47,4 +47,8 @@ class CMakeBuild(build_ext):
         subprocess.run([cmake, "--install", folder, "--prefix", package / "jitfuse"], check=True)
 
 
-setup(ext_modules=[Extension("jitfuse._C", sources=[])], cmdclass={"build_ext": CMakeBuild})
+setup(
+    ext_modules=[Extension("jitfuse._C", sources=[])],
+    cmdclass={"build_ext": CMakeBuild},
+    install_requires=[f"torch=={torch.__version__.split('+')[0]}"],
+)

@@ -7,6 +7,8 @@ import textwrap
 from collections.abc import Iterable
 from pathlib import Path
 
+from generated_docs import table, with_parts
+
 from jitfuse import _C
 from opinfo.catalog import FAMILIES, OPERATORS, THINNED
 from opinfo.skips import GRADIENT_SKIPS, SKIPS, Kind
@@ -17,11 +19,6 @@ MOST_VIEWS = 30
 
 def listed(names: Iterable[str]) -> str:
     return ", ".join(f"`{name}`" for name in names)
-
-
-def table(heads: tuple[str, ...], rows: Iterable[tuple[str, ...]]) -> str:
-    head, *lines = (f"| {' | '.join(cells)} |" for cells in (heads, *rows))
-    return "\n".join([head, "|---" * len(heads) + "|", *lines])
 
 
 def uncounted() -> set[str]:
@@ -82,10 +79,7 @@ def parts() -> dict[str, str]:
 
 
 def updated(page: str) -> str:
-    for name, text in parts().items():
-        start = page.index(marker := f"<!-- generated: {name} -->\n") + len(marker)
-        page = f"{page[:start]}{text}\n{page[page.index('<!-- end -->', start) :]}"
-    return page
+    return with_parts(page, **parts())
 
 
 if __name__ == "__main__":

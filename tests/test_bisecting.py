@@ -29,7 +29,7 @@ SCHEDULES = {
     "whole": ("x.square().sum()", (300, 700)),
     "transposing": ("x.t().contiguous()", (260, 300)),
     "scan": ("x.cumsum(1)", (5, 700)),
-    "product": ("(x @ x.t()).relu()", (70, 96)),
+    "matmul": ("(x @ x.t()).relu()", (70, 96)),
     "bundle": ("x.sum(1), x[:7].amax(0), x[1] * 2", (40, 50)),
 }
 

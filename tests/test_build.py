@@ -1,16 +1,19 @@
-"""How device helpers get into the library, and what it needs of PyTorch's."""
+"""How device helpers get into the library, and what the package asks for."""
 
-import ctypes
 import re
 import shutil
 import subprocess
+import sys
 import sysconfig
+from importlib.metadata import PathDistribution
 from pathlib import Path
 
 import pytest
 import torch
+from packaging.requirements import Requirement
 
-SCRIPT = Path(__file__).parents[1] / "cmake" / "embed.cmake"
+ROOT = Path(__file__).parents[1]
+SCRIPT = ROOT / "cmake" / "embed.cmake"
 CMAKE = shutil.which("cmake") or shutil.which("cmake", path=sysconfig.get_path("scripts"))
 
 
@@ -40,11 +43,11 @@ def test_a_file_that_cannot_be_embedded_stops_the_build(tmp_path, content, cause
     assert not (tmp_path / "out.cpp").exists()
 
 
-@pytest.mark.skipif(torch.version.cuda is None, reason="this torch has no CUDA library")
-def test_pytorch_has_the_cuda_symbols_that_are_looked_up():
-    """The linker does not check them, and the emulator never asks for them. A look-up may have one for each release."""
-    sources = "".join(path.read_text() for path in (Path(__file__).parents[1] / "csrc" / "script").glob("*.cpp"))
-    lookups = [names for statement in sources.split(";") if (names := re.findall(r'"(_Z\w+)"', statement))]
-    library = ctypes.CDLL(str(Path(torch.__file__).with_name("lib") / "libtorch_cuda.so"))
-    assert lookups
-    assert [names for names in lookups if not any(hasattr(library, name) for name in names)] == []
+def test_the_package_asks_for_the_torch_that_it_is_built_against(tmp_path):
+    command = [sys.executable, "setup.py", "--quiet", "egg_info", "--egg-base", tmp_path]
+    subprocess.run(command, cwd=ROOT, check=True, capture_output=True)
+    (needed,) = map(Requirement, PathDistribution(tmp_path / "jitfuse.egg-info").requires)
+    major, minor, patch = re.findall(r"\d+", torch.__version__)[:3]
+    assert needed.name == "torch"
+    assert torch.__version__ in needed.specifier
+    assert f"{major}.{minor}.{int(patch) + 1}" not in needed.specifier

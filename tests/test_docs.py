@@ -13,6 +13,7 @@ from typing import NamedTuple
 import pytest
 import torch
 
+import document_settings
 import jitfuse
 from harness import DEVICE
 from test_build import CMAKE
@@ -275,9 +276,13 @@ def first_column(page, head):
     return {name for row in rows.splitlines() for name in spans(row.split("|")[1])}
 
 
+def test_the_page_of_settings_is_current():
+    assert document_settings.updated(PAGES["settings.md"]) == PAGES["settings.md"]
+
+
 def test_the_variables_that_are_read_are_those_that_are_documented():
-    read = set(re.findall(r'"(JITFUSE_\w+)"', sources("csrc/**/*.cpp", "csrc/**/*.h", "python/**/*.py")))
-    assert read == first_column("usage.md", "variable") | first_column("debugging.md", "variable")
+    read = {f"JITFUSE_{name.upper()}" for name, *_ in jitfuse._C.settings()}
+    assert read == first_column("settings.md", "variable")
     of_scripts = set(re.findall(r"\$\{(JITFUSE_\w+)", sources("scripts/setup")))
     assert set(re.findall(r"JITFUSE_\w+", "".join(PAGES.values()))) - read - of_scripts == set()
 
@@ -286,5 +291,5 @@ def test_the_stages_of_dumps_are_those_that_are_documented():
     with pytest.raises(ValueError, match="takes a list of") as refusal:
         jitfuse.configure(dump="nonsense")
     assert set(re.findall(r"^  (\w+)", str(refusal.value), re.M)) - {"all", "help"} == first_column(
-        "debugging.md", "stage"
+        "settings.md", "stage"
     )

@@ -99,11 +99,11 @@ def test_math_shows_unused_values_on_request(capfd):
         (
             "x.sin() * 2",
             (64, 100),
-            ["merge (i0, i1) -> points", "thread{256}: threadIdx.x, lane{4}: vector", "inline in"],
+            ["merge (i0, i1) -> points", "thread{256}: threadIdx.x, vector{4}: vector", "inline in"],
         ),
         ("x.sum(1)", (300, 100), ["merge (i1) -> positions", "reducer{", "slot{"]),
         ("x.t().contiguous()", (256, 256), ["stage in shared memory", "swizzle across"]),
-        ("x @ x.t()", (32, 64), ["-> terms", "swizzle 16-byte chunk"]),
+        ("x @ x.t()", (32, 64), ["-> k", "swizzle 16-byte chunk"]),
     ],
 )
 def test_iteration_domains(capfd, text, shape, steps):

@@ -50,7 +50,7 @@ def test_kernels_lines_and_reasons(prepare):
         ("return x.sin() * x.sum().item()", "it reads a tensor's value on the host"),
         ("print(x.dim()); return x.sin()", "it has a side effect"),
         ("return torch.sort(x.sin())[0].t()", "it is a view, and nothing beside it needs a kernel"),
-        ("z = torch.complex(x, x); return z @ z", "it is a long product"),
+        ("z = torch.complex(x, x); return z @ z", "it is a long matmul"),
     ],
 )
 @pytest.mark.cuts

@@ -152,6 +152,7 @@ def test_a_failure_raises_when_strict_and_otherwise_warns_once(monkeypatch, recw
     with pytest.raises(RuntimeError, match='cannot start the C\\+\\+ compiler "no such; compiler"'):
         program.scripted(x)
     monkeypatch.setenv("JITFUSE_STRICT", "0")
+    jitfuse.enable(emulate=True)
     assert_matches_eager(program, x, x, x.double(), launches=0, fallbacks=1)
     assert len([warning for warning in recwarn if "no such; compiler" in str(warning.message)]) == 1
 

@@ -1,4 +1,4 @@
-"""Products, convolutions and attention that stay inside a plan, and that ATen runs."""
+"""Matmuls, convolutions and attention that stay inside a plan, and that ATen runs."""
 
 import pytest
 import torch
@@ -20,7 +20,7 @@ from harness import (
     saving_freely,
 )
 
-#: No kernel of ours takes a float32 product with so many terms.
+#: No kernel of ours takes a float32 matmul with so long a K.
 LONG = 2100
 
 
@@ -61,14 +61,14 @@ def assert_steps(program, *arguments, steps=1, launches=0):
         ("torch.tensordot(x, y, ([1, 2], [0, 1]))", [(5, 3, LONG), (3, LONG, 7)]),
     ],
 )
-def test_a_product_needs_no_copy(text, shapes):
+def test_a_matmul_needs_no_copy(text, shapes):
     program, arguments = function(text), [small(*shape) for shape in shapes]
     assert_steps(program, *arguments)
     with saving_freely():  # where eager saves a copy of an operand, so does the default
         assert_same_gradients(program.scripted, program.eager, *arguments, launches=(0,))
 
 
-def test_what_is_around_a_product_is_fused_on_each_side():
+def test_what_is_around_a_matmul_is_fused_on_each_side():
     program = function("((x.sin() * 2).t() @ y.flip(0)).tanh() + 1")
     assert_steps(program, small(LONG, 5), small(LONG, 7), launches=2)
     assert_same_gradients(program.scripted, program.eager, small(LONG, 5), small(LONG, 7))
@@ -242,7 +242,7 @@ def test_autocast_reaches_library_steps():
     assert jitfuse.cuts() == 0
 
 
-def test_a_weight_that_a_loop_uses_gets_its_gradient_from_one_product():
+def test_a_weight_that_a_loop_uses_gets_its_gradient_from_one_matmul():
     program = Program("""
         def f(h, w):
             for _ in range(6):
@@ -259,11 +259,11 @@ def test_a_weight_that_a_loop_uses_gets_its_gradient_from_one_product():
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("size", [64, 2560])
-@pytest.mark.parametrize("kind", ["product", "window of 1", "window of 3"])
+@pytest.mark.parametrize("kind", ["matmul", "window of 1", "window of 3"])
 def test_tf32_is_used_only_while_it_is_allowed(monkeypatch, kind, size):
     # Importing OpInfo freezes the switches.
     monkeypatch.setitem(torch.backends.ContextProp.__set__.__globals__, "flags_frozen", lambda: False)
-    if kind == "product":
+    if kind == "matmul":
         text, x, y, switch = "x @ y", make(64, size), make(size, 64), torch.backends.cuda.matmul
     else:
         window = int(kind[-1])

@@ -1,4 +1,4 @@
-"""Loops with a product in each step: state is kept, and the steps share their kernels."""
+"""Loops with a matmul in each step: state is kept, and the steps share their kernels."""
 
 import pytest
 import torch
@@ -83,7 +83,7 @@ def test_a_residual_stream_is_not_added_up_from_the_start():
     assert max(kernel.bytes for kernel in jitfuse.explain(program.scripted, x, w).kernels) <= 6 * x.nbytes
 
 
-def test_backward_reads_what_forward_wrote_for_a_product():
+def test_backward_reads_what_forward_wrote_for_a_matmul():
     program = expression("torch._C._nn.linear(x.erf(), w)", "x, w")
     report = jitfuse.explain(program.scripted, make(2, 3, 4100), make(8, 4100).requires_grad_())
     assert [kernel.backward for kernel in report.kernels_with("erf")] == [False]

@@ -97,7 +97,7 @@ def f(x):
 
 @pytest.mark.parametrize(
     ("shape", "dtype", "wanted"),
-    [((7, 77, 760), BF16, "a step ahead"), ((3, 181, 37), F32, "lane 1]"), ((2, 270, 16), F64, "lane 2]")],
+    [((7, 77, 760), BF16, "a step ahead"), ((3, 181, 37), F32, "vector 1]"), ((2, 270, 16), F64, "vector 2]")],
     ids=str,
 )
 def test_rows_and_columns_from_one_read(run, shape, dtype, wanted):
@@ -124,9 +124,9 @@ def test_columns_that_need_more_than_their_own_row_stay_apart(run, text):
     assert "two-way" not in "".join(run(text, make(530, 20), launches=2))
 
 
-def test_rows_and_columns_without_asynchronous_copies(run, monkeypatch):
-    monkeypatch.setenv("JITFUSE_MAX_ARCH", "sm_75")
-    (source,) = run("x.sum(0), x.var(1)", make(530, 20))
+def test_rows_and_columns_without_asynchronous_copies(run):
+    with jitfuse.configured(max_arch="sm_75"):
+        (source,) = run("x.sum(0), x.var(1)", make(530, 20))
     assert_kernel_has(source, "two-way")
     assert jitfuse._C.compile_with_nvrtc(source, 75)
 
@@ -134,7 +134,7 @@ def test_rows_and_columns_without_asynchronous_copies(run, monkeypatch):
 @pytest.mark.parametrize(("axes", "wanted"), [([0, 1], "rows across the grid"), ([0], "columns across the grid")])
 def test_few_laborious_elements_are_spread_over_many_blocks(run, axes, wanted):
     (source,) = run(f"x.abs().lgamma().sum({axes})", make(250, 32, dtype=F64))
-    assert_kernel_has(source, wanted, "[tile 1,", "lane 1]")
+    assert_kernel_has(source, wanted, "[unroll 1,", "vector 1]")
 
 
 def test_many_tiles_in_registers_use_the_opaque_zero(run):
@@ -145,9 +145,9 @@ def test_many_tiles_in_registers_use_the_opaque_zero(run):
     ("architecture", "length", "wanted"),
     [(86, 17000, "rows in shared memory,"), (80, 70001, "rows across the grid"), (75, 17000, "rows across the grid")],
 )
-def test_long_rows_on_older_gpus(run, monkeypatch, architecture, length, wanted):
-    monkeypatch.setenv("JITFUSE_MAX_ARCH", f"sm_{architecture}")
-    (source,) = run(f"{SOFTMAX}, x.var(1)", make(2, length * (1 if architecture > 75 else 4)))
+def test_long_rows_on_older_gpus(run, architecture, length, wanted):
+    with jitfuse.configured(max_arch=f"sm_{architecture}"):
+        (source,) = run(f"{SOFTMAX}, x.var(1)", make(2, length * (1 if architecture > 75 else 4)))
     assert_kernel_has(source, wanted)
     assert jitfuse._C.compile_with_nvrtc(source, architecture)
 

@@ -41,7 +41,7 @@ PROGRAMS = {
     "cut": "return x.sin()[x > 0].exp()",
     "cancelling": "return (x * 1e4).sum(1) - (x.flip(1) * 1e4).sum(1)",
     "threshold": "return torch.layer_norm(x, [300]).relu(), (x * 0.1 * 10 > x)",
-    "product": "return (x @ x.t()).tanh() @ x",
+    "matmul": "return (x @ x.t()).tanh() @ x",
     "written": "y = x * 2; y[::2] += 1; return y, y[1]",
 }
 

@@ -227,6 +227,7 @@ def test_a_failed_compilation_leaves_the_inputs_to_the_interpreter(monkeypatch):
     program = statements("x.add_(1); y.copy_(y.flip(0) * 1.2345); return x", "x, y")
     monkeypatch.setenv("JITFUSE_CXX", "no-compiler-for-writes")  # each message is given once in a process
     monkeypatch.delenv("JITFUSE_STRICT")
+    jitfuse.enable(emulate=True)
     arguments = (make(6, 7), make(1 << 22))
     want = copy.deepcopy(arguments)
     program.eager(*want)

@@ -12,11 +12,6 @@
 namespace jitfuse::aten {
 namespace {
 
-using ir::Gradients;
-using ir::Pullback;
-using ir::Size;
-using ir::Value;
-
 /// The first argument. From torch 2.16 on, some of ATen's CPU kernels give a NaN in it the gradient
 /// `at_nan`, where the GPU's treat it as a large number.
 Value operand(Call& call, double at_nan) {
@@ -152,7 +147,7 @@ Traced prelu(Call& call) {
   const Tensor& input = *call.tensor(0);
   const Tensor& weight = *call.tensor(1);
   const Value x = widen(call.elements(input));
-  const ir::Shape shape = x.shape();
+  const Shape shape = x.shape();
   std::vector<Size> channel(weight.rank());
   if (weight.rank() == 1 && weight.sizes[0] != 1) {
     call.guards().require_equal(weight.sizes[0], shape.at(1));
@@ -172,7 +167,7 @@ Traced prelu(Call& call) {
 
 Traced glu(Call& call) {
   const Value x = call.elements(0);
-  ir::Shape shape = x.shape();
+  Shape shape = x.shape();
   const int axis = call.axis(1, static_cast<int>(shape.size()));
   call.guards().require_equal(remainder(shape[axis], 2), 0);
   shape[axis] = call.guards().extent(quotient(shape[axis], 2));

@@ -11,12 +11,6 @@
 namespace jitfuse::aten {
 namespace {
 
-using ir::DType;
-using ir::Gradients;
-using ir::Op;
-using ir::Pullback;
-using ir::Value;
-
 /// On the CPU, a sum rounds its scalars to the tensor's dtype first.
 Value addend(Call& call, size_t at) { return call.on_gpu() ? call.precise(at) : call.in(at); }
 
@@ -104,7 +98,7 @@ Traced power_of_scalar(Call& call) {
   }
   const bool has_roots = call.on_gpu() || call.dtype() != DType::F16;
   if (!is_floating(call.dtype())) {
-    if (std::holds_alternative<ir::Size>(call[1])) {
+    if (std::holds_alternative<Size>(call[1])) {
       call.guards().less(call.size(1), 0);  // ATen refuses a negative one
     }
   } else if (has_roots && call.equals(1, 0.5)) {

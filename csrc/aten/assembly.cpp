@@ -8,10 +8,6 @@
 namespace jitfuse::aten {
 namespace {
 
-using ir::Shape;
-using ir::Size;
-using ir::Value;
-
 /// The tensors of the first argument, each with at least `rank` axes.
 std::vector<Value> pieces_of(const Call& call, int rank) {
   std::vector<Value> pieces;
@@ -40,7 +36,7 @@ Traced column_stack(Call& call) {
 }
 
 Traced block_diag(Call& call) {
-  ir::Guards& guards = call.guards();
+  Guards& guards = call.guards();
   std::vector<Value> rows = pieces_of(call, 2);
   supported_if(!rows.empty(), "it has no operands");
   Size before;
@@ -99,7 +95,7 @@ Traced embed_diagonal(Call& call, Value x, int first, int second) {
   return call.fresh(where(on_diagonal, widen(reindex(x, shape, at)), 0));
 }
 
-Value diagonal_of(Value matrix, int64_t offset, ir::Guards& guards) {
+Value diagonal_of(Value matrix, int64_t offset, Guards& guards) {
   const int64_t first_row = std::max<int64_t>(-offset, 0);
   const int64_t first_column = std::max<int64_t>(offset, 0);
   const Size rows = matrix.shape()[0] - first_row;

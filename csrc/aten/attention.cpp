@@ -5,7 +5,6 @@
 #include <cmath>
 #include <utility>
 
-#include "aten/elementary.h"
 #include "aten/statistics.h"
 #include "aten/table.h"
 #include "ir/library.h"
@@ -14,18 +13,13 @@
 namespace jitfuse::aten {
 namespace {
 
-using ir::Gradients;
-using ir::Shape;
-using ir::Size;
-using ir::Value;
-
 /// Query, key, value and perhaps a mask.
 using Operands = std::vector<Value>;
 
 Axes last_axis(Value x) { return {static_cast<int>(x.shape().size()) - 1}; }
 
 Value scores(const Operands& in, bool causal, double scale) {
-  Value all = matrix_product(widen(in[0]), transposed(widen(in[1]))) * scale;
+  Value all = matmul(widen(in[0]), transposed(widen(in[1]))) * scale;
   const Shape shape = all.shape();
   if (causal) {
     const auto position = [&](size_t back) {
@@ -34,8 +28,8 @@ Value scores(const Operands& in, bool causal, double scale) {
     all = all + where(position(1) > position(2), all.like(-HUGE_VAL), 0);
   }
   if (in.size() > 3) {
-    all = all + broadcast(in[3].dtype() == ir::DType::Bool ? where(in[3], 0, all.like(-HUGE_VAL))
-                                                           : cast(in[3], all.dtype()),
+    all = all + broadcast(in[3].dtype() == DType::Bool ? where(in[3], 0, all.like(-HUGE_VAL))
+                                                       : cast(in[3], all.dtype()),
                           shape);
   }
   return all;
@@ -45,8 +39,7 @@ Value scores(const Operands& in, bool causal, double scale) {
 Value written_out(const Operands& in, bool causal, double scale) {
   const Value all = scores(in, causal, scale);
   const Value hidden = broadcast(eq(amax(detach(all), last_axis(all)), -HUGE_VAL), all.shape());
-  return matrix_product(where(hidden, 0, softmax(where(hidden, 0, all), last_axis(all))),
-                        widen(in[2]));
+  return matmul(where(hidden, 0, softmax(where(hidden, 0, all), last_axis(all))), widen(in[2]));
 }
 
 /// Only a second derivative computes this. Every value in it depends on the operands, because
@@ -56,11 +49,10 @@ Gradients backward_written_out(Value g, const Operands& in, Value sums, bool cau
   const auto of_row = [&](Value x) { return broadcast(sum(x, last_axis(all)), all.shape()); };
   const Value raised = exp(all - broadcast(insert_axis(sums, 3), all.shape()));
   const Value weights = raised / of_row(raised);
-  const Value of_weights = matrix_product(g, transposed(widen(in[2])));
+  const Value of_weights = matmul(g, transposed(widen(in[2])));
   const Value of_scores = weights * (of_weights - of_row(weights * of_weights)) * scale;
-  return {matrix_product(of_scores, widen(in[1])),
-          matrix_product(transposed(of_scores), widen(in[0])),
-          matrix_product(transposed(weights), g)};
+  return {matmul(of_scores, widen(in[1])), matmul(transposed(of_scores), widen(in[0])),
+          matmul(transposed(weights), g)};
 }
 
 Operands detached(Operands values) {
@@ -99,7 +91,7 @@ Value repeat_heads(Value x, const Size& heads) {
 
 /// Guards how the shapes belong together. Operands that broadcast each other are left to ATen.
 void guard_shapes(Call& call, bool grouped) {
-  ir::Guards& guards = call.guards();
+  Guards& guards = call.guards();
   const Shape& q = call.tensor(0)->sizes;
   const Shape& k = call.tensor(1)->sizes;
   const Shape& v = call.tensor(2)->sizes;
@@ -152,7 +144,7 @@ Traced attention(Call& call) {
   }
   const bool trains = std::ranges::any_of(in, ir::is_active);
   const bool has_kernel =
-      shape.size() == 4 && call.dtype() != ir::DType::F64 && !(in.size() > 3 && is_active(in[3]));
+      shape.size() == 4 && call.dtype() != DType::F64 && !(in.size() > 3 && is_active(in[3]));
   if (settings.grouped && (trains || !has_kernel)) {
     settings.grouped = false;
     in[1] = repeat_heads(in[1], shape[shape.size() - 3]);
@@ -172,7 +164,7 @@ Traced attention(Call& call) {
   supported_if(width % kHeadAlignment == 0 && shape.back().constant_term() % kHeadAlignment == 0,
                "it trains with a head width that is no multiple of 8");
   in.push_back(library_result({{settings}, {0, 1, 2}}, 1, detached(in),
-                              {shape[0], shape[1], shape[2]}, ir::DType::F32));
+                              {shape[0], shape[1], shape[2]}, DType::F32));
   return call.fresh(with_gradient(
       result, in,
       backward_rule(settings, scale,

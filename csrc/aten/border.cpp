@@ -6,10 +6,7 @@
 
 namespace jitfuse::aten {
 
-using ir::Size;
-using ir::Value;
-
-BorderedRead::BorderedRead(Value x, ir::Shape shape)
+BorderedRead::BorderedRead(Value x, Shape shape)
     : x_(x), shape_(std::move(shape)), coordinates_(axes_of(shape_)) {
   coordinates_.resize(x.shape().size());
   wanted_ = coordinates_;
@@ -17,7 +14,7 @@ BorderedRead::BorderedRead(Value x, ir::Shape shape)
 
 void BorderedRead::place(int axis, const Size& coordinate, int64_t before, bool overruns) {
   const auto value_of = [&](const Size& index) { return index_value(*x_.graph, shape_, index); };
-  const auto number = [&](const Size& size) { return argument(*x_.graph, size, ir::DType::I64); };
+  const auto number = [&](const Size& size) { return argument(*x_.graph, size, DType::I64); };
   wanted_[axis] = coordinate - before;
   Size& at = coordinates_[axis];
   at = coordinate - (before > 0 ? minimum(coordinate, before) : before);
@@ -44,7 +41,7 @@ Value BorderedRead::filled(ir::Operand fill) const {
 Value BorderedRead::nearest_inside() const {
   return with_gradient(
       nearest(), {x_}, [wanted = wanted_, overruns = inside_.has_value()](const ir::Pullback& p) {
-        const ir::Shape shape = p.inputs[0].shape();
+        const Shape shape = p.inputs[0].shape();
         std::vector<Size> at = p.guards.resolve(wanted);
         const autodiff::Share share =
             autodiff::unindex(p.gradient, shape, std::move(at), p.guards, overruns);

@@ -11,30 +11,30 @@ class BorderedRead {
  public:
   /// The result has `shape`. Until `place` says otherwise, each axis of `x` is read at the result's
   /// axis of the same number.
-  BorderedRead(ir::Value x, ir::Shape shape);
+  BorderedRead(Value x, Shape shape);
 
   /// Reads `axis` at `coordinate`, which is not negative and counts from the start of a border of
   /// `before` elements; a negative `before` crops. If it `overruns`, it may be past the end.
-  void place(int axis, const ir::Size& coordinate, int64_t before = 0, bool overruns = false);
+  void place(int axis, const Size& coordinate, int64_t before = 0, bool overruns = false);
 
   /// Where `x` is read: at the element that is nearest.
-  const std::vector<ir::Size>& coordinates() const { return coordinates_; }
-  ir::Value nearest() const { return reindex(x_, shape_, coordinates_); }
+  const std::vector<Size>& coordinates() const { return coordinates_; }
+  Value nearest() const { return reindex(x_, shape_, coordinates_); }
   /// Where it is not the border that is read, unless that is everywhere.
-  const std::optional<ir::Value>& inside() const { return inside_; }
+  const std::optional<Value>& inside() const { return inside_; }
   /// In the compute type, with `fill` in the border.
-  ir::Value filled(ir::Operand fill) const;
+  Value filled(ir::Operand fill) const;
   /// As `nearest`, but what is read for the border passes no gradient.
-  ir::Value nearest_inside() const;
+  Value nearest_inside() const;
 
  private:
-  void restrict_to(ir::Value condition);
+  void restrict_to(Value condition);
 
-  ir::Value x_;
-  ir::Shape shape_;
-  std::vector<ir::Size> coordinates_;
-  std::vector<ir::Size> wanted_;  ///< the coordinates, which may be in the border
-  std::optional<ir::Value> inside_;
+  Value x_;
+  Shape shape_;
+  std::vector<Size> coordinates_;
+  std::vector<Size> wanted_;  ///< the coordinates, which may be in the border
+  std::optional<Value> inside_;
 };
 
 }  // namespace jitfuse::aten

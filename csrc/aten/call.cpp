@@ -6,16 +6,10 @@
 
 #include "aten/layout.h"
 #include "ir/complex.h"
-#include "ir/marks.h"
 #include "support/error.h"
 #include "support/match.h"
 
 namespace jitfuse::aten {
-
-using ir::DType;
-using ir::Size;
-using ir::Value;
-
 namespace {
 
 template <class Item>
@@ -28,7 +22,7 @@ std::vector<Item> items_of(const Traced& list) {
 }
 
 /// An int from outside may be so large that sums of sizes with it would wrap. It is fixed then.
-Size tamed(const Size& number, ir::Guards& guards) {
+Size tamed(const Size& number, Guards& guards) {
   constexpr int64_t kLargest = int64_t{1} << 60;
   const Size known = guards.resolve(number);
   const ir::Atom* atom = known.atom();
@@ -37,7 +31,7 @@ Size tamed(const Size& number, ir::Guards& guards) {
   return !is_free || guards.is_within(known, kLargest) ? known : guards.pin(known);
 }
 
-bool fits(const Size& number, DType dtype, ir::Guards& guards) {
+bool fits(const Size& number, DType dtype, Guards& guards) {
   if (dtype == DType::Bool || info(dtype).largest >= 0x1p63) {
     return dtype != DType::U64 || !guards.less(number, 0);
   }
@@ -46,7 +40,7 @@ bool fits(const Size& number, DType dtype, ir::Guards& guards) {
   return !guards.less(largest, number) && !guards.less(number, least);
 }
 
-bool fits(const Real& number, DType dtype, ir::Guards& guards) {
+bool fits(const Real& number, DType dtype, Guards& guards) {
   if (part_type(dtype) == DType::F64 || dtype == DType::Bool) {
     return true;
   }
@@ -56,7 +50,7 @@ bool fits(const Real& number, DType dtype, ir::Guards& guards) {
 
 }  // namespace
 
-Call::Call(std::vector<Traced> arguments, Rehearsal rehearsal, ir::Graph& graph, ir::Guards& guards)
+Call::Call(std::vector<Traced> arguments, Rehearsal rehearsal, ir::Graph& graph, Guards& guards)
     : arguments_(std::move(arguments)),
       rehearsal_(std::move(rehearsal)),
       graph_(graph),
@@ -90,8 +84,8 @@ Value Call::elements(const Tensor& tensor) const {
 
 Size Call::size(size_t at) const { return tamed(std::get<Size>((*this)[at]), guards_); }
 
-ir::Shape Call::sizes(size_t at) const {
-  ir::Shape all = items_of<Size>((*this)[at]);
+Shape Call::sizes(size_t at) const {
+  Shape all = items_of<Size>((*this)[at]);
   std::ranges::transform(all, all.begin(), [&](const Size& each) { return tamed(each, guards_); });
   return guards_.resolve(all);
 }
@@ -115,7 +109,7 @@ int Call::axis(const Size& axis, int rank) const {
 std::vector<int> Call::axes(size_t at, int rank) const {
   std::vector<int> axes;
   for (const Size& given :
-       std::holds_alternative<Size>((*this)[at]) ? ir::Shape{size(at)} : sizes(at)) {
+       std::holds_alternative<Size>((*this)[at]) ? Shape{size(at)} : sizes(at)) {
     axes.push_back(axis(given, rank));
   }
   return rank > 0 ? axes : std::vector<int>();
@@ -143,7 +137,7 @@ bool Call::equals(size_t at, double number) const {
                [](const auto& /*tensor*/) { return false; });
 }
 
-void Call::require_shape(std::initializer_list<size_t> tensors, const ir::Shape& shape) const {
+void Call::require_shape(std::initializer_list<size_t> tensors, const Shape& shape) const {
   for (const size_t at : tensors) {
     if (has(at)) {
       supported_if(tensor(at)->observed.sizes == guards_.hints(shape),
@@ -155,7 +149,7 @@ void Call::require_shape(std::initializer_list<size_t> tensors, const ir::Shape&
   }
 }
 
-const ir::Shape& Call::shape() {
+const Shape& Call::shape() {
   if (!shape_) {
     shape_ = broadcast_shape(operands_, guards_);
   }
@@ -225,7 +219,7 @@ bool Call::returns_view(const TensorRef& tensor) const {
   return observed().storage == tensor->observed.storage;
 }
 
-Tensor Call::begin_result(const ir::Shape& sizes) {
+Tensor Call::begin_result(const Shape& sizes) {
   Tensor result{.on_host = rehearsal_.on_host, .observed = observed()};
   ensure(guards_.hints(sizes) == result.observed.sizes, "its sizes are (",
          join(result.observed.sizes), "), not (", join(guards_.hints(sizes)), ")");
@@ -258,7 +252,7 @@ Value Call::with_history(Value value) const {
   return saved.empty() || !is_active(value) ? distinct(value, linked) : remembering(value, saved);
 }
 
-TensorRef Call::fresh(Value value, const ir::Shape& sizes, Tensor::Kind kind) {
+TensorRef Call::fresh(Value value, const Shape& sizes, Tensor::Kind kind) {
   ensure(value.dtype() == dtype(), "its dtype is ", dtype(), ", not ", value.dtype());
   for (const TensorRef& operand : operands_) {
     supported_if(!observed().empty() || !returns_view(operand),
@@ -290,9 +284,8 @@ TensorRef Call::fresh(Value value, const ir::Shape& sizes, Tensor::Kind kind) {
   return made;
 }
 
-TensorRef Call::view(const TensorRef& source, const ir::Shape& sizes,
-                     const std::vector<Size>& strides, const Size& skip, const Locate& locate,
-                     const Absorb& absorb) {
+TensorRef Call::view(const TensorRef& source, const Shape& sizes, const std::vector<Size>& strides,
+                     const Size& skip, const Locate& locate, const Absorb& absorb) {
   if (returns_self(source)) {
     begin_result(sizes);
     ++made_;
@@ -332,7 +325,7 @@ TensorRef Call::detached(const TensorRef& source) {
   return std::make_shared<const Tensor>(std::move(result));
 }
 
-TensorRef Call::converted(const TensorRef& source, const ir::Shape& sizes,
+TensorRef Call::converted(const TensorRef& source, const Shape& sizes,
                           const std::vector<Size>& strides, Lens lens) {
   supported_if(source->memory != nullptr && observed().dtype.has_value(),
                "the tensor has a dtype or a layout that kernels do not have");
@@ -352,7 +345,7 @@ void Call::overwrite(const TensorRef& target, Value value) {
     supported_if(are_same_or_apart(*target, *operand, guards_),
                  "its target overlaps an operand in part");
   }
-  const ir::Shape shape = value.shape();
+  const Shape shape = value.shape();
   for (size_t axis = 0; axis < shape.size(); ++axis) {
     guards_.require_equal(shape[axis], target->sizes.at(axis));
   }
@@ -369,10 +362,10 @@ TensorRef Call::same(const TensorRef& source) {
   return source;
 }
 
-ir::Shape broadcast_shape(std::span<const TensorRef> tensors, ir::Guards& guards) {
-  ir::Shape shape;
+Shape broadcast_shape(std::span<const TensorRef> tensors, Guards& guards) {
+  Shape shape;
   for (const TensorRef& tensor : tensors) {
-    const ir::Shape& sizes = tensor->sizes;
+    const Shape& sizes = tensor->sizes;
     if (sizes.size() > shape.size()) {
       shape.insert(shape.begin(), sizes.size() - shape.size(), 1);
     }

@@ -4,17 +4,21 @@
 #include "aten/traced.h"
 #include "ir/guards.h"
 #include "ir/indexing.h"
+#include "ir/marks.h"
 
 namespace jitfuse::aten {
+
+using ir::Gradients;
+using ir::Pullback;
 
 /// What ATen did with one call.
 struct Rehearsal {
   std::vector<Observed> results;
   /// `torch.result_type` of the first two arguments.
-  std::function<std::optional<ir::DType>()> promoted;
+  std::function<std::optional<DType>()> promoted;
   /// Otherwise the emulator runs the plan, and the answers to give are those of ATen on the CPU.
   bool on_gpu = true;
-  ir::DType default_dtype = ir::DType::F32;
+  DType default_dtype = DType::F32;
   bool deterministic = false;  ///< the same calls must give the same bits
   bool fills_empty = false;    ///< and so `empty` is filled
   bool remembers = false;      ///< as in the operator's entry
@@ -22,10 +26,10 @@ struct Rehearsal {
   bool on_host = false;        ///< so are all tensors among the arguments, and the results
   /// The first result's elements, from a copy that the plan keeps on the device. It is for results
   /// that are the same in each call, and is empty while the device is not known.
-  std::function<ir::Value()> keep;
+  std::function<Value()> keep;
   std::set<const void*> saved;  ///< the tensors that autograd has kept for backward, by identity
   /// The key and the counter for one more tensor of random numbers, as int64 scalars.
-  std::function<std::pair<ir::Value, ir::Value>()> draw;
+  std::function<std::pair<Value, Value>()> draw;
 };
 
 /// One call of an operator, as its lowering sees it. Arguments are numbered as in the schema.
@@ -34,10 +38,10 @@ struct Rehearsal {
 /// rehearsed, so it must guard whatever ATen checked or chose. Each result is compared with ATen's.
 class Call {
  public:
-  Call(std::vector<Traced> arguments, Rehearsal rehearsal, ir::Graph& graph, ir::Guards& guards);
+  Call(std::vector<Traced> arguments, Rehearsal rehearsal, ir::Graph& graph, Guards& guards);
 
   ir::Graph& graph() const { return graph_; }
-  ir::Guards& guards() const { return guards_; }
+  Guards& guards() const { return guards_; }
   bool on_gpu() const { return rehearsal_.on_gpu; }
   const Rehearsal& rehearsal() const { return rehearsal_; }
 
@@ -50,18 +54,18 @@ class Call {
   const TensorRef& tensor(size_t at) const { return std::get<TensorRef>((*this)[at]); }
   std::vector<TensorRef> tensors(size_t at) const;
   /// The elements of a tensor, in its own shape and dtype.
-  ir::Value elements(const Tensor& tensor) const;
-  ir::Value elements(size_t at) const { return elements(*tensor(at)); }
+  Value elements(const Tensor& tensor) const;
+  Value elements(size_t at) const { return elements(*tensor(at)); }
   /// A number as a 0-dim value.
-  ir::Value scalar(const Traced& number, ir::DType dtype) const;
-  ir::Size size(size_t at) const;
-  ir::Shape sizes(size_t at) const;
+  Value scalar(const Traced& number, DType dtype) const;
+  Size size(size_t at) const;
+  Shape sizes(size_t at) const;
   bool flag(size_t at) const { return std::get<bool>((*this)[at]); }
   const std::string& text(size_t at) const { return std::get<std::string>((*this)[at]); }
   /// These fix the argument: a call with another value needs another plan.
   int64_t integer(size_t at) const { return guards_.pin(size(at)); }
   double real(size_t at) const;
-  int axis(const ir::Size& axis, int rank) const;
+  int axis(const Size& axis, int rank) const;
   int axis(size_t at, int rank) const { return axis(size(at), rank); }
   /// From a list of axes or a single one. A 0-dim tensor accepts an axis, but has none.
   std::vector<int> axes(size_t at, int rank) const;
@@ -69,73 +73,72 @@ class Call {
   /// Guards only the answer.
   bool equals(size_t at, double number) const;
   /// Guards that those of the `tensors` that are not None have `shape`.
-  void require_shape(std::initializer_list<size_t> tensors, const ir::Shape& shape) const;
+  void require_shape(std::initializer_list<size_t> tensors, const Shape& shape) const;
 
   // Pointwise operands. Each is broadcast, converted to `dtype` and given in its compute type.
 
   /// The shape that all tensor arguments broadcast to.
-  const ir::Shape& shape();
-  ir::Value in(size_t at, ir::DType dtype);
-  ir::Value in(size_t at) { return in(at, dtype()); }
+  const Shape& shape();
+  Value in(size_t at, DType dtype);
+  Value in(size_t at) { return in(at, dtype()); }
   /// As `in`, but a scalar keeps the compute type's precision.
-  ir::Value precise(size_t at) { return in(at, is_scalar(at) ? compute_type(dtype()) : dtype()); }
+  Value precise(size_t at) { return in(at, is_scalar(at) ? compute_type(dtype()) : dtype()); }
   /// As `in`, for a number that ATen refuses if `dtype` cannot hold it.
-  ir::Value checked(size_t at, ir::DType dtype);
-  ir::Value checked(size_t at) { return checked(at, dtype()); }
+  Value checked(size_t at, DType dtype);
+  Value checked(size_t at) { return checked(at, dtype()); }
   /// As `checked`, in the compute type.
-  ir::Value parameter(size_t at) { return checked(at, compute_type(dtype())); }
+  Value parameter(size_t at) { return checked(at, compute_type(dtype())); }
 
   // Results, to be made in the order in which the operator returns them.
 
   const Observed& observed() const { return rehearsal_.results.at(made_); }
   size_t results() const { return rehearsal_.results.size(); }
-  ir::DType dtype() const;
-  ir::DType promoted() const;
+  DType dtype() const;
+  DType promoted() const;
   bool returns_self(const TensorRef& tensor) const;
   bool returns_view(const TensorRef& tensor) const;
 
   /// The result of a pointwise operator.
-  TensorRef out(ir::Value value) { return fresh(narrow(value, dtype()), shape()); }
+  TensorRef out(Value value) { return fresh(narrow(value, dtype()), shape()); }
   /// A new tensor, laid out as ATen did. `value` is broadcast to `sizes`.
-  TensorRef fresh(ir::Value value, const ir::Shape& sizes, Tensor::Kind kind = Tensor::Kind::Fresh);
+  TensorRef fresh(Value value, const Shape& sizes, Tensor::Kind kind = Tensor::Kind::Fresh);
   /// The same in the shape of `value`, which is in the result's dtype or its compute type.
-  TensorRef fresh(ir::Value value) { return fresh(narrow(value, dtype()), value.shape()); }
+  TensorRef fresh(Value value) { return fresh(narrow(value, dtype()), value.shape()); }
   /// A view that begins `skip` elements into `source`. `locate` maps the view's axes to
   /// coordinates of `source`; it is not called for a view without elements. A view that does more
   /// than slice and reorder can be written to if it has `absorb`.
-  using Locate = std::function<std::vector<ir::Size>(const std::vector<ir::Size>&)>;
-  TensorRef view(const TensorRef& source, const ir::Shape& sizes,
-                 const std::vector<ir::Size>& strides, const ir::Size& skip, const Locate& locate,
-                 const Absorb& absorb = {});
+  using Locate = std::function<std::vector<Size>(const std::vector<Size>&)>;
+  TensorRef view(const TensorRef& source, const Shape& sizes, const std::vector<Size>& strides,
+                 const Size& skip, const Locate& locate, const Absorb& absorb = {});
   TensorRef detached(const TensorRef& source);
   /// A view that shows the memory of `source` as other numbers.
-  TensorRef converted(const TensorRef& source, const ir::Shape& sizes,
-                      const std::vector<ir::Size>& strides, Lens lens);
+  TensorRef converted(const TensorRef& source, const Shape& sizes, const std::vector<Size>& strides,
+                      Lens lens);
   /// `source` itself, where its layout lets ATen do without a copy.
   TensorRef same(const TensorRef& source);
 
   /// Writes to an argument. `value` has its dtype, and is guarded to have its shape.
-  void overwrite(const TensorRef& target, ir::Value value);
+  void overwrite(const TensorRef& target, Value value);
 
   /// For each new result that has a history, a mark that only this call's gradient passes.
-  const std::map<const aten::Tensor*, ir::Id>& marks() const { return marks_; }
+  const std::map<const aten::Tensor*, Id>& marks() const { return marks_; }
 
  private:
-  Tensor begin_result(const ir::Shape& sizes);
-  ir::Value with_history(ir::Value value) const;
+  Tensor begin_result(const Shape& sizes);
+  Value with_history(Value value) const;
 
   std::vector<Traced> arguments_;
   std::vector<TensorRef> operands_;
   Rehearsal rehearsal_;
   ir::Graph& graph_;
-  ir::Guards& guards_;
-  std::optional<ir::Shape> shape_;
+  Guards& guards_;
+  std::optional<Shape> shape_;
   size_t made_ = 0;
-  std::map<const aten::Tensor*, ir::Id> marks_;
+  std::map<const aten::Tensor*, Id> marks_;
 };
 
 /// The shape that `tensors` broadcast to, with the equalities guarded.
-ir::Shape broadcast_shape(std::span<const TensorRef> tensors, ir::Guards& guards);
+Shape broadcast_shape(std::span<const TensorRef> tensors, Guards& guards);
 
 template <class Item>
 Traced list_of(const std::vector<Item>& items) {

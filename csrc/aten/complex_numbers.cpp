@@ -6,14 +6,9 @@
 #include "aten/elementary.h"
 #include "aten/table.h"
 #include "ir/complex.h"
-#include "support/text.h"
 
 namespace jitfuse::aten {
 namespace {
-
-using ir::DType;
-using ir::Op;
-using ir::Value;
 
 Value angle(Value z) {
   if (is_complex(z.dtype())) {
@@ -30,8 +25,7 @@ Traced from_parts(Call& call, bool polar) {
     return call.out(complex(a, b));
   }
   const Value x = a * cos(b);
-  // Eager takes the direction from the result, so it turns with the sign of a length and has none
-  // at 0.
+  // Eager takes the direction from the result: it turns with a length's sign, and 0 has none.
   return call.out(with_gradient(complex(x, a * sin(b)), {a, b}, [](const ir::Pullback& p) {
     const Value turned = conj(p.gradient) * p.result;
     const Value is_zero = eq(p.inputs[0], 0);

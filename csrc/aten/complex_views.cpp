@@ -7,10 +7,6 @@
 namespace jitfuse::aten {
 namespace {
 
-using ir::Shape;
-using ir::Size;
-using ir::Value;
-
 bool is_complex(const Tensor& tensor) {
   return tensor.observed.dtype && ir::is_complex(*tensor.observed.dtype);
 }
@@ -53,7 +49,7 @@ Traced view_as_real(Call& call) {
 }
 
 Traced view_as_complex(Call& call) {
-  ir::Guards& guards = call.guards();
+  Guards& guards = call.guards();
   const TensorRef& source = call.tensor(0);
   supported_if(source->memory != nullptr,
                "the tensor has a dtype or a layout that kernels do not have");

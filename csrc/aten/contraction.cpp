@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cctype>
-#include <set>
 #include <utility>
 
 #include "aten/statistics.h"
@@ -10,11 +9,6 @@
 #include "ir/simplify.h"
 
 namespace jitfuse::aten {
-
-using ir::Shape;
-using ir::Size;
-using ir::Value;
-
 namespace {
 
 using Extents = std::map<int, Size>;
@@ -160,7 +154,7 @@ Factor reduced_to(const Factor& factor, const Labels& needed, const Extents& ext
   return {narrow(drop(total, last), factor.value.dtype()), kept};
 }
 
-/// As `combine`, by a matrix product, in the dtype of the factors. It takes the `bias` if it can.
+/// As `combine`, by a matmul, in the dtype of the factors. It takes the `bias` if it can.
 Factor multiply(Factor a, Factor b, const Labels& needed, const Extents& extents,
                 std::optional<Factor>& bias) {
   const auto with_those_of = [&](const Factor& other) {
@@ -208,8 +202,8 @@ Factor multiply(Factor a, Factor b, const Labels& needed, const Extents& extents
   const bool takes_bias =
       bias && batch.empty() && columns == bias->labels && spans(*bias, columns[0]);
   const Value left = matrix(a, rows, terms);
-  const Value result = matrix_product(left, matrix(b, terms, columns),
-                                      takes_bias ? std::exchange(bias, {})->value : Value());
+  const Value result = matmul(left, matrix(b, terms, columns),
+                              takes_bias ? std::exchange(bias, {})->value : Value());
   Labels labels = batch;
   labels.insert(labels.end(), rows.begin(), rows.end());
   labels.insert(labels.end(), columns.begin(), columns.end());
@@ -285,8 +279,7 @@ Equation parse_equation(std::string_view text, std::span<const TensorRef> tensor
   return equation;
 }
 
-Extents extents_of(const Equation& equation, std::span<const TensorRef> tensors,
-                   ir::Guards& guards) {
+Extents extents_of(const Equation& equation, std::span<const TensorRef> tensors, Guards& guards) {
   Extents extents;
   for (size_t at = 0; at < tensors.size(); ++at) {
     for (int axis = 0; axis < tensors[at]->rank(); ++axis) {
@@ -308,7 +301,7 @@ Extents extents_of(const Equation& equation, std::span<const TensorRef> tensors,
 
 Value contract(Call& call, const Equation& equation, std::span<const TensorRef> tensors,
                const TensorRef& bias) {
-  ir::Guards& guards = call.guards();
+  Guards& guards = call.guards();
   Extents extents = extents_of(equation, tensors, guards);
   Size length = 1;
   for (const auto& [label, extent] : extents) {
@@ -320,7 +313,7 @@ Value contract(Call& call, const Equation& equation, std::span<const TensorRef> 
   const bool is_zero = length == 0 || call.observed().empty();
   const bool is_long = !is_zero && guards.less(kLongestContraction, length);
   supported_if(!is_long || is_floating(call.dtype()),
-               "it is a long product of integers or complex numbers");
+               "it is a long matmul of integers or complex numbers");
   for (auto& [label, extent] : extents) {
     if (!is_zero && !is_long && !has(equation.result, label)) {
       extent = guards.pin(extent);

@@ -1,7 +1,6 @@
 #pragma once
 
-// Einstein summation. A few terms are written out as pointwise arithmetic, and more are matrix
-// products:
+// Einstein summation. A few terms are written out as pointwise arithmetic, and more are matmuls:
 //
 //   "ik,k->i" with k = 2   =>   fma(a[i, 1], b[1], a[i, 0] * b[0])
 
@@ -26,12 +25,12 @@ struct Equation {
 Equation parse_equation(std::string_view text, std::span<const TensorRef> tensors);
 
 /// The size of the axes with each label, with their equality guarded.
-std::map<int, ir::Size> extents_of(const Equation& equation, std::span<const TensorRef> tensors,
-                                   ir::Guards& guards);
+std::map<int, Size> extents_of(const Equation& equation, std::span<const TensorRef> tensors,
+                               Guards& guards);
 
 /// The value of `equation` in the compute type of the call's result, plus a vector `bias` of its
 /// dtype along the last axis, if there is one. It fixes the sizes of a sum that it writes out.
-ir::Value contract(Call& call, const Equation& equation, std::span<const TensorRef> tensors,
-                   const TensorRef& bias = nullptr);
+Value contract(Call& call, const Equation& equation, std::span<const TensorRef> tensors,
+               const TensorRef& bias = nullptr);
 
 }  // namespace jitfuse::aten

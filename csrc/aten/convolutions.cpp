@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "aten/border.h"
-#include "aten/elementary.h"
 #include "aten/statistics.h"
 #include "aten/table.h"
 #include "ir/library.h"
@@ -11,10 +10,6 @@
 
 namespace jitfuse::aten {
 namespace {
-
-using ir::Shape;
-using ir::Size;
-using ir::Value;
 
 /// Argument `at`, with a number for each axis that the window slides along.
 std::vector<int64_t> per_axis(const Call& call, size_t at) {
@@ -46,7 +41,7 @@ Padding padding_of(const Call& call, size_t at, const std::vector<int64_t>& dila
   return padding;
 }
 
-Value lengthened(Value x, const std::vector<int>& axes, ir::Guards& guards) {
+Value lengthened(Value x, const std::vector<int>& axes, Guards& guards) {
   Shape shape = x.shape();
   for (const int axis : axes) {
     shape[axis + 2] = guards.extent(shape[axis + 2] + 1);
@@ -59,7 +54,7 @@ Value lengthened(Value x, const std::vector<int>& axes, ir::Guards& guards) {
 }
 
 Shape result_shape(const ir::Convolution& c, const Shape& input, const Shape& weight,
-                   ir::Guards& guards) {
+                   Guards& guards) {
   supported_if(guards.equal(input[1], c.transposed ? weight[0] : weight[1] * c.groups) &&
                    guards.divisible(weight[0], c.groups),
                "the channels do not match the weight");
@@ -77,7 +72,7 @@ Shape result_shape(const ir::Convolution& c, const Shape& input, const Shape& we
 
 Traced convolve(Call& call, const ir::Convolution& convolution,
                 const std::vector<int>& uneven = {}) {
-  ir::Guards& guards = call.guards();
+  Guards& guards = call.guards();
   supported_if(
       is_floating(call.dtype()) && !call.observed().empty() && !call.tensor(0)->observed.empty(),
       "it is empty, or its dtype is not floating");

@@ -1,14 +1,9 @@
 // Operators that move elements into a new tensor: casts, clones and concatenation.
 
-#include <algorithm>
-
 #include "aten/table.h"
 
 namespace jitfuse::aten {
 namespace {
-
-using ir::Size;
-using ir::Value;
 
 /// The dtype and the layout that were asked for show in ATen's result.
 Traced convert(Call& call) {
@@ -27,7 +22,7 @@ Traced copy(Call& call) {
   }
   const TensorRef& source = call.tensor(1);
   supported_if(source->rank() <= target->rank(), "the source has more axes than the target");
-  const ir::Shape shape = call.shape();
+  const Shape shape = call.shape();
   for (int axis = 0; axis < target->rank(); ++axis) {
     call.guards().require_equal(shape[axis], target->sizes[axis]);
   }
@@ -35,26 +30,26 @@ Traced copy(Call& call) {
 }
 
 Traced join(Call& call, bool on_new_axis) {
-  ir::Guards& guards = call.guards();
+  Guards& guards = call.guards();
   std::vector<TensorRef> tensors = call.tensors(0);
   const int rank = static_cast<int>(call.observed().sizes.size());
   const int axis = call.axis(1, rank);
   if (!on_new_axis && rank > 1) {
     // For old code's sake, cat passes over a tensor of shape (0,) whatever the others' shape.
-    std::erase_if(tensors, [](const TensorRef& tensor) { return tensor->sizes == ir::Shape{0}; });
+    std::erase_if(tensors, [](const TensorRef& tensor) { return tensor->sizes == Shape{0}; });
   }
   const auto shape_of = [&](const Tensor& tensor) {
-    ir::Shape shape = tensor.sizes;
+    Shape shape = tensor.sizes;
     if (on_new_axis) {
       shape.insert(shape.begin() + axis, 1);
     }
     return shape;
   };
 
-  ir::Shape shape = shape_of(*tensors.at(0));
+  Shape shape = shape_of(*tensors.at(0));
   std::vector<ir::Term> total;  // added up at once, which is linear
   for (const TensorRef& tensor : tensors) {
-    const ir::Shape own = shape_of(*tensor);
+    const Shape own = shape_of(*tensor);
     for (int other = 0; other < rank; ++other) {
       if (other != axis) {
         guards.require_equal(shape[other], own[other]);
@@ -73,7 +68,7 @@ Traced join(Call& call, bool on_new_axis) {
     if (tensor->observed.empty()) {
       continue;
     }
-    ir::Shape own = shape;
+    Shape own = shape;
     own[axis] = guards.resolve(shape_of(*tensor)[axis]);
     std::vector<Size> coordinates = axes_of(own);
     if (on_new_axis) {

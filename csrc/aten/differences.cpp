@@ -8,25 +8,21 @@
 namespace jitfuse::aten {
 namespace {
 
-using ir::Shape;
-using ir::Size;
-using ir::Value;
-
 /// All elements along an axis but the last, and all but the first.
 struct Neighbours {
   Value left;
   Value right;
 };
 
-Neighbours neighbours(Value x, int axis, ir::Guards& guards) {
+Neighbours neighbours(Value x, int axis, Guards& guards) {
   const Size extent = x.shape()[axis];
   const Size gaps = extent == 0 ? extent : guards.extent(extent - 1);
   return {widen(sliced(x, axis, 0, gaps)), widen(sliced(x, axis, 1, gaps))};
 }
 
-Value difference(Value x, int axis, ir::Guards& guards) {
+Value difference(Value x, int axis, Guards& guards) {
   const auto [left, right] = neighbours(x, axis, guards);
-  return narrow(x.dtype() == ir::DType::Bool ? right ^ left : right - left, x.dtype());
+  return narrow(x.dtype() == DType::Bool ? right ^ left : right - left, x.dtype());
 }
 
 Traced diff(Call& call) {
@@ -79,7 +75,7 @@ Value doubled_areas(Call& call, int axis) {
   const auto [x, y] = points_and_heights(call, axis);
   const auto [left, right] = neighbours(y, axis, call.guards());
   const Value widths = widen(difference(x, axis, call.guards()));
-  const ir::DType common = compute_type(call.promoted());
+  const DType common = compute_type(call.promoted());
   return cast(cast(left + right, common) * cast(widths, common), compute_type(call.dtype()));
 }
 
@@ -97,7 +93,7 @@ Traced trapezoid(Call& call) {
   }
   const Value y = widen(call.elements(0));
   const Value ends = sliced(y, axis, 0, 1) + sliced(y, axis, y.shape()[axis] - 1, 1);
-  const ir::DType computed = compute_type(call.dtype());
+  const DType computed = compute_type(call.dtype());
   const Value heights = cast(total(y, {axis}), computed) - cast(ends, computed) * 0.5;
   return reduced(call, heights * call.precise(1), {axis});
 }

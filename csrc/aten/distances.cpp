@@ -9,10 +9,6 @@
 namespace jitfuse::aten {
 namespace {
 
-using ir::DType;
-using ir::Shape;
-using ir::Value;
-
 Traced dist(Call& call) {
   const Value a = call.in(0, call.promoted());
   const Value gap = a - call.in(1, call.promoted());
@@ -23,7 +19,7 @@ Traced dist(Call& call) {
 /// [..., p, m] and [..., r, m] => [..., p, r]
 Traced cdist(Call& call) {
   constexpr int64_t kMostFeatures = 16;  // ATen is faster with more, for it multiplies matrices
-  ir::Guards& guards = call.guards();
+  Guards& guards = call.guards();
   const Shape& first = call.tensor(0)->sizes;
   const Shape& second = call.tensor(1)->sizes;
   supported_if(!guards.less(kMostFeatures, first.back()), "the points have too many features");

@@ -4,11 +4,6 @@
 #include "support/torch_release.h"
 
 namespace jitfuse::aten {
-
-using ir::Gradients;
-using ir::Pullback;
-using ir::Value;
-
 namespace {
 
 Value clamped(Value x, ir::Operand bound, bool from_below) {
@@ -39,14 +34,14 @@ Value clamped_below(Value x, ir::Operand low) { return clamped(x, low, true); }
 Value clamped_above(Value x, ir::Operand high) { return clamped(x, high, false); }
 
 Value clamping_bound(Call& call, size_t at) {
-  const ir::DType dtype = call.dtype();
+  const DType dtype = call.dtype();
   const Value given = call.checked(at);
   if (!torch_since(2, 16) || !is_integer(dtype) || std::holds_alternative<TensorRef>(call[at])) {
     return given;
   }
   const int64_t largest = bytes(dtype) < 8 ? static_cast<int64_t>(info(dtype).largest) : INT64_MAX;
   const int64_t least = info(dtype).category == ir::Category::Unsigned ? 0 : -largest - 1;
-  const Value wide = call.in(at, ir::DType::I64);
+  const Value wide = call.in(at, DType::I64);
   return widen(cast(min(max(wide, wide.like(least)), wide.like(largest)), dtype));
 }
 

@@ -7,22 +7,22 @@
 
 namespace jitfuse::aten {
 
-ir::Value sigmoid(ir::Value x);
-ir::Value log_sigmoid(ir::Value x);
+Value sigmoid(Value x);
+Value log_sigmoid(Value x);
 
 /// `clamp_min` and `clamp_max`. Unlike with `max` and `min`, a tie gives `x` all the gradient, and
 /// from torch 2.16 on none.
-ir::Value clamped_below(ir::Value x, ir::Operand low);
-ir::Value clamped_above(ir::Value x, ir::Operand high);
+Value clamped_below(Value x, ir::Operand low);
+Value clamped_above(Value x, ir::Operand high);
 
 /// Argument `at` as a bound of `clamp` or `hardtanh`. An integer that the dtype cannot hold wraps,
 /// and from torch 2.16 on saturates.
-ir::Value clamping_bound(Call& call, size_t at);
+Value clamping_bound(Call& call, size_t at);
 
 /// `x * log(y)`, or with `adds_one` `x * log1p(y)`, which is 0 wherever `x` is.
-ir::Value times_logarithm(ir::Value x, ir::Value y, bool adds_one = false);
+Value times_logarithm(Value x, Value y, bool adds_one = false);
 
 /// `sum`, which is `log(base^a + base^b)` to that base, with a gradient that does not overflow.
-ir::Value as_sum_of_logarithms(ir::Value sum, ir::Value a, ir::Value b, double log_of_base = 1);
+Value as_sum_of_logarithms(Value sum, Value a, Value b, double log_of_base = 1);
 
 }  // namespace jitfuse::aten

@@ -2,13 +2,9 @@
 
 #include "aten/statistics.h"
 #include "aten/table.h"
-#include "ir/marks.h"
 
 namespace jitfuse::aten {
 namespace {
-
-using ir::Op;
-using ir::Value;
 
 TensorRef extreme(Call& call, Op op) {
   const Axes axes = chosen_axes(call, 1);
@@ -19,7 +15,7 @@ TensorRef extreme(Call& call, Op op) {
 Value mirrored(Value x) { return is_floating(x.dtype()) ? -x : ~x; }
 
 Value positions_along(Value x, const Axes& axes) {
-  const ir::Shape shape = x.shape();
+  const Shape shape = x.shape();
   return index_value(*x.graph, shape, dot(axes_of(shape), dense_strides(shape, axes)));
 }
 
@@ -36,7 +32,7 @@ Traced extreme_with_place(Call& call, Op op) {
   const Value place = place_of_extreme(call, op, axes);
   const Value top =
       with_gradient(reduce(op, detach(x), axes), {x, place}, [axes](const ir::Pullback& p) {
-        const ir::Shape shape = p.inputs[0].shape();
+        const Shape shape = p.inputs[0].shape();
         const Value hit = eq(positions_along(p.inputs[0], axes), broadcast(p.inputs[1], shape));
         return ir::Gradients{where(hit, broadcast(p.gradient, shape), 0)};
       });

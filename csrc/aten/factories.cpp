@@ -4,17 +4,12 @@
 
 #include "aten/table.h"
 #include "ir/simplify.h"
-#include "support/text.h"
 
 namespace jitfuse::aten {
 namespace {
 
-using ir::DType;
-using ir::Size;
-using ir::Value;
-
 /// Under deterministic algorithms, ATen fills it with NaN or with the largest integer.
-TensorRef unfilled(Call& call, const ir::Shape& sizes) {
+TensorRef unfilled(Call& call, const Shape& sizes) {
   const DType dtype = call.dtype();
   if (!call.rehearsal().fills_empty) {
     return call.fresh(zeros(call.graph(), {}, dtype), sizes, Tensor::Kind::Unfilled);
@@ -30,7 +25,7 @@ TensorRef unfilled(Call& call, const ir::Shape& sizes) {
 /// argument after the size.
 void family(Table& table, const std::string& name, const std::string& overload,
             const std::function<Value(Call&, size_t)>& fill) {
-  const auto make = [=](Call& call, const ir::Shape& sizes, size_t next) {
+  const auto make = [=](Call& call, const Shape& sizes, size_t next) {
     return fill ? call.fresh(narrow(fill(call, next), call.dtype()), sizes) : unfilled(call, sizes);
   };
   table.define(name + overload, [=](Call& call) { return make(call, call.sizes(0), 1); });
@@ -122,8 +117,7 @@ Traced logspace(Call& call) {
 }
 
 Traced eye(Call& call, size_t columns) {
-  const ir::Shape shape{call.guards().extent(call.size(0)),
-                        call.guards().extent(call.size(columns))};
+  const Shape shape{call.guards().extent(call.size(0)), call.guards().extent(call.size(columns))};
   const std::vector<Size> axes = axes_of(shape);
   const Value diagonal =
       eq(index_value(call.graph(), shape, axes[0]), index_value(call.graph(), shape, axes[1]));

@@ -3,15 +3,9 @@
 #include "aten/reshaping.h"
 #include "aten/subscripts.h"
 #include "aten/table.h"
-#include "ir/marks.h"
 
 namespace jitfuse::aten {
 namespace {
-
-using ir::DType;
-using ir::Shape;
-using ir::Size;
-using ir::Value;
 
 /// The selected elements of `x` as the result, whose `shape` may lack the axis of a 0-dim tensor.
 Traced selected(Call& call, Value x, const Selection& selection, const Shape& shape) {

@@ -3,27 +3,23 @@
 #include <algorithm>
 
 namespace jitfuse::aten {
-
-using ir::Size;
-
 namespace {
 
-const Size* find_by_hint(std::span<const Size> candidates, int64_t value,
-                         const ir::Guards& guards) {
-  const auto found = std::find_if(candidates.begin(), candidates.end(),
-                                  [&](const Size& each) { return guards.hint(each) == value; });
+const Size* find_by_hint(std::span<const Size> candidates, int64_t value, const Guards& guards) {
+  const auto found = std::ranges::find_if(
+      candidates, [&](const Size& each) { return guards.hint(each) == value; });
   return found != candidates.end() ? &*found : nullptr;
 }
 
 std::vector<int> inner_to_outer(const Observed& observed) {
   std::vector<int> order = observed.order();
-  std::reverse(order.begin(), order.end());
+  std::ranges::reverse(order);
   return order;
 }
 
 }  // namespace
 
-void guard_order(const Size& a, const Size& b, ir::Guards& guards) {
+void guard_order(const Size& a, const Size& b, Guards& guards) {
   if (guards.hint(a) == guards.hint(b)) {
     guards.equal(a, b);
   } else if (guards.hint(a) < guards.hint(b)) {
@@ -34,7 +30,7 @@ void guard_order(const Size& a, const Size& b, ir::Guards& guards) {
 }
 
 void describe_given(Tensor& tensor, std::span<const Size> sizes, std::span<const Size> strides,
-                    ir::Guards& guards) {
+                    Guards& guards) {
   for (const Size& size : sizes) {
     tensor.sizes.push_back(guards.extent(size));
   }
@@ -53,7 +49,7 @@ void describe_given(Tensor& tensor, std::span<const Size> sizes, std::span<const
   }
 }
 
-void guard_layout(const Tensor& tensor, ir::Guards& guards) {
+void guard_layout(const Tensor& tensor, Guards& guards) {
   const auto relate = [&](int inner, int outer) {
     guard_order(tensor.strides[inner], tensor.strides[outer], guards);
     guard_order(tensor.strides[inner] * tensor.sizes[inner], tensor.strides[outer], guards);
@@ -78,8 +74,8 @@ void guard_layout(const Tensor& tensor, ir::Guards& guards) {
   }
 }
 
-bool is_without_overlap(const ir::Shape& sizes, std::span<const Size> strides,
-                        std::span<const int> order, ir::Guards& guards) {
+bool is_without_overlap(const Shape& sizes, std::span<const Size> strides,
+                        std::span<const int> order, Guards& guards) {
   Size last;  // the offset of the last element of the axes so far
   for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
     if (sizes[*axis] != 1 && !guards.less(last, strides[*axis])) {
@@ -90,9 +86,9 @@ bool is_without_overlap(const ir::Shape& sizes, std::span<const Size> strides,
   return true;
 }
 
-std::vector<Size> explain_strides(const Observed& observed, const ir::Shape& sizes,
+std::vector<Size> explain_strides(const Observed& observed, const Shape& sizes,
                                   std::span<const Size> expected,
-                                  std::span<const TensorRef> operands, ir::Guards& guards) {
+                                  std::span<const TensorRef> operands, Guards& guards) {
   std::vector<Size> candidates{0, 1};
   for (const TensorRef& operand : operands) {
     candidates.insert(candidates.end(), operand->strides.begin(), operand->strides.end());

@@ -3,12 +3,9 @@
 #include <algorithm>
 
 #include "aten/table.h"
-#include "ir/simplify.h"
 
 namespace jitfuse::aten {
 namespace {
-
-using ir::Value;
 
 /// Numbers that can change are parameters, and each is a branch of the kernel.
 constexpr size_t kMostChanging = 64;
@@ -25,7 +22,7 @@ void flatten(const Traced& data, std::vector<Traced>& numbers) {
 }
 
 bool is_constant(const Traced& number) {
-  const auto* size = std::get_if<ir::Size>(&number);
+  const auto* size = std::get_if<Size>(&number);
   const auto* real = std::get_if<Real>(&number);
   return (size == nullptr || size->constant()) && (real == nullptr || real->bits.constant());
 }
@@ -40,11 +37,11 @@ Traced literal(Call& call) {
   supported_if(!call.has(3) || !call.flag(3), "its result is a new leaf of autograd's graph");
   std::vector<Traced> numbers;
   flatten(call[0], numbers);
-  const ir::Shape shape(call.observed().sizes.begin(), call.observed().sizes.end());
+  const Shape shape(call.observed().sizes.begin(), call.observed().sizes.end());
   if (numbers.size() <= 1) {
     return call.fresh(element(call, numbers.empty() ? Traced(false) : numbers[0]), shape);
   }
-  if (call.rehearsal().keep && std::all_of(numbers.begin(), numbers.end(), is_constant)) {
+  if (call.rehearsal().keep && std::ranges::all_of(numbers, is_constant)) {
     return call.fresh(call.rehearsal().keep(), shape);
   }
   supported_if(numbers.size() <= kMostChanging, "too many of its numbers can change");
@@ -53,9 +50,8 @@ Traced literal(Call& call) {
   for (const Traced& number : numbers) {
     pieces.push_back(broadcast(element(call, number), {1}));
   }
-  const Value flat = concat(pieces, 0, [](const ir::Size& sum) { return sum; });
-  const ir::Size position =
-      dot(axes_of(shape), dense_strides(shape, ir::natural_order(shape.size())));
+  const Value flat = concat(pieces, 0, [](const Size& sum) { return sum; });
+  const Size position = dot(axes_of(shape), dense_strides(shape, ir::natural_order(shape.size())));
   return call.fresh(reindex(flat, shape, {position}), shape);
 }
 

@@ -9,10 +9,6 @@
 namespace jitfuse::aten {
 namespace {
 
-using ir::DType;
-using ir::Op;
-using ir::Value;
-
 void comparison(Table& table, std::string_view name, Value (*test)(ir::Operand, ir::Operand)) {
   table.define(str(name, ".Tensor ", name, ".Scalar"), [test](Call& call) {
     const Value a = call.in(0, call.promoted());
@@ -20,8 +16,7 @@ void comparison(Table& table, std::string_view name, Value (*test)(ir::Operand, 
   });
 }
 
-/// A test of floats, and its answer for integers. A complex number gives that answer if both of its
-/// parts do.
+/// A test of floats, and its answer for integers. A complex number gives that if both parts do.
 void classification(Table& table, std::string_view name, Value (*test)(Value), bool otherwise) {
   table.define(name, [=](Call& call) {
     const Value x = widen(call.elements(0));

@@ -10,10 +10,6 @@
 namespace jitfuse::aten {
 namespace {
 
-using ir::DType;
-using ir::Shape;
-using ir::Value;
-
 /// ATen's numbers for the argument `reduction`.
 enum class Reduction : uint8_t { None, Mean, Sum };
 

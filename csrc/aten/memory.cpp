@@ -1,16 +1,11 @@
 #include "aten/memory.h"
 
-#include <algorithm>
-
 #include "aten/layout.h"
 #include "ir/marks.h"
 #include "ir/simplify.h"
 
 namespace jitfuse::aten {
 namespace {
-
-using ir::Size;
-using ir::Value;
 
 /// What a view shows along one axis of what it looks at.
 struct Run {
@@ -65,16 +60,16 @@ Size count(const Box& box) {
   return elements;
 }
 
-Value load_original(Memory& memory, const Box& region, const ir::Shape& shape,
+Value load_original(Memory& memory, const Box& region, const Shape& shape,
                     const ir::Layout& layout) {
   const int64_t number =
       memory.regions.try_emplace(region, std::ssize(memory.regions)).first->second;
   return {memory.graph,
-          memory.graph->add({.op = ir::Op::Load,
+          memory.graph->add({.op = Op::Load,
                              .dtype = memory.dtype,
                              .shape = shape,
                              .indices = {layout.offset + dot(axes_of(shape), layout.strides)},
-                             .tag = memory.buffer,
+                             .attribute = ir::BufferNumber(memory.buffer),
                              .constant = number})};
 }
 
@@ -82,7 +77,7 @@ ir::Layout layout_of(const Memory& memory, const Box& box) {
   return {dot(box.begin, memory.strides), memory.strides};
 }
 
-Patch read(Memory& memory, const Box& box, ir::Guards& guards) {
+Patch read(Memory& memory, const Box& box, Guards& guards) {
   const std::vector<Size> corner(memory.sizes.size());
   if (memory.whole.after == memory.writes) {
     return {memory.whole.value, corner};
@@ -100,7 +95,7 @@ Patch read(Memory& memory, const Box& box, ir::Guards& guards) {
 }
 
 /// Something that covers the box of `tensor` in what it looks at.
-Patch surroundings(const Tensor& tensor, ir::Guards& guards) {
+Patch surroundings(const Tensor& tensor, Guards& guards) {
   const Lens* lens = tensor.lens.get();
   if (lens == nullptr) {
     return read(*tensor.memory, box_of(tensor), guards);
@@ -111,8 +106,8 @@ Patch surroundings(const Tensor& tensor, ir::Guards& guards) {
   return {lens->shown.value, std::vector<Size>(lens->shape.size())};
 }
 
-bool has_layout(const Tensor& tensor, const ir::Shape& sizes, const ir::Layout& layout,
-                const ir::Guards& guards) {
+bool has_layout(const Tensor& tensor, const Shape& sizes, const ir::Layout& layout,
+                const Guards& guards) {
   if (guards.resolve(tensor.sizes) != guards.resolve(sizes) ||
       guards.resolve(tensor.offset - layout.offset) != 0) {
     return false;
@@ -134,7 +129,7 @@ struct Past {
   bool spares = true;     ///< some elements are not written at all
 };
 
-Past past_of(const Tensor& tensor, ir::Guards& guards) {
+Past past_of(const Tensor& tensor, Guards& guards) {
   Memory& memory = *tensor.memory;
   Past past{memory.buffer >= 0};
   if (memory.writes == 0) {
@@ -142,28 +137,29 @@ Past past_of(const Tensor& tensor, ir::Guards& guards) {
   }
   past.pieces = 0;
   past.spares = false;
-  memory.contents.visit(reach_of(tensor), guards, [&](const Box& box, const Tile::Piece& piece) {
-    const bool has_gaps =
-        piece.exact &&
-        guards.hint(product((*memory.graph)[piece.exact->value].shape)) < guards.hint(count(box));
-    past.has_gaps = past.has_gaps || has_gaps;
-    past.spares = past.spares || has_gaps || !piece.patch;
-    past.untouched = past.untouched && !piece.patch;
-    past.own.reset();
-    if (past.pieces++ == 0 && piece.exact && !converts(tensor)) {
-      const Value value{memory.graph, piece.exact->value};
-      past.own = has_layout(tensor, value.shape(), piece.exact->part.value(), guards)
-                     ? std::optional(value)
-                     : std::nullopt;
-    }
-  });
+  memory.contents.visit(
+      reach_of(tensor), guards, [&](const Box& box, const Patchwork::Piece& piece) {
+        const bool has_gaps =
+            piece.exact && guards.hint(product((*memory.graph)[piece.exact->value].shape)) <
+                               guards.hint(count(box));
+        past.has_gaps = past.has_gaps || has_gaps;
+        past.spares = past.spares || has_gaps || !piece.patch;
+        past.untouched = past.untouched && !piece.patch;
+        past.own.reset();
+        if (past.pieces++ == 0 && piece.exact && !converts(tensor)) {
+          const Value value{memory.graph, piece.exact->value};
+          past.own = has_layout(tensor, value.shape(), piece.exact->part.value(), guards)
+                         ? std::optional(value)
+                         : std::nullopt;
+        }
+      });
   return past;
 }
 
 /// `value`, which has the shape of a view, over the view's box. Gaps keep what they hold.
-Patch spread(const Tensor& tensor, Value value, ir::Guards& guards) {
+Patch spread(const Tensor& tensor, Value value, Guards& guards) {
   const Box box = box_of(tensor);
-  const ir::Shape shape = box.shape(guards);
+  const Shape shape = box.shape(guards);
   const std::vector<Size> axes = axes_of(shape);
   const std::vector<Run> runs = runs_of(tensor);
   std::vector<Size> coordinates(tensor.rank());
@@ -184,13 +180,12 @@ Patch spread(const Tensor& tensor, Value value, ir::Guards& guards) {
 }
 
 /// The patch in the memory, over the reach of `tensor`, that writing `value` to it makes.
-Patch project(const Tensor& tensor, Value value, ir::Guards& guards) {
+Patch project(const Tensor& tensor, Value value, Guards& guards) {
   const std::vector<Run> runs = runs_of(tensor);
   for (int axis = 0; axis < tensor.rank(); ++axis) {
-    supported_if(
-        tensor.sizes[axis] == 1 ||
-            std::any_of(runs.begin(), runs.end(), [&](const Run& run) { return run.axis == axis; }),
-        "it writes through an expanded view");
+    supported_if(tensor.sizes[axis] == 1 ||
+                     std::ranges::any_of(runs, [&](const Run& run) { return run.axis == axis; }),
+                 "it writes through an expanded view");
   }
   Patch patch = spread(tensor, value, guards);
   const Lens* lens = tensor.lens.get();
@@ -199,13 +194,13 @@ Patch project(const Tensor& tensor, Value value, ir::Guards& guards) {
   }
   supported_if(lens->absorb != nullptr, "it writes through a view that cannot be inverted");
   const Box whole = Box::whole(lens->shape);
-  Tile shown(whole, {surroundings(tensor, guards)});
+  Patchwork shown(whole, {surroundings(tensor, guards)});
   shown.write(box_of(tensor), {patch}, guards);
   const Value changed = shown.read(whole, {}, guards).within(whole, guards);
   return project(*lens->source, lens->absorb(read(*lens->source, guards), changed), guards);
 }
 
-bool are_apart(const Box& a, const Box& b, ir::Guards& guards) {
+bool are_apart(const Box& a, const Box& b, Guards& guards) {
   for (size_t axis = 0; axis < a.begin.size(); ++axis) {
     for (const auto& [end, begin] :
          {std::pair(a.end[axis], b.begin[axis]), std::pair(b.end[axis], a.begin[axis])}) {
@@ -217,7 +212,7 @@ bool are_apart(const Box& a, const Box& b, ir::Guards& guards) {
   return false;
 }
 
-Value read_elements(const Tensor& tensor, ir::Guards& guards) {
+Value read_elements(const Tensor& tensor, Guards& guards) {
   Memory& memory = *tensor.memory;
   if (memory.whole.after != memory.writes) {
     const Past past = past_of(tensor, guards);
@@ -232,7 +227,7 @@ Value read_elements(const Tensor& tensor, ir::Guards& guards) {
 }
 
 /// A new mark for `tensor`, which hangs on the marks of all that it is a view of.
-Value make_mark(const Tensor& tensor, ir::Guards& guards) {
+Value make_mark(const Tensor& tensor, Guards& guards) {
   Memory& memory = *tensor.memory;
   const bool is_owner = !tensor.parent && !tensor.lens;
   if (memory.whole.after != memory.writes &&
@@ -251,10 +246,10 @@ Value make_mark(const Tensor& tensor, ir::Guards& guards) {
   return distinct(read_elements(tensor, guards));
 }
 
-void begin_memory(Tensor& tensor, ir::Graph& graph, ir::DType dtype, std::optional<Patch> patch) {
+void begin_memory(Tensor& tensor, ir::Graph& graph, DType dtype, std::optional<Patch> patch) {
   tensor.memory = std::make_shared<Memory>(
       Memory{&graph, dtype, tensor.sizes, tensor.strides, tensor.observed.order(),
-             Tile(Box::whole(tensor.sizes), {std::move(patch)})});
+             Patchwork(Box::whole(tensor.sizes), {std::move(patch)})});
   tensor.coordinates = axes_of(tensor.sizes);
 }
 
@@ -272,7 +267,7 @@ void hold(Tensor& tensor, ir::Graph& graph, int buffer, const Size& address) {
   tensor.memory->address = address;
 }
 
-void make_variable(const Tensor& tensor, ir::Guards& guards) {
+void make_variable(const Tensor& tensor, Guards& guards) {
   Memory& memory = *tensor.memory;
   memory.variable = variable(read(tensor, guards));
   memory.whole = {*memory.variable, 0};
@@ -314,7 +309,7 @@ void look_through(Tensor& view, const TensorRef& source, Lens lens) {
   view.coordinates = axes_of(view.sizes);
 }
 
-Value read(const Tensor& tensor, ir::Guards& guards) {
+Value read(const Tensor& tensor, Guards& guards) {
   supported_if(tensor.memory != nullptr,
                "an operand has a dtype or a layout that kernels do not have");
   Memory& memory = *tensor.memory;
@@ -331,7 +326,7 @@ Value read(const Tensor& tensor, ir::Guards& guards) {
   return tensor.mark.value;
 }
 
-void write(const Tensor& tensor, Value value, ir::Guards& guards) {
+void write(const Tensor& tensor, Value value, Guards& guards) {
   supported_if(tensor.memory != nullptr && !tensor.on_host,
                "it writes to a tensor that kernels cannot reach");
   if (tensor.observed.empty()) {
@@ -357,10 +352,10 @@ void write(const Tensor& tensor, Value value, ir::Guards& guards) {
   const bool is_whole = covers && guards.resolve(count(reach) - product(memory.sizes)) == 0;
   if (memory.buffer >= 0 && !is_whole && !past.own &&
       (past.has_gaps || (past.spares && !covers && !is_exact))) {
-    throw Conflict("it would store elements that the script does not write");
+    throw Unsupported("it would store elements that the script does not write", Remedy::NewPlan);
   }
 
-  Tile::Piece piece{project(tensor, value, guards)};
+  Patchwork::Piece piece{project(tensor, value, guards)};
   if (is_exact) {
     piece.exact = {value.id, memory.buffer, tensor.observed.order(),
                    ir::Layout{tensor.offset, tensor.strides}};
@@ -376,13 +371,13 @@ void write(const Tensor& tensor, Value value, ir::Guards& guards) {
 
 bool is_scatter(Value value) {
   const ir::Node* node = &(*value.graph)[value.id];
-  while (node->op == ir::Op::Mark) {
+  while (node->op == Op::Mark) {
     node = &(*value.graph)[node->operands[0]];
   }
-  return node->op == ir::Op::Scatter;
+  return node->op == Op::Scatter;
 }
 
-bool are_same_or_apart(const Tensor& a, const Tensor& b, ir::Guards& guards) {
+bool are_same_or_apart(const Tensor& a, const Tensor& b, Guards& guards) {
   if (&a == &b || a.memory != b.memory || a.observed.empty() || b.observed.empty() ||
       are_apart(reach_of(a), reach_of(b), guards)) {
     return true;
@@ -408,14 +403,14 @@ bool are_same_or_apart(const Tensor& a, const Tensor& b, ir::Guards& guards) {
          std::ranges::equal(a.strides, b.strides, equal);
 }
 
-ir::Store store_fresh(const Tensor& tensor, int buffer, ir::Guards& guards) {
+ir::Store store_fresh(const Tensor& tensor, int buffer, Guards& guards) {
   const Memory& memory = *tensor.memory;
   ir::Store store{read(tensor, guards).id, buffer, memory.order};
   // A scatter through a view of all elements can work on the memory itself.
   memory.contents.visit(
-      Box::whole(memory.sizes), guards, [&](const Box& /*box*/, const Tile::Piece& piece) {
+      Box::whole(memory.sizes), guards, [&](const Box& /*box*/, const Patchwork::Piece& piece) {
         const ir::Node* written = piece.exact ? &(*memory.graph)[piece.exact->value] : nullptr;
-        if (written != nullptr && written->op == ir::Op::Scatter &&
+        if (written != nullptr && written->op == Op::Scatter &&
             guards.resolve(product(written->shape) - product(memory.sizes)) == 0) {
           store = *piece.exact;
           store.buffer = buffer;
@@ -424,11 +419,11 @@ ir::Store store_fresh(const Tensor& tensor, int buffer, ir::Guards& guards) {
   return store;
 }
 
-std::vector<ir::Store> store_given(Memory& memory, ir::Guards& guards) {
+std::vector<ir::Store> store_given(Memory& memory, Guards& guards) {
   std::vector<ir::Store> stores;
-  std::map<const Tile::Piece*, size_t> numbers;
+  std::map<const Patchwork::Piece*, size_t> numbers;
   memory.contents.visit(
-      Box::whole(memory.sizes), guards, [&](const Box& box, const Tile::Piece& piece) {
+      Box::whole(memory.sizes), guards, [&](const Box& box, const Patchwork::Piece& piece) {
         if (piece.patch) {
           numbers[&piece] = stores.size();
           stores.push_back(piece.exact
@@ -439,7 +434,7 @@ std::vector<ir::Store> store_given(Memory& memory, ir::Guards& guards) {
       });
   for (const auto& [region, number] : memory.regions) {
     memory.contents.visit(region, guards,
-                          [&, number = number](const Box& /*box*/, const Tile::Piece& piece) {
+                          [&, number = number](const Box& /*box*/, const Patchwork::Piece& piece) {
                             if (piece.patch) {
                               stores[numbers.at(&piece)].overwritten.insert(number);
                             }

@@ -5,20 +5,20 @@
 #include <algorithm>
 #include <map>
 
-#include "aten/tiles.h"
+#include "aten/patchwork.h"
 #include "aten/traced.h"
 
 namespace jitfuse::aten {
 
 /// What eager's autograd has kept of a memory since it was last written to.
 struct SavedByEager {
-  using View = std::tuple<ir::Size, ir::Shape, std::vector<ir::Size>>;  ///< offset, sizes, strides
+  using View = std::tuple<Size, Shape, std::vector<Size>>;  ///< offset, sizes, strides
 
-  std::vector<ir::Id> savers;   ///< marks of the operators that it is kept for
-  std::map<View, bool> views;   ///< that operators have used, and whether any has kept them
-  bool whole = false;           ///< one of those has all the elements
-  bool itself = false;          ///< one is the tensor that owns the memory, not a view of it
-  std::optional<ir::Id> maker;  ///< the saver that made the contents, if one did
+  std::vector<Id> savers;      ///< marks of the operators that it is kept for
+  std::map<View, bool> views;  ///< that operators have used, and whether any has kept them
+  bool whole = false;          ///< one of those has all the elements
+  bool itself = false;         ///< one is the tensor that owns the memory, not a view of it
+  std::optional<Id> maker;     ///< the saver that made the contents, if one did
 
   /// Whether that includes every element that anything has used.
   bool suffices() const {
@@ -30,13 +30,13 @@ struct SavedByEager {
 /// The elements of a given or fresh tensor, by its own axes.
 struct Memory {
   ir::Graph* graph = nullptr;
-  ir::DType dtype = ir::DType::F32;
-  ir::Shape sizes;
-  std::vector<ir::Size> strides;
+  DType dtype = DType::F32;
+  Shape sizes;
+  std::vector<Size> strides;
   std::vector<int> order;
-  Tile contents;
+  Patchwork contents;
   int buffer = -1;                 ///< that the original contents are loaded from, if it is given
-  ir::Size address;                ///< of that buffer, in bytes
+  Size address;                    ///< of that buffer, in bytes
   std::map<Box, int64_t> regions;  ///< of that buffer, which have been loaded
   int64_t writes = 0;
   bool scattered = false;  ///< a write has been to places that a tensor gives
@@ -44,7 +44,7 @@ struct Memory {
   int64_t version = 0;     ///< how far ATen has moved its version counter in the rehearsal
 
   // For gradients.
-  std::optional<ir::Value> variable;  ///< the original contents, if they require a gradient
+  std::optional<Value> variable;  ///< the original contents, if they require a gradient
   bool differentiable = false;
   /// The mark of the tensor that owns it. Views read through that, unless it is in pieces: joining
   /// them for each read of a loop would be quadratic.
@@ -55,54 +55,54 @@ struct Memory {
 };
 
 /// Gives the elements of a view's source after a write, from its old ones and the view's.
-using Absorb = std::function<ir::Value(ir::Value, ir::Value)>;
+using Absorb = std::function<Value(Value, Value)>;
 
 /// How a view shows its source, if that is more than slicing and reordering.
 struct Lens {
   /// The view's elements, from the source's.
-  std::function<ir::Value(ir::Value)> show;
+  std::function<Value(Value)> show;
   Absorb absorb;  ///< empty if the view cannot be written to
   /// The view has another dtype or sign, so that its strides do not lead to its values.
   bool converts = false;
 
   // Filled in by `look_through`.
   TensorRef source;
-  ir::Shape shape;
+  Shape shape;
   Box reach;  ///< in the memory
   mutable Snapshot shown;
 };
 
 /// Gives a tensor, whose sizes and strides are set, a memory of its own that holds `value`.
-void hold(Tensor& tensor, ir::Value value);
+void hold(Tensor& tensor, Value value);
 /// The same for one whose elements are in `buffer`.
-void hold(Tensor& tensor, ir::Graph& graph, int buffer, const ir::Size& address);
+void hold(Tensor& tensor, ir::Graph& graph, int buffer, const Size& address);
 
 /// Makes the elements of a given tensor something that gradients are taken with respect to.
-void make_variable(const Tensor& tensor, ir::Guards& guards);
+void make_variable(const Tensor& tensor, Guards& guards);
 
 /// Lets `view` show `source` at `coordinates`, which are in terms of the view's axes.
-void look_at(Tensor& view, const TensorRef& source, const std::vector<ir::Size>& coordinates,
+void look_at(Tensor& view, const TensorRef& source, const std::vector<Size>& coordinates,
              const Absorb& absorb);
 void look_through(Tensor& view, const TensorRef& source, Lens lens);
 
 /// Its elements now, by logical position. If gradients can flow through them, that is a mark which
 /// stands for this tensor alone.
-ir::Value read(const Tensor& tensor, ir::Guards& guards);
+Value read(const Tensor& tensor, Guards& guards);
 
 /// Throws Unsupported, before it changes anything, if elements of `tensor` may share a place. It
-/// throws Conflict if the plan would have to store other elements of given memory than it writes,
-/// since another thread may be writing to those.
-void write(const Tensor& tensor, ir::Value value, ir::Guards& guards);
+/// asks for a new plan if this one would have to store other elements of given memory than it
+/// writes, since another thread may be writing to those.
+void write(const Tensor& tensor, Value value, Guards& guards);
 
 /// Whether `value` is a tensor with updates at places that another tensor gives.
-bool is_scatter(ir::Value value);
+bool is_scatter(Value value);
 
 /// Whether two tensors are guarded to show the same elements in the same way, or none in common.
-bool are_same_or_apart(const Tensor& a, const Tensor& b, ir::Guards& guards);
+bool are_same_or_apart(const Tensor& a, const Tensor& b, Guards& guards);
 
 /// The stores that make the memory of a fresh tensor in `buffer`.
-ir::Store store_fresh(const Tensor& tensor, int buffer, ir::Guards& guards);
+ir::Store store_fresh(const Tensor& tensor, int buffer, Guards& guards);
 /// The stores that bring given memory up to date. Nothing may be read afterwards.
-std::vector<ir::Store> store_given(Memory& memory, ir::Guards& guards);
+std::vector<ir::Store> store_given(Memory& memory, Guards& guards);
 
 }  // namespace jitfuse::aten

@@ -2,22 +2,13 @@
 
 #include <limits>
 
-#include "aten/elementary.h"
 #include "aten/statistics.h"
 #include "aten/table.h"
-#include "ir/marks.h"
 #include "ir/simplify.h"
 #include "support/torch_release.h"
 
 namespace jitfuse::aten {
 namespace {
-
-using ir::DType;
-using ir::Gradients;
-using ir::Pullback;
-using ir::Shape;
-using ir::Size;
-using ir::Value;
 
 Value standardize(Value x, const Axes& axes, Value epsilon) {
   const Value square = variance(x, axes);

@@ -9,10 +9,6 @@
 namespace jitfuse::aten {
 namespace {
 
-using ir::Shape;
-using ir::Size;
-using ir::Value;
-
 struct Margin {
   int axis = 0;
   int64_t before = 0;

@@ -1,22 +1,15 @@
 // Sliding windows over the last axes. A pool reads [..., in...] as [..., out..., window...] and
 // reduces the window's axes.
 
-#include <algorithm>
 #include <utility>
 
 #include "aten/border.h"
-#include "aten/reshaping.h"
 #include "aten/statistics.h"
 #include "aten/table.h"
-#include "ir/marks.h"
 #include "ir/simplify.h"
 
 namespace jitfuse::aten {
 namespace {
-
-using ir::Shape;
-using ir::Size;
-using ir::Value;
 
 /// How a window moves along one axis.
 struct Slide {
@@ -43,7 +36,7 @@ struct SlideArguments {
 };
 
 std::vector<Slide> slides_of(Call& call, int dimensions, const SlideArguments& at) {
-  ir::Guards& guards = call.guards();
+  Guards& guards = call.guards();
   const bool rounds_up = call.has(at.ceil_mode) && call.flag(at.ceil_mode);
   std::vector<Slide> slides(dimensions);
   for (int k = 0; k < dimensions; ++k) {
@@ -102,7 +95,7 @@ Value towards_winner(Value top, Value x, Value wins, const Axes& axes) {
   const auto numbers = [axes](Value windows) {
     const Shape shape = windows.shape();
     return cast(index_value(*windows.graph, shape, dot(axes_of(shape), dense_strides(shape, axes))),
-                ir::DType::I32);
+                DType::I32);
   };
   const Value winner = amax(where(wins, numbers(x), -1), axes);
   return with_gradient(top, {x, winner}, [numbers](const ir::Pullback& p) {
@@ -195,15 +188,14 @@ Traced avg_pool(Call& call, int dimensions) {
   return reduced(call, total / by, windows.axes);
 }
 
-/// Windows that share out the input, and so may differ in size. The short ones repeat their last
-/// element.
+/// Windows that share out the input, so their sizes may differ. Short ones repeat their end.
 struct AdaptiveWindows {
   Windows windows;
   std::optional<Value> is_original;
 };
 
 AdaptiveWindows adaptive_windows(Call& call) {
-  ir::Guards& guards = call.guards();
+  Guards& guards = call.guards();
   supported_if(!call.tensor(0)->observed.empty() || call.observed().empty(), "the input is empty");
   const Shape wanted = call.sizes(1);
   const int rank = call.tensor(0)->rank();

@@ -7,7 +7,7 @@ namespace jitfuse::aten {
 namespace {
 
 /// Whether the axes lie densely in `order`, outermost first, as `is_contiguous` understands it.
-bool is_dense(const Tensor& tensor, const std::vector<int>& order, ir::Guards& guards) {
+bool is_dense(const Tensor& tensor, const std::vector<int>& order, Guards& guards) {
   guard_layout(tensor, guards);
   const std::vector<int64_t> dense = guards.hints(dense_strides(tensor.sizes, order));
   for (int axis = 0; axis < tensor.rank() && !tensor.observed.empty(); ++axis) {

@@ -5,17 +5,10 @@
 
 #include "aten/statistics.h"
 #include "aten/table.h"
-#include "ir/marks.h"
 #include "ir/simplify.h"
 
 namespace jitfuse::aten {
 namespace {
-
-using ir::DType;
-using ir::Op;
-using ir::Shape;
-using ir::Size;
-using ir::Value;
 
 /// The random bits of one tensor, whose axes lie as the result's do.
 class Draw {
@@ -57,8 +50,7 @@ class Draw {
     return where(eq(first & 1, 0), below, -below);
   }
 
-  /// True with a `probability` that is one float32 below 1. Integers compare faster than they
-  /// convert.
+  /// True with a `probability`, one float32 below 1. Integers compare faster than they convert.
   Value chance(Value probability) const {
     constexpr double kLargest = 0x1p32 - 256;
     return word() < cast(min(probability * 0x1p32, kLargest), DType::U32);

@@ -5,14 +5,9 @@
 #include "aten/statistics.h"
 #include "aten/table.h"
 #include "ir/complex.h"
-#include "ir/marks.h"
 
 namespace jitfuse::aten {
 namespace {
-
-using ir::Op;
-using ir::Shape;
-using ir::Value;
 
 /// For `chosen_axes`, where an overload has no argument that names axes.
 constexpr size_t kNoAxes = SIZE_MAX;

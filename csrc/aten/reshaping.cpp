@@ -3,13 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "ir/simplify.h"
-
 namespace jitfuse::aten {
-
-using ir::Shape;
-using ir::Size;
-using ir::Value;
 
 Value sliced(Value x, int axis, const Size& start, const Size& length) {
   Shape shape = x.shape();
@@ -22,7 +16,7 @@ Value sliced(Value x, int axis, const Size& start, const Size& length) {
   return reindex(x, shape, at);
 }
 
-Value joined(const std::vector<Value>& pieces, int axis, ir::DType dtype, ir::Guards& guards) {
+Value joined(const std::vector<Value>& pieces, int axis, DType dtype, Guards& guards) {
   Shape shape = pieces.at(0).shape();
   Size total;
   for (const Value piece : pieces) {
@@ -52,7 +46,7 @@ Value joined(const std::vector<Value>& pieces, int axis, ir::DType dtype, ir::Gu
                    shape);
 }
 
-std::pair<Value, Value> broadcast_together(Value a, Value b, ir::Guards& guards) {
+std::pair<Value, Value> broadcast_together(Value a, Value b, Guards& guards) {
   const std::array<TensorRef, 2> shapes{std::make_shared<Tensor>(Tensor{.sizes = a.shape()}),
                                         std::make_shared<Tensor>(Tensor{.sizes = b.shape()})};
   const Shape shape = broadcast_shape(shapes, guards);

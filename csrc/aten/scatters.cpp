@@ -7,16 +7,9 @@
 #include "aten/table.h"
 #include "autodiff/rules.h"
 #include "ir/complex.h"
-#include "ir/marks.h"
 
 namespace jitfuse::aten {
 namespace {
-
-using ir::DType;
-using ir::Op;
-using ir::Shape;
-using ir::Size;
-using ir::Value;
 
 /// Elements of the first argument, and what comes to each.
 struct Update {
@@ -90,8 +83,7 @@ Value average(const Call& call, const Update& update, Value total, bool with_bas
   return total / count - cast(fmod(total, count) < 0, total.dtype());
 }
 
-/// `total`, an extreme that leaves out the `original` base. Eager's gradient still counts that
-/// among the ties.
+/// `total`, an extreme without the `original` base, which eager's gradient counts among the ties.
 Value counting_ties_with(Value total, const Update& update, Value original) {
   std::vector<Value> inputs{widened(update.base), exact(widened(update.source)),
                             exact(widened(original))};
@@ -226,7 +218,7 @@ Traced assign_by_mask(Call& call, int first, const Tensor& mask) {
 Traced index_put(Call& call) {
   const std::vector<Traced>& items = std::get<ListRef>(call[1])->items;
   const auto is_tensor = [](const Traced& item) { return std::holds_alternative<TensorRef>(item); };
-  if (const auto first = std::find_if(items.begin(), items.end(), is_tensor);
+  if (const auto first = std::ranges::find_if(items, is_tensor);
       std::count_if(first, items.end(), is_tensor) == 1 &&
       std::get<TensorRef>(*first)->observed.dtype == DType::Bool) {
     return assign_by_mask(call, static_cast<int>(first - items.begin()),

@@ -7,14 +7,9 @@
 namespace jitfuse::aten {
 namespace {
 
-using ir::DType;
-using ir::Shape;
-using ir::Size;
-using ir::Value;
-
 /// Where each of the `wanted` would be inserted along the last axis of `sorted`. This is ATen's
 /// bisection step for step, so the two agree on NaN and on a sequence that is not sorted.
-Value bisect(Value sorted, Value wanted, bool after_equals, ir::Guards& guards) {
+Value bisect(Value sorted, Value wanted, bool after_equals, Guards& guards) {
   const Shape shape = wanted.shape();
   Value low = zeros(*wanted.graph, shape, DType::I64);
   if (is_empty(shape) || is_empty(sorted.shape())) {
@@ -26,7 +21,7 @@ Value bisect(Value sorted, Value wanted, bool after_equals, ir::Guards& guards) 
   std::vector<ir::Coordinate> at(axes.begin(), axes.begin() + std::ssize(sorted.shape()) - 1);
   at.emplace_back();
   for (int64_t reach = 1; !guards.less(length, reach); reach *= 2) {
-    const Value middle = apply(ir::Op::Shr, {low + high, 1});
+    const Value middle = apply(Op::Shr, {low + high, 1});
     at.back() = min(middle, number_like(low, length - 1));
     const Value found = widen(gather(sorted, at));
     const Value is_beyond = (low >= high) | (after_equals ? found > wanted : found >= wanted);

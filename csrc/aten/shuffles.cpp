@@ -8,10 +8,6 @@
 namespace jitfuse::aten {
 namespace {
 
-using ir::Shape;
-using ir::Size;
-using ir::Value;
-
 /// Where the element at `place` of `extent` was before a shift.
 Size unshifted(const Size& place, const Size& shift, const Size& extent) {
   return remainder(place + remainder(0 - shift, extent), extent);
@@ -151,7 +147,7 @@ Traced pixel_shuffle(Call& call) {
 }
 
 Traced pixel_unshuffle(Call& call) {
-  ir::Guards& guards = call.guards();
+  Guards& guards = call.guards();
   const int64_t factor = call.integer(1);
   const size_t c = call.tensor(0)->rank() - 3;
   Shape shape = guards.resolve(call.tensor(0)->sizes);

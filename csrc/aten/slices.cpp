@@ -6,9 +6,6 @@
 namespace jitfuse::aten {
 namespace {
 
-using ir::Shape;
-using ir::Size;
-
 /// `length` elements along `axis` from `start` on, or without a length just one, and no such axis.
 TensorRef part(Call& call, int axis, const Size& start, const std::optional<Size>& length,
                int64_t step = 1) {
@@ -33,12 +30,12 @@ TensorRef part(Call& call, int axis, const Size& start, const std::optional<Size
                    });
 }
 
-Size from_start(const Size& index, const Size& extent, ir::Guards& guards) {
+Size from_start(const Size& index, const Size& extent, Guards& guards) {
   return guards.less(index, 0) ? index + extent : index;
 }
 
 /// A bound of a slice, by Python's rules.
-Size clamp_bound(const Size& given, const Size& least, const Size& extent, ir::Guards& guards) {
+Size clamp_bound(const Size& given, const Size& least, const Size& extent, Guards& guards) {
   const Size bound = from_start(given, extent, guards);
   if (guards.less(bound, least)) {
     return least;
@@ -98,7 +95,7 @@ Traced pieces(Call& call, int axis, const Shape& lengths) {
 
 /// As many pieces as ATen made, all of `length` but the last.
 Traced equal_pieces(Call& call, int axis, const Size& length) {
-  ir::Guards& guards = call.guards();
+  Guards& guards = call.guards();
   Shape lengths(call.results(), guards.extent(length));
   const Size last = call.tensor(0)->sizes[axis] - length * std::ssize(lengths) + length;
   if (guards.less(last, length)) {
@@ -161,8 +158,8 @@ Traced unfold(Call& call) {
 
 /// The first argument, with the second in the place of `count` positions along `axis`.
 Traced with_part(Call& call, int axis, const Size& start, const Size& count, int64_t step) {
-  const ir::Value x = call.elements(0);
-  const ir::Value source = cast(call.elements(1), call.dtype());
+  const Value x = call.elements(0);
+  const Value source = cast(call.elements(1), call.dtype());
   Shape sizes = x.shape();
   sizes[axis] = call.guards().extent(count);
   const bool selects = source.shape().size() < sizes.size();
@@ -180,11 +177,9 @@ Traced with_part(Call& call, int axis, const Size& start, const Size& count, int
   if (call.tensor(1)->observed.empty()) {
     return call.fresh(x);
   }
-  const auto number = [&](const Size& size) {
-    return argument(call.graph(), size, ir::DType::I64);
-  };
-  const ir::Value distance = index_value(call.graph(), x.shape(), axes[axis]) - number(start);
-  const ir::Value inside =
+  const auto number = [&](const Size& size) { return argument(call.graph(), size, DType::I64); };
+  const Value distance = index_value(call.graph(), x.shape(), axes[axis]) - number(start);
+  const Value inside =
       (distance >= 0) & (distance <= number(last)) & eq(fmod(distance, number(step)), 0);
   return call.fresh(where(inside, widen(reindex(source, x.shape(), at)), widen(x)));
 }
@@ -206,7 +201,7 @@ Traced select_scatter(Call& call) {
 
 /// It runs along a new last axis.
 Traced diagonal(Call& call, const Size& offset, int first, int second) {
-  ir::Guards& guards = call.guards();
+  Guards& guards = call.guards();
   const TensorRef& source = call.tensor(0);
   const bool below = guards.less(offset, 0);
   const std::array<Size, 2> starts{below ? 0 - offset : 0, below ? 0 : offset};
@@ -227,7 +222,7 @@ Traced diagonal(Call& call, const Size& offset, int first, int second) {
   strides.push_back(source->strides[first] + source->strides[second]);
   const Size skip =
       is_empty ? 0 : starts[0] * source->strides[first] + starts[1] * source->strides[second];
-  const auto absorb = [=](ir::Value old, ir::Value x) {
+  const auto absorb = [=](Value old, Value x) {
     const Shape shape = old.shape();
     const std::vector<Size> axes = axes_of(shape);
     std::vector<Size> at;
@@ -235,9 +230,9 @@ Traced diagonal(Call& call, const Size& offset, int first, int second) {
       at.push_back(axes[axis]);
     }
     at.push_back(minimum(axes[first] - minimum(axes[first], starts[0]), x.shape().back() - 1));
-    const ir::Value above =
+    const Value above =
         index_value(*x.graph, shape, axes[second]) - index_value(*x.graph, shape, axes[first]);
-    const ir::Value on_diagonal = eq(above, argument(*x.graph, offset, ir::DType::I64));
+    const Value on_diagonal = eq(above, argument(*x.graph, offset, DType::I64));
     return ir::narrow(where(on_diagonal, widen(reindex(x, shape, at)), widen(old)), x.dtype());
   };
   const auto locate = [&](const std::vector<Size>& at) {

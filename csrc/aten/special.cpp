@@ -4,15 +4,10 @@
 #include <numbers>
 
 #include "aten/table.h"
-#include "ir/marks.h"
 #include "support/text.h"
 
 namespace jitfuse::aten {
 namespace {
-
-using ir::DType;
-using ir::Op;
-using ir::Value;
 
 constexpr double kSqrtHalf = std::numbers::sqrt2 / 2;
 

@@ -4,17 +4,8 @@
 #include <cmath>
 
 #include "ir/complex.h"
-#include "ir/marks.h"
 
 namespace jitfuse::aten {
-
-using ir::DType;
-using ir::Op;
-using ir::Shape;
-using ir::Size;
-
-using ir::Value;
-
 namespace {
 
 /// An int32 that orders as `x` does, with NaN above all and -0 equal to 0.
@@ -153,7 +144,7 @@ Value log_softmax(Value x, const Axes& axes) {
   });
 }
 
-Value argmax(Value x, const Axes& axes, Value position, const Size& end, ir::Guards& guards) {
+Value argmax(Value x, const Axes& axes, Value position, const Size& end, Guards& guards) {
   const Value span = position.like(int64_t{1} << 32);
   if (bytes(x.dtype()) <= 4 && x.dtype() != DType::U32 && guards.less(end, int64_t{1} << 32)) {
     // One pass is enough where a value and its position fit in one word.

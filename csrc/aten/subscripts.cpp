@@ -3,12 +3,6 @@
 #include <algorithm>
 
 namespace jitfuse::aten {
-
-using ir::DType;
-using ir::Shape;
-using ir::Size;
-using ir::Value;
-
 namespace {
 
 std::vector<ir::Coordinate> as_coordinates(const std::vector<Size>& axes) {
@@ -67,7 +61,7 @@ Selection select_by_subscripts(const Call& call, const Shape& sizes, const Trace
   const Shape common = broadcast_shape(indices, call.guards());
   const int first = indexed.back() - indexed[0] + 1 == std::ssize(indexed) ? indexed[0] : 0;
   std::vector<int> others = ir::natural_order(sizes.size());
-  std::erase_if(others, [&](int axis) { return std::count(indexed.begin(), indexed.end(), axis); });
+  std::erase_if(others, [&](int axis) { return std::ranges::count(indexed, axis); });
   Selection selection{{}, std::vector<ir::Coordinate>(sizes.size())};
   for (const int axis : others) {
     selection.shape.push_back(sizes[axis]);

@@ -7,26 +7,26 @@ namespace jitfuse::aten {
 
 /// Some elements of a tensor, arranged in `shape`.
 struct Selection {
-  ir::Shape shape;
+  Shape shape;
   std::vector<ir::Coordinate> coordinates;
 };
 
 /// The elements of an argument. A 0-dim tensor is indexed as if it had one axis.
-ir::Value indexable(const Call& call, size_t at);
+Value indexable(const Call& call, size_t at);
 
 /// An index that counts from the end if it is negative.
-ir::Value wrapped(ir::Value index, const ir::Size& extent);
+Value wrapped(Value index, const Size& extent);
 
 /// As `gather` and `scatter` select: `index` has the result's shape, which is guarded to fit.
-Selection select_elements(const Call& call, const ir::Shape& sizes, int axis, ir::Value index);
+Selection select_elements(const Call& call, const Shape& sizes, int axis, Value index);
 
 /// As `index_select` does: `index` has one axis, which takes the place of `axis`.
-Selection select_slices(const ir::Shape& sizes, int axis, ir::Value index);
+Selection select_slices(const Shape& sizes, int axis, Value index);
 
 /// As `x[...]` does, given a list of integer tensors and None.
-Selection select_by_subscripts(const Call& call, const ir::Shape& sizes, const Traced& subscripts);
+Selection select_by_subscripts(const Call& call, const Shape& sizes, const Traced& subscripts);
 
 /// Guards that `value` can be broadcast to `shape`, after it has lost leading axes of size 1.
-ir::Value stretched(const Call& call, ir::Value value, const ir::Shape& shape);
+Value stretched(const Call& call, Value value, const Shape& shape);
 
 }  // namespace jitfuse::aten

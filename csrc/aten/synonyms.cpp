@@ -8,9 +8,6 @@
 namespace jitfuse::aten {
 namespace {
 
-using ir::Shape;
-using ir::Size;
-
 /// Lowers `call` as if it were one of the operator `name`, which gave the same `results`.
 Traced lower_as(const Call& call, std::string_view name, std::vector<Traced> arguments,
                 std::vector<Observed> results) {
@@ -43,7 +40,7 @@ Traced split_along(const Call& call, int64_t axis) {
   if (!std::holds_alternative<Size>(call[1])) {
     return lower_as(call, "tensor_split.indices", {call[0], call[1], Size(axis)});
   }
-  ir::Guards& guards = call.guards();
+  Guards& guards = call.guards();
   guards.require_equal(remainder(guards.resolve(call.tensor(0)->sizes[axis]), call.integer(1)), 0);
   return lower_as(call, "tensor_split.sections", {call[0], call[1], Size(axis)});
 }

@@ -3,15 +3,12 @@
 #include "support/error.h"
 
 namespace jitfuse::aten {
-
-using ir::Value;
-
 namespace {
 
 bool is_complex_call(const Call& call) {
   const auto* first = std::get_if<TensorRef>(&call[0]);
   return ir::is_complex(call.dtype()) ||
-         (first != nullptr && ir::is_complex((*first)->observed.dtype.value_or(ir::DType::F32)));
+         (first != nullptr && ir::is_complex((*first)->observed.dtype.value_or(DType::F32)));
 }
 
 std::string qualified(const std::string& name) {
@@ -91,7 +88,7 @@ void Table::binary(std::string_view names, const std::function<Value(Value, Valu
   });
 }
 
-void Table::primitive(std::string_view names, ir::Op op) {
+void Table::primitive(std::string_view names, Op op) {
   if (info(op).operands == 1) {
     unary(names, [op](Value x) { return apply(op, {x}); });
   } else {
@@ -107,7 +104,7 @@ const Table& operators() {
           define_copies,     define_factories,    define_views,          define_slices,
           define_queries,    define_reductions,   define_extrema,        define_norms,
           define_losses,     define_shuffles,     define_padding,        define_pooling,
-          define_upsampling, define_special,      define_products,       define_assembly,
+          define_upsampling, define_special,      define_matmuls,        define_assembly,
           define_indexing,   define_scatters,     define_literals,       define_complex_views,
           define_synonyms,   define_differences,  define_distances,      define_searching,
           define_random,     define_convolutions, define_attention,      define_complex_numbers}) {

@@ -69,10 +69,10 @@ class Table {
   void hidden_writes(std::string_view names, const std::vector<size_t>& arguments, size_t flag);
 
   /// Pointwise operators whose operands are converted to the result's dtype.
-  void unary(std::string_view names, const std::function<ir::Value(ir::Value)>& math);
-  void binary(std::string_view names, const std::function<ir::Value(ir::Value, ir::Value)>& math);
+  void unary(std::string_view names, const std::function<Value(Value)>& math);
+  void binary(std::string_view names, const std::function<Value(Value, Value)>& math);
   /// The same, where the operator is a primitive.
-  void primitive(std::string_view names, ir::Op op);
+  void primitive(std::string_view names, Op op);
 
   const std::map<std::string, Entry, std::less<>>& entries() const { return entries_; }
 
@@ -83,37 +83,13 @@ class Table {
 const Table& operators();
 
 // One for each file of operators.
-void define_arithmetic(Table& table);
-void define_logic(Table& table);
-void define_transcendental(Table& table);
-void define_activations(Table& table);
-void define_copies(Table& table);
-void define_factories(Table& table);
-void define_views(Table& table);
-void define_slices(Table& table);
-void define_queries(Table& table);
-void define_reductions(Table& table);
-void define_extrema(Table& table);
-void define_norms(Table& table);
-void define_losses(Table& table);
-void define_shuffles(Table& table);
-void define_padding(Table& table);
-void define_pooling(Table& table);
-void define_upsampling(Table& table);
-void define_special(Table& table);
-void define_products(Table& table);
-void define_complex_numbers(Table& table);
-void define_assembly(Table& table);
-void define_indexing(Table& table);
-void define_scatters(Table& table);
-void define_literals(Table& table);
-void define_complex_views(Table& table);
-void define_random(Table& table);
-void define_synonyms(Table& table);
-void define_differences(Table& table);
-void define_distances(Table& table);
-void define_searching(Table& table);
-void define_convolutions(Table& table);
-void define_attention(Table& table);
+using Family = void(Table& table);
+Family define_arithmetic, define_logic, define_transcendental, define_activations, define_copies,
+    define_factories, define_views, define_slices, define_queries, define_reductions,
+    define_extrema, define_norms, define_losses, define_shuffles, define_padding, define_pooling,
+    define_upsampling, define_special, define_matmuls, define_complex_numbers, define_assembly,
+    define_indexing, define_scatters, define_literals, define_complex_views, define_random,
+    define_synonyms, define_differences, define_distances, define_searching, define_convolutions,
+    define_attention;
 
 }  // namespace jitfuse::aten

@@ -1,9 +1,8 @@
 #pragma once
 
-// What the tracer knows of a TorchScript value: enough to compute it in any later call.
+// What the tracer knows of a value: enough to compute it in any later call.
 
 #include <complex>
-#include <exception>
 
 #include "ir/builder.h"
 
@@ -11,7 +10,7 @@ namespace jitfuse::aten {
 
 /// A tensor as ATen gave it in the rehearsal. The two addresses are only ever compared.
 struct Observed {
-  std::optional<ir::DType> dtype;  ///< nothing for those that kernels do not have
+  std::optional<DType> dtype;  ///< nothing for those that kernels do not have
   std::vector<int64_t> sizes;
   std::vector<int64_t> strides;
   int64_t storage_offset = 0;
@@ -34,7 +33,7 @@ struct Lens;
 
 /// A value that is current until its memory is written to again.
 struct Snapshot {
-  ir::Value value;
+  Value value;
   int64_t after = -1;  ///< so many writes
 };
 
@@ -50,9 +49,9 @@ struct Tensor {
   Kind kind = Kind::Fresh;
   /// It is on the CPU and made of numbers that the host has, so a kernel needs no copy of it.
   bool on_host = false;
-  ir::Shape sizes;
-  std::vector<ir::Size> strides;
-  ir::Size offset;  ///< from the first element of `base`, or of what that was made from
+  Shape sizes;
+  std::vector<Size> strides;
+  Size offset;  ///< from the first element of `base`, or of what that was made from
   TensorRef base;
   int slot = -1;
   Observed observed;
@@ -60,14 +59,13 @@ struct Tensor {
   // Where its elements are, which only memory.cpp looks at.
   std::shared_ptr<Memory> memory;  ///< null if kernels cannot read them
   std::shared_ptr<const Lens> lens;
-  /// Along each axis of the lens, or else of the memory: a start, plus a multiple of at most one of
-  /// its own axes.
-  std::vector<ir::Size> coordinates;
+  /// For each axis of the lens, or else of memory: a start plus a multiple of at most one axis.
+  std::vector<Size> coordinates;
 
   // Its place in autograd's graph.
   bool detached = false;  ///< it shares memory with a tensor, but not that tensor's history
   TensorRef parent;       ///< what it is a view of, at `in_parent`, until the memory is written to
-  std::vector<ir::Size> in_parent;
+  std::vector<Size> in_parent;
   int64_t made_after = 0;  ///< so many writes
   mutable Snapshot mark;   ///< the node that all who read it use
 
@@ -80,8 +78,8 @@ struct None {};
 /// those order as the numbers do, so guards on sizes can guard floats too.
 struct Real {
   double value = 0;
-  ir::Size bits;
-  ir::Size magnitude;
+  Size bits;
+  Size magnitude;
 
   static Real constant(double value);
 };
@@ -100,8 +98,8 @@ struct List;
 using ListRef = std::shared_ptr<List>;
 
 /// A bool is always known: whatever decided it is guarded. So is a complex number.
-using Traced = std::variant<None, bool, ir::Size, Real, std::complex<double>, std::string,
-                            TensorRef, ListRef, Outside, Constant>;
+using Traced = std::variant<None, bool, Size, Real, std::complex<double>, std::string, TensorRef,
+                            ListRef, Outside, Constant>;
 
 /// A list, a tuple, or a dict. The items of a dict are its keys and values in turn.
 struct List {
@@ -109,15 +107,19 @@ struct List {
   int type = -1;  ///< its number in the tracer's table of types
 };
 
-/// Thrown where an operator has no lowering for these arguments. The plan ends before it.
-struct Unsupported : std::exception {
-  explicit Unsupported(const char* reason) : reason(reason) {}
-  const char* reason;
+/// How a trace goes on where it cannot take the next operator.
+enum class Remedy : uint8_t {
+  Cut,            ///< it has no lowering for these arguments, so ATen runs it between two plans
+  NewPlan,        ///< it must not share a plan with what that plan has done or read so far
+  Interpret,      ///< such calls cannot be fused at all; the plan says so, and keeps its guards
+  InterpretOnce,  ///< this call raises an error or is being captured, and nothing is learnt from it
 };
 
-/// Thrown where an operator must not share a plan with what that plan has done or read so far.
-struct Conflict : Unsupported {
-  using Unsupported::Unsupported;
+/// Unwinds a lowering, which is one expression. The tracer makes a return value of it.
+struct Unsupported : std::runtime_error {
+  explicit Unsupported(const std::string& reason, Remedy remedy = Remedy::Cut)
+      : std::runtime_error(reason), remedy(remedy) {}
+  Remedy remedy;
 };
 
 /// The user is told the `reason` for which the `condition` can be false.

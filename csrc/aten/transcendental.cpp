@@ -10,11 +10,6 @@
 namespace jitfuse::aten {
 namespace {
 
-using ir::Gradients;
-using ir::Op;
-using ir::Pullback;
-using ir::Value;
-
 /// `log(x + y)` from `log(x)` and `log(y)`. `correction` is given minus their distance.
 Value add_logarithms(Value a, Value b, Value (*correction)(Value)) {
   return where(eq(a, b) & eq(abs(a), HUGE_VAL), a, max(a, b) + correction(-abs(a - b)));

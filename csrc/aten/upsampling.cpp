@@ -1,7 +1,6 @@
 // Resizing, by the nearest element or by interpolation. ATen finds the nearest element in float32,
 // and its rounding shows.
 
-#include <cmath>
 #include <numeric>
 
 #include "aten/statistics.h"
@@ -11,18 +10,13 @@
 namespace jitfuse::aten {
 namespace {
 
-using ir::DType;
-using ir::Shape;
-using ir::Size;
-using ir::Value;
-
 struct Resize {
   Size size;
   std::optional<double> factor;  ///< if it was given, it is used in place of the sizes' ratio
 };
 
 /// `extent * factor` rounded down, which ATen computes in float64.
-Size scaled(const Size& extent, double factor, ir::Guards& guards) {
+Size scaled(const Size& extent, double factor, Guards& guards) {
   constexpr int64_t kBinarySteps = 1024;
   constexpr int64_t kSteps = kBinarySteps * 3 * 125;  // thirds and thousandths too
   supported_if(factor <= kBinarySteps, "the scale factor is too large");
@@ -41,7 +35,7 @@ Size scaled(const Size& extent, double factor, ir::Guards& guards) {
 /// One overload has a list of sizes or a list of factors; the other has sizes, and then a factor or
 /// None for each axis.
 Resize resize_of(Call& call, size_t k, size_t factors_at) {
-  ir::Guards& guards = call.guards();
+  Guards& guards = call.guards();
   if (call.has(1)) {
     const bool has_factor = call.has(factors_at + k) && call.real(factors_at + k) > 0;
     return {call.sizes(1)[k], has_factor ? std::optional(call.real(factors_at + k)) : std::nullopt};
@@ -52,7 +46,7 @@ Resize resize_of(Call& call, size_t k, size_t factors_at) {
 }
 
 /// The whole number by which an axis grows, if ATen's arithmetic then equals a division by it.
-std::optional<int64_t> whole_factor(const Size& extent, const Resize& resize, ir::Guards& guards) {
+std::optional<int64_t> whole_factor(const Size& extent, const Resize& resize, Guards& guards) {
   constexpr int64_t kExactUpTo = 1 << 21;
   const int64_t factor = guards.hint(resize.size) / guards.hint(extent);
   const auto times = static_cast<double>(factor);
@@ -66,7 +60,7 @@ std::optional<int64_t> whole_factor(const Size& extent, const Resize& resize, ir
 }
 
 Value resized(Call& call, Value x, int axis, const Resize& resize, double center) {
-  ir::Guards& guards = call.guards();
+  Guards& guards = call.guards();
   Shape shape = x.shape();
   const Size extent = shape[axis];
   shape[axis] = guards.extent(resize.size);

@@ -9,9 +9,6 @@
 namespace jitfuse::aten {
 namespace {
 
-using ir::Shape;
-using ir::Size;
-
 constexpr int kNew = -1;
 
 /// A view whose axis k is axis `from[k]` of `source`, or is new. An axis that is new or has size 1
@@ -132,7 +129,7 @@ Traced meshgrid(Call& call) {
 }
 
 /// `sizes` with -1 worked out, and with as many elements as `total`.
-Shape complete(Shape sizes, const Size& total, ir::Guards& guards) {
+Shape complete(Shape sizes, const Size& total, Guards& guards) {
   Size* open = nullptr;
   Size known = 1;
   for (Size& size : sizes) {
@@ -153,7 +150,7 @@ Shape complete(Shape sizes, const Size& total, ir::Guards& guards) {
 
 /// Where a size takes the outer part of an old axis, as in `view(n, groups, -1)`, tells
 /// the guards that this axis is a multiple of it.
-void note_splits(const Shape& before, const Shape& wanted, ir::Guards& guards) {
+void note_splits(const Shape& before, const Shape& wanted, Guards& guards) {
   size_t axis = 0;
   int64_t passed = 1;
   int64_t taken = 1;
@@ -179,8 +176,7 @@ struct Run {
 };
 
 /// Other sizes could split a run, which makes no difference to a view but may turn a copy into one.
-std::vector<Run> find_runs(const Shape& before, const Shape& after, bool copies,
-                           ir::Guards& guards) {
+std::vector<Run> find_runs(const Shape& before, const Shape& after, bool copies, Guards& guards) {
   std::vector<Run> runs;
   size_t old_axis = 0;
   size_t new_axis = 0;
@@ -227,7 +223,7 @@ std::vector<Size> translate(const std::vector<Size>& coordinates, const Shape& a
 
 /// Whether this is a view or a copy depends on the strides, and shows in ATen's result.
 Traced reshape(Call& call, const Shape& wanted) {
-  ir::Guards& guards = call.guards();
+  Guards& guards = call.guards();
   const TensorRef& source = call.tensor(0);
   guard_layout(*source, guards);
   note_splits(source->sizes, wanted, guards);
@@ -253,7 +249,7 @@ Traced reshape(Call& call, const Shape& wanted) {
     strides[axis] = after[axis] == 1 ? inner : strides[axis];
     inner = strides[axis] * after[axis];
   }
-  const auto absorb = [before, after, runs](ir::Value /*old*/, ir::Value x) {
+  const auto absorb = [before, after, runs](Value /*old*/, Value x) {
     std::vector<Run> back = runs;
     for (Run& run : back) {
       std::swap(run.before, run.after);
@@ -299,7 +295,7 @@ void define_views(Table& table) {
   table.view("t mT mT.a", [](Call& call) { return transpose(call, -2, -1); });
   table.view("numpy_T numpy_T.a", [](Call& call) {
     std::vector<int> from = ir::natural_order(call.tensor(0)->rank());
-    std::reverse(from.begin(), from.end());
+    std::ranges::reverse(from);
     return rearrange(call, call.tensor(0), from);
   });
   table.view("movedim.int movedim.intlist", move_axes);

@@ -6,8 +6,6 @@
 namespace jitfuse::autodiff {
 namespace {
 
-using ir::Id;
-
 class Grouping {
  public:
   Grouping(const ir::Graph& marked, const std::vector<Output>& outputs,
@@ -34,8 +32,7 @@ class Grouping {
 
  private:
   bool is_end(Id id) const {
-    return outside_.contains(id) ||
-           (graph_[id].op == ir::Op::Mark && graph_[id].tag == ir::kVariable);
+    return outside_.contains(id) || graph_[id].has(ir::MarkKind::Variable);
   }
   bool is_inner(Id id) const {
     return graph_.is_active(id) && !is_end(id) && !visible_.contains(id);

@@ -7,11 +7,11 @@ namespace jitfuse::autodiff {
 
 /// The mark of a tensor that a pass gives out, and through which gradients can flow.
 struct Output {
-  ir::Id value = 0;
+  Id value = 0;
   /// Otherwise the user has only a view of it, and cannot take a gradient with respect to it.
   bool visible = true;
   /// The mark of the operator that made it, if eager's gradient of that reads this very tensor.
-  std::optional<ir::Id> reader;
+  std::optional<Id> reader;
 };
 
 /// One node of autograd's graph. Its ids are of the marked graph.
@@ -19,14 +19,14 @@ struct Function {
   std::vector<Output> outputs;
   /// Variables, outputs of earlier functions, and inputs and outputs of the function that this is a
   /// gradient of.
-  std::vector<ir::Id> inputs;
-  std::vector<ir::Id> body;  ///< what gradients flow through between those, in ascending order
+  std::vector<Id> inputs;
+  std::vector<Id> body;  ///< what gradients flow through between those, in ascending order
 
   // Filled in by `choose_saved`.
-  std::vector<int> saved;                     ///< buffers
-  Homes homes;                                ///< the plain values that some of them hold
-  std::map<Span, std::vector<ir::Id>> reads;  ///< the plain values that the rules of each span read
-  std::vector<BitSet> arrivals;  ///< for each input, the outputs whose gradients reach it
+  std::vector<int> saved;                 ///< buffers
+  Homes homes;                            ///< the plain values that some of them hold
+  std::map<Span, std::vector<Id>> reads;  ///< the plain values that the rules of each span read
+  std::vector<BitSet> arrivals;           ///< for each input, the outputs whose gradients reach it
 };
 
 /// Groups the outputs of one pass into functions, in an order in which inputs come first. Each
@@ -36,6 +36,6 @@ struct Function {
 ///
 /// Gradients end at variables and at the `outside` marks.
 std::vector<Function> group_outputs(const ir::Graph& marked, const std::vector<Output>& outputs,
-                                    const std::vector<ir::Id>& outside);
+                                    const std::vector<Id>& outside);
 
 }  // namespace jitfuse::autodiff

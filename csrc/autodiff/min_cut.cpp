@@ -81,7 +81,7 @@ void Network::saturate(const std::vector<int>& distance) {
   }
 }
 
-std::vector<int> Network::cheapest_cut() {
+std::vector<int> Network::min_cut() {
   std::vector<int> distance = distances();
   for (; distance[kEnd] >= 0; distance = distances()) {
     saturate(distance);

@@ -17,7 +17,7 @@ class Network {
 
   /// The cheapest set of vertices that lies on every path from a source to a sink. Of several, it
   /// is the one nearest to the sinks.
-  std::vector<int> cheapest_cut();
+  std::vector<int> min_cut();
 
  private:
   /// Each vertex is two points with an arc between them. Arcs point from the sinks to the sources.

@@ -24,6 +24,6 @@ struct Span {
 struct Function;
 
 /// For each node of the function's body, and each of its inputs.
-std::unordered_map<ir::Id, Span> spans_of(const ir::Graph& marked, const Function& function);
+std::unordered_map<Id, Span> spans_of(const ir::Graph& marked, const Function& function);
 
 }  // namespace jitfuse::autodiff

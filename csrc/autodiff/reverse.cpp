@@ -10,11 +10,6 @@
 namespace jitfuse::autodiff {
 namespace {
 
-using ir::Id;
-using ir::Op;
-using ir::Size;
-using ir::Value;
-
 /// Such a node hands its gradient to its first input as it is.
 bool passes_through(const ir::Node& node) {
   return (node.op == Op::Mark && !node.rule) || node.op == Op::Exact || node.op == Op::Narrow;
@@ -29,7 +24,7 @@ Value result_of(Tape& tape, Id id) {
   return rounded ? widen(Value{&tape.marked(), *rounded}) : Value{&tape.marked(), id};
 }
 
-ir::Pullback pullback_of(Id id, Value gradient, Value result, ir::Guards& guards) {
+ir::Pullback pullback_of(Id id, Value gradient, Value result, Guards& guards) {
   ir::Pullback pullback{gradient, result, {}, guards};
   for (const Id argument : arguments_of(*result.graph, (*result.graph)[id])) {
     pullback.inputs.push_back({result.graph, argument});
@@ -46,7 +41,7 @@ void take_origin(ir::Graph& graph, const ir::Node& node) {
 /// A gradient for node `id` that equals no other value.
 Value some_gradient(ir::Graph& graph, Id id) {
   const Value zero = constant(graph, int64_t{0}, compute_type(graph[id].dtype));
-  return variable(broadcast(zero, ir::Shape(graph[id].shape)));
+  return variable(broadcast(zero, Shape(graph[id].shape)));
 }
 
 /// What `root`, a gradient that a rule has made, reads of the values that the rule was given.
@@ -75,7 +70,7 @@ std::vector<Id> values_behind(const ir::Graph& graph, Id root, const ir::Pullbac
 
 class Sweep {
  public:
-  Sweep(Tape& tape, bool differentiable, ir::Guards& guards)
+  Sweep(Tape& tape, bool differentiable, Guards& guards)
       : tape_(tape), graph_(tape.marked()), differentiable_(differentiable), guards_(guards) {}
 
   std::vector<Value> run(const Function& function, const std::vector<Value>& gradients,
@@ -111,8 +106,7 @@ class Sweep {
   }
 
  private:
-  /// Where eager's formula reads a result, a second derivative goes through that tensor and its
-  /// hooks.
+  /// Where eager's formula reads a result, a second derivative goes through it and its hooks.
   void note_reader(const Output& output, const std::vector<Id>& body) {
     if (!differentiable_ || !output.visible || !output.reader) {
       return;
@@ -155,7 +149,7 @@ class Sweep {
     if (!leading_.contains(id)) {
       return;
     }
-    const ir::Shape shape = graph_[id].shape;
+    const Shape shape = graph_[id].shape;
     if (shape.empty() && !gradient.shape().empty()) {
       gradient = unindex(gradient, {}, {}, guards_).value;
     }
@@ -166,7 +160,7 @@ class Sweep {
   void step(Id id, std::vector<Share> shares) {
     const ir::Node node = graph_[id];
     const std::span<const Id> inputs = inputs_of(node);
-    const bool remembers = node.op == Op::Mark && node.tag == ir::kRemembering;
+    const bool remembers = node.has(ir::MarkKind::Remembering);
     if (remembers && differentiable_ && !shares.empty()) {
       std::vector<Value> saved;
       for (const Id input : inputs.subspan(1)) {
@@ -187,7 +181,7 @@ class Sweep {
     take_origin(graph_, node);
     Value gradient = total(std::move(shares), node.shape, guards_);
     if (node.op == Op::Reindex) {
-      const ir::Shape source = graph_[inputs[0]].shape;
+      const Shape source = graph_[inputs[0]].shape;
       shares_[inputs[0]].push_back(unindex(gradient, source, node.indices, guards_));
       return;
     }
@@ -206,7 +200,7 @@ class Sweep {
   Tape& tape_;
   ir::Graph& graph_;
   bool differentiable_;
-  ir::Guards& guards_;
+  Guards& guards_;
   std::unordered_set<Id> leading_;  ///< to an input that is wanted
   std::unordered_map<Id, std::vector<Share>> shares_;
   std::unordered_map<Id, Id> results_;  ///< the output that a node becomes
@@ -216,11 +210,11 @@ class Sweep {
 
 std::vector<Value> pull_back(Tape& tape, const Function& function,
                              const std::vector<Value>& gradients, const BitSet& wanted,
-                             bool differentiable, ir::Guards& guards) {
+                             bool differentiable, Guards& guards) {
   return Sweep(tape, differentiable, guards).run(function, gradients, wanted);
 }
 
-std::vector<Need> values_needed(Tape& tape, Id id, ir::Guards& guards) {
+std::vector<Need> values_needed(Tape& tape, Id id, Guards& guards) {
   ir::Graph& graph = tape.marked();
   const ir::Node node = graph[id];
   if (passes_through(node) || node.op == Op::Reindex || node.op == Op::Concat) {
@@ -242,9 +236,9 @@ std::vector<Need> values_needed(Tape& tape, Id id, ir::Guards& guards) {
   return needed;
 }
 
-bool can_differentiate(ir::Graph& graph, Id first, bool deterministic, const ir::Guards& guards) {
+bool can_differentiate(ir::Graph& graph, Id first, bool deterministic, const Guards& guards) {
   const Id end = graph.size();
-  std::optional<ir::Guards> scratch;
+  std::optional<Guards> scratch;
   // What a rule replaces needs no gradient of its own.
   std::vector<Id> roots;
   std::vector<bool> used(end - first);
@@ -269,10 +263,10 @@ bool can_differentiate(ir::Graph& graph, Id first, bool deterministic, const ir:
     if (!is_new(id) || !deterministic || passes_through(node)) {
       continue;
     }
-    ir::Guards& trial = scratch ? *scratch : scratch.emplace(guards);
+    Guards& trial = scratch ? *scratch : scratch.emplace(guards);
     const Value gradient = some_gradient(graph, id);
     if (node.op == Op::Reindex) {
-      unindex(gradient, ir::Shape(graph[node.operands[0]].shape), node.indices, trial);
+      unindex(gradient, Shape(graph[node.operands[0]].shape), node.indices, trial);
     } else {
       pull_back(node, pullback_of(id, gradient, {&graph, id}, trial));
     }

@@ -9,23 +9,22 @@ namespace jitfuse::autodiff {
 /// Adds the backward pass of `function` to the tape. It takes a gradient for each output and gives
 /// one for each input, in its dtype; `Value()` is none. Only the `wanted` ones are computed.
 /// With `differentiable`, they depend on all that eager's would, if only with a slope of zero.
-std::vector<ir::Value> pull_back(Tape& tape, const Function& function,
-                                 const std::vector<ir::Value>& gradients, const BitSet& wanted,
-                                 bool differentiable, ir::Guards& guards);
+std::vector<Value> pull_back(Tape& tape, const Function& function,
+                             const std::vector<Value>& gradients, const BitSet& wanted,
+                             bool differentiable, Guards& guards);
 
 /// A marked value that a rule reads for the gradient of one of its inputs.
 struct Need {
-  ir::Id input = 0;
-  ir::Id value = 0;
+  Id input = 0;
+  Id value = 0;
 };
 
 /// Of the rule of node `id`. Derivatives of any order need no other values than those of the
 /// function's body, since a rule's own arithmetic is always done again.
-std::vector<Need> values_needed(Tape& tape, ir::Id id, ir::Guards& guards);
+std::vector<Need> values_needed(Tape& tape, Id id, Guards& guards);
 
 /// Whether the nodes of `graph` from `first` on have gradients, and with `deterministic`, whether
 /// those need no atomic additions. It may add nodes to find out.
-bool can_differentiate(ir::Graph& graph, ir::Id first, bool deterministic,
-                       const ir::Guards& guards);
+bool can_differentiate(ir::Graph& graph, Id first, bool deterministic, const Guards& guards);
 
 }  // namespace jitfuse::autodiff

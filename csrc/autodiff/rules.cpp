@@ -16,11 +16,7 @@ namespace jitfuse::autodiff {
 namespace {
 
 using ir::Gradients;
-using ir::Op;
 using ir::Pullback;
-using ir::Shape;
-using ir::Size;
-using ir::Value;
 
 constexpr double kPi = std::numbers::pi;
 constexpr double kTwoOverRootPi = 2 * std::numbers::inv_sqrtpi;
@@ -30,7 +26,7 @@ Value of_unary(Op op, Value g, Value x, Value y) {
   const auto at_x = [&](Op other) { return apply(other, {x}); };
   // I1(x) / x and J1(x) / x are 1/2 at 0. Before torch 2.16, NaN counts as 0.
   const auto bessel_slope = [&](const std::function<Value(Value)>& formula) {
-    const double tiny = x.dtype() == ir::DType::F64 ? 0x1p-52 : 0x1p-23;
+    const double tiny = x.dtype() == DType::F64 ? 0x1p-52 : 0x1p-23;
     const Value is_large = torch_since(2, 16) ? ~(abs(x) <= tiny) : abs(x) > tiny;
     return g * where(is_large, formula(where(is_large, x, 1)), 0.5);
   };
@@ -151,7 +147,7 @@ Gradients of_binary(Op op, Value g, Value a, Value b, Value y) {
 Value product_of_others(Value x, const std::vector<int>& axes) {
   const auto over = [&](Op op, Value each) { return broadcast(reduce(op, each, axes), x.shape()); };
   const auto among_others = [&](Value test) {
-    const Value own = cast(test, ir::DType::I64);
+    const Value own = cast(test, DType::I64);
     return over(Op::Sum, own) - own;
   };
   const Value is_zero = eq(x, 0);
@@ -174,7 +170,7 @@ Value of_reduction(const ir::Node& node, const Pullback& p) {
     case Op::Prod:
       return broadcast(p.gradient, shape) * product_of_others(x, axes);
     case Op::Deviation: {
-      const Value count = cast(argument(*x.graph, product(shape, axes), ir::DType::I64), x.dtype());
+      const Value count = cast(argument(*x.graph, product(shape, axes), DType::I64), x.dtype());
       const Value mean = reduce(Op::Sum, x, axes) / count;
       const Value distance = x - broadcast(mean, shape);
       // The mean of equal elements may be rounded, but they have no distance from it.
@@ -225,7 +221,7 @@ std::optional<int> picked_axis(const ir::Node& node, const Shape& source) {
   if (node.operands.size() != 2 || node.shape.size() != source.size()) {
     return std::nullopt;
   }
-  const int picked = std::countr_zero(static_cast<unsigned>(node.tag));
+  const int picked = std::countr_zero(node.indexed_axes());
   Shape rows = source;
   rows[picked] = 1;
   std::vector<Size> own = axes_of(rows);
@@ -267,8 +263,8 @@ Gradients shared_among_ties(Value gradient, Value result, Value base, Value sour
   return {base_hit * share, source_hit * gather(share, places)};
 }
 
-std::vector<ir::Id> arguments_of(const ir::Graph& graph, const ir::Node& node) {
-  std::vector<ir::Id> arguments(inputs_of(node).begin(), inputs_of(node).end());
+std::vector<Id> arguments_of(const ir::Graph& graph, const ir::Node& node) {
+  std::vector<Id> arguments(inputs_of(node).begin(), inputs_of(node).end());
   if (node.op == Op::Scatter) {
     std::ranges::copy(graph[node.operands[1]].operands, std::back_inserter(arguments));
   }
@@ -284,13 +280,13 @@ Gradients pull_back(const ir::Node& node, const Pullback& pullback) {
     case Op::Library:
       return pull_back_library(node, pullback);
     case Op::Concat:
-      return of_concat(node.tag, pullback);
+      return of_concat(node.axis(), pullback);
     case Op::Gather:
       return {of_gather(node, pullback)};
     case Op::Scatter:
       return of_scatter(pullback);
     case Op::CumSum:
-      return {reversed(cumsum(reversed(g, node.tag), node.tag), node.tag)};
+      return {reversed(cumsum(reversed(g, node.axis()), node.axis()), node.axis())};
     case Op::Widen:
       // A 16-bit gradient, which rounds only if it is stored.
       return {widen(narrow(g, in[0].dtype()))};

@@ -1,7 +1,6 @@
 #pragma once
 
-// The gradient of each primitive. Where eager has an operator of the same name, its formula is
-// used.
+// The gradient of each primitive: eager's formula, where it has an operator of the same name.
 
 #include "ir/indexing.h"
 #include "ir/marks.h"
@@ -9,16 +8,15 @@
 namespace jitfuse::autodiff {
 
 /// The values that a node's rule may use: its inputs, and for a scatter those of its update too.
-std::vector<ir::Id> arguments_of(const ir::Graph& graph, const ir::Node& node);
+std::vector<Id> arguments_of(const ir::Graph& graph, const ir::Node& node);
 
 /// The gradients of the inputs of a node that is neither a Reindex nor a Mark without a rule.
 /// `pullback` holds its `arguments_of`.
 ir::Gradients pull_back(const ir::Node& node, const ir::Pullback& pullback);
 
-/// The gradients of `base` and `source`, where `result` is the extreme of those that meet in a
-/// place.
-ir::Gradients shared_among_ties(ir::Value gradient, ir::Value result, ir::Value base,
-                                ir::Value source, const std::vector<ir::Coordinate>& places);
+/// The gradients of `base` and `source`, where `result` is the extreme of those that collide.
+ir::Gradients shared_among_ties(Value gradient, Value result, Value base, Value source,
+                                const std::vector<ir::Coordinate>& places);
 
 /// Whether there is a rule for each active input of `node`.
 bool has_rule(const ir::Graph& graph, const ir::Node& node);

@@ -8,9 +8,6 @@
 namespace jitfuse::autodiff {
 namespace {
 
-using ir::Id;
-using ir::Op;
-
 // What a saved byte costs, where reading it once is 20. Holding it adds a little.
 constexpr double kSavedByEager = 21;
 constexpr double kInMemory = 22;
@@ -42,7 +39,7 @@ struct Demand {
 
 class Saver {
  public:
-  Saver(Tape& tape, std::vector<ir::Store>& stores, Homes loaded, const ir::Guards& guards)
+  Saver(Tape& tape, std::vector<ir::Store>& stores, Homes loaded, const Guards& guards)
       : tape_(tape),
         graph_(tape.plain()),
         stores_(stores),
@@ -86,7 +83,7 @@ class Saver {
       }
     }
     for (const Demand& demand : demands(uses, spans)) {
-      cut(demand, function);
+      save_min_cut(demand, function);
     }
   }
 
@@ -100,7 +97,7 @@ class Saver {
   /// The buffer that can stand for node `id` without a copy, if there is one.
   std::optional<int> buffer_of(Id id) const {
     if (graph_[id].op == Op::Mark) {
-      return graph_[graph_[id].operands[0]].tag;
+      return graph_[graph_[id].operands[0]].buffer();
     }
     const auto result = results_.find(id);
     return result != results_.end() ? std::optional(result->second.buffer) : std::nullopt;
@@ -159,7 +156,7 @@ class Saver {
     return found;
   }
 
-  double bytes_of(const ir::Size& elements, ir::DType dtype) const {
+  double bytes_of(const Size& elements, DType dtype) const {
     return static_cast<double>(guards_.hint(elements)) * bytes(dtype);
   }
 
@@ -198,7 +195,7 @@ class Saver {
                      (is_written ? kInMemory : kWritten);
   }
 
-  void cut(const Demand& demand, Function& function) {
+  void save_min_cut(const Demand& demand, Function& function) {
     const auto is_source = [&](Id id) {
       return ends_chain(id) || (graph_[id].op == Op::Mark && !may_read(*buffer_of(id), demand));
     };
@@ -226,10 +223,10 @@ class Saver {
         continue;
       }
       if (node.op == Op::Load) {
-        const auto [buffer, is_first] = buffer_vertices.try_emplace(node.tag);
+        const auto [buffer, is_first] = buffer_vertices.try_emplace(node.buffer());
         if (is_first) {
-          network.add_source(buffer->second =
-                                 add_vertex(-1 - node.tag, price_of_buffer(node.tag, function)));
+          network.add_source(buffer->second = add_vertex(-1 - node.buffer(),
+                                                         price_of_buffer(node.buffer(), function)));
         }
         network.add_edge(buffer->second, vertex);
       }
@@ -240,7 +237,7 @@ class Saver {
     for (const Id id : demand.values) {
       network.add_sink(vertices.at(id));
     }
-    for (const int vertex : network.cheapest_cut()) {
+    for (const int vertex : network.min_cut()) {
       const int meaning = meanings[vertex];
       const int buffer =
           meaning < 0 ? -1 - meaning : (function.homes[meaning] = house(meaning, demand)).buffer;
@@ -281,13 +278,13 @@ class Saver {
   std::set<Id> own_;  ///< the results of the function at hand
   /// What forward writes for its library steps. Backward would have to write it again for its own.
   std::set<Id> operands_;
-  ir::Guards guards_;  ///< a copy, because what rules ask here binds no call
+  Guards guards_;  ///< a copy, because what rules ask here binds no call
 };
 
 }  // namespace
 
 void choose_saved(Tape& tape, std::vector<Function>& functions, std::vector<ir::Store>& stores,
-                  const Homes& loaded, const ir::Guards& guards) {
+                  const Homes& loaded, const Guards& guards) {
   Saver saver(tape, stores, loaded, guards);
   for (Function& function : functions) {
     saver.choose(function);
@@ -309,7 +306,7 @@ std::set<int> needed_outside(const Tape& tape, const Function& function, const S
       return {};
     }
     if (graph[id].op == Op::Load) {
-      buffers.insert(graph[id].tag);
+      buffers.insert(graph[id].buffer());
     }
     return graph[id].operands;
   });

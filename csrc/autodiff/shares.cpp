@@ -8,11 +8,6 @@
 namespace jitfuse::autodiff {
 namespace {
 
-using ir::Op;
-using ir::Shape;
-using ir::Size;
-using ir::Value;
-
 Value zeros_like(Value model, const Shape& shape) {
   return broadcast(model.like(int64_t{0}), shape);
 }
@@ -23,7 +18,7 @@ struct Row {
   Size last_start;
   Size end;
 
-  void extend_to(const Size& position, Value model, int axis, ir::Guards& guards) {
+  void extend_to(const Size& position, Value model, int axis, Guards& guards) {
     Shape gap = model.shape();
     gap[axis] = guards.resolve(position - end);
     if (guards.less(0, gap[axis])) {
@@ -34,8 +29,7 @@ struct Row {
 };
 
 /// Joins shares along `axis` into as few concatenations as hold them.
-std::vector<Value> joined(std::vector<Share> shares, int axis, const Shape& shape,
-                          ir::Guards& guards) {
+std::vector<Value> joined(std::vector<Share> shares, int axis, const Shape& shape, Guards& guards) {
   const auto end_of = [&](const Share& share) { return share.start + share.value.shape()[axis]; };
   std::ranges::stable_sort(shares, {}, [&](const Share& share) {
     return std::pair(guards.hint(share.start), guards.hint(end_of(share)));
@@ -68,7 +62,7 @@ std::vector<Value> joined(std::vector<Share> shares, int axis, const Shape& shap
   return wholes;
 }
 
-bool is_zero(const ir::Graph& graph, ir::Id id) {
+bool is_zero(const ir::Graph& graph, Id id) {
   const ir::Node& node = graph[graph[id].op == Op::Reindex ? graph[id].operands[0] : id];
   return node.op == Op::Constant && node.constant == ir::Number(0.0);
 }
@@ -83,7 +77,7 @@ bool adds_to_zeros(Value x) {
 
 }  // namespace
 
-Value total(std::vector<Share> shares, const Shape& shape, ir::Guards& guards) {
+Value total(std::vector<Share> shares, const Shape& shape, Guards& guards) {
   std::map<int, std::vector<Share>> by_axis;
   std::vector<Value> terms;
   for (Share& share : shares) {

@@ -10,16 +10,15 @@ namespace jitfuse::autodiff {
 /// A term of a gradient, in its compute type. With an `axis` it covers the positions from `start`
 /// on along that axis, and is zero elsewhere.
 struct Share {
-  ir::Value value;
+  Value value;
   int axis = -1;
-  ir::Size start;
+  Size start;
 };
 
 /// The sum of one or more `shares` of a value of this `shape`.
-ir::Value total(std::vector<Share> shares, const ir::Shape& shape, ir::Guards& guards);
+Value total(std::vector<Share> shares, const Shape& shape, Guards& guards);
 
 /// Zeros of `shape`, to which each element of `gradient` is added at its `coordinates`.
-ir::Value scattered(ir::Value gradient, const ir::Shape& shape,
-                    const std::vector<ir::Coordinate>& coordinates);
+Value scattered(Value gradient, const Shape& shape, const std::vector<ir::Coordinate>& coordinates);
 
 }  // namespace jitfuse::autodiff

@@ -7,9 +7,6 @@
 
 namespace jitfuse::autodiff {
 
-using ir::Id;
-using ir::Op;
-
 std::vector<Id> reach(const std::vector<Id>& roots,
                       const std::function<std::span<const Id>(Id)>& follow) {
   std::unordered_set<Id> seen;
@@ -26,7 +23,7 @@ std::vector<Id> reach(const std::vector<Id>& roots,
   return found;
 }
 
-Tape::Tape(const ir::Graph& traced, std::span<Id* const> roots, const ir::Guards& guards) {
+Tape::Tape(const ir::Graph& traced, std::span<Id* const> roots, const Guards& guards) {
   std::vector<Id> wanted;
   std::ranges::transform(roots, std::back_inserter(wanted), [](const Id* root) { return *root; });
   std::vector<Id> copies(traced.size());
@@ -36,7 +33,7 @@ Tape::Tape(const ir::Graph& traced, std::span<Id* const> roots, const ir::Guards
       operand = copies[operand];
     }
     node.shape = guards.resolve(node.shape);
-    for (ir::Size& index : node.indices) {
+    for (Size& index : node.indices) {
       index = recombine(guards.resolve(index));
     }
     copies[id] = marked_.add(std::move(node));
@@ -59,7 +56,7 @@ Id Tape::plain_of(Id marked) {
       plain_of_.push_back(node.operands[0]);
       continue;
     }
-    const bool shields = node.op == Op::Load && keepings_[node.tag] <= Keeping::AsEager;
+    const bool shields = node.op == Op::Load && keepings_[node.buffer()] <= Keeping::AsEager;
     plain_of_.push_back(shields ? add_shielded(std::move(node)) : plain_.add(std::move(node)));
   }
   return plain_of_[marked];
@@ -68,7 +65,7 @@ Id Tape::plain_of(Id marked) {
 /// A view of a load is another load. Behind a mark it stays a view of what may become a copy, which
 /// has no axes that only repeat.
 Id Tape::add_shielded(ir::Node load) {
-  const ir::Shape shape = load.shape;
+  const Shape shape = load.shape;
   for (int axis = 0; axis < std::ssize(shape); ++axis) {
     if (!load.indices[0].mentions([&](const ir::Atom& atom) {
           return atom->kind == ir::Atom::Kind::Variable && atom->id == axis;
@@ -78,7 +75,7 @@ Id Tape::add_shielded(ir::Node load) {
   }
   ir::Node shield{.op = Op::Mark, .dtype = load.dtype, .shape = load.shape, .origin = load.origin};
   shield.operands = {plain_.add(std::move(load))};
-  return broadcast(ir::Value{&plain_, plain_.add(std::move(shield))}, shape).id;
+  return broadcast(Value{&plain_, plain_.add(std::move(shield))}, shape).id;
 }
 
 std::optional<Id> Tape::narrowed(Id marked) const {
@@ -105,8 +102,7 @@ ir::Program Tape::program(std::vector<ir::Store> stores, const Homes& homes) con
        })) {
     ir::Node node = plain_[id];
     if (const auto home = homes.find(id); home != homes.end()) {
-      const ir::Size offset =
-          dot(axes_of(node.shape), dense_strides(node.shape, home->second.order));
+      const Size offset = dot(axes_of(node.shape), dense_strides(node.shape, home->second.order));
       copies[id] = load(result.graph, home->second.buffer, node.dtype, node.shape, offset).id;
       continue;
     }

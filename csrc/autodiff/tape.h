@@ -20,7 +20,7 @@ struct Home {
   int buffer = 0;
   std::vector<int> order;
 };
-using Homes = std::map<ir::Id, Home>;
+using Homes = std::map<Id, Home>;
 
 /// A traced graph, and all its derivatives that have been asked for so far.
 ///
@@ -31,39 +31,39 @@ class Tape {
  public:
   /// Copies what `roots` need of `traced`, with the sizes that `guards` resolves them to, and
   /// changes `roots` to the copies.
-  Tape(const ir::Graph& traced, std::span<ir::Id* const> roots, const ir::Guards& guards);
+  Tape(const ir::Graph& traced, std::span<Id* const> roots, const Guards& guards);
 
   ir::Graph& marked() { return marked_; }
   const ir::Graph& plain() const { return plain_; }
   /// The buffers that a marked value loads from must have been added.
-  ir::Id plain_of(ir::Id marked);
+  Id plain_of(Id marked);
   /// What rounds `marked` to the 16 bits of a tensor, if anything does.
-  std::optional<ir::Id> narrowed(ir::Id marked) const;
+  std::optional<Id> narrowed(Id marked) const;
 
   const std::vector<ir::Buffer>& buffers() const { return buffers_; }
   Keeping keeping(int buffer) const { return keepings_[buffer]; }
   /// Of a buffer that is kept `AsEager`: the marks of the operators for which eager saves it.
-  const std::vector<ir::Id>& savers(int buffer) const { return savers_[buffer]; }
-  int add_buffer(ir::Buffer buffer, Keeping keeping, std::vector<ir::Id> savers = {});
+  const std::vector<Id>& savers(int buffer) const { return savers_[buffer]; }
+  int add_buffer(ir::Buffer buffer, Keeping keeping, std::vector<Id> savers = {});
 
   /// A program for `stores` of plain values, which loads those that have one of the `homes`.
   ir::Program program(std::vector<ir::Store> stores, const Homes& homes) const;
 
  private:
-  ir::Id add_shielded(ir::Node load);
+  Id add_shielded(ir::Node load);
 
   ir::Graph marked_;
   ir::Graph plain_;
-  std::vector<ir::Id> plain_of_;
-  std::map<ir::Id, ir::Id> narrowed_;
+  std::vector<Id> plain_of_;
+  std::map<Id, Id> narrowed_;
   std::vector<ir::Buffer> buffers_;
   std::vector<Keeping> keepings_;
-  std::vector<std::vector<ir::Id>> savers_;
+  std::vector<std::vector<Id>> savers_;
 };
 
 /// In ascending order, `roots` and all that is reached from them. `follow` is given each node once,
 /// and gives those of its operands to go on to.
-std::vector<ir::Id> reach(const std::vector<ir::Id>& roots,
-                          const std::function<std::span<const ir::Id>(ir::Id)>& follow);
+std::vector<Id> reach(const std::vector<Id>& roots,
+                      const std::function<std::span<const Id>(Id)>& follow);
 
 }  // namespace jitfuse::autodiff

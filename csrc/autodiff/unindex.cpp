@@ -9,10 +9,6 @@ namespace jitfuse::autodiff {
 namespace {
 
 using ir::Atom;
-using ir::Op;
-using ir::Shape;
-using ir::Size;
-using ir::Value;
 
 bool mentions_axis(const Size& index, int axis) {
   return index.mentions(
@@ -43,7 +39,7 @@ std::optional<Affine> as_affine(const Size& coordinate) {
 /// `gradient` with each element added to `source` at `coordinates`, on its way to being solved.
 class Transposition {
  public:
-  Transposition(Value gradient, Shape source, std::vector<Size> coordinates, ir::Guards& guards)
+  Transposition(Value gradient, Shape source, std::vector<Size> coordinates, Guards& guards)
       : gradient_(gradient),
         source_(std::move(source)),
         coordinates_(std::move(coordinates)),
@@ -337,15 +333,15 @@ class Transposition {
   Value gradient_;
   Shape source_;
   std::vector<Size> coordinates_;
-  ir::Guards& guards_;
+  Guards& guards_;
   std::map<int, Size> solved_;                     ///< for each axis of the gradient
   std::vector<std::pair<Size, Size>> conditions_;  ///< that the first is at most the second
 };
 
 }  // namespace
 
-Share unindex(Value gradient, const Shape& source, std::vector<Size> coordinates,
-              ir::Guards& guards, bool overruns) {
+Share unindex(Value gradient, const Shape& source, std::vector<Size> coordinates, Guards& guards,
+              bool overruns) {
   return Transposition(gradient, source, std::move(coordinates), guards).run(overruns);
 }
 

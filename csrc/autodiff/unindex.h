@@ -14,7 +14,7 @@ namespace jitfuse::autodiff {
 /// What a value of shape `source` gets if it is read at `coordinates`, which are in terms of the
 /// axes of `gradient`. With `overruns`, a coordinate may be out of range, which gives nothing; only
 /// single axes may then be divided.
-Share unindex(ir::Value gradient, const ir::Shape& source, std::vector<ir::Size> coordinates,
-              ir::Guards& guards, bool overruns = false);
+Share unindex(Value gradient, const Shape& source, std::vector<Size> coordinates, Guards& guards,
+              bool overruns = false);
 
 }  // namespace jitfuse::autodiff

@@ -1,16 +1,19 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
-#include "runtime/compiler.h"
-#include "runtime/disk_cache.h"
-#include "runtime/replay.h"
-#include "script/backend.h"
-#include "script/explainer.h"
-#include "script/journal.h"
+#include <ranges>
+
+#include "aten/table.h"
+#include "device/disk_cache.h"
+#include "device/nvrtc.h"
+#include "eager/internals.h"
+#include "inspect/explainer.h"
+#include "region/journal.h"
 #include "support/counters.h"
-#include "support/exit_gate.h"
-#include "support/process.h"
+#include "support/fork_and_exit.h"
 #include "support/settings.h"
+#include "torchscript/backend.h"
+#include "torchscript/capture.h"
 
 namespace py = pybind11;
 using namespace py::literals;
@@ -38,7 +41,7 @@ std::shared_ptr<void> hold_gil() {
   }
   auto gil = std::make_shared<py::gil_scoped_acquire>();
   // One that has just let go of the GIL may be on its way into the driver.
-  jitfuse::wait_until_asleep(other_python_threads(), std::chrono::milliseconds(200));
+  jitfuse::wait_until_asleep(other_python_threads());
   return gil;
 }
 
@@ -51,12 +54,12 @@ void raise_checkpoint_stop() {
   }
   const py::gil_scoped_acquire gil;
   const auto* raised = reinterpret_cast<const PyTypeObject*>(PyErr_Occurred());
-  if (raised != nullptr && std::string_view(raised->tp_name) == "_StopRecomputationError") {
+  if (raised != nullptr && std::string_view(raised->tp_name) == jitfuse::kCheckpointStop) {
     throw py::error_already_set();
   }
 }
 
-using jitfuse::script::Journal;
+using jitfuse::Journal;
 
 PyObject* journal_of = nullptr;  // in _checkpoint.py
 
@@ -76,7 +79,7 @@ void bind_journal(py::module_& module) {
   });
 }
 
-using jitfuse::script::Facts;
+using jitfuse::Facts;
 
 /// A script's file may have any bytes in its name.
 py::str text(const std::string& bytes) {
@@ -115,15 +118,31 @@ py::dict to_python(const Facts::Work& each) {
                   "library"_a = each.library, "name"_a = each.name, "label"_a = each.label,
                   "operators"_a = to_python(each.operators), "schedule"_a = each.schedule,
                   "bytes"_a = each.bytes, "blocks"_a = each.blocks, "threads"_a = each.threads,
-                  "source"_a = text(each.source));
+                  "source"_a = text(each.source), "apart"_a = each.apart);
+}
+
+void bind_settings(py::module_& module) {
+  module.def("configure", [](jitfuse::SettingTexts texts) {
+    jitfuse::configure(std::move(texts));
+    jitfuse::torchscript::check_exclusions();
+  });
+  module.def("dump_stages", jitfuse::dump_stages);
+  module.def("settings", [] {
+    py::list all;
+    for (const auto& [name, type, scope, description] : jitfuse::setting_table()) {
+      all.append(
+          py::make_tuple(name, type, scope != jitfuse::SettingInfo::Scope::Enable, description));
+    }
+    return all;
+  });
 }
 
 void bind_explainer(py::module_& module) {
-  using jitfuse::script::Explainer;
+  using jitfuse::Explainer;
   py::class_<Explainer, std::shared_ptr<Explainer>>(module, "Explainer")
       .def(py::init())
       .def("watch", [](const std::shared_ptr<Explainer>& self, const py::function& call) {
-        const jitfuse::script::Witnessed witnessed(self);
+        const jitfuse::ObserverGuard observed(self);
         call();
         const Facts facts = self->take();
         return py::dict("regions"_a = to_python(facts.regions), "work"_a = to_python(facts.work),
@@ -135,40 +154,43 @@ void bind_explainer(py::module_& module) {
 }  // namespace
 
 PYBIND11_MODULE(_C, module) {
-  jitfuse::script::set_checkpoint_stop(raise_checkpoint_stop);
-  jitfuse::script::set_pause(hold_gil);
+  jitfuse::python_hooks() = {raise_checkpoint_stop, hold_gil};
   py::module_::import("atexit").attr("register")(
       py::cpp_function(jitfuse::park_other_threads, py::call_guard<py::gil_scoped_release>()));
-  using jitfuse::script::State;
+  using jitfuse::State;
   py::enum_<State>(module, "State")
       .value("OFF", State::Off)
       .value("ON", State::On)
       .value("EMULATING", State::Emulating);
-  module.def("state", jitfuse::script::state);
-  module.def("set_state", jitfuse::script::set_state);
-  module.def("enable", jitfuse::script::enable);
-  module.def("set_saves_as_eager", jitfuse::script::set_saves_as_eager);
-  module.def("set_replaying", jitfuse::runtime::set_replaying);
+  module.def("state", jitfuse::torchscript::state);
+  module.def("set_state", jitfuse::torchscript::set_state);
+  module.def("enable", jitfuse::torchscript::enable);
+  module.def("set_switch", jitfuse::set_switch);
   module.def("counters", jitfuse::counters);
   module.def("reset_counters", jitfuse::reset_counters);
   module.def("trim_cache", [](int64_t most) {
-    const auto cache = jitfuse::runtime::DiskCache::from_settings(/*or_default=*/true);
+    const auto cache =
+        jitfuse::device::DiskCache::of(jitfuse::process_settings(), /*or_default=*/true);
     const auto [kernels, bytes] = cache.trim(most);
     return py::make_tuple(py::bytes(cache.folder.string()), kernels, bytes, cache.most_bytes,
                           cache.refusal());
   });
   module.def("describe_gpu", [](int index) {
-    const jitfuse::runtime::Target& gpu = jitfuse::runtime::gpu(index);
+    const jitfuse::device::Target& gpu = jitfuse::device::gpu(index);
     return std::pair(gpu.identity(), gpu.properties().architecture);
   });
-  module.def("nvrtc_target", jitfuse::runtime::nvrtc_target);
-  module.def("override_settings", jitfuse::override_settings);
-  module.def("read_settings", jitfuse::script::read_settings);
+  module.def("nvrtc_target", [](int architecture) {
+    return jitfuse::device::nvrtc_target(architecture, jitfuse::process_settings().force_ptx);
+  });
+  bind_settings(module);
   bind_explainer(module);
   bind_journal(module);
-  module.def("lowered_operators", jitfuse::script::lowered_operators);
-  module.def("nvrtc_version", jitfuse::runtime::nvrtc_version);
+  module.def("lowered_operators", [] {
+    const auto names = std::views::keys(jitfuse::aten::operators().entries());
+    return std::vector(names.begin(), names.end());
+  });
+  module.def("nvrtc_version", jitfuse::device::nvrtc_version);
   module.def("compile_with_nvrtc", [](const std::string& source, int architecture) {
-    return py::bytes(jitfuse::runtime::compile_with_nvrtc(source, architecture).image());
+    return py::bytes(jitfuse::device::compile_with_nvrtc(source, architecture).image());
   });
 }

@@ -15,7 +15,6 @@
 namespace jitfuse::codegen {
 namespace {
 
-using ir::DType;
 using Kind = kernel::Declaration::Kind;
 
 std::string_view type(DType dtype) { return info(dtype).cuda_name; }
@@ -72,7 +71,7 @@ class Printer {
   }
 
   const std::string& name(kernel::Name name) const { return kernel_[name].spelling; }
-  std::string index(const ir::Size& index) const { return to_string(kernel_, index); }
+  std::string index(const Size& index) const { return to_string(kernel_, index); }
 
   std::string operand(const kernel::Operand& operand) const {
     return match(
@@ -98,7 +97,7 @@ class Printer {
 
   /// ptxas 13.0 may take a constant out of an unsigned index and add it to the address instead,
   /// even if the rest has wrapped below zero. With a sign, that is right.
-  std::string offset(kernel::Name memory, const ir::Size& at) const {
+  std::string offset(kernel::Name memory, const Size& at) const {
     const bool is_global =
         kernel_[memory].kind == Kind::Input || kernel_[memory].kind == Kind::Output;
     return is_global && kernel_.index_type == DType::U32 && at.constant_term() > 0 && !at.constant()
@@ -106,7 +105,7 @@ class Printer {
                : index(at);
   }
 
-  std::string address(kernel::Name memory, const ir::Size& at) const {
+  std::string address(kernel::Name memory, const Size& at) const {
     const std::string text = offset(memory, at);
     const bool is_sum = at.terms().size() > 1 && !text.starts_with("int(");
     return at == 0 ? name(memory) : str(name(memory), " + ", is_sum ? str("(", text, ")") : text);
@@ -154,7 +153,7 @@ class Printer {
   }
 
   void print(const kernel::Compute& s) {
-    define(s.result, s.op == ir::Op::Cast ? cast(operand(s.operands[0]), s.dtype) : apply(s));
+    define(s.result, s.op == Op::Cast ? cast(operand(s.operands[0]), s.dtype) : apply(s));
   }
 
   void print(const kernel::Define& s) { define(s.result, index(s.index)); }
@@ -228,7 +227,7 @@ class Printer {
     const std::string test = str(index(s.left), " < ", index(s.right));
     if (s.left == 0 && s.right == 1) {
       line(target, merges ? ".merge(" : ".add(", operand(s.value), merges ? at : "", ");");
-    } else if (kernel_[s.accumulator].reduction == ir::Op::SumExp) {
+    } else if (kernel_[s.accumulator].reduction == Op::SumExp) {
       line(target, ".add(", operand(s.value), ", ", test, ");");  // a weight needs no branch
     } else {
       line("if (", test, ") ", target, ".add(", operand(s.value), ");");
@@ -236,7 +235,7 @@ class Printer {
   }
 
   std::string team(const kernel::Team& team) const {
-    return str("Team<", kernel_.threads, ", ", team.reducers, ", ", team.stride, ", ", team.lanes,
+    return str("Team<", kernel_.threads, ", ", team.reducers, ", ", team.stride, ", ", team.rows,
                ">");
   }
 
@@ -276,8 +275,8 @@ class Printer {
   static std::string tile(const schedule::Tile& t) {
     constexpr std::array kCores = {"plain", "f16", "bf16", "tf32"};
     return str("Tile<Cores::", kCores[static_cast<size_t>(t.cores)], ", ", t.rows, ", ", t.columns,
-               ", ", t.depth, ", ", t.splits, ", ",
-               join(t.along_depth, ", ", [](bool is) { return is ? "true" : "false"; }), ">");
+               ", ", t.k, ", ", t.splits, ", ",
+               join(t.k_major, ", ", [](bool is) { return is ? "true" : "false"; }), ">");
   }
 
   void print(const kernel::MultiplyTiles& s) {
@@ -300,7 +299,7 @@ class Printer {
     }
   }
 
-  void loop(const char* pragma, kernel::Name variable, const ir::Size& count,
+  void loop(const char* pragma, kernel::Name variable, const Size& count,
             const kernel::Block& body) {
     const std::string& i = name(variable);
     line(pragma);

@@ -40,7 +40,7 @@ std::vector<Helper> read_helpers() {
   std::vector<Helper> helpers;
   for (const std::string_view file :
        {"hardware.cuh", "floats.cuh", "integers.cuh", "memory.cuh", "atomics.cuh", "special.cuh",
-        "random.cuh", "accumulators.cuh", "collectives.cuh", "products.cuh"}) {
+        "random.cuh", "accumulators.cuh", "collectives.cuh", "matmul.cuh"}) {
     const size_t older = helpers.size();
     std::istringstream lines(embedded_file(file));
     for (std::string line; std::getline(lines, line);) {
@@ -69,8 +69,8 @@ std::string preamble_for(const std::string& code) {
   std::string hardware;
   std::string portable;
   for (auto helper = helpers.rbegin(); helper != helpers.rend(); ++helper) {
-    if (std::any_of(helper->names.begin(), helper->names.end(),
-                    [&](std::string_view name) { return mentioned.contains(name); })) {
+    if (std::ranges::any_of(helper->names,
+                            [&](std::string_view name) { return mentioned.contains(name); })) {
       mentioned.insert(helper->mentions.begin(), helper->mentions.end());
       (helper->hardware ? hardware : portable).insert(0, helper->text);
     }

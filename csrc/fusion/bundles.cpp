@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <map>
 
-#include "fusion/cuts.h"
+#include "fusion/materialise.h"
 #include "schedule/domain.h"
 
 namespace jitfuse::fusion {
@@ -21,7 +21,7 @@ struct Load {
             small && other.small};
   }
   bool fits() const {
-    constexpr size_t kMostSegments = 16;
+    constexpr size_t kMostSegments = 16;  // each block looks for its own in turn
     return small && segments <= kMostSegments && buffers <= 2 * kMostBuffers &&
            instructions <= kMostInstructions;
   }
@@ -29,13 +29,13 @@ struct Load {
 
 /// A segment is small if it moves its data in the time of a few launches. A larger one would lose
 /// more by running with the registers and the block size of another.
-Load load_of(const ir::Program& program, const CostModel& model, const ir::Guards& guards) {
+Load load_of(const ir::Program& program, const CostModel& model, const Guards& guards) {
   Load load{.buffers = program.buffers.size()};
   int64_t points = 0;
-  for (ir::Id id = 0; id < program.graph.size(); ++id) {
+  for (Id id = 0; id < program.graph.size(); ++id) {
     const ir::Node& node = program.graph[id];
     load.instructions += instructions(node);
-    points = std::max(points, node.op == ir::Op::Load ? 0 : guards.hint(product(node.shape)));
+    points = std::max(points, node.op == Op::Load ? 0 : guards.hint(product(node.shape)));
   }
   for (const ir::Store& store : program.stores) {
     points = std::max(points, guards.hint(product(program.graph[store.value].shape)));
@@ -52,8 +52,8 @@ Load load_of(const ir::Program& program, const CostModel& model, const ir::Guard
 }  // namespace
 
 std::vector<Bundle> bundle(std::vector<Segment> segments, const DeviceProperties& device,
-                           const ir::Guards& guards) {
-  constexpr size_t kMostCandidates = 16;
+                           const Guards& guards) {
+  constexpr size_t kMostCandidates = 16;  // keeps this linear
   const CostModel model(device);
   std::vector<Bundle> bundles;
   std::vector<Load> loads;
@@ -64,9 +64,9 @@ std::vector<Bundle> bundle(std::vector<Segment> segments, const DeviceProperties
     const ir::Graph& graph = segment.program.graph;
     std::set<ir::Region> read;
     std::set<ir::Region> written;
-    for (ir::Id id = 0; id < graph.size(); ++id) {
-      if (graph[id].op == ir::Op::Load) {
-        read.emplace(segment.buffers[graph[id].tag], region_of(graph[id]).second);
+    for (Id id = 0; id < graph.size(); ++id) {
+      if (graph[id].op == Op::Load) {
+        read.emplace(segment.buffers[graph[id].buffer()], region_of(graph[id]).second);
       }
     }
     for (const ir::Store& store : segment.program.stores) {
@@ -89,8 +89,8 @@ std::vector<Bundle> bundle(std::vector<Segment> segments, const DeviceProperties
     }
     Load load = load_of(segment.program, model, guards);
     const auto domain = schedule::domain_of(graph);
-    load.small = load.small && segment.apart.empty() && !segment.calls_library() &&
-                 !(domain && domain->multiplies);
+    load.small = load.small && segment.members.empty() && !segment.calls_library() &&
+                 !(domain && domain->is_matmul);
     while (at < bundles.size() && !(loads[at] + load).fits()) {
       ++at;
     }
@@ -110,6 +110,21 @@ std::vector<Bundle> bundle(std::vector<Segment> segments, const DeviceProperties
     }
   }
   return bundles;
+}
+
+const char* why_apart(const Bundle& earlier, const Bundle& later) {
+  if (earlier[0].calls_library() || later[0].calls_library()) {
+    return "one is a library step";
+  }
+  for (const Segment& b : later[0].members.empty() ? later : later[0].members) {
+    for (const Segment& a : earlier[0].members.empty() ? earlier : earlier[0].members) {
+      const auto& refusals = (a.number < b.number ? b : a).refusals;
+      if (const auto found = refusals.find(std::min(a.number, b.number)); found != refusals.end()) {
+        return found->second;
+      }
+    }
+  }
+  return "one waits for a whole result or a write to memory, or they are far apart in the program";
 }
 
 }  // namespace jitfuse::fusion

@@ -11,6 +11,9 @@ using Bundle = std::vector<Segment>;
 ///
 ///   a = x + 1;  b = max(y, 1);  c = a[0] * b[0]   =>   {a, b}, {c}
 std::vector<Bundle> bundle(std::vector<Segment> segments, const DeviceProperties& device,
-                           const ir::Guards& guards);
+                           const Guards& guards);
+
+/// Why `later`, which runs right after `earlier`, is not fused with it.
+const char* why_apart(const Bundle& earlier, const Bundle& later);
 
 }  // namespace jitfuse::fusion

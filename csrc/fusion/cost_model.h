@@ -2,7 +2,7 @@
 
 #include "ir/graph.h"
 #include "ir/program.h"
-#include "support/device.h"
+#include "support/device_properties.h"
 
 namespace jitfuse::fusion {
 
@@ -24,7 +24,7 @@ class CostModel {
 };
 
 /// What one kernel reads and writes, apart from the tables that it gathers from.
-ir::Size bytes_moved(const ir::Program& program);
+Size bytes_moved(const ir::Program& program);
 
 /// The instructions that one element of `node` costs, in float32 instructions.
 double instructions(const ir::Node& node);

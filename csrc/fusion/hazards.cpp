@@ -8,7 +8,6 @@
 namespace jitfuse::fusion {
 namespace {
 
-using ir::Size;
 using schedule::Visit;
 
 bool computes_domain(const ir::Graph& graph, const Task& task) {
@@ -18,7 +17,7 @@ bool computes_domain(const ir::Graph& graph, const Task& task) {
 /// The coordinates of a store's value, in terms of what the threads of its kernel are placed by.
 std::vector<Size> placement(const ir::Graph& graph, const ir::Store& store,
                             const std::optional<schedule::Domain>& domain) {
-  const ir::Shape& shape = graph[store.value].shape;
+  const Shape& shape = graph[store.value].shape;
   return domain ? domain->coordinates_of(shape).value()
                 : unravel(Size::variable(0, product(shape)), shape, store.order);
 }
@@ -28,19 +27,19 @@ std::vector<Size> placement(const ir::Graph& graph, const ir::Store& store,
 Reads reads_of(const ir::Graph& graph, const Agenda& agenda, const Task& task,
                const std::set<Region>& overwritten) {
   Reads reads;
-  const ir::Id root = task.store.value;
+  const Id root = task.store.value;
   std::set<Visit> seen;
   for (std::vector<Visit> pending{{root, axes_of(graph[root].shape)}}; !pending.empty();) {
     const Visit visit = std::move(pending.back());
     pending.pop_back();
     const ir::Node& node = graph[visit.node];
-    if (node.op == ir::Op::Load) {
+    if (node.op == Op::Load) {
       if (const Region region = region_of(node); overwritten.contains(region)) {
         reads[region].insert(substitute(node.indices[0], visit.coordinates));
       }
     }
     for (Visit& inner : schedule::operands_of(graph, visit)) {
-      if (agenda.cuts[inner.node] == Cut::None && seen.insert(inner).second) {
+      if (agenda.storage[inner.node] == Storage::None && seen.insert(inner).second) {
         pending.push_back(std::move(inner));
       }
     }
@@ -67,7 +66,7 @@ bool is_safe(const ir::Graph& graph, const Agenda& agenda, const Task& writer, c
                                      : placement(graph, reader.store, domain);
   if (domain && !domain->varies(written)) {
     // One thread stores a row's result, while the others may still be working on its elements.
-    if (domain->varies(read) || agenda.cuts[reader.store.value] != Cut::None) {
+    if (domain->varies(read) || agenda.storage[reader.store.value] != Storage::None) {
       return false;
     }
   } else if (!domain && graph[store.value].shape == graph[reader.store.value].shape &&
@@ -75,8 +74,8 @@ bool is_safe(const ir::Graph& graph, const Agenda& agenda, const Task& writer, c
     return false;  // unrolling an axis would part them
   }
   const Size own = substitute(offset_of(graph, store), written);
-  return std::all_of(offsets.begin(), offsets.end(),
-                     [&](const Size& offset) { return substitute(offset, read) == own; });
+  return std::ranges::all_of(offsets,
+                             [&](const Size& offset) { return substitute(offset, read) == own; });
 }
 
 }  // namespace jitfuse::fusion

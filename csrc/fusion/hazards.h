@@ -10,7 +10,7 @@ using ir::Region;
 
 /// What a task reads of the regions that the program overwrites: each offset, in terms of the axes
 /// of its value, or of its operand if it is a reduction.
-using Reads = std::map<Region, std::set<ir::Size>>;
+using Reads = std::map<Region, std::set<Size>>;
 
 Reads reads_of(const ir::Graph& graph, const Agenda& agenda, const Task& task,
                const std::set<Region>& overwritten);

@@ -8,20 +8,16 @@
 namespace jitfuse::fusion {
 namespace {
 
-using ir::Id;
-using ir::Op;
-
 /// Where each element of the Reindex `view` is, if its operand is dense in `order`.
-ir::Size offset_through(const ir::Graph& graph, const ir::Node& view,
-                        const std::vector<int>& order) {
-  const ir::Shape& shape = graph[view.operands[0]].shape;
+Size offset_through(const ir::Graph& graph, const ir::Node& view, const std::vector<int>& order) {
+  const Shape& shape = graph[view.operands[0]].shape;
   return substitute(dot(axes_of(shape), dense_strides(shape, order)), view.indices);
 }
 
 /// The orders that a library can give a result in.
 std::vector<std::vector<int>> orders_of(const ir::Node& result) {
   std::vector<std::vector<int>> orders{result.library->order};
-  if (is_product(result) && result.operands.size() == 2) {
+  if (is_matmul(result) && result.operands.size() == 2) {
     std::vector<int>& swapped = orders.emplace_back(result.library->order);
     std::iter_swap(swapped.end() - 2, swapped.end() - 1);
   }
@@ -73,7 +69,7 @@ class Pinner {
     if (node.op == Op::Reindex && source_of(graph_, id) == node.operands[0] &&
         graph_[node.operands[0]].op != Op::Load) {
       std::vector<int> order = order_for(node.operands[0], step, false);
-      const ir::Size offset = offset_through(graph_, node, order);
+      const Size offset = offset_through(graph_, node, order);
       if (offset.weight() <= ir::kHeaviestIndex && ir::strided(offset, node.shape)) {
         pins[node.operands[0]] = std::move(order);
         return;

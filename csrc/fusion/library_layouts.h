@@ -7,18 +7,18 @@
 
 namespace jitfuse::fusion {
 
-/// Stores a library's result itself where a view of it would only be copied as it lies. A product
+/// Stores a library's result itself where a view of it would only be copied as it lies. A matmul
 /// can also be computed with its columns outermost.
 ///
-///   b0 = reshape(product(a, b))   =>   b0 = product(a, b)
+///   b0 = reshape(matmul(a, b))   =>   b0 = matmul(a, b)
 ir::Program store_results_directly(ir::Program program);
 
 /// Values that must be dense in a buffer of their own, each with the order of its axes there.
-using Pins = std::map<ir::Id, std::vector<int>>;
+using Pins = std::map<Id, std::vector<int>>;
 
 /// The results of library steps, and what makes each of their operands a strided view of memory.
 ///
-///   product(transpose(exp(x)), flip(w))   =>   exp(x), flip(w), and the product
+///   matmul(transpose(exp(x)), flip(w))   =>   exp(x), flip(w), and the matmul
 Pins pin_library_values(const ir::Program& program);
 
 }  // namespace jitfuse::fusion

@@ -7,8 +7,6 @@
 namespace jitfuse::fusion {
 namespace {
 
-using ir::Size;
-
 Size host_part(const Size& index) {
   std::vector<ir::Term> terms = index.terms();
   std::erase_if(terms, std::mem_fn(&ir::Term::on_device));
@@ -16,7 +14,7 @@ Size host_part(const Size& index) {
 }
 
 /// What none of the `indices` is below at any size.
-Size common_start(const std::vector<Size>& indices, const ir::Guards& guards) {
+Size common_start(const std::vector<Size>& indices, const Guards& guards) {
   if (indices.empty()) {
     return 0;
   }
@@ -28,13 +26,13 @@ Size common_start(const std::vector<Size>& indices, const ir::Guards& guards) {
 
 }  // namespace
 
-Segment rebase(Segment segment, const ir::Guards& guards) {
+Segment rebase(Segment segment, const Guards& guards) {
   ir::Program& program = segment.program;
   std::vector<std::vector<Size>> indices(program.buffers.size());
   const std::vector<bool> live = live_nodes(program);
-  for (ir::Id id = 0; id < program.graph.size(); ++id) {
-    if (const ir::Node& node = program.graph[id]; live[id] && node.op == ir::Op::Load) {
-      indices[node.tag].push_back(node.indices[0]);
+  for (Id id = 0; id < program.graph.size(); ++id) {
+    if (const ir::Node& node = program.graph[id]; live[id] && node.op == Op::Load) {
+      indices[node.buffer()].push_back(node.indices[0]);
     }
   }
   for (const ir::Store& store : program.stores) {
@@ -53,9 +51,9 @@ Segment rebase(Segment segment, const ir::Guards& guards) {
       store.part->offset = store.part->offset - starts[store.buffer];
     }
   }
-  program = transform(program, [&](ir::Graph& graph, ir::Id /*old*/, ir::Node node) {
-    if (node.op == ir::Op::Load) {
-      node.indices[0] = node.indices[0] - starts[node.tag];
+  program = transform(program, [&](ir::Graph& graph, Id /*old*/, ir::Node node) {
+    if (node.op == Op::Load) {
+      node.indices[0] = node.indices[0] - starts[node.buffer()];
     }
     return graph.add(std::move(node));
   });

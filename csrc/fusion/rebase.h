@@ -8,6 +8,6 @@ namespace jitfuse::fusion {
 /// an unrolled loop become one kernel with different pointers.
 ///
 ///   b0[7 * n + i]   =>   b0[i], starting at 7 * n
-Segment rebase(Segment segment, const ir::Guards& guards);
+Segment rebase(Segment segment, const Guards& guards);
 
 }  // namespace jitfuse::fusion

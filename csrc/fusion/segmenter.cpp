@@ -2,19 +2,17 @@
 
 #include <algorithm>
 
-#include "fusion/cuts.h"
 #include "fusion/hazards.h"
+#include "fusion/materialise.h"
 #include "ir/builder.h"
 #include "ir/library.h"
 #include "schedule/domain.h"
 #include "schedule/reach.h"
+#include "schedule/schedule.h"
 #include "support/error.h"
 
 namespace jitfuse::fusion {
 namespace {
-
-using ir::Id;
-using ir::Op;
 
 struct Member {
   const Task* task = nullptr;
@@ -22,22 +20,21 @@ struct Member {
 };
 
 /// Tasks that share a kernel, and all that they need.
-struct Group {
+struct Group : schedule::Cohort {
   std::vector<Member> members;
   std::set<Id> computed;
-  std::set<Id> fetched;  ///< cut values, which an earlier kernel has stored
+  std::set<Id> fetched;  ///< materialised values, which an earlier kernel has stored
   std::set<int> read;    ///< buffers
   std::set<int> written;
   double instructions = 0;
-  std::optional<schedule::Domain> domain;
-  int reductions = 0;
+  std::map<int, const char*> refusals;
 
   const Task& first() const { return *members[0].task; }
 };
 
 class Segmenter {
  public:
-  Segmenter(const ir::Program& program, Agenda agenda, const CostModel& model, ir::Guards& guards)
+  Segmenter(const ir::Program& program, Agenda agenda, const CostModel& model, Guards& guards)
       : graph_(program.graph),
         guards_(guards),
         model_(model),
@@ -59,24 +56,25 @@ class Segmenter {
   Segmentation finish() {
     drop_unread_intermediates();
     Segmentation result{agenda_.buffers, {}};
-    for (const Group& group : groups_) {
-      if (!group.members.empty()) {
-        result.segments.push_back(extract(group));
+    for (int at = 0; at < std::ssize(groups_); ++at) {
+      if (!groups_[at].members.empty()) {
+        result.segments.emplace_back(extract(groups_[at])).number = at;
       }
     }
     return result;
   }
 
  private:
-  bool is_cut(Id id) const { return agenda_.cuts[id] != Cut::None; }
+  bool is_materialised(Id id) const { return agenda_.storage[id] != Storage::None; }
   bool calls(const Group& group) const {
     return !group.first().copies && graph_[group.first().store.value].op == Op::Library;
   }
-  const ir::Shape& shape_of(const Task& task) const { return graph_[task.store.value].shape; }
+  const Shape& shape_of(const Task& task) const { return graph_[task.store.value].shape; }
 
   Group group_of(const Task& task) const {
     const Id root = task.store.value;
     Group group{.members = {{&task}}, .written = {task.store.buffer}, .instructions = 1};
+    group.shapes = {&shape_of(task)};
     const auto fetch = [&](Id id) {
       group.fetched.insert(id);
       group.read.insert(agenda_.homes.at(id).buffer);
@@ -96,17 +94,18 @@ class Segmenter {
       pending.pop_back();
       group.instructions += instructions(node);
       if (node.op == Op::Load) {
-        group.read.insert(node.tag);
+        group.read.insert(node.buffer());
         endangered = endangered || overwritten_.contains(region_of(node));
       }
       for (const Id operand : node.operands) {
-        if (is_cut(operand)) {
+        if (is_materialised(operand)) {
           fetch(operand);
         } else if (group.computed.insert(operand).second) {
           pending.push_back(operand);
         }
       }
     }
+    group.nodes = group.computed.size();
     if (endangered) {
       group.members[0].reads = reads_of(graph_, agenda_, task, overwritten_);
     }
@@ -129,7 +128,7 @@ class Segmenter {
       const schedule::Visit visit = std::move(pending.back());
       pending.pop_back();
       for (schedule::Visit& inner : operands_of(graph_, visit)) {
-        if (!is_cut(inner.node)) {
+        if (!is_materialised(inner.node)) {
           if (seen.insert(inner).second) {
             pending.push_back(std::move(inner));
           }
@@ -153,7 +152,7 @@ class Segmenter {
     const auto& domain = host.domain ? host.domain : guest.domain;
     const Member& added = guest.members[0];
     const auto all_members = [&](const auto& test) {
-      return std::all_of(host.members.begin(), host.members.end(), test);
+      return std::ranges::all_of(host.members, test);
     };
     return is_safe(added, added, domain) && all_members([&](const Member& member) {
              return is_safe(member, added, domain) && is_safe(added, member, domain) &&
@@ -165,68 +164,43 @@ class Segmenter {
 
   bool needs_only_kept(const Group& host, const Group& guest) const {
     return std::ranges::all_of(guest.fetched, [&](Id id) {
-      return !host.computed.contains(id) || agenda_.cuts[id] == Cut::Kept;
+      return !host.computed.contains(id) || agenda_.storage[id] == Storage::Kept;
     });
   }
 
-  /// Doing the same work several times is better than a launch only where there is little of it.
-  bool may_repeat(const Task& task, const schedule::Domain& domain) const {
-    constexpr int64_t kMostElements = 1 << 18;
-    return domain.repeats(shape_of(task)) && !task.updates && task.store.overwritten.empty() &&
-           guards_.less(product(domain.shape), kMostElements);
-  }
-
-  /// Why no schedule covers both, or null. With `depends`, `guest` reads what `host` stores.
+  /// Why they cannot be one kernel, or null. With `depends`, `guest` reads what `host` stores.
   const char* refusal(const Group& host, const Group& guest, bool depends) const {
-    constexpr int kMostReductions = 12;
-    constexpr size_t kMostNodes = 1500;
-    constexpr const char* kOverwrites = "one overwrites what the other reads elsewhere";
+    const Task& task = guest.first();
+    const auto& domain = host.domain ? host.domain : guest.domain;
+    const bool may_repeat = depends && !task.updates && task.store.overwritten.empty();
     if (calls(host) || calls(guest)) {
       return "one is a library step";
     }
-    if ((guest.domain && (guest.domain->multiplies || (host.domain && host.domain->multiplies))) ||
-        (host.domain && host.domain->multiplies && !depends)) {
-      return "a matrix product shares its kernel only with pointwise uses of it";
+    if (const char* reason = schedule::refusal(host, guest, depends, may_repeat, guards_)) {
+      return reason;
     }
-    const auto& domain = host.domain ? host.domain : guest.domain;
-    if (!domain) {
-      if (product(shape_of(host.first())) != product(shape_of(guest.first()))) {
-        return "they have different numbers of elements";
-      }
-      if (depends && !(needs_only_kept(host, guest) &&
-                       reads_in_place(host, guest, {shape_of(guest.first())}))) {
-        return "the value between them was cut for a reason";
-      }
-      return is_safe(host, guest) ? nullptr : kOverwrites;
-    }
-    if (host.domain && guest.domain && (host.domain != guest.domain || domain->scans)) {
-      return "they reduce different axes or shapes";
-    }
-    const auto fits = [&](const Member& member) {
-      return domain->coordinates_of(shape_of(*member.task)) &&
-             !domain->repeats(shape_of(*member.task));
-    };
-    if (!(fits(guest.members[0]) || (depends && may_repeat(guest.first(), *domain))) ||
-        !(host.domain || std::ranges::all_of(host.members, fits))) {
-      return "a result has neither the shape of the rows nor that of their elements";
-    }
-    if (host.reductions + guest.reductions > kMostReductions ||
-        host.computed.size() + guest.computed.size() > kMostNodes) {
-      return "the kernel would be too large";
-    }
-    if (!guest.first().copies && !reads_in_place(host, guest, *domain)) {
+    if (domain && !task.copies && !reads_in_place(host, guest, *domain)) {
       return "one needs other rows of the other";
     }
-    return is_safe(host, guest) ? nullptr : kOverwrites;
+    if (!domain && depends &&
+        !(needs_only_kept(host, guest) && reads_in_place(host, guest, {shape_of(task)}))) {
+      return "the value between them is cheaper to store than to compute for each use";
+    }
+    return is_safe(host, guest) ? nullptr : "one overwrites what the other reads elsewhere";
   }
 
-  /// The time that `guest` saves by joining `host`, or 0 if it cannot.
-  double saving(const Group& host, const Group& guest, bool depends) const {
+  /// The time that `guest` saves by joining `host`, or why it does not.
+  std::variant<double, const char*> saving(const Group& host, const Group& guest) const {
+    const bool depends =
+        std::ranges::any_of(guest.fetched, [&](Id id) { return host.computed.contains(id); });
     const double added = unshared_instructions(host, guest);
-    if (host.instructions + added > kMostInstructions || refusal(host, guest, depends) != nullptr) {
-      return 0;
+    if (const char* reason = depends && guest.first().copies ? "one copies the other's result"
+                             : host.instructions + added > kMostInstructions
+                                 ? "the kernel would be too large"
+                                 : refusal(host, guest, depends)) {
+      return reason;
     }
-    const ir::Shape& shape = guest.domain ? guest.domain->shape : shape_of(guest.first());
+    const Shape& shape = guest.domain ? guest.domain->shape : shape_of(guest.first());
     const auto points = static_cast<double>(guards_.hint(product(shape)));
     size_t buffers = host.read.size() + host.written.size() +
                      (host.written.contains(guest.first().store.buffer) ? 0 : 1);
@@ -242,7 +216,7 @@ class Segmenter {
     // Unrelated work could lie in memory in a way that the rows' schedule reads badly.
     const bool unrelated = host.domain != guest.domain && !depends && shared_bytes < points;
     if (unrelated || buffers > kMostBuffers) {
-      return 0;
+      return unrelated ? "they share no data" : "the kernel would have too many buffers";
     }
     return (depends ? 2 : 1) * CostModel::kLaunch + model_.moving(shared_bytes) +
            model_.computing(points, guest.instructions - added);
@@ -255,7 +229,7 @@ class Segmenter {
     const Task& task = guest.first();
     size_t earliest = groups_.size() - std::min(groups_.size(), kMostCandidates);
     for (const Id id : guest.fetched) {
-      const bool whole = agenda_.cuts[id] <= Cut::Stored && !task.copies;
+      const bool whole = agenda_.storage[id] <= Storage::Stored && !task.copies;
       earliest = std::max(earliest, built_in_.at(id) + (whole ? 0 : 1));
     }
     if (task.updates && built_in_.contains(*task.updates)) {
@@ -285,7 +259,7 @@ class Segmenter {
   size_t same_call(const Group& guest) const {
     const ir::Node& result = graph_[guest.first().store.value];
     size_t at = groups_.size();
-    while (!is_product(result) && at-- > 0) {
+    while (!is_matmul(result) && at-- > 0) {
       if (calls(groups_[at]) && is_same_call(graph_[groups_[at].first().store.value], result)) {
         return at;
       }
@@ -300,12 +274,11 @@ class Segmenter {
     size_t best = calls(guest) ? same_call(guest) : groups_.size();
     double most = 0;
     for (size_t at = earliest_for(guest); at < end; ++at) {
-      const Group& host = groups_[at];
-      const bool depends = std::any_of(guest.fetched.begin(), guest.fetched.end(),
-                                       [&](Id id) { return host.computed.contains(id); });
-      if (const double saved = depends && guest.first().copies ? 0 : saving(host, guest, depends);
-          saved > most) {
-        most = saved;
+      const auto saved = saving(groups_[at], guest);
+      if (const auto* reason = std::get_if<const char*>(&saved)) {
+        guest.refusals[static_cast<int>(at)] = *reason;
+      } else if (std::get<double>(saved) > most) {
+        most = std::get<double>(saved);
         best = at;
       }
     }
@@ -350,7 +323,9 @@ class Segmenter {
         guest.read.erase(agenda_.homes.at(id).buffer);
       }
     }
+    host.shapes.push_back(guest.shapes[0]);
     host.computed.merge(guest.computed);
+    host.nodes = host.computed.size();
     host.read.merge(guest.read);
     host.written.merge(guest.written);
   }
@@ -370,7 +345,7 @@ class Segmenter {
   }
 
   Segment extract(const Group& group) const {
-    Segment segment;
+    Segment segment{.refusals = group.refusals};
     ir::Graph& graph = segment.program.graph;
     std::map<int, int> numbers;
     const auto local = [&](int buffer) {
@@ -387,13 +362,14 @@ class Segmenter {
                         .dtype = graph_[id].dtype,
                         .shape = graph_[id].shape,
                         .indices = {offset_of(graph_, home)},
-                        .tag = local(home.buffer),
+                        .attribute = ir::BufferNumber(local(home.buffer)),
                         .constant = ir::kStoredRegion});
     };
     std::map<Id, Id> copies;
     for (const Id id : group.computed) {
       ir::Node node = graph_[id];
-      node.tag = node.op == Op::Load ? local(node.tag) : node.tag;
+      node.attribute =
+          node.op == Op::Load ? ir::BufferNumber(local(node.buffer())) : node.attribute;
       for (Id& operand : node.operands) {
         operand = group.fetched.contains(operand) ? fetch(operand) : copies.at(operand);
       }
@@ -409,12 +385,12 @@ class Segmenter {
   }
 
   const ir::Graph& graph_;
-  ir::Guards& guards_;
+  Guards& guards_;
   const CostModel& model_;
   Agenda agenda_;
   int given_buffers_;
   std::vector<Group> groups_;
-  std::map<Id, size_t> built_in_;  ///< the last group that writes a cut value's home
+  std::map<Id, size_t> built_in_;  ///< the last group that writes a materialised value's home
   std::set<Region> overwritten_;
   std::map<Region, size_t> last_readers_;
   std::map<Region, std::set<std::pair<size_t, int>>> overwriters_;
@@ -423,15 +399,14 @@ class Segmenter {
 
 }  // namespace
 
-Segmentation segment(const ir::Program& program, const DeviceProperties& device,
-                     ir::Guards& guards) {
-  constexpr int kMostAttempts = 3;
+Segmentation segment(const ir::Program& program, const DeviceProperties& device, Guards& guards) {
+  constexpr int kMostAttempts = 3;  // the last defers every store that overwrites
   const CostModel model(device);
   const Pins pins = pin_library_values(program);
-  const std::vector<Cut> cuts = choose_cuts(program, pins, model, guards);
+  const std::vector<Storage> storage = choose_storage(program, pins, model, guards);
   std::set<int> deferred;
   for (int attempt = 1;; ++attempt) {
-    Segmenter segmenter(program, list_tasks(program, cuts, pins, deferred), model, guards);
+    Segmenter segmenter(program, list_tasks(program, storage, pins, deferred), model, guards);
     if (segmenter.premature().empty()) {
       return segmenter.finish();
     }

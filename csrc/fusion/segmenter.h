@@ -1,7 +1,7 @@
 #pragma once
 
 #include "ir/program.h"
-#include "support/device.h"
+#include "support/device_properties.h"
 
 namespace jitfuse::fusion {
 
@@ -11,19 +11,20 @@ struct Segment {
   std::vector<int> buffers;  ///< for each of its buffers, the number in the whole
   /// If it reduces along both rows and columns: the same work as several segments, in order, for
   /// the calls that no one schedule suits. Their whole is this segment.
-  std::vector<Segment> apart;
+  std::vector<Segment> members;
   /// For each buffer, the element of the whole's at which it begins. If empty, all begin at 0.
-  std::vector<ir::Size> starts;
+  std::vector<Size> starts;
 
-  ir::Size skipped_bytes(size_t buffer) const {
+  int number = 0;
+  /// Why it has not joined each of the last few segments before it, by their numbers.
+  std::map<int, const char*> refusals;
+
+  Size skipped_bytes(size_t buffer) const {
     return starts.empty() ? 0 : starts[buffer] * bytes(program.buffers[buffer].dtype);
   }
 
-  /// Whether it is a library step: each store is a result, and each operand of those a strided
-  /// load.
-  bool calls_library() const {
-    return program.graph[program.stores[0].value].op == ir::Op::Library;
-  }
+  /// Whether it is a library step: each store is a result, whose operands are strided loads.
+  bool calls_library() const { return program.graph[program.stores[0].value].op == Op::Library; }
 };
 
 struct Segmentation {
@@ -31,13 +32,12 @@ struct Segmentation {
   std::vector<Segment> segments;    ///< in an order in which they can run
 };
 
-/// Cuts a program into kernels. Each store, and each value that `choose_cuts` picks, joins the
+/// Divides a program into kernels. Each store, and each value that is materialised, joins the
 /// kernel with which it saves the most modelled time, among those that a schedule accepts and that
-/// run after what it reads. A producer that is not cut is copied into every kernel that needs it.
+/// run after what it reads. Any other producer is copied into every kernel that needs it.
 ///
 /// A store that overwrites an input runs after all that reads the old contents, or beside it where
 /// each thread reads only what it writes. Failing both, it is a copy at the end.
-Segmentation segment(const ir::Program& program, const DeviceProperties& device,
-                     ir::Guards& guards);
+Segmentation segment(const ir::Program& program, const DeviceProperties& device, Guards& guards);
 
 }  // namespace jitfuse::fusion

@@ -7,16 +7,13 @@
 namespace jitfuse::fusion {
 namespace {
 
-using ir::Id;
-using ir::Op;
-
 class Lister {
  public:
-  Lister(const ir::Program& program, std::vector<Cut> cuts, const Pins& pins)
+  Lister(const ir::Program& program, std::vector<Storage> storage, const Pins& pins)
       : program_(program),
         graph_(program.graph),
         pins_(pins),
-        agenda_{program.buffers, std::move(cuts)},
+        agenda_{program.buffers, std::move(storage)},
         users_(graph_.size()) {
     const std::vector<bool> live = live_nodes(program);
     for (Id id = 0; id < graph_.size(); ++id) {
@@ -31,8 +28,8 @@ class Lister {
 
   Agenda run(const std::set<int>& deferred) {
     for (const int request : deferred) {
-      Cut& cut = agenda_.cuts[program_.stores[request].value];
-      cut = std::max(cut, Cut::Stored);
+      Storage& how = agenda_.storage[program_.stores[request].value];
+      how = std::max(how, Storage::Stored);
     }
     for (int request = 0; request < std::ssize(program_.stores); ++request) {
       if (!deferred.contains(request)) {
@@ -40,7 +37,7 @@ class Lister {
       }
     }
     for (Id id = graph_.size() - 1; id >= 0; --id) {
-      if (agenda_.cuts[id] != Cut::None) {
+      if (agenda_.storage[id] != Storage::None) {
         build(id);
       }
     }
@@ -65,12 +62,12 @@ class Lister {
   /// Sees to it that the task's place gets its value. If the value `stays` there, it is a home.
   void fill(Task task, bool stays) {
     const Id value = task.store.value;
-    if (stays && agenda_.cuts[value] != Cut::None && !homes_.contains(value) &&
+    if (stays && agenda_.storage[value] != Storage::None && !homes_.contains(value) &&
         can_be_home(task.store)) {
       homes_.emplace(value, std::move(task));
       return;
     }
-    task.copies = agenda_.cuts[value] > Cut::Stored;
+    task.copies = agenda_.storage[value] > Storage::Stored;
     agenda_.tasks.push_back(std::move(task));
   }
 
@@ -92,7 +89,7 @@ class Lister {
     }
     Task home = homes_.at(id);
     home.builds.push_back(id);
-    if (agenda_.cuts[id] != Cut::Assembled) {
+    if (agenda_.storage[id] != Storage::Assembled) {
       agenda_.tasks.push_back(std::move(home));
     } else if (node.op == Op::Scatter) {
       build_scatter(std::move(home));
@@ -104,11 +101,11 @@ class Lister {
   void build_concat(const Task& home) {
     const ir::Node& node = graph_[home.store.value];
     const ir::Layout whole = layout_of(graph_, home.store);
-    const std::vector<ir::Size> bounds = schedule::piece_bounds(graph_, node);
+    const std::vector<Size> bounds = schedule::piece_bounds(graph_, node);
     for (size_t at = 0; at < node.operands.size(); ++at) {
       Task piece = home;
       piece.store.value = node.operands[at];
-      piece.store.part = {whole.offset + bounds[at] * whole.strides[node.tag], whole.strides};
+      piece.store.part = {whole.offset + bounds[at] * whole.strides[node.axis()], whole.strides};
       if (transient_.contains(home.store.value)) {
         lend(std::move(piece));
       } else {
@@ -122,7 +119,7 @@ class Lister {
     const Id base = graph_[id].operands[0];
     const Id put = graph_[id].operands[1];
     const ir::Node& first = graph_[base];
-    if (first.op != Op::Load || first.tag != home.store.buffer ||
+    if (first.op != Op::Load || first.buffer() != home.store.buffer ||
         first.indices[0] != offset_of(graph_, home.store)) {
       Task start = home;
       start.store.value = base;
@@ -156,8 +153,8 @@ class Lister {
       return std::tuple(task.copies ? after(id) : before[id], !task.store.overwritten.empty(), id,
                         task.copies, task.builds.empty());
     };
-    std::stable_sort(agenda_.tasks.begin(), agenda_.tasks.end(),
-                     [&](const Task& a, const Task& b) { return rank(a) < rank(b); });
+    std::ranges::stable_sort(agenda_.tasks,
+                             [&](const Task& a, const Task& b) { return rank(a) < rank(b); });
   }
 
   const ir::Program& program_;
@@ -171,9 +168,9 @@ class Lister {
 
 }  // namespace
 
-Agenda list_tasks(const ir::Program& program, std::vector<Cut> cuts, const Pins& pins,
+Agenda list_tasks(const ir::Program& program, std::vector<Storage> storage, const Pins& pins,
                   const std::set<int>& deferred) {
-  return Lister(program, std::move(cuts), pins).run(deferred);
+  return Lister(program, std::move(storage), pins).run(deferred);
 }
 
 }  // namespace jitfuse::fusion

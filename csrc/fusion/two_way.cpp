@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "fusion/cuts.h"
+#include "fusion/materialise.h"
 #include "ir/builder.h"
 #include "ir/simplify.h"
 #include "schedule/passes.h"
@@ -11,8 +11,6 @@
 namespace jitfuse::fusion {
 namespace {
 
-using ir::Id;
-using ir::Op;
 using schedule::Domain;
 using schedule::Visit;
 
@@ -27,7 +25,7 @@ Traffic traffic_of(const Segment& segment) {
   const ir::Graph& graph = segment.program.graph;
   for (Id id = 0; id < graph.size(); ++id) {
     if (graph[id].op == Op::Load) {
-      traffic.read.insert(segment.buffers[graph[id].tag]);
+      traffic.read.insert(segment.buffers[graph[id].buffer()]);
     }
   }
   for (const ir::Store& store : segment.program.stores) {
@@ -37,7 +35,7 @@ Traffic traffic_of(const Segment& segment) {
 }
 
 bool intersect(const std::set<int>& a, const std::set<int>& b) {
-  return std::any_of(a.begin(), a.end(), [&](int each) { return b.contains(each); });
+  return std::ranges::any_of(a, [&](int each) { return b.contains(each); });
 }
 
 bool can_swap(const Traffic& a, const Traffic& b) {
@@ -51,7 +49,7 @@ std::optional<Domain> joinable_domain(const Segment& segment) {
   const auto is_whole = [&](const ir::Store& store) {
     return !store.part && !domain->repeats(segment.program.graph[store.value].shape);
   };
-  return domain && !domain->scans && !domain->multiplies &&
+  return domain && !domain->scans && !domain->is_matmul &&
                  std::ranges::all_of(segment.program.stores, is_whole)
              ? domain
              : std::nullopt;
@@ -97,7 +95,7 @@ bool takes_one_pass(const Segment& columns, const Segment& rows, const Domain& d
   }
   std::vector<Visit> results;
   for (const ir::Store& store : columns.program.stores) {
-    const ir::Shape& shape = graph[store.value].shape;
+    const Shape& shape = graph[store.value].shape;
     const bool whole = product(shape) == product(domain.shape);
     (whole ? starts : results)
         .push_back({store.value, whole ? domain.coordinates_of(shape).value() : axes_of(shape)});
@@ -114,7 +112,7 @@ bool takes_one_pass(const Segment& columns, const Segment& rows, const Domain& d
         continue;
       }
       if (const ir::Store* home =
-              node.op == Op::Load ? store_into(rows, columns.buffers[node.tag]) : nullptr) {
+              node.op == Op::Load ? store_into(rows, columns.buffers[node.buffer()]) : nullptr) {
         const auto own = domain.coordinates_of(rows.program.graph[home->value].shape).value();
         if (!in_rows || substitute(node.indices[0], visit.coordinates) !=
                             substitute(offset_of(rows.program.graph, *home), own)) {
@@ -133,10 +131,10 @@ bool takes_one_pass(const Segment& columns, const Segment& rows, const Domain& d
 }
 
 /// The same reduction over the axes of `domain`, which its operand is a reshape of.
-ir::Value reduce_across(ir::Graph& graph, const ir::Node& node, const Domain& domain) {
-  const ir::Value operand{&graph, node.operands[0]};
+Value reduce_across(ir::Graph& graph, const ir::Node& node, const Domain& domain) {
+  const Value operand{&graph, node.operands[0]};
   graph.set_origin(origin_of(node));
-  const ir::Value totals = reduce(
+  const Value totals = reduce(
       node.op, reindex(operand, domain.shape, domain.coordinates_of(operand.shape()).value()),
       domain.kept());
   return reindex(totals, node.shape, Domain{node.shape, {}}.coordinates_of(totals.shape()).value());
@@ -145,15 +143,15 @@ ir::Value reduce_across(ir::Graph& graph, const ir::Node& node, const Domain& do
 /// `rows`, which may have been joined before, with the work of `columns` after its own.
 Segment join(Segment rows, Segment columns, const Domain& domain) {
   Segment joined = rows;
-  if (joined.apart.empty()) {
+  if (joined.members.empty()) {
     rows.buffers = ir::natural_order(rows.buffers.size());
-    joined.apart.push_back(std::move(rows));
+    joined.members.push_back(std::move(rows));
   }
   std::vector<const ir::Store*> homes;
   for (size_t at = 0; at < columns.buffers.size(); ++at) {
     int& buffer = columns.buffers[at];
     homes.push_back(store_into(joined, buffer));
-    const auto place = std::find(joined.buffers.begin(), joined.buffers.end(), buffer);
+    const auto place = std::ranges::find(joined.buffers, buffer);
     const auto number = static_cast<int>(place - joined.buffers.begin());
     if (place == joined.buffers.end()) {
       joined.buffers.push_back(buffer);
@@ -170,12 +168,13 @@ Segment join(Segment rows, Segment columns, const Domain& domain) {
     }
     if (reduces(node.op)) {
       copies.push_back(reduce_across(graph, node, domain).id);
-    } else if (const ir::Store* home = node.op == Op::Load ? homes[node.tag] : nullptr) {
-      const ir::Value value{&graph, home->value};
+    } else if (const ir::Store* home = node.op == Op::Load ? homes[node.buffer()] : nullptr) {
+      const Value value{&graph, home->value};
       copies.push_back(
           reindex(value, node.shape, unravel(node.indices[0], value.shape(), home->order)).id);
     } else {
-      node.tag = node.op == Op::Load ? columns.buffers[node.tag] : node.tag;
+      node.attribute =
+          node.op == Op::Load ? ir::BufferNumber(columns.buffers[node.buffer()]) : node.attribute;
       copies.push_back(graph.add(std::move(node)));
     }
   }
@@ -184,14 +183,14 @@ Segment join(Segment rows, Segment columns, const Domain& domain) {
     store.buffer = columns.buffers[store.buffer];
     joined.program.stores.push_back(std::move(store));
   }
-  joined.apart.push_back(std::move(columns));
+  joined.members.push_back(std::move(columns));
   return joined;
 }
 
 class Joiner {
  public:
   Joiner(std::vector<Segment> segments, const DeviceProperties& device,
-         const schedule::History& history, const ir::Guards& guards)
+         const schedule::History& history, const Guards& guards)
       : segments_(std::move(segments)), device_(device), history_(history), guards_(guards) {
     for (const Segment& segment : segments_) {
       traffic_.push_back(traffic_of(segment));
@@ -216,7 +215,7 @@ class Joiner {
  private:
   /// Where the joined segment now is, if the two can be joined.
   std::optional<size_t> attempt(size_t rows, size_t columns) {
-    if (!domains_[columns] || !segments_[columns].apart.empty() ||
+    if (!domains_[columns] || !segments_[columns].members.empty() ||
         !is_across(*domains_[rows], *domains_[columns]) || !shares_elements(rows, columns) ||
         intersect(traffic_[rows].read, traffic_[columns].written)) {
       return std::nullopt;
@@ -268,8 +267,8 @@ class Joiner {
   /// Whether `columns` reads what was stored by columns that have joined `rows` before.
   bool needs_totals(size_t columns, size_t rows) const {
     const Segment& joined = segments_[rows];
-    for (size_t at = 1; at < joined.apart.size(); ++at) {
-      for (const int buffer : traffic_of(joined.apart[at]).written) {
+    for (size_t at = 1; at < joined.members.size(); ++at) {
+      for (const int buffer : traffic_of(joined.members[at]).written) {
         if (traffic_[columns].read.contains(joined.buffers[buffer])) {
           return true;
         }
@@ -279,7 +278,7 @@ class Joiner {
   }
 
   bool suits_schedule(const ir::Program& program) const {
-    ir::Guards trial(guards_.symbols());
+    Guards trial(guards_.symbols());
     return program.buffers.size() <= kMostBuffers &&
            schedule_two_way(program, schedule::survey(program, trial), device_, history_, trial);
   }
@@ -293,7 +292,7 @@ class Joiner {
     for (Segment& segment : segments_) {
       std::erase_if(segment.program.stores, [&](const ir::Store& store) {
         const int buffer = segment.buffers[store.buffer];
-        return !segment.apart.empty() && buffer >= given_buffers && !read.contains(buffer);
+        return !segment.members.empty() && buffer >= given_buffers && !read.contains(buffer);
       });
     }
   }
@@ -303,14 +302,14 @@ class Joiner {
   std::vector<std::optional<Domain>> domains_;
   const DeviceProperties& device_;
   const schedule::History& history_;
-  const ir::Guards& guards_;
+  const Guards& guards_;
 };
 
 }  // namespace
 
 std::vector<Segment> join_two_way(std::vector<Segment> segments, int given_buffers,
                                   const DeviceProperties& device, const schedule::History& history,
-                                  const ir::Guards& guards) {
+                                  const Guards& guards) {
   return Joiner(std::move(segments), device, history, guards).run(given_buffers);
 }
 

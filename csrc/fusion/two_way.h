@@ -14,6 +14,6 @@ namespace jitfuse::fusion {
 /// The first `given_buffers` are the program's, and the others are intermediates.
 std::vector<Segment> join_two_way(std::vector<Segment> segments, int given_buffers,
                                   const DeviceProperties& device, const schedule::History& history,
-                                  const ir::Guards& guards);
+                                  const Guards& guards);
 
 }  // namespace jitfuse::fusion

@@ -55,8 +55,11 @@ Value index_value(Graph& graph, const Shape& shape, const Size& index) {
 }
 
 Value load(Graph& graph, int buffer, DType dtype, const Shape& shape, const Size& offset) {
-  return add(graph,
-             {.op = Op::Load, .dtype = dtype, .shape = shape, .indices = {offset}, .tag = buffer});
+  return add(graph, {.op = Op::Load,
+                     .dtype = dtype,
+                     .shape = shape,
+                     .indices = {offset},
+                     .attribute = BufferNumber(buffer)});
 }
 
 Value reindex(Value x, const Shape& shape, std::vector<Size> coordinates) {
@@ -96,7 +99,7 @@ Value broadcast(Value x, const Shape& shape) {
 }
 
 Value concat(std::span<const Value> pieces, int axis, const std::function<Size(Size)>& extent_of) {
-  // Many pieces make a tree, so that fusion has places to cut before the parameters overflow.
+  // Many pieces make a tree, so that fusion can materialise some before the parameters overflow.
   constexpr size_t kMostPieces = 32;
   if (pieces.size() > kMostPieces) {
     std::vector<Value> groups;
@@ -106,7 +109,10 @@ Value concat(std::span<const Value> pieces, int axis, const std::function<Size(S
     }
     return concat(groups, axis, extent_of);
   }
-  Node node{.op = Op::Concat, .dtype = pieces[0].dtype(), .shape = pieces[0].shape(), .tag = axis};
+  Node node{.op = Op::Concat,
+            .dtype = pieces[0].dtype(),
+            .shape = pieces[0].shape(),
+            .attribute = AxisNumber(axis)};
   Size total;
   for (const Value piece : pieces) {
     node.operands.push_back(piece.id);
@@ -144,9 +150,11 @@ Value cumsum(Value x, int axis) {
   if (shape[axis] == 0 || shape[axis] == 1) {
     return x;
   }
-  return add(
-      *x.graph,
-      {.op = Op::CumSum, .dtype = x.dtype(), .shape = shape, .operands = {x.id}, .tag = axis});
+  return add(*x.graph, {.op = Op::CumSum,
+                        .dtype = x.dtype(),
+                        .shape = shape,
+                        .operands = {x.id},
+                        .attribute = AxisNumber(axis)});
 }
 
 Value bits(Value x) { return conversion(Op::Bits, x, DType::U32); }
@@ -164,8 +172,7 @@ Value cast(Value x, DType dtype) {
   if (is_complex(dtype)) {
     return complex(cast(x, part_type(dtype)), 0);
   }
-  // PyTorch takes anything to a 16-bit float by way of float32, and a float to uint8 by way of
-  // int64.
+  // PyTorch takes anything to a 16-bit float through float32, and a float to uint8 through int64.
   if (is_reduced(dtype)) {
     x = conversion(Op::Cast, x, DType::F32);
   } else if (dtype == DType::U8 && is_floating(x.dtype())) {

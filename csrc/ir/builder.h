@@ -104,3 +104,7 @@ inline Value sign(Value x) { return cast(x > 0, x.dtype()) - cast(x < 0, x.dtype
 Value multiply_add(Operand a, Value b, Operand c);
 
 }  // namespace jitfuse::ir
+
+namespace jitfuse {
+using ir::Value;
+}  // namespace jitfuse

@@ -40,7 +40,7 @@ Parts scaled(Parts z, double factor) { return {z.x * factor, z.y * factor}; }
 Parts times_i(Parts z) { return {-z.y, z.x}; }
 Parts over_i(Parts z) { return {z.y, -z.x}; }
 
-Parts product(Parts a, Parts b) { return {a.x * b.x - a.y * b.y, a.x * b.y + a.y * b.x}; }
+Parts times(Parts a, Parts b) { return {a.x * b.x - a.y * b.y, a.x * b.y + a.y * b.x}; }
 
 Parts product_plus(Parts a, Parts b, Parts c) {
   return {multiply_add(a.x, b.x, multiply_add(-a.y, b.y, c.x)),
@@ -48,7 +48,7 @@ Parts product_plus(Parts a, Parts b, Parts c) {
 }
 
 /// Smith's method: dividing through by the divisor's larger part keeps its square from overflowing.
-Parts quotient(Parts a, Parts b) {
+Parts over(Parts a, Parts b) {
   const Value wide = abs(b.x) >= abs(b.y);
   const Parts top = select(wide, a, over_i(a));
   const Parts bottom = select(wide, b, over_i(b));
@@ -152,7 +152,7 @@ Parts function_of(Op op, Parts z) {
     case Op::Sqrt:
       return root(z);
     case Op::Rsqrt:
-      return quotient({z.x.like(1.0), z.x.like(0.0)}, root(z));
+      return over({z.x.like(1.0), z.x.like(0.0)}, root(z));
     case Op::Exp:
       return exponential(z);
     case Op::Exp2:
@@ -203,11 +203,11 @@ Parts function_of(Op op, Parts a, Parts b) {
     case Op::Sub:
       return {a.x - b.x, a.y - b.y};
     case Op::Mul:
-      return product(a, b);
+      return times(a, b);
     case Op::Div:
-      return quotient(a, b);
+      return over(a, b);
     case Op::Pow:
-      return exponential(product(b, logarithm(a)));
+      return exponential(times(b, logarithm(a)));
     default:
       fail(op, " does not take two complex numbers");
   }

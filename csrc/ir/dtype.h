@@ -66,3 +66,7 @@ Number convert(Number number, DType dtype);
 std::string to_string(Number number, DType dtype);
 
 }  // namespace jitfuse::ir
+
+namespace jitfuse {
+using ir::DType;
+}  // namespace jitfuse

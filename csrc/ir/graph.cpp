@@ -17,7 +17,7 @@ uint64_t bits(const Number& number) {
 
 uint64_t hash_of(const Node& node) {
   uint64_t hash = mix(mix(static_cast<uint64_t>(node.op), static_cast<uint64_t>(node.dtype)),
-                      mix(node.tag, bits(node.constant)));
+                      mix(std::hash<Attribute>()(node.attribute), bits(node.constant)));
   for (const Id operand : node.operands) {
     hash = mix(hash, operand);
   }
@@ -30,8 +30,8 @@ uint64_t hash_of(const Node& node) {
 }
 
 bool same(const Node& a, const Node& b) {
-  return std::tie(a.op, a.dtype, a.tag, a.operands, a.shape, a.indices) ==
-             std::tie(b.op, b.dtype, b.tag, b.operands, b.shape, b.indices) &&
+  return std::tie(a.op, a.dtype, a.attribute, a.operands, a.shape, a.indices) ==
+             std::tie(b.op, b.dtype, b.attribute, b.operands, b.shape, b.indices) &&
          bits(a.constant) == bits(b.constant) && (!a.library || *a.library == *b.library);
 }
 
@@ -87,7 +87,7 @@ Id Graph::add(Node node) {
     node.origin = origin_;
   }
   active_.push_back(is_floating(part_type(node.dtype)) &&
-                    ((node.op == Op::Mark && node.tag == kVariable) ||
+                    (node.has(MarkKind::Variable) ||
                      std::ranges::any_of(inputs_of(node), [&](Id id) { return is_active(id); })));
   nodes_.push_back(std::move(node));
   return size() - 1;

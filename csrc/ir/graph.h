@@ -3,7 +3,6 @@
 // The math IR: what is computed, with no word on where or in which order.
 
 #include <memory>
-#include <unordered_map>
 
 #include "ir/primitive.h"
 #include "ir/routine.h"
@@ -30,36 +29,44 @@ struct Origin {
   Origin loosened() const { return {.name = name, .line = line}; }
 };
 
-enum MarkKind : uint8_t {
-  kPlainMark,
-  kVariable,     ///< gradients end here
-  kRemembering,  ///< the gradient goes to operand 1, and its own history includes the later ones
+// What a primitive has besides its operands.
+enum class BufferNumber : int {};
+enum class AxisNumber : int {};
+enum class AxisBits : int {};
+enum class ResultNumber : int {};
+enum class Rounding : uint8_t { None, Tf32 };
+enum class MarkKind : uint8_t {
+  Plain,
+  Variable,     ///< gradients end here
+  Remembering,  ///< the gradient goes to operand 1, and its own history includes the later ones
 };
+using Attribute = std::variant<std::monostate, BufferNumber, AxisNumber, AxisBits, ResultNumber,
+                               Rounding, MarkKind>;
 
 /// A tensor-valued expression. The operands of a pointwise primitive have its shape or no axes.
 ///
 ///   Constant  `constant`
 ///   Argument  the host's value of `indices[0]`; for a floating dtype, the bits of a double
 ///   Index     `indices[0]`, in terms of the node's axes
-///   Load      element `indices[0]` of buffer `tag`, which lies in the region numbered `constant`
+///   Load      element `indices[0]` of its `buffer`, which lies in the region numbered `constant`
 ///   Reindex   the operand at the coordinates `indices`, in terms of the node's axes
-///   Concat    the operands one after the other along axis `tag`
-///   Gather    operand 0 at the coordinates `indices`. For each axis whose bit is set in `tag`,
+///   Concat    the operands one after the other along its `axis`
+///   Gather    operand 0 at the coordinates `indices`. For each axis among its `indexed_axes`,
 ///             `indices` has its extent instead, and the next operand, an int64 of the node's
 ///             shape, is the coordinate. One out of range is an error on the device.
 ///   Put, …    the elements of operand 0, each bound for the place that a Gather would read
 ///   Scatter   operand 0, after operand 1, which is a Put, has replaced or updated its elements
-///   Mark      is operand 0, whose gradient `rule` hands to the other operands instead. Its `tag`
-///             is a MarkKind. No two marks are one node.
+///   Mark      is operand 0, whose gradient `rule` hands to the other operands instead. It has
+///             a MarkKind. No two marks are one node.
 ///   Exact     is its operand, computed with the same bits wherever it is computed
 ///   Philox    word 3, of 32 bits, of the block that key 0 gives for the counter in 1 and 2
 ///   Sum, …    reduce the axes along which the node has size 1
 ///   Deviation is the sum of squared distances from the mean, along those axes
 ///   SumExp    sums exp(x - amax x). It is 0 if that maximum is -inf, and anything if it is +inf.
-///   Library   result number `tag` of the routine in `library`
-///   Contract  the matrix product of [..., m, k] and [..., k, n], by a kernel of our own, in their
-///             compute type. With a `tag` of 1, float32 operands may be rounded to TF32.
-///   CumSum    running sums along axis `tag`
+///   Library   one `result` of the routine in `library`
+///   Matmul  the matmul of [..., m, k] and [..., k, n], by a kernel of our own, in their
+///             compute type. Its Rounding says whether float32 operands may become TF32.
+///   CumSum    running sums along its `axis`
 ///   Bits      of a float32, as a uint32
 ///   Complex   joins two parts, which Real and Imag take out again
 ///   Cast      converts, and rounds as the dtype demands
@@ -71,11 +78,17 @@ struct Node {
   Shape shape;
   std::vector<Id> operands;
   std::vector<Size> indices;
-  int tag = 0;
+  Attribute attribute;
   Number constant;
   std::shared_ptr<const Origin> origin;
   std::shared_ptr<const Rule> rule;
   std::shared_ptr<const LibraryResult> library;
+
+  int buffer() const { return static_cast<int>(std::get<BufferNumber>(attribute)); }
+  int axis() const { return static_cast<int>(std::get<AxisNumber>(attribute)); }
+  unsigned indexed_axes() const { return static_cast<int>(std::get<AxisBits>(attribute)); }
+  int result() const { return static_cast<int>(std::get<ResultNumber>(attribute)); }
+  bool has(Attribute wanted) const { return attribute == wanted; }
 };
 
 inline Origin origin_of(const Node& node) { return node.origin ? *node.origin : Origin(); }
@@ -126,7 +139,9 @@ inline std::span<const Id> inputs_of(const Node& node) {
 }
 
 /// Whether a Gather or a Put takes the coordinate along `axis` from an operand.
-inline bool is_indexed(const Node& node, size_t axis) { return (node.tag >> axis & 1) != 0; }
+inline bool is_indexed(const Node& node, size_t axis) {
+  return (node.indexed_axes() >> axis & 1) != 0;
+}
 
 /// Index expressions grow with each reshape of a permutation. Past this weight they are not
 /// composed any further: the value is stored instead.
@@ -135,3 +150,7 @@ constexpr int64_t kHeaviestIndex = 400;
 int64_t weight(std::span<const Size> indices);
 
 }  // namespace jitfuse::ir
+
+namespace jitfuse {
+using ir::Id;
+}  // namespace jitfuse

@@ -31,9 +31,9 @@ bool is_product(const Size& size) {
     return false;
   }
   const Term& term = size.terms()[0];
-  return term.coefficient > 0 &&
-         std::all_of(term.factors.begin(), term.factors.end(),
-                     [](const Atom& atom) { return atom->minimum.value_or(0) >= 2; });
+  return term.coefficient > 0 && std::ranges::all_of(term.factors, [](const Atom& atom) {
+           return atom->minimum.value_or(0) >= 2;
+         });
 }
 
 /// Of two equal atoms, the one that ranks higher is replaced by the other.

@@ -46,8 +46,7 @@ class Guards {
   /// what they know, and begins with no conditions.
   Guards resumed(std::vector<int64_t> symbols) const;
 
-  /// A new symbol, about which nothing is known, and which is `value` in this call. Its `name` is
-  /// for people.
+  /// A new symbol, of which nothing is known but that it is `value` now. `name` is for people.
   Size symbol(int64_t value, std::string name = {});
   const std::vector<int64_t>& symbols() const { return symbols_; }
   const std::vector<Condition>& conditions() const { return conditions_; }
@@ -95,3 +94,7 @@ class Guards {
 };
 
 }  // namespace jitfuse::ir
+
+namespace jitfuse {
+using ir::Guards;
+}  // namespace jitfuse

@@ -6,13 +6,13 @@ namespace jitfuse::ir {
 namespace {
 
 Value indexed(Op op, Value x, const Shape& extents, const std::vector<Coordinate>& coordinates) {
-  Node node{.op = op, .dtype = x.dtype(), .operands = {x.id}};
+  Node node{.op = op, .dtype = x.dtype(), .operands = {x.id}, .attribute = AxisBits()};
   for (size_t axis = 0; axis < coordinates.size(); ++axis) {
     const Value* data = std::get_if<Value>(&coordinates[axis]);
     node.indices.push_back(data != nullptr ? extents[axis] : std::get<Size>(coordinates[axis]));
     if (data != nullptr) {
       ensure(axis < kMostIndexedAxes, "cannot index axis ", axis);
-      node.tag |= 1 << axis;
+      node.attribute = AxisBits(node.indexed_axes() | 1 << axis);
       node.operands.push_back(data->id);
       node.shape = data->shape();
     }

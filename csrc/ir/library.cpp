@@ -1,9 +1,7 @@
 #include "ir/library.h"
 
-#include <algorithm>
 #include <utility>
 
-#include "ir/simplify.h"
 #include "support/match.h"
 
 namespace jitfuse::ir {
@@ -13,7 +11,7 @@ Gradients of_product(const Pullback& p) {
   const Value a = p.inputs[0];
   const Value b = p.inputs[1];
   const Value g = narrow(p.gradient, a.dtype());
-  Gradients found{widen(matrix_product(g, transposed(b))), widen(matrix_product(transposed(a), g))};
+  Gradients found{widen(matmul(g, transposed(b))), widen(matmul(transposed(a), g))};
   if (p.inputs.size() > 2) {
     found.push_back(reshaped(reduce(Op::Sum, widen(g), std::array{0}), p.inputs[2].shape()));
   }
@@ -35,15 +33,15 @@ Gradients of_convolution(const Node& node, const Pullback& p) {
     return {call(0, {g, x, w}, x), call(1, {g, x, w}, w)};
   }
   const Value first = p.inputs[0];
-  return node.tag == 0 ? Gradients{call(0, {g, w}, first), {}, call(1, {first, g, w}, w)}
-                       : Gradients{call(0, {x, g}, first), call(0, {first, x, g}, x)};
+  return node.result() == 0 ? Gradients{call(0, {g, w}, first), {}, call(1, {first, g, w}, w)}
+                            : Gradients{call(0, {x, g}, first), call(0, {first, x, g}, x)};
 }
 
 }  // namespace
 
 Value library_result(LibraryResult result, int which, const std::vector<Value>& operands,
                      const Shape& shape, DType dtype) {
-  Node node{.op = Op::Library, .dtype = dtype, .shape = shape, .tag = which};
+  Node node{.op = Op::Library, .dtype = dtype, .shape = shape, .attribute = ResultNumber(which)};
   node.library = std::make_shared<const LibraryResult>(std::move(result));
   for (const Value operand : operands) {
     node.operands.push_back(operand.id);
@@ -52,8 +50,8 @@ Value library_result(LibraryResult result, int which, const std::vector<Value>& 
 }
 
 bool is_same_call(const Node& a, const Node& b) {
-  return a.op == Op::Library && b.op == Op::Library && a.tag != b.tag && a.operands == b.operands &&
-         a.library->routine == b.library->routine;
+  return a.op == Op::Library && b.op == Op::Library && a.result() != b.result() &&
+         a.operands == b.operands && a.library->routine == b.library->routine;
 }
 
 Value transposed(Value x) {
@@ -64,30 +62,29 @@ Value transposed(Value x) {
   return reindex(x, shape, std::move(at));
 }
 
-Value matrix_product(Value a, Value b, Value bias) {
+Value matmul(Value a, Value b, Value bias) {
   Shape shape = a.shape();
-  const Size depth = std::exchange(shape.back(), b.shape().back());
+  const Size k = std::exchange(shape.back(), b.shape().back());
   if (shape.size() > 3) {
     const Size batch = product(std::span(shape).first(shape.size() - 2));
-    return reshaped(matrix_product(reshaped(a, {batch, shape[shape.size() - 2], depth}),
-                                   reshaped(b, {batch, depth, shape.back()})),
+    return reshaped(matmul(reshaped(a, {batch, shape[shape.size() - 2], k}),
+                           reshaped(b, {batch, k, shape.back()})),
                     shape);
   }
-  return library_result({{MatrixProduct{}}, natural_order(shape.size())}, 0,
+  return library_result({{Matmul{}}, natural_order(shape.size())}, 0,
                         bias.graph != nullptr ? std::vector{a, b, bias} : std::vector{a, b}, shape,
                         a.dtype());
 }
 
 Gradients pull_back_library(const Node& node, const Pullback& pullback) {
-  return is_product(node) ? of_product(pullback) : of_convolution(node, pullback);
+  return is_matmul(node) ? of_product(pullback) : of_convolution(node, pullback);
 }
 
 Size multiplications(const Graph& graph, const Node& node) {
   const Routine& routine = node.library->routine;
   const auto shape = [&](size_t at) -> const Shape& { return graph[node.operands[at]].shape; };
   return match(
-      routine.kind,
-      [&](const MatrixProduct& /*plain*/) { return product(node.shape) * shape(0).back(); },
+      routine.kind, [&](const Matmul& /*plain*/) { return product(node.shape) * shape(0).back(); },
       [&](const Convolution& convolution) {
         const size_t input = routine.backward ? 1 : 0;
         const Shape& weight = shape(input + 1);

@@ -9,9 +9,8 @@ namespace jitfuse::ir {
 Value library_result(LibraryResult result, int which, const std::vector<Value>& operands,
                      const Shape& shape, DType dtype);
 
-inline bool is_product(const Node& node) {
-  return node.op == Op::Library &&
-         std::holds_alternative<MatrixProduct>(node.library->routine.kind);
+inline bool is_matmul(const Node& node) {
+  return node.op == Op::Library && std::holds_alternative<Matmul>(node.library->routine.kind);
 }
 
 /// Whether two nodes are results of one step.
@@ -21,10 +20,10 @@ bool is_same_call(const Node& a, const Node& b);
 Value transposed(Value x);
 
 /// a[..., m, k] times b[..., k, n], whose other axes are the same. Only matrices take a `bias`.
-Value matrix_product(Value a, Value b, Value bias = {});
+Value matmul(Value a, Value b, Value bias = {});
 
-/// As `pull_back` in autodiff/rules.h, for a product or a convolution. The gradient of a product's
-/// operand is a product, and those of a convolution and of its backward are each other.
+/// As `pull_back` in autodiff/rules.h, for a matmul or a convolution. The gradient of a matmul's
+/// operand is a matmul, and those of a convolution and of its backward are each other.
 Gradients pull_back_library(const Node& node, const Pullback& pullback);
 
 /// The multiply-adds of a step, roughly.

@@ -6,7 +6,11 @@ namespace jitfuse::ir {
 namespace {
 
 Node mark(Value x, const std::vector<Value>& inputs) {
-  Node node{.op = Op::Mark, .dtype = x.dtype(), .shape = x.shape(), .operands = {x.id}};
+  Node node{.op = Op::Mark,
+            .dtype = x.dtype(),
+            .shape = x.shape(),
+            .operands = {x.id},
+            .attribute = MarkKind::Plain};
   for (const Value input : inputs) {
     node.operands.push_back(input.id);
   }
@@ -17,7 +21,7 @@ Node mark(Value x, const std::vector<Value>& inputs) {
 
 Value variable(Value x) {
   Node node = mark(x, {});
-  node.tag = kVariable;
+  node.attribute = MarkKind::Variable;
   return {x.graph, x.graph->add(std::move(node))};
 }
 
@@ -36,7 +40,7 @@ Value remembering(Value x, const std::vector<Value>& saved) {
     return x;
   }
   Node node = mark(x, inputs);
-  node.tag = kRemembering;
+  node.attribute = MarkKind::Remembering;
   return {x.graph, x.graph->add(std::move(node))};
 }
 

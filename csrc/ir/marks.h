@@ -4,8 +4,7 @@
 // gradient can flow through that value, so a program without variables has none.
 //
 //   Value relu(Value x) {
-//     return with_gradient(max(x, 0), x, [](Value g, Value, Value y) { return where(y <= 0, 0, g);
-//     });
+//     return with_gradient(max(x, 0), x, [](auto g, auto, auto y) { return where(y <= 0, 0, g); });
 //   }
 
 #include "ir/builder.h"
@@ -13,9 +12,8 @@
 
 namespace jitfuse::ir {
 
-/// What a rule works with. Rules run on a copy of the graph, so one must capture no Value, and
-/// takes its shapes from here. Forward saves or recomputes whatever a rule uses of `inputs` and
-/// `result`.
+/// What a rule works with. Rules run on a copy of the graph, so one captures no Value, and takes
+/// its shapes from here. Forward saves or recomputes whatever it uses of `inputs` and `result`.
 struct Pullback {
   Value gradient;  ///< in the result's shape and compute type
   Value result;

@@ -22,7 +22,7 @@ bool observes(const Graph& graph, const Node& node) {
 }
 
 Need need_of_operands(const Graph& graph, const Node& node, Need own) {
-  if (node.op == Op::Library || node.op == Op::Contract) {
+  if (node.op == Op::Library || node.op == Op::Matmul) {
     return Need::Full;  // its sums are not eager's to the bit, however its operands round
   }
   if (own == Need::Eager || observes(graph, node)) {

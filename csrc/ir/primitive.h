@@ -53,3 +53,7 @@ bool contains(Types types, DType dtype);
 std::ostream& operator<<(std::ostream& out, Op op);
 
 }  // namespace jitfuse::ir
+
+namespace jitfuse {
+using ir::Op;
+}  // namespace jitfuse

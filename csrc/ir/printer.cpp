@@ -14,13 +14,13 @@ void print(std::ostream& out, const Node& node, const std::string& operands) {
   if (node.op == Op::Constant) {
     out << ' ' << to_string(node.constant, node.dtype);
   } else if (node.op == Op::Load) {
-    out << " b" << node.tag;
+    out << " b" << node.buffer();
   } else if (node.library) {
-    out << ' ' << name_of(node.library->routine) << '.' << node.tag;
+    out << ' ' << name_of(node.library->routine) << '.' << node.result();
   }
   out << (node.operands.empty() ? "" : operands);
   if (node.op == Op::Concat || node.op == Op::CumSum) {
-    out << " along " << node.tag;
+    out << " along " << node.axis();
   }
   if (node.op == Op::Gather || (is_valid(node.op) && puts(node.op))) {
     std::vector<int> axes = natural_order(std::min<size_t>(node.indices.size(), 31));
@@ -66,9 +66,9 @@ std::ostream& operator<<(std::ostream& out, const Listing& listing) {
   const auto is_shown = [&](Id id) { return live[id] || listing.with_unused; };
   std::set<int> inputs;
   for (Id id = 0; id < graph.size(); ++id) {
-    if (is_shown(id) && graph[id].op == Op::Load && graph[id].tag >= 0 &&
-        graph[id].tag < std::ssize(program.buffers)) {
-      inputs.insert(graph[id].tag);
+    if (is_shown(id) && graph[id].op == Op::Load && graph[id].buffer() >= 0 &&
+        graph[id].buffer() < std::ssize(program.buffers)) {
+      inputs.insert(graph[id].buffer());
     }
   }
   out << "Inputs:\n";

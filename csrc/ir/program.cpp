@@ -97,7 +97,7 @@ Program specialize(const Program& program, const Guards& guards) {
     written.insert(store.buffer);
   }
   Program result = transform(program, [&](Graph& graph, Id /*old*/, Node node) {
-    if (node.op == Op::Load && !written.contains(node.tag)) {
+    if (node.op == Op::Load && !written.contains(node.buffer())) {
       node.constant =
           int64_t{0};  // its region makes no difference, and would keep equal loads apart
     }

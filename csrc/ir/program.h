@@ -39,7 +39,7 @@ struct Store {
   bool operator==(const Store&) const = default;
 };
 
-/// A graph and what it is for. A whole plan is one, and so is each kernel that it is cut into.
+/// A graph and what it is for. A whole plan is one, and so is each kernel that it is divided into.
 struct Program {
   Graph graph;
   std::vector<Buffer> buffers;
@@ -51,7 +51,9 @@ using Region = std::pair<int, int64_t>;
 /// The number for the loads, in a kernel's own program, of what an earlier kernel has stored.
 constexpr int64_t kStoredRegion = -1;
 
-inline Region region_of(const Node& load) { return {load.tag, std::get<int64_t>(load.constant)}; }
+inline Region region_of(const Node& load) {
+  return {load.buffer(), std::get<int64_t>(load.constant)};
+}
 
 Layout layout_of(const Graph& graph, const Store& store);
 /// The layout that puts the elements of `shape` at `offset`, if strides that are not negative can.

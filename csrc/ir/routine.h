@@ -14,8 +14,8 @@
 namespace jitfuse::ir {
 
 /// a[m, k], b[k, n] and perhaps a bias[n]; or a[batch, m, k] and b[batch, k, n].
-struct MatrixProduct {
-  bool operator==(const MatrixProduct&) const = default;
+struct Matmul {
+  bool operator==(const Matmul&) const = default;
 };
 
 /// Forward takes an input, a weight, and perhaps a bias of their rank, which passes no gradient.
@@ -53,14 +53,14 @@ struct Attention {
 };
 
 struct Routine {
-  std::variant<MatrixProduct, Convolution, Attention> kind;
+  std::variant<Matmul, Convolution, Attention> kind;
   bool backward = false;
 
   bool operator==(const Routine&) const = default;
 };
 
 inline std::string name_of(const Routine& routine) {
-  constexpr std::array kKinds = {"product", "convolution", "attention"};
+  constexpr std::array kKinds = {"matmul", "convolution", "attention"};
   return std::string(kKinds[routine.kind.index()]) + (routine.backward ? "_backward" : "");
 }
 

@@ -31,12 +31,12 @@ const Term* monomial(const Size& size) {
 }
 
 /// `size == multiple * divisor + rest`, term by term.
-struct Parts {
+struct Multiples {
   Size multiple;
   Size rest;
 };
 
-Parts separate(const Size& size, const Term& divisor) {
+Multiples separate(const Size& size, const Term& divisor) {
   std::vector<Term> multiple;
   std::vector<Term> rest;
   for (const Term& term : size.terms()) {
@@ -55,7 +55,7 @@ Parts separate(const Size& size, const Term& divisor) {
 
 std::optional<Size> exact_quotient(const Size& a, const Size& b) {
   if (const Term* divisor = monomial(b)) {
-    if (Parts parts = separate(a, *divisor); parts.rest == 0) {
+    if (Multiples parts = separate(a, *divisor); parts.rest == 0) {
       return std::move(parts.multiple);
     }
   }
@@ -231,8 +231,8 @@ std::optional<Size> upper_bound(const Atom& atom) {
 }
 
 bool has_sign(const Term& term) {
-  return std::any_of(term.factors.begin(), term.factors.end(),
-                     [](const Atom& atom) { return atom->minimum.value_or(-1) < 0; });
+  return std::ranges::any_of(term.factors,
+                             [](const Atom& atom) { return atom->minimum.value_or(-1) < 0; });
 }
 
 }  // namespace
@@ -369,9 +369,8 @@ bool is_nonnegative(const Size& size) {
       assets.emplace_back(&term, -static_cast<long double>(term.coefficient));
     }
   }
-  std::stable_sort(debts.begin(), debts.end(), [](const Term& a, const Term& b) {
-    return a.factors.size() > b.factors.size();
-  });
+  std::ranges::stable_sort(
+      debts, [](const Term& a, const Term& b) { return a.factors.size() > b.factors.size(); });
   for (const Term& debt : debts) {
     auto owed = static_cast<long double>(debt.coefficient);
     for (auto& [asset, left] : assets) {
@@ -395,8 +394,7 @@ bool is_nonnegative(const Size& size) {
 
 std::vector<Size> unravel(const Size& flat, const Shape& shape, std::span<const int> order) {
   std::vector<Size> coordinates(shape.size());
-  const auto outermost =
-      std::find_if(order.begin(), order.end(), [&](int axis) { return shape[axis] != 1; });
+  const auto outermost = std::ranges::find_if(order, [&](int axis) { return shape[axis] != 1; });
   Size rest = flat;
   for (auto axis = order.end(); axis != outermost;) {
     if (--axis == outermost) {

@@ -50,7 +50,7 @@ std::strong_ordering operator<=>(const Atom& a, const Atom& b) {
 }
 
 bool Term::on_device() const {
-  return std::any_of(factors.begin(), factors.end(), [](const Atom& a) { return a->on_device; });
+  return std::ranges::any_of(factors, [](const Atom& a) { return a->on_device; });
 }
 
 Size::Data::Data(std::vector<Term> canonical) : terms(std::move(canonical)) {
@@ -123,9 +123,8 @@ bool Size::mentions(const std::function<bool(const Atom&)>& wanted) const {
     return wanted(atom) || (atom->kind != Atom::Kind::Variable &&
                             (atom->operand.mentions(wanted) || atom->bound.mentions(wanted)));
   };
-  return std::any_of(terms().begin(), terms().end(), [&](const Term& term) {
-    return std::any_of(term.factors.begin(), term.factors.end(), in_atom);
-  });
+  return std::any_of(terms().begin(), terms().end(),
+                     [&](const Term& term) { return std::ranges::any_of(term.factors, in_atom); });
 }
 
 bool Size::mentions(const Atom& wanted) const {
@@ -291,7 +290,7 @@ int64_t evaluate(const Size& size, std::span<const int64_t> symbols) {
 std::string to_string(const Size& size, const Namer& name) {
   // What is added comes before what is subtracted, and the constant last of each.
   std::vector<Term> terms = size.terms();
-  std::stable_sort(terms.begin(), terms.end(), [](const Term& a, const Term& b) {
+  std::ranges::stable_sort(terms, [](const Term& a, const Term& b) {
     return std::pair(a.coefficient < 0, a.factors.empty()) <
            std::pair(b.coefficient < 0, b.factors.empty());
   });

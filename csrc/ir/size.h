@@ -159,3 +159,8 @@ constexpr int64_t floor_remainder(int64_t a, int64_t b) {
 }
 
 }  // namespace jitfuse::ir
+
+namespace jitfuse {
+using ir::Shape;
+using ir::Size;
+}  // namespace jitfuse

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 #include "ir/printer.h"
 #include "support/error.h"
@@ -19,13 +20,17 @@ Fault check_indices(const Node& node, size_t count) {
   const auto foreign = [&](const Atom& atom) {
     return atom->kind == Atom::Kind::Variable && atom->id >= std::ssize(node.shape);
   };
-  const bool stray = std::any_of(node.indices.begin(), node.indices.end(),
-                                 [&](const Size& index) { return index.mentions(foreign); });
+  const bool stray =
+      std::ranges::any_of(node.indices, [&](const Size& index) { return index.mentions(foreign); });
   return stray ? "an index over an axis that it does not have" : nullptr;
 }
 
+bool has_its_axis(const Node& node) {
+  return std::cmp_less(unsigned(node.axis()), node.shape.size());
+}
+
 Fault check_concat(const Graph& graph, const Node& node) {
-  if (node.operands.empty() || node.tag < 0 || node.tag >= std::ssize(node.shape)) {
+  if (node.operands.empty() || !has_its_axis(node)) {
     return "no pieces, or no such axis";
   }
   for (const Id id : node.operands) {
@@ -33,7 +38,7 @@ Fault check_concat(const Graph& graph, const Node& node) {
     if (graph[id].dtype != node.dtype || shape.size() != node.shape.size()) {
       return "a piece of another dtype or rank";
     }
-    shape[node.tag] = node.shape[node.tag];
+    shape[node.axis()] = node.shape[node.axis()];
     if (shape != node.shape) {
       return "a piece of another shape";
     }
@@ -46,8 +51,7 @@ Fault check_along_axes(const Graph& graph, const Node& node) {
   if (source.dtype != node.dtype || !contains(info(node.op).types, node.dtype)) {
     return "an operand of another dtype, or of one that it does not take";
   }
-  if (source.shape.size() != node.shape.size() || node.tag < 0 ||
-      node.tag >= std::ssize(node.shape)) {
+  if (source.shape.size() != node.shape.size() || (node.op == Op::CumSum && !has_its_axis(node))) {
     return "an operand of another rank, or no such axis";
   }
   for (int axis = 0; axis < std::ssize(node.shape); ++axis) {
@@ -61,7 +65,7 @@ Fault check_along_axes(const Graph& graph, const Node& node) {
 
 /// Of a Gather or a Put.
 Fault check_indexed(const Graph& graph, const Node& node) {
-  if (std::ssize(node.operands) != 1 + std::popcount(static_cast<unsigned>(node.tag))) {
+  if (std::ssize(node.operands) != 1 + std::popcount(node.indexed_axes())) {
     return "not one index for each indexed axis";
   }
   const Node& source = graph[node.operands[0]];
@@ -91,7 +95,7 @@ Fault check_scatter(const Graph& graph, const Node& node) {
              : "an update that is no Put of its dtype and rank";
 }
 
-Fault check_contraction(const Graph& graph, const Node& node) {
+Fault check_matmul(const Graph& graph, const Node& node) {
   const Node& a = graph[node.operands[0]];
   const Node& b = graph[node.operands[1]];
   if (a.dtype != b.dtype || !is_floating(a.dtype) ||
@@ -114,9 +118,8 @@ Fault check_library(const Graph& graph, const Node& node) {
       node.library->order.size() != node.shape.size()) {
     return "no routine, too few operands, or an order of other axes";
   }
-  return std::holds_alternative<MatrixProduct>(node.library->routine.kind)
-             ? check_contraction(graph, node)
-             : nullptr;
+  return std::holds_alternative<Matmul>(node.library->routine.kind) ? check_matmul(graph, node)
+                                                                    : nullptr;
 }
 
 Fault check_pointwise(const Graph& graph, const Node& node) {
@@ -169,8 +172,7 @@ Fault check(const Graph& graph, const Node& node) {
   if (primitive.operands >= 0 && primitive.operands != std::ssize(node.operands)) {
     return "the wrong number of operands";
   }
-  if (std::any_of(node.operands.begin(), node.operands.end(),
-                  [&](Id id) { return id < 0 || id >= graph.size(); })) {
+  if (std::ranges::any_of(node.operands, [&](Id id) { return id < 0 || id >= graph.size(); })) {
     return "an operand that does not precede it";
   }
   if (primitive.operands == 0 && !contains(primitive.types, node.dtype)) {
@@ -204,8 +206,8 @@ Fault check(const Graph& graph, const Node& node) {
       return check_scatter(graph, node);
     case Op::Library:
       return check_library(graph, node);
-    case Op::Contract:
-      return check_contraction(graph, node);
+    case Op::Matmul:
+      return check_matmul(graph, node);
     case Op::CumSum:
       return check_along_axes(graph, node);
     default:
@@ -242,7 +244,7 @@ void verify(const Program& program) {
   for (Id id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
     verify(graph, node);
-    ensure(node.op != Op::Load || fits(node.tag, node.dtype), "invalid math IR: `", node,
+    ensure(node.op != Op::Load || fits(node.buffer(), node.dtype), "invalid math IR: `", node,
            "` has no input buffer of its dtype");
   }
 }

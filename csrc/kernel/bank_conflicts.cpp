@@ -4,7 +4,6 @@
 #include <bitset>
 #include <set>
 
-#include "ir/simplify.h"
 #include "kernel/printer.h"
 #include "kernel/teams.h"
 #include "support/text.h"
@@ -12,8 +11,6 @@
 namespace jitfuse::kernel {
 namespace {
 
-using ir::Size;
-using Kind = Declaration::Kind;
 using Lanes = std::array<int64_t, kWarp>;
 using Mask = std::bitset<kWarp>;
 /// The byte that a thread accesses, or nothing if it takes no part.
@@ -22,11 +19,11 @@ using Address = std::function<std::optional<int64_t>(int thread)>;
 constexpr int kBanks = 32;
 constexpr int kWord = 4;
 
-/// The twin of `Panel::at` in codegen/device/products.cuh, in bytes.
+/// The twin of `Panel::at` in codegen/device/matmul.cuh, in bytes.
 int64_t in_panel(const schedule::Tile& tile, int side, int size, int outer, int term) {
   const int each = kWidestAccess / size;
-  const bool along = tile.along_depth[side];
-  const int per_line = (along ? tile.depth : side == 0 ? tile.rows : tile.columns) / each;
+  const bool along = tile.k_major[side];
+  const int per_line = (along ? tile.k : side == 0 ? tile.rows : tile.columns) / each;
   const int within = along ? term : outer;
   const int chunk = (along ? outer : term) * per_line + within / each;
   return swizzled_chunk(chunk, per_line).constant_term() * kWidestAccess +
@@ -64,7 +61,7 @@ class Simulation {
       }
       sum = ir::wrapping_add(sum, product);
     }
-    return kernel_.index_type == ir::DType::U32 ? static_cast<uint32_t>(sum) : sum;
+    return kernel_.index_type == DType::U32 ? static_cast<uint32_t>(sum) : sum;
   }
 
   int64_t value(const ir::Atom& atom, int lane) const {
@@ -167,7 +164,7 @@ class Simulation {
     for (int side = 0; side < 2; ++side) {
       const int size = bytes(kernel_[s.operands[side]].dtype);
       const int each = kWidestAccess / size;
-      const bool along = s.tile.along_depth[side];
+      const bool along = s.tile.k_major[side];
       const bool by_word = !plain && !along && size == kWord;
       note(s.operands[side], /*writes=*/false, by_word ? kWord : kWidestAccess, [&](int thread) {
         const int lane = thread % kWarp;
@@ -189,10 +186,10 @@ class Simulation {
     const bool plain = tile.cores == schedule::Tile::Cores::Plain;
     note(s.totals, /*writes=*/true, plain ? size : 2 * size, [&](int thread) {
       const int across = tile.columns / 4;
-      const int row = plain ? thread / across % (tile.rows / 4) * (tile.along_depth[0] ? 1 : 4) +
+      const int row = plain ? thread / across % (tile.rows / 4) * (tile.k_major[0] ? 1 : 4) +
                                   thread / tile.team() * tile.rows
                             : thread % kWarp / 4;
-      const int column = plain ? thread % across * (tile.along_depth[1] ? 1 : 4) : thread % 4 * 2;
+      const int column = plain ? thread % across * (tile.k_major[1] ? 1 : 4) : thread % 4 * 2;
       return size * (row * tile.pitch() + column);
     });
   }

@@ -6,8 +6,6 @@ namespace jitfuse::kernel {
 namespace {
 
 using ir::Atom;
-using ir::Size;
-using Kind = Declaration::Kind;
 
 class Binder {
  public:
@@ -45,8 +43,8 @@ class Binder {
     Size sum;
     for (const ir::Term& term : index.terms()) {
       // 32-bit indices wrap, so only the low bits of a coefficient count.
-      Size value = kernel_.index_type == ir::DType::U32 ? static_cast<int32_t>(term.coefficient)
-                                                        : term.coefficient;
+      Size value = kernel_.index_type == DType::U32 ? static_cast<int32_t>(term.coefficient)
+                                                    : term.coefficient;
       Size on_host = 1;
       for (const Atom& factor : term.factors) {
         if (factor->on_device) {
@@ -91,8 +89,9 @@ Kernel bind_sizes(Kernel kernel) {
   const auto place = [&](const Parameter& parameter) {
     return std::pair(parameter.buffer < 0, kernel[parameter.name].kind);
   };
-  std::stable_sort(kernel.parameters.begin(), kernel.parameters.end(),
-                   [&](const Parameter& a, const Parameter& b) { return place(a) < place(b); });
+  std::ranges::stable_sort(kernel.parameters, [&](const Parameter& a, const Parameter& b) {
+    return place(a) < place(b);
+  });
   return kernel;
 }
 

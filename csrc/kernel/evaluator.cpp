@@ -3,15 +3,12 @@
 #include <algorithm>
 
 #include "ir/simplify.h"
-#include "kernel/lanes.h"
+#include "kernel/vector_split.h"
 #include "support/error.h"
 
 namespace jitfuse::kernel {
 
-using ir::Op;
-using ir::Size;
 using schedule::Visit;
-using Kind = Declaration::Kind;
 
 namespace {
 
@@ -53,7 +50,7 @@ void Evaluator::copy(const Visit& visit, int count, const Element& place, Scope&
   const ir::Node& load = program_.graph[visit.node];
   const Size offset = scope.placement->address(substitute(load.indices[0], visit.coordinates));
   scope.block->emplace_back(
-      Transfer{place.array, place.index, pointer(load.tag, Kind::Input), offset, count});
+      Transfer{place.array, place.index, pointer(load.buffer(), Kind::Input), offset, count});
 }
 
 Operand Evaluator::evaluate(const Visit& visit, Scope& scope) {
@@ -92,7 +89,7 @@ Size Evaluator::place(const std::function<Size(const Size&)>& placement, const S
   return data_variables_.empty() ? placement(index) : substitute(placement(index), data_variables_);
 }
 
-Name Evaluator::accumulators(ir::Id id, const std::string& stem, int count, Block& block) {
+Name Evaluator::accumulators(Id id, const std::string& stem, int count, Block& block) {
   const ir::Node& node = program_.graph[id];
   const Name name = kernel_.declare(stem, Kind::Accumulator, node.dtype);
   kernel_.declarations[name].reduction = node.op;
@@ -101,7 +98,7 @@ Name Evaluator::accumulators(ir::Id id, const std::string& stem, int count, Bloc
   return name;
 }
 
-Name Evaluator::array_for(ir::Id id, const std::string& stem, int count, Block& block) {
+Name Evaluator::array_for(Id id, const std::string& stem, int count, Block& block) {
   const Name name = kernel_.declare(stem, Kind::Array, program_.graph[id].dtype);
   block.emplace_back(Allocate{name, count});
   note_operator(program_.graph[id]);
@@ -125,8 +122,8 @@ Operand Evaluator::emit(const Visit& visit, Scope& scope) {
       const Name value = local("cast", node.dtype);
       Size position =
           place(scope.placement->position, substitute(node.indices[0], visit.coordinates));
-      if (scope.lanes != nullptr && data_variables_.empty()) {
-        position = share_divisions(position, scope.lanes->variable(), guards_);
+      if (scope.vector != nullptr && data_variables_.empty()) {
+        position = share_divisions(position, scope.vector->variable(), guards_);
       }
       scope.block->emplace_back(Define{index, position});
       scope.block->emplace_back(Compute{value, Op::Cast, node.dtype, {index}});
@@ -135,8 +132,8 @@ Operand Evaluator::emit(const Visit& visit, Scope& scope) {
     case Op::Load: {
       const Name value = local("x", node.dtype);
       const Size offset = substitute(node.indices[0], visit.coordinates);
-      scope.block->emplace_back(
-          Load{value, pointer(node.tag, Kind::Input), place(scope.placement->address, offset)});
+      scope.block->emplace_back(Load{value, pointer(node.buffer(), Kind::Input),
+                                     place(scope.placement->address, offset)});
       return value;
     }
     case Op::Reindex:
@@ -195,7 +192,7 @@ std::vector<Size> Evaluator::locate(const Visit& visit, Scope& scope) {
 /// One thread does it all, element by element.
 Operand Evaluator::emit_short_reduction(const Visit& visit, Scope& scope) {
   const ir::Node& node = program_.graph[visit.node];
-  const ir::Shape& shape = program_.graph[node.operands[0]].shape;
+  const Shape& shape = program_.graph[node.operands[0]].shape;
   const std::vector<int> axes = reduced_axes(program_.graph, node);
   const auto length = product(shape, axes).constant();
   ensure(length.has_value(), "no schedule has placed a reduction of ", product(shape, axes),
@@ -220,7 +217,7 @@ Operand Evaluator::emit_concat(const Visit& visit, Scope& scope) {
   const std::vector<Size> bounds = schedule::piece_bounds(program_.graph, node);
   const auto piece = [&](size_t at) { return visit_piece(program_.graph, visit, at, bounds[at]); };
 
-  const Size& coordinate = visit.coordinates[node.tag];
+  const Size& coordinate = visit.coordinates[node.axis()];
   const auto below = upper_bound(coordinate * -1);
   const auto above = upper_bound(coordinate);
   size_t first = 0;
@@ -235,27 +232,26 @@ Operand Evaluator::emit_concat(const Visit& visit, Scope& scope) {
     return evaluate(piece(first), scope);
   }
 
-  // If all lanes fall into one piece, the branch goes in front of their loop, and each piece gets
-  // a loop of its own, whose accesses can be wide.
+  // If all components fall into one piece, the branch goes in front of their loop, and each piece
+  // gets a loop of its own, whose accesses can be wide.
   const Size position = place(scope.placement->position, coordinate);
-  const bool indexed =
-      std::any_of(visit.coordinates.begin(), visit.coordinates.end(), depends_on_data);
-  if (scope.lanes != nullptr && scope.lanes->count > 1 && !indexed) {
-    const Size lane = scope.lanes->variable();
-    const LaneSplit split = split_lanes(position, lane, guards_);
+  const bool indexed = std::ranges::any_of(visit.coordinates, depends_on_data);
+  if (scope.vector != nullptr && scope.vector->count > 1 && !indexed) {
+    const Size component = scope.vector->variable();
+    const VectorSplit split = split_vector(position, component, guards_);
     if (std::all_of(&bounds[first + 1], &bounds[last + 1],
                     [&](const Size& bound) { return stays_together(split, bound, guards_); })) {
       const Name pieces = kernel_.declare("piece", Kind::Array, compute_type(node.dtype));
-      scope.preheader->emplace_back(Allocate{pieces, scope.lanes->count});
+      scope.preheader->emplace_back(Allocate{pieces, scope.vector->count});
       branch(split.base, bounds, first, last, *scope.preheader, [&](size_t at, Block& block) {
-        For loop{For::Over::Lanes, scope.lanes->index, scope.lanes->count, {}};
+        For loop{For::Over::Vector, scope.vector->index, scope.vector->count, {}};
         Scope inner{scope.placement, &loop.body, nullptr, &loop, &block};
         const Operand value = evaluate(piece(at), inner);
-        loop.body.emplace_back(Store{pieces, lane, value});
+        loop.body.emplace_back(Store{pieces, component, value});
         block.emplace_back(std::move(loop));
       });
       const Name result = local("cat", node.dtype);
-      scope.block->emplace_back(Load{result, pieces, lane});
+      scope.block->emplace_back(Load{result, pieces, component});
       return result;
     }
   }
@@ -287,15 +283,15 @@ Name Evaluator::pointer(int buffer, Kind kind) {
   if (fresh) {
     place->second =
         kernel_.declare(kind == Kind::Input ? "in" : "out", kind, program_.buffers[buffer].dtype);
-    kernel_.declarations[place->second].aliased =
-        std::any_of(program_.stores.begin(), program_.stores.end(),
-                    [&](const ir::Store& store) { return store.buffer == buffer && store.part; });
+    kernel_.declarations[place->second].aliased = std::ranges::any_of(
+        program_.stores,
+        [&](const ir::Store& store) { return store.buffer == buffer && store.part; });
     kernel_.parameters.push_back({place->second, buffer, {}});
   }
   return place->second;
 }
 
-Name Evaluator::argument(ir::Id id) {
+Name Evaluator::argument(Id id) {
   const auto [place, fresh] = arguments_.try_emplace(id);
   if (fresh) {
     place->second = local("scalar", program_.graph[id].dtype);
@@ -304,7 +300,7 @@ Name Evaluator::argument(ir::Id id) {
   return place->second;
 }
 
-Name Evaluator::local(const std::string& stem, ir::DType dtype) {
+Name Evaluator::local(const std::string& stem, DType dtype) {
   return kernel_.declare(stem, Kind::Value, compute_type(dtype));
 }
 

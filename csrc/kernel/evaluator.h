@@ -9,13 +9,13 @@ namespace jitfuse::kernel {
 /// An element of an array, in registers or shared memory, or of an accumulator.
 struct Element {
   Name array = 0;
-  ir::Size index;
+  Size index;
 };
 
 /// How the coordinates that a lowering reasons in become a thread's own indices.
 struct Placement {
-  std::function<ir::Size(const ir::Size&)> position;  ///< for a comparison or a value
-  std::function<ir::Size(const ir::Size&)> address;   ///< for an offset into a buffer
+  std::function<Size(const Size&)> position;  ///< for a comparison or a value
+  std::function<Size(const Size&)> address;   ///< for an offset into a buffer
   /// Where a value is that has been computed elsewhere in the kernel, if it has.
   std::function<std::optional<Element>(const schedule::Visit&)> recall;
 };
@@ -25,8 +25,8 @@ struct Scope {
   const Placement* placement = nullptr;
   Block* block = nullptr;
   const Scope* parent = nullptr;
-  /// Where `block` is the body of a loop over lanes: that loop, and the block in front of it.
-  const For* lanes = nullptr;
+  /// Where `block` is the body of a vector loop: that loop, and the block in front of it.
+  const For* vector = nullptr;
   Block* preheader = nullptr;
   std::map<schedule::Visit, Operand> values;
 };
@@ -34,19 +34,19 @@ struct Scope {
 /// Turns nodes of the math IR into statements, each node once for each place it is evaluated at.
 class Evaluator {
  public:
-  Evaluator(const ir::Program& program, Kernel& kernel, ir::Guards& guards)
+  Evaluator(const ir::Program& program, Kernel& kernel, Guards& guards)
       : program_(program), kernel_(kernel), guards_(guards) {}
 
   Operand evaluate(const schedule::Visit& visit, Scope& scope);
-  void store(const ir::Store& store, const std::vector<ir::Size>& coordinates, Scope& scope);
+  void store(const ir::Store& store, const std::vector<Size>& coordinates, Scope& scope);
 
   /// Begins to copy `count` elements of a Load, from the one at `visit` on, to shared memory.
   void copy(const schedule::Visit& visit, int count, const Element& place, Scope& scope);
   /// An array of `count` accumulators for the reduction or running sum `id`.
-  Name accumulators(ir::Id id, const std::string& stem, int count, Block& block);
+  Name accumulators(Id id, const std::string& stem, int count, Block& block);
 
-  /// An array of `count` registers for the partial results of the product `id`.
-  Name array_for(ir::Id id, const std::string& stem, int count, Block& block);
+  /// An array of `count` registers for the partial results of the matmul `id`.
+  Name array_for(Id id, const std::string& stem, int count, Block& block);
   /// Names the kernel after the user's operators that were evaluated.
   void name_kernel();
 
@@ -60,22 +60,21 @@ class Evaluator {
   Operand emit_gather(const schedule::Visit& visit, Scope& scope);
   Operand emit_short_reduction(const schedule::Visit& visit, Scope& scope);
   /// The coordinates that a Gather reads or a Put writes, after checking those that are data.
-  std::vector<ir::Size> locate(const schedule::Visit& visit, Scope& scope);
+  std::vector<Size> locate(const schedule::Visit& visit, Scope& scope);
   void note_operator(const ir::Node& node);
-  void branch(const ir::Size& position, std::span<const ir::Size> bounds, size_t first, size_t last,
+  void branch(const Size& position, std::span<const Size> bounds, size_t first, size_t last,
               Block& block, const Piece& piece);
-  ir::Size place(const std::function<ir::Size(const ir::Size&)>& placement,
-                 const ir::Size& index) const;
+  Size place(const std::function<Size(const Size&)>& placement, const Size& index) const;
   Name pointer(int buffer, Declaration::Kind kind);
-  Name argument(ir::Id id);
-  Name local(const std::string& stem, ir::DType dtype);
+  Name argument(Id id);
+  Name local(const std::string& stem, DType dtype);
 
   const ir::Program& program_;
   Kernel& kernel_;
-  ir::Guards& guards_;
+  Guards& guards_;
   std::map<std::pair<int, Declaration::Kind>, Name> pointers_;
-  std::map<ir::Id, Name> arguments_;
-  std::map<int, ir::Size> data_variables_;
+  std::map<Id, Name> arguments_;
+  std::map<int, Size> data_variables_;
   std::vector<std::string> operators_;
 };
 

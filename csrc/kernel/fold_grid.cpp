@@ -6,12 +6,10 @@
 namespace jitfuse::kernel {
 
 Kernel fold_grid(Kernel kernel, int64_t blocks) {
-  using ir::Size;
-  using Kind = Declaration::Kind;
   ensure(kernel.cluster == 1 && !kernel.cooperative, "the grid of ", kernel.name,
          " cannot be folded");
   const Name folded = kernel.rename_block_index("folded_block");
-  const Size real = Size::variable(kernel.declare(kBlockIndex, Kind::Builtin, ir::DType::U32), 0);
+  const Size real = Size::variable(kernel.declare(kBlockIndex, Kind::Builtin, DType::U32), 0);
   Repeat rounds{kernel.declare("round", Kind::Value, kernel.index_type),
                 ceil_quotient(kernel.blocks, blocks)};
   if (kernel.together != 0) {

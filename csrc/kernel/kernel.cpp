@@ -8,13 +8,13 @@
 
 namespace jitfuse::kernel {
 
-ir::Size swizzled_chunk(const ir::Size& chunk, int per_line) {
+Size swizzled_chunk(const Size& chunk, int per_line) {
   constexpr int kAcrossBanks = 8;
-  const ir::Size rotation = quotient(chunk, std::max(per_line, kAcrossBanks));
+  const Size rotation = quotient(chunk, std::max(per_line, kAcrossBanks));
   return kAcrossBanks * quotient(chunk, kAcrossBanks) + remainder(chunk + rotation, kAcrossBanks);
 }
 
-Name Kernel::declare(const std::string& stem, Declaration::Kind kind, ir::DType dtype) {
+Name Kernel::declare(const std::string& stem, Declaration::Kind kind, DType dtype) {
   const bool exact = kind == Declaration::Kind::Builtin;
   declarations.push_back({exact ? stem : str(stem, "_", numbers_[stem]++), kind, dtype});
   return static_cast<Name>(declarations.size() - 1);
@@ -33,7 +33,7 @@ Kernel Kernel::sibling() const {
   return next;
 }
 
-Name Kernel::allocate_shared(const std::string& stem, ir::DType dtype, const ir::Size& count,
+Name Kernel::allocate_shared(const std::string& stem, DType dtype, const Size& count,
                              Block& block) {
   constexpr int kAlignment = 16;
   const Name name = declare(stem, Declaration::Kind::Shared, dtype);
@@ -43,14 +43,14 @@ Name Kernel::allocate_shared(const std::string& stem, ir::DType dtype, const ir:
   return name;
 }
 
-ir::DType Kernel::dtype(const Operand& operand) const {
+DType Kernel::dtype(const Operand& operand) const {
   return match(
       operand, [&](Name name) { return declarations[name].dtype; },
       [](const Literal& literal) { return literal.dtype; });
 }
 
-std::vector<ir::Size*> indices_of(Statement& statement) {
-  using Indices = std::vector<ir::Size*>;
+std::vector<Size*> indices_of(Statement& statement) {
+  using Indices = std::vector<Size*>;
   return match(
       statement.get(), [](Define& s) { return Indices{&s.index}; },
       [](Load& s) { return Indices{&s.index}; }, [](Store& s) { return Indices{&s.index}; },

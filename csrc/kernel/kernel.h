@@ -2,17 +2,16 @@
 
 // The kernel IR: one thread's program, with every loop, branch, index and access explicit.
 
-#include <functional>
 #include <map>
 #include <variant>
 
 #include "ir/primitive.h"
 #include "ir/size.h"
-#include "schedule/product.h"
+#include "schedule/matmul.h"
 
 namespace jitfuse::kernel {
 
-/// A declaration's number. In an index, it is the id of an `ir::Size` variable.
+/// A declaration's number. In an index, it is the id of an `Size` variable.
 using Name = int;
 
 constexpr const char* kBlockIndex = "blockIdx.x";
@@ -32,8 +31,8 @@ struct Declaration {
   };
   std::string spelling;
   Kind kind = Kind::Value;
-  ir::DType dtype = ir::DType::F32;
-  ir::Op reduction = ir::Op::Sum;
+  DType dtype = DType::F32;
+  Op reduction = Op::Sum;
   bool in_double = false;  ///< a sum of float32 values that keeps more digits than they have
   /// An Input or Output whose buffer the kernel both reads and writes, or writes only in part.
   bool aliased = false;
@@ -41,10 +40,12 @@ struct Declaration {
 
 struct Literal {
   ir::Number number;
-  ir::DType dtype = ir::DType::F32;
+  DType dtype = DType::F32;
 };
 
 using Operand = std::variant<Name, Literal>;
+
+using Kind = Declaration::Kind;
 
 struct Statement;
 using Block = std::vector<Statement>;
@@ -52,15 +53,15 @@ using Block = std::vector<Statement>;
 /// A pointwise primitive. `dtype` differs from the result's only in a cast that rounds to 16 bits.
 struct Compute {
   Name result = 0;
-  ir::Op op = ir::Op::Cast;
-  ir::DType dtype = ir::DType::F32;
+  Op op = Op::Cast;
+  DType dtype = DType::F32;
   std::vector<Operand> operands;
 };
 
 /// Names an index.
 struct Define {
   Name result = 0;
-  ir::Size index;
+  Size index;
 };
 
 /// Zero, which the compiler cannot know. Added to an index, it keeps the arithmetic on that index
@@ -73,7 +74,7 @@ struct OpaqueZero {
 struct CheckIndex {
   Name result = 0;
   Operand value;
-  ir::Size extent;
+  Size extent;
   std::string culprit;  ///< the operator that the message names
 };
 
@@ -82,7 +83,7 @@ struct CheckIndex {
 struct Allocate {
   Name result = 0;
   int64_t count = 0;
-  ir::Size offset;
+  Size offset;
 };
 
 struct Assign {
@@ -94,28 +95,28 @@ struct Assign {
 struct Load {
   Name result = 0;
   Name memory = 0;
-  ir::Size index;
+  Size index;
 };
 
 struct Store {
   Name memory = 0;
-  ir::Size index;
+  Size index;
   Operand value;
 };
 
 /// Updates an element of an Output as `put` does, while other threads may do the same.
 struct Atomic {
   Store store;
-  ir::Op put = ir::Op::PutSum;
+  Op put = Op::PutSum;
 };
 
 /// `count` consecutive elements, in one aligned access, between an array and memory: from an Input
 /// or Shared, or to an Output. From an Input into Shared it is asynchronous, until `Sync` waits.
 struct Transfer {
   Name array = 0;
-  ir::Size array_index;
+  Size array_index;
   Name memory = 0;
-  ir::Size index;
+  Size index;
   int count = 1;
   /// For a transfer of several accesses' length that continues the previous thread's: the shared
   /// array through which the warp reorders them, so that each of its accesses is contiguous.
@@ -125,47 +126,47 @@ struct Transfer {
 
 /// A loop that is unrolled.
 struct For {
-  enum class Over : uint8_t { Tiles, Lanes };
-  Over over = Over::Lanes;
+  enum class Over : uint8_t { Unroll, Vector };
+  Over over = Over::Vector;
   Name index = 0;
   int count = 1;
   Block body;
   /// A variable that counts the threads of whole warps, if the accesses in `body` may be staged.
-  ir::Size across_warp;
+  Size across_warp;
 
-  ir::Size variable() const { return ir::Size::variable(index, count); }
+  Size variable() const { return Size::variable(index, count); }
 };
 
 /// A loop that is not.
 struct Repeat {
   Name index = 0;
-  ir::Size count;
+  Size count;
   Block body;
 };
 
 /// Adds a value, or the same element of another accumulator, if `left < right`.
 struct Accumulate {
   Name accumulator = 0;
-  ir::Size index;
+  Size index;
   Operand value;
-  ir::Size left = 0;
-  ir::Size right = 1;
+  Size left = 0;
+  Size right = 1;
 };
 
 /// The threads that share a row: in each of `parts` blocks, `reducers` that are `stride` apart.
 struct Team {
   int reducers = 1;
   int stride = 1;
-  int lanes = 1;  ///< the length of each accumulator
-  ir::Size part;
-  ir::Size parts = 1;
+  int rows = 1;  ///< the length of each accumulator
+  Size part;
+  Size parts = 1;
 };
 
 /// Where a team's blocks meet in the workspace, in bytes.
 struct Meeting {
   Name workspace = 0;
-  ir::Size counter;
-  ir::Size partials;
+  Size counter;
+  Size partials;
 };
 
 /// Combines a group of accumulators over a team, in a fixed order. Over a block or a cluster every
@@ -199,7 +200,7 @@ struct Collect {
   int64_t pitch = 0;
 };
 
-/// Replaces `values` by running sums across the lanes and the team, which continue from `carry`.
+/// Replaces `values` by running sums across the vector and the team, which continue from `carry`.
 struct Scan {
   Name values = 0;
   Name carry = 0;
@@ -208,17 +209,16 @@ struct Scan {
 };
 
 /// Adds this thread's share of the product of two operands in shared memory to its `sums`. They
-/// begin `offsets` into their arrays, and are swizzled as `Panel` in device/products.cuh says.
+/// begin `offsets` into their arrays, and are swizzled as `Panel` in device/matmul.cuh says.
 struct MultiplyTiles {
   schedule::Tile tile;
   Name sums = 0;
   std::array<Name, 2> operands{};
-  std::array<ir::Size, 2> offsets;
+  std::array<Size, 2> offsets;
 };
 
-/// The place of 16-byte chunk number `chunk` in such an operand, whose lines have `per_line` of
-/// them.
-ir::Size swizzled_chunk(const ir::Size& chunk, int per_line);
+/// The place of 16-byte chunk number `chunk` in such an operand, with `per_line` to a line.
+Size swizzled_chunk(const Size& chunk, int per_line);
 
 /// Adds up the `sums` of a block's threads, and leaves each element of the tile in `totals`.
 struct TotalTile {
@@ -231,7 +231,7 @@ struct TotalTile {
 struct Sync {
   enum class With : uint8_t { Transfers, Block, Cluster, Grid };
   With with = With::Block;
-  ir::Size parts;  ///< of the grid
+  Size parts;  ///< of the grid
   Meeting meeting;
   /// The transfers since the previous wait are a batch, and so many batches may still be under way.
   int pending = 0;
@@ -239,8 +239,8 @@ struct Sync {
 
 /// Tests `left < right`.
 struct If {
-  ir::Size left;
-  ir::Size right;
+  Size left;
+  Size right;
   Block then;
   Block otherwise;
   bool uniform = false;  ///< all threads of a block go the same way
@@ -258,7 +258,7 @@ struct Statement : std::variant<Compute, Define, OpaqueZero, CheckIndex, Allocat
 struct Parameter {
   Name name = 0;
   int buffer = -1;
-  ir::Size value;  ///< for a floating dtype, the bits of a double
+  Size value;  ///< for a floating dtype, the bits of a double
 };
 
 struct Kernel {
@@ -266,8 +266,8 @@ struct Kernel {
   std::vector<std::string> comments;
   std::vector<Declaration> declarations;
   std::vector<Parameter> parameters;
-  ir::DType index_type = ir::DType::U32;
-  ir::Size blocks;
+  DType index_type = DType::U32;
+  Size blocks;
   int threads = 1;
   int cluster = 1;
   /// If not 0, the registers must allow so many blocks on a multiprocessor at once.
@@ -276,32 +276,31 @@ struct Kernel {
   /// It may be started before the kernel in front of it has ended, and first of all waits for that.
   bool starts_early = false;
   /// How many consecutive blocks have threads that wait for each other; 0 if no thread ever waits.
-  ir::Size together;
-  ir::Size shared_bytes;
-  ir::Size workspace_bytes;
-  ir::Size counter_bytes;  ///< at the start of the workspace, which must be zero
+  Size together;
+  Size shared_bytes;
+  Size workspace_bytes;
+  Size counter_bytes;  ///< at the start of the workspace, which must be zero
   Block body;
 
   /// An empty kernel whose new names differ from all of this one's, so that the two can be merged.
   Kernel sibling() const;
 
   /// Declares a shared array in `block`, after those that exist.
-  Name allocate_shared(const std::string& stem, ir::DType dtype, const ir::Size& count,
-                       Block& block);
+  Name allocate_shared(const std::string& stem, DType dtype, const Size& count, Block& block);
 
   /// A new name: `stem` and a number, or just `stem` for a builtin.
-  Name declare(const std::string& stem, Declaration::Kind kind, ir::DType dtype);
+  Name declare(const std::string& stem, Declaration::Kind kind, DType dtype);
   /// Makes the first builtin block index an ordinary value, which the caller must define.
   Name rename_block_index(std::string spelling);
   const Declaration& operator[](Name name) const { return declarations[name]; }
-  ir::DType dtype(const Operand& operand) const;
+  DType dtype(const Operand& operand) const;
 
  private:
   std::map<std::string, int> numbers_;
 };
 
 /// The indices that a statement itself uses, and the blocks in it.
-std::vector<ir::Size*> indices_of(Statement& statement);
+std::vector<Size*> indices_of(Statement& statement);
 std::vector<Block*> blocks_of(Statement& statement);
 
 }  // namespace jitfuse::kernel

@@ -5,28 +5,26 @@
 namespace jitfuse::kernel {
 namespace {
 
-using ir::Size;
-using Kind = Declaration::Kind;
 using Span = schedule::Reduction::Span;
 
 class ReductionLowering {
  public:
-  ReductionLowering(Draft& draft, const schedule::Reduction& schedule)
-      : draft_(draft),
-        kernel_(draft.kernel),
-        program_(draft.program),
+  ReductionLowering(KernelBuilder& builder, const schedule::Reduction& schedule)
+      : builder_(builder),
+        kernel_(builder.kernel),
+        program_(builder.program),
         schedule_(schedule),
         domain_(schedule::domain_of(program_.graph).value()),
-        row_lanes_(schedule.row_lanes()) {}
+        own_rows_(schedule.own_rows()) {}
 
   void run() {
     kernel_.resident_blocks = schedule_.resident_blocks;
-    Sweeper sweeper(draft_, schedule_, locate_thread(), kernel_.body);
+    Sweeper sweeper(builder_, schedule_, locate_thread(), kernel_.body);
     if (domain_.scans) {
       sweeper.scan();
       return;
     }
-    const std::vector<schedule::Pass> passes = plan_passes(program_, domain_, draft_.guards);
+    const std::vector<schedule::Pass> passes = plan_passes(program_, domain_, builder_.guards);
     if (schedule_.span == Span::Grid) {
       workspace_ = declare_workspace(kernel_, counter_bytes() * std::ssize(passes) * groups_);
     }
@@ -55,24 +53,25 @@ class ReductionLowering {
   Seat locate_thread() {
     Block& body = kernel_.body;
     const int slots = schedule_.slots();
-    const Size units = quotient(domain_.rows(), row_lanes_);
+    const Size units = quotient(domain_.rows(), own_rows_);
     groups_ = ceil_quotient(units, slots);
     kernel_.blocks = groups_ * schedule_.parts;
-    group_ = draft_.define("group", quotient(draft_.block, schedule_.parts), 0, body);
-    part_ = draft_.define("part", remainder(draft_.block, schedule_.parts), schedule_.parts, body);
+    group_ = builder_.define("group", quotient(builder_.block, schedule_.parts), 0, body);
+    part_ =
+        builder_.define("part", remainder(builder_.block, schedule_.parts), schedule_.parts, body);
     const int inner = schedule_.columns ? slots : schedule_.reducers;
-    const Size fast = remainder(draft_.thread, inner);
-    const Size slow = quotient(draft_.thread, inner);
+    const Size fast = remainder(builder_.thread, inner);
+    const Size slow = quotient(builder_.thread, inner);
     const Size reducer =
-        draft_.define("reducer", schedule_.columns ? slow : fast, schedule_.reducers, body);
+        builder_.define("reducer", schedule_.columns ? slow : fast, schedule_.reducers, body);
     const Size unit = slots * group_ + (schedule_.columns ? fast : slow);
-    const Size row = draft_.define(
+    const Size row = builder_.define(
         "row", slots == 1 && units != 1 ? unit : minimum(unit, units - 1), units, body);
     return {row, unit, units, part_, reducer};
   }
 
   Team team() const {
-    return {schedule_.reducers, schedule_.columns ? schedule_.slots() : 1, row_lanes_, part_,
+    return {schedule_.reducers, schedule_.columns ? schedule_.slots() : 1, own_rows_, part_,
             schedule_.parts};
   }
 
@@ -85,14 +84,14 @@ class ReductionLowering {
         combine_in_block(kernel_, totals, all, more_follow && schedule_.span != Span::Grid, body);
     if (schedule_.span == Span::Cluster) {
       const Name between_blocks =
-          kernel_.allocate_shared("scratch", ir::DType::U8, record * kernel_.cluster, body);
+          kernel_.allocate_shared("scratch", DType::U8, record * kernel_.cluster, body);
       body.emplace_back(Combine{Combine::Over::Cluster, totals, all, between_blocks});
     }
     if (schedule_.span != Span::Grid) {
       return std::nullopt;
     }
     // Each part has a record for each row of the group, and one more holds the totals.
-    const Size per_group = (schedule_.parts + 1) * (record * schedule_.slots() * row_lanes_);
+    const Size per_group = (schedule_.parts + 1) * (record * schedule_.slots() * own_rows_);
     Meeting meeting{workspace_, counter_bytes() * (groups_ * number + group_) + 4,
                     kernel_.workspace_bytes + per_group * group_};
     kernel_.workspace_bytes = kernel_.workspace_bytes + per_group * groups_;
@@ -111,12 +110,12 @@ class ReductionLowering {
     return std::nullopt;
   }
 
-  Draft& draft_;
+  KernelBuilder& builder_;
   Kernel& kernel_;
   const ir::Program& program_;
   const schedule::Reduction& schedule_;
   schedule::Domain domain_;
-  int row_lanes_;
+  int own_rows_;
 
   Size groups_;
   Size group_;
@@ -126,8 +125,8 @@ class ReductionLowering {
 
 }  // namespace
 
-void lower(Draft& draft, const schedule::Reduction& schedule) {
-  ReductionLowering(draft, schedule).run();
+void write_loops(KernelBuilder& builder, const schedule::Reduction& schedule) {
+  ReductionLowering(builder, schedule).run();
 }
 
 }  // namespace jitfuse::kernel

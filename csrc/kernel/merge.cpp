@@ -7,9 +7,6 @@
 namespace jitfuse::kernel {
 namespace {
 
-using ir::Size;
-using Kind = Declaration::Kind;
-
 Block branch(std::span<Kernel> parts, std::span<const Size> starts, const Size& block) {
   if (parts.size() == 1) {
     return std::move(parts[0].body);
@@ -28,7 +25,7 @@ Kernel merge(std::vector<Kernel> parts) {
   whole.name = str(parts[0].name, "_and_", parts.size() - 1, "_more");
   whole.threads = parts[0].threads;
   whole.index_type = parts[0].index_type;
-  const Size block = Size::variable(whole.declare(kBlockIndex, Kind::Builtin, ir::DType::U32), 0);
+  const Size block = Size::variable(whole.declare(kBlockIndex, Kind::Builtin, DType::U32), 0);
 
   std::vector<Size> starts;
 

@@ -28,7 +28,7 @@ std::string to_string(const Kernel& kernel, Name name) {
                                                              : str("<undeclared ", name, ">");
 }
 
-std::string to_string(const Kernel& kernel, const ir::Size& index) {
+std::string to_string(const Kernel& kernel, const Size& index) {
   return ir::to_string(index, [&](const ir::Atom& atom) {
     return atom->kind == ir::Atom::Kind::Symbol ? str("s", atom->id) : to_string(kernel, atom->id);
   });
@@ -36,7 +36,7 @@ std::string to_string(const Kernel& kernel, const ir::Size& index) {
 
 std::string to_string(const Kernel& kernel, const Statement& statement) {
   const auto show = [&](const auto& part) { return to_string(kernel, part); };
-  const auto element = [&](Name memory, const ir::Size& index) {
+  const auto element = [&](Name memory, const Size& index) {
     return str(show(memory), "[", show(index), "]");
   };
   const auto team = [&](const Team& t) {

@@ -7,29 +7,27 @@
 namespace jitfuse::kernel {
 namespace {
 
-using ir::Size;
-
 /// Equal loads, in the loops of different passes.
 struct Family {
   const Repeat* steps = nullptr;
-  const For* tiles = nullptr;
+  const For* unrolled = nullptr;
   std::vector<Transfer*> loads;
 
-  /// The loop over its tiles, with no body.
-  For tile_loop() const {
-    return tiles != nullptr ? For{For::Over::Tiles, tiles->index, tiles->count} : For{};
+  /// Its unrolled loop, with no body.
+  For unrolled_loop() const {
+    return unrolled != nullptr ? For{For::Over::Unroll, unrolled->index, unrolled->count} : For{};
   }
 };
 
 using Families = std::map<std::tuple<Name, Size, int>, Family>;
 
 /// Loads in branches are left out: they may be out of bounds elsewhere.
-void collect(const Kernel& kernel, Block& block, const Repeat& steps, const For* tiles,
+void collect(const Kernel& kernel, Block& block, const Repeat& steps, const For* unrolled,
              Families& families) {
   constexpr int kNarrowestCopy = 4;
   for (Statement& statement : block) {
     if (auto* loop = std::get_if<For>(&statement);
-        loop != nullptr && loop->over == For::Over::Tiles) {
+        loop != nullptr && loop->over == For::Over::Unroll) {
       collect(kernel, loop->body, steps, loop, families);
     }
     auto* load = std::get_if<Transfer>(&statement);
@@ -38,18 +36,18 @@ void collect(const Kernel& kernel, Block& block, const Repeat& steps, const For*
         load->index.mentions(*Size::variable(steps.index, 0).atom())) {
       Family& family = families[{load->memory, load->index, load->count}];
       family.steps = &steps;
-      family.tiles = tiles;
+      family.unrolled = unrolled;
       family.loads.push_back(load);
     }
   }
 }
 
-Statement for_each(For tiles, Transfer copy) {
-  if (tiles.count == 1) {
+Statement for_each(For unrolled, Transfer copy) {
+  if (unrolled.count == 1) {
     return copy;
   }
-  tiles.body.emplace_back(std::move(copy));
-  return tiles;
+  unrolled.body.emplace_back(std::move(copy));
+  return unrolled;
 }
 
 bool is_repeat(const Statement& statement) { return std::holds_alternative<Repeat>(statement); }
@@ -63,14 +61,14 @@ bool is_known_early(const Size& index, const Family& family, const Block& before
     };
     constexpr Name kBuiltins = 2;
     return atom->kind == ir::Atom::Kind::Variable && atom->id >= kBuiltins &&
-           atom->id != family.steps->index && atom->id != family.tile_loop().index &&
-           std::none_of(before.begin(), before.end(), defines);
+           atom->id != family.steps->index && atom->id != family.unrolled_loop().index &&
+           std::ranges::none_of(before, defines);
   });
 }
 
 }  // namespace
 
-Kernel stage_rows(Kernel kernel, int64_t shared_bytes, ir::Guards& guards) {
+Kernel stage_rows(Kernel kernel, int64_t shared_bytes, Guards& guards) {
   Families families;
   for (Statement& statement : kernel.body) {
     if (auto* steps = std::get_if<Repeat>(&statement)) {
@@ -81,19 +79,19 @@ Kernel stage_rows(Kernel kernel, int64_t shared_bytes, ir::Guards& guards) {
   Block prologue;
   for (auto& [key, family] : families) {
     const auto& [memory, index, count] = key;
-    const ir::DType dtype = kernel[memory].dtype;
-    const For tiles = family.tile_loop();
-    const Size elements = family.steps->count * tiles.count * kernel.threads * count;
+    const DType dtype = kernel[memory].dtype;
+    const For unrolled = family.unrolled_loop();
+    const Size elements = family.steps->count * unrolled.count * kernel.threads * count;
     if (family.loads.size() < 2 ||
         guards.less(shared_bytes, kernel.shared_bytes + elements * bytes(dtype))) {
       continue;
     }
     const Name row = kernel.allocate_shared("staged", dtype, elements, prologue);
-    const Size tile = tiles.count * Size::variable(family.steps->index, 0) + tiles.variable();
-    const Size own = count * (kernel.threads * tile + thread);
+    const Size turn = unrolled.count * Size::variable(family.steps->index, 0) + unrolled.variable();
+    const Size own = count * (kernel.threads * turn + thread);
     prologue.emplace_back(Repeat{family.steps->index,
                                  family.steps->count,
-                                 {for_each(tiles, {row, own, memory, index, count})}});
+                                 {for_each(unrolled, {row, own, memory, index, count})}});
     for (Transfer* load : family.loads) {
       load->memory = row;
       load->index = own;
@@ -101,9 +99,9 @@ Kernel stage_rows(Kernel kernel, int64_t shared_bytes, ir::Guards& guards) {
   }
   if (!prologue.empty()) {
     Block& body = kernel.body;
-    body.insert(std::find_if(body.begin(), body.end(), is_repeat), Sync{Sync::With::Transfers});
-    body.insert(std::find_if(body.begin(), body.end(),
-                             [](const Statement& s) { return !std::holds_alternative<Define>(s); }),
+    body.insert(std::ranges::find_if(body, is_repeat), Sync{Sync::With::Transfers});
+    body.insert(std::ranges::find_if(
+                    body, [](const Statement& s) { return !std::holds_alternative<Define>(s); }),
                 prologue.begin(), prologue.end());
   }
   return kernel;
@@ -111,7 +109,7 @@ Kernel stage_rows(Kernel kernel, int64_t shared_bytes, ir::Guards& guards) {
 
 Kernel load_ahead(Kernel kernel, int64_t shared_bytes) {
   Block& body = kernel.body;
-  const auto loop = std::find_if(body.begin(), body.end(), is_repeat);
+  const auto loop = std::ranges::find_if(body, is_repeat);
   Repeat& steps = std::get<Repeat>(loop->get());
   Families families;
   collect(kernel, steps.body, steps, nullptr, families);
@@ -123,21 +121,21 @@ Kernel load_ahead(Kernel kernel, int64_t shared_bytes) {
   If next{step + 1, steps.count, {}, {}, /*uniform=*/true};
   for (auto& [key, family] : families) {
     const auto& [memory, index, count] = key;
-    const ir::DType dtype = kernel[memory].dtype;
-    const For tiles = family.tile_loop();
-    const int64_t elements = int64_t{2} * tiles.count * kernel.threads * count;
+    const DType dtype = kernel[memory].dtype;
+    const For unrolled = family.unrolled_loop();
+    const int64_t elements = int64_t{2} * unrolled.count * kernel.threads * count;
     if (!is_known_early(index, family, body) ||
         kernel.shared_bytes.constant().value() + elements * bytes(dtype) > shared_bytes) {
       continue;
     }
     const Name ring = kernel.allocate_shared("ahead", dtype, elements, prologue);
-    const Size tile = tiles.count * remainder(step, 2) + tiles.variable();
-    const Size own = count * (kernel.threads * tile + thread);
+    const Size turn = unrolled.count * remainder(step, 2) + unrolled.variable();
+    const Size own = count * (kernel.threads * turn + thread);
     for (const auto& [block, when] :
          {std::pair(&first, Size(0)), std::pair(&next.then, step + 1)}) {
       const std::map<int, Size> at{{steps.index, when}};
       block->push_back(
-          for_each(tiles, {ring, substitute(own, at), memory, substitute(index, at), count}));
+          for_each(unrolled, {ring, substitute(own, at), memory, substitute(index, at), count}));
     }
     for (Transfer* load : family.loads) {
       load->memory = ring;

@@ -13,10 +13,9 @@ namespace jitfuse::kernel {
 ///   repeat: s[j] <- in[i];  wait;  repeat: a = s[j]; …    repeat: b = s[j]; …
 ///
 /// Loads that would take the block past `shared_bytes` stay as they are.
-Kernel stage_rows(Kernel kernel, int64_t shared_bytes, ir::Guards& guards);
+Kernel stage_rows(Kernel kernel, int64_t shared_bytes, Guards& guards);
 
-/// Begins the loads of the kernel's first loop a step early, into shared memory. The loop has at
-/// least one step.
+/// Begins the loads of the first loop, which must not be empty, a step early into shared memory.
 ///
 ///   repeat i: a = in[i]; …
 ///     =>

@@ -1,94 +1,92 @@
 #include "kernel/sweeper.h"
 
 #include "ir/simplify.h"
-#include "support/device.h"
+#include "support/device_properties.h"
 
 namespace jitfuse::kernel {
 
-using ir::Op;
-using ir::Size;
 using schedule::Visit;
-using Kind = Declaration::Kind;
 using Residence = schedule::Reduction::Residence;
 
-Sweeper::Sweeper(Draft& draft, const schedule::Reduction& schedule, Seat seat, Block& body,
-                 std::map<ir::Id, Name> columns)
-    : draft_(draft),
-      kernel_(draft.kernel),
-      program_(draft.program),
+Sweeper::Sweeper(KernelBuilder& builder, const schedule::Reduction& schedule, Seat seat,
+                 Block& body, std::map<Id, Name> columns)
+    : builder_(builder),
+      kernel_(builder.kernel),
+      program_(builder.program),
       schedule_(schedule),
       seat_(std::move(seat)),
       body_(body),
       columns_(std::move(columns)),
       domain_(schedule::domain_of(program_.graph).value()),
-      row_lanes_(schedule.row_lanes()),
+      own_rows_(schedule.own_rows()),
       stores_once_(has_unrepeatable_store(program_)) {
-  const int lanes = schedule_.lanes / row_lanes_;
+  const int width = schedule_.vector_width / own_rows_;
   const Size length = domain_.length();
-  count_ = quotient(length, lanes);
+  count_ = quotient(length, width);
   const Size most = count_;
   if (schedule_.ragged) {
     const Size start = seat_.row * length;
-    const Size first = draft_.define("first_vector", ceil_quotient(start, lanes), 0, body_);
-    head_ = lanes * first - start;
-    count_ = draft_.define("vectors", quotient(start + length, lanes) - first, 0, body_);
+    const Size first = builder_.define("first_vector", ceil_quotient(start, width), 0, body_);
+    head_ = width * first - start;
+    count_ = builder_.define("vectors", quotient(start + length, width) - first, 0, body_);
   }
-  const Size per_step = schedule_.parts * schedule_.tiles * schedule_.reducers;
+  const Size per_step = schedule_.parts * schedule_.unroll * schedule_.reducers;
   if (schedule_.residence != Residence::Registers) {
     steps_ = ceil_quotient(most, per_step);
     step_ = kernel_.declare("step", Kind::Value, kernel_.index_type);
   }
-  middle_.tiles = draft_.loop(For::Over::Tiles, schedule_.tiles);
-  middle_.lanes = draft_.loop(For::Over::Lanes, schedule_.lanes);
-  ends_.tiles = draft_.loop(For::Over::Tiles, std::max(2 * lanes - 3, 0) / schedule_.reducers + 1);
-  ends_.lanes = draft_.loop(For::Over::Lanes, 1);
+  middle_.unrolled = builder_.loop(For::Over::Unroll, schedule_.unroll);
+  middle_.vector = builder_.loop(For::Over::Vector, schedule_.vector_width);
+  ends_.unrolled =
+      builder_.loop(For::Over::Unroll, std::max(2 * width - 3, 0) / schedule_.reducers + 1);
+  ends_.vector = builder_.loop(For::Over::Vector, 1);
 }
 
 /// Says where the sweeps of one pass are. The blocks of a team take turns, a step each.
 void Sweeper::aim_sweeps(const Size& reducer, bool backward) {
   const int64_t reducers = schedule_.reducers;
-  const int lanes = schedule_.lanes / row_lanes_;
+  const int width = schedule_.vector_width / own_rows_;
   Size step = step_ ? Size::variable(*step_, 0) : 0;
   step = backward ? steps_ - 1 - step : step;
-  const Size start = reducers * (schedule_.tiles * (schedule_.parts * step + seat_.part) +
-                                 middle_.tiles.variable());
+  const Size start = reducers * (schedule_.unroll * (schedule_.parts * step + seat_.part) +
+                                 middle_.unrolled.variable());
   Size access = minimum(start + reducer, count_ - 1);
   middle_.left = start + reducer;
   middle_.right = count_;
   if (schedule_.in_shared_memory()) {
-    // Asynchronous copies of one address take turns, so a tile moves back whole to fit the row.
+    // Asynchronous copies of one address take turns, so a whole turn moves back to fit the row.
     access = minimum(start, count_ - reducers) + reducer;
     middle_.left = start;
     middle_.right = access + 1;
   }
-  middle_.position = head_ + lanes * access + (schedule_.columns ? 0 : middle_.lanes.variable());
+  middle_.position = head_ + width * access + (schedule_.columns ? 0 : middle_.vector.variable());
   // The tail of a ragged row, and then around to its head.
-  ends_.left = reducers * (ends_.tiles.count * seat_.part + ends_.tiles.variable()) + reducer;
-  ends_.right = domain_.length() - lanes * count_;
+  ends_.left = reducers * (ends_.unrolled.count * seat_.part + ends_.unrolled.variable()) + reducer;
+  ends_.right = domain_.length() - width * count_;
   ends_.position =
-      remainder(head_ + lanes * count_ + minimum(ends_.left, 2 * lanes - 2), domain_.length());
+      remainder(head_ + width * count_ + minimum(ends_.left, 2 * width - 2), domain_.length());
 }
 
-void Sweeper::for_lanes(For lanes, const Size& position, const Sweep* sweep, Block& block,
-                        const std::function<void(Scope&, const Size&)>& body) {
-  const Size lane = schedule_.columns ? lanes.variable() : 0;
-  Placement placement = Draft::place(domain_.shape, {schedule_.kept, schedule_.reduced},
-                                     {row_lanes_ * seat_.row + lane, position});
+void Sweeper::for_vector(For vector, const Size& position, const Sweep* sweep, Block& block,
+                         const std::function<void(Scope&, const Size&)>& body) {
+  const Size component = schedule_.columns ? vector.variable() : 0;
+  Placement placement = KernelBuilder::place(domain_.shape, {schedule_.kept, schedule_.reduced},
+                                             {own_rows_ * seat_.row + component, position});
   placement.recall = [&](const Visit& visit) -> std::optional<Element> {
     if (const auto total = totals_.find(visit.node); total != totals_.end()) {
-      return Element{total->second, lane};
+      return Element{total->second, component};
     }
     if (const auto value = row_values_.find(visit); value != row_values_.end()) {
-      return Element{value->second, lane};
+      return Element{value->second, component};
     }
     if (sweep != nullptr && sweep->kept.contains(visit)) {
       return sweep->kept.at(visit);
     }
     return std::nullopt;
   };
-  Scope scope{&placement, &lanes.body, nullptr, &lanes, &block};
-  body(scope, lane);
-  block.emplace_back(std::move(lanes));
+  Scope scope{&placement, &vector.body, nullptr, &vector, &block};
+  body(scope, component);
+  block.emplace_back(std::move(vector));
 }
 
 If Sweeper::for_own_row(If test) const {
@@ -103,7 +101,7 @@ Name Sweeper::array_for(const Visit& visit, const std::string& stem, int64_t cou
 }
 
 std::optional<Element> Sweeper::place_to_keep(const Visit& visit, const Sweep& sweep) {
-  const int64_t count = int64_t{sweep.tiles.count} * sweep.lanes.count;
+  const int64_t count = int64_t{sweep.unrolled.count} * sweep.vector.count;
   if (schedule_.residence == Residence::Registers || &sweep == &ends_) {
     return Element{array_for(visit, "kept", count), sweep.own_element()};
   }
@@ -114,21 +112,21 @@ std::optional<Element> Sweeper::place_to_keep(const Visit& visit, const Sweep& s
   const Name array = kernel_.allocate_shared("kept", compute_type(program_.graph[visit.node].dtype),
                                              steps_ * count * kernel_.threads, body_);
   const Size element = count * Size::variable(*step_, 0) + sweep.own_element();
-  return Element{array, kernel_.threads * element + draft_.thread};
+  return Element{array, kernel_.threads * element + builder_.thread};
 }
 
 void Sweeper::compute_row_values(const std::vector<Visit>& visits) {
   std::map<Visit, Name> arrays;
   for (const Visit& visit : visits) {
-    arrays[visit] = array_for(visit, "of_row", row_lanes_);
+    arrays[visit] = array_for(visit, "of_row", own_rows_);
   }
-  for_lanes(draft_.loop(For::Over::Lanes, row_lanes_), 0, nullptr, body_,
-            [&](Scope& scope, const Size& lane) {
-              for (const Visit& visit : visits) {
-                const Operand value = draft_.evaluator.evaluate(visit, scope);
-                scope.block->emplace_back(Store{arrays.at(visit), lane, value});
-              }
-            });
+  for_vector(builder_.loop(For::Over::Vector, own_rows_), 0, nullptr, body_,
+             [&](Scope& scope, const Size& component) {
+               for (const Visit& visit : visits) {
+                 const Operand value = builder_.evaluator.evaluate(visit, scope);
+                 scope.block->emplace_back(Store{arrays.at(visit), component, value});
+               }
+             });
   row_values_.merge(arrays);
 }
 
@@ -140,39 +138,42 @@ void Sweeper::sweep(Sweep& sweep, const schedule::Pass& pass, const std::vector<
       handed_on[visit] = *place;
     }
   }
-  For tiles = sweep.tiles;
-  for_lanes(sweep.lanes, sweep.position, &sweep, tiles.body, [&](Scope& scope, const Size& lane) {
-    // It counts if `left < right`, where a repeat could change the result.
-    const auto add = [&](ir::Id id, Name accumulator, const Size& index, const Size& left,
-                         const Size& right) {
-      const ir::Node& reduction = program_.graph[id];
-      const Operand value =
-          draft_.evaluator.evaluate({reduction.operands[0], axes_of(domain_.shape)}, scope);
-      const bool repeats_count = reduction.op != Op::Amax && reduction.op != Op::Amin;
-      scope.block->emplace_back(repeats_count ? Accumulate{accumulator, index, value, left, right}
-                                              : Accumulate{accumulator, index, value});
-    };
-    for (size_t at = 0; at < accumulators.size(); ++at) {
-      add(pass.reductions[at], accumulators[at], lane, sweep.left, sweep.right);
-    }
-    for (const ir::Id id : pass.columns) {
-      const bool repeats = schedule_.slots() > 1;
-      add(id, columns_.at(id), sweep.own_element(), repeats ? seat_.unit : 0,
-          repeats ? seat_.units : 1);
-    }
-    for (const int at : pass.stores) {
-      const ir::Store& store = program_.stores[at];
-      draft_.evaluator.store(store, visit_of(program_, store, domain_).coordinates, scope);
-    }
-    for (const auto& [visit, place] : handed_on) {
-      const Operand value = draft_.evaluator.evaluate(visit, scope);
-      scope.block->emplace_back(Store{place.array, place.index, value});
-    }
-  });
+  For unrolled = sweep.unrolled;
+  for_vector(
+      sweep.vector, sweep.position, &sweep, unrolled.body,
+      [&](Scope& scope, const Size& component) {
+        // It counts if `left < right`, where a repeat could change the result.
+        const auto add = [&](Id id, Name accumulator, const Size& index, const Size& left,
+                             const Size& right) {
+          const ir::Node& reduction = program_.graph[id];
+          const Operand value =
+              builder_.evaluator.evaluate({reduction.operands[0], axes_of(domain_.shape)}, scope);
+          const bool repeats_count = reduction.op != Op::Amax && reduction.op != Op::Amin;
+          scope.block->emplace_back(repeats_count
+                                        ? Accumulate{accumulator, index, value, left, right}
+                                        : Accumulate{accumulator, index, value});
+        };
+        for (size_t at = 0; at < accumulators.size(); ++at) {
+          add(pass.reductions[at], accumulators[at], component, sweep.left, sweep.right);
+        }
+        for (const Id id : pass.columns) {
+          const bool repeats = schedule_.slots() > 1;
+          add(id, columns_.at(id), sweep.own_element(), repeats ? seat_.unit : 0,
+              repeats ? seat_.units : 1);
+        }
+        for (const int at : pass.stores) {
+          const ir::Store& store = program_.stores[at];
+          builder_.evaluator.store(store, visit_of(program_, store, domain_).coordinates, scope);
+        }
+        for (const auto& [visit, place] : handed_on) {
+          const Operand value = builder_.evaluator.evaluate(visit, scope);
+          scope.block->emplace_back(Store{place.array, place.index, value});
+        }
+      });
   if (stores_once_ && !pass.stores.empty()) {
-    tiles.body = {for_own_row({sweep.left, sweep.right, std::move(tiles.body)})};
+    unrolled.body = {for_own_row({sweep.left, sweep.right, std::move(unrolled.body)})};
   }
-  block.emplace_back(std::move(tiles));
+  block.emplace_back(std::move(unrolled));
   sweep.kept.merge(handed_on);
 }
 
@@ -180,12 +181,12 @@ void Sweeper::sweep(Sweep& sweep, const schedule::Pass& pass, const std::vector<
 void Sweeper::sweep_in_steps(const schedule::Pass& pass, const std::vector<Name>& totals) {
   Repeat steps{*step_, steps_};
   std::vector<Name> partials = totals;
-  For merge = draft_.loop(For::Over::Lanes, row_lanes_);
+  For merge = builder_.loop(For::Over::Vector, own_rows_);
   for (size_t at = 0; at < totals.size(); ++at) {
     const Op op = kernel_[totals[at]].reduction;
     if ((op == Op::Sum || op == Op::SumExp) && is_floating(kernel_[totals[at]].dtype)) {
       partials[at] =
-          draft_.evaluator.accumulators(pass.reductions[at], "partial", row_lanes_, steps.body);
+          builder_.evaluator.accumulators(pass.reductions[at], "partial", own_rows_, steps.body);
       merge.body.emplace_back(Accumulate{totals[at], merge.variable(), partials[at]});
       kernel_.declarations[totals[at]].in_double =
           op == Op::Sum && schedule_.span != schedule::Reduction::Span::Block;
@@ -197,10 +198,11 @@ void Sweeper::sweep_in_steps(const schedule::Pass& pass, const std::vector<Name>
 }
 
 std::vector<Name> Sweeper::run(const schedule::Pass& pass, size_t number) {
-  constexpr int kManyTiles = 8;
+  constexpr int kLongUnroll = 8;
   Size reducer = seat_.reducer;
-  if (schedule_.residence == Residence::Registers && number > 0 && schedule_.tiles >= kManyTiles) {
-    // Otherwise the first pass's indices, one for each tile, stay in registers until here.
+  if (schedule_.residence == Residence::Registers && number > 0 &&
+      schedule_.unroll >= kLongUnroll) {
+    // Otherwise the first pass's indices, one for each access, stay in registers until here.
     const Name zero = kernel_.declare("zero", Kind::Value, kernel_.index_type);
     body_.emplace_back(OpaqueZero{zero});
     reducer = reducer + Size::variable(zero, 0);
@@ -209,8 +211,8 @@ std::vector<Name> Sweeper::run(const schedule::Pass& pass, size_t number) {
   aim_sweeps(reducer, schedule_.residence == Residence::Nowhere && number % 2 == 1);
   compute_row_values(pass.row_values);
   std::vector<Name> totals;
-  for (const ir::Id id : pass.reductions) {
-    totals.push_back(draft_.evaluator.accumulators(id, "total", row_lanes_, body_));
+  for (const Id id : pass.reductions) {
+    totals.push_back(builder_.evaluator.accumulators(id, "total", own_rows_, body_));
   }
   if (schedule_.ragged) {
     sweep(ends_, pass, totals, body_);
@@ -230,19 +232,19 @@ void Sweeper::store_rows(const Size& writer) {
   const std::set<int> of_columns = column_stores(program_, domain_);
   If first{seat_.reducer + writer, 1};
   bool any = false;
-  for_lanes(draft_.loop(For::Over::Lanes, row_lanes_), 0, nullptr, first.then,
-            [&](Scope& scope, const Size& /*lane*/) {
-              for (int at = 0; at < std::ssize(program_.stores); ++at) {
-                if (of_columns.contains(at)) {
-                  continue;
-                }
-                const Visit visit = visit_of(program_, program_.stores[at], domain_);
-                if (!domain_.varies(visit.coordinates)) {
-                  draft_.evaluator.store(program_.stores[at], visit.coordinates, scope);
-                  any = true;
-                }
-              }
-            });
+  for_vector(builder_.loop(For::Over::Vector, own_rows_), 0, nullptr, first.then,
+             [&](Scope& scope, const Size& /*component*/) {
+               for (int at = 0; at < std::ssize(program_.stores); ++at) {
+                 if (of_columns.contains(at)) {
+                   continue;
+                 }
+                 const Visit visit = visit_of(program_, program_.stores[at], domain_);
+                 if (!domain_.varies(visit.coordinates)) {
+                   builder_.evaluator.store(program_.stores[at], visit.coordinates, scope);
+                   any = true;
+                 }
+               }
+             });
   if (any) {
     body_.emplace_back(for_own_row(std::move(first)));
   }
@@ -251,34 +253,34 @@ void Sweeper::store_rows(const Size& writer) {
 /// Each step computes its addends, turns them into running sums, and stores what uses those.
 /// Past the end of a row the sums are wrong, so there nothing is stored.
 void Sweeper::scan() {
-  ir::Id id = 0;
+  Id id = 0;
   while (program_.graph[id].op != Op::CumSum) {
     ++id;
   }
   const Visit sums{id, axes_of(domain_.shape)};
   aim_sweeps(seat_.reducer, /*backward=*/false);
-  const Name carry = draft_.evaluator.accumulators(id, "carry", 1, body_);
-  const Name values = array_for(sums, "running", schedule_.lanes);
-  const Name between_warps = kernel_.allocate_shared("scratch", ir::DType::U8,
-                                                     int64_t{8} * schedule_.threads / kWarp, body_);
+  const Name carry = builder_.evaluator.accumulators(id, "carry", 1, body_);
+  const Name values = array_for(sums, "running", schedule_.vector_width);
+  const Name between_warps =
+      kernel_.allocate_shared("scratch", DType::U8, int64_t{8} * schedule_.threads / kWarp, body_);
   Repeat steps{*step_, steps_};
-  for_lanes(middle_.lanes, middle_.position, nullptr, steps.body,
-            [&](Scope& scope, const Size& /*lane*/) {
-              const Operand value = draft_.evaluator.evaluate(
-                  {program_.graph[id].operands[0], sums.coordinates}, scope);
-              scope.block->emplace_back(Store{values, middle_.own_element(), value});
-            });
+  for_vector(middle_.vector, middle_.position, nullptr, steps.body,
+             [&](Scope& scope, const Size& /*component*/) {
+               const Operand value = builder_.evaluator.evaluate(
+                   {program_.graph[id].operands[0], sums.coordinates}, scope);
+               scope.block->emplace_back(Store{values, middle_.own_element(), value});
+             });
   steps.body.emplace_back(
-      Scan{values, carry, {schedule_.reducers, 1, schedule_.lanes}, between_warps});
+      Scan{values, carry, {schedule_.reducers, 1, schedule_.vector_width}, between_warps});
   middle_.kept[sums] = {values, middle_.own_element()};
   If inside{middle_.left, middle_.right};
-  for_lanes(middle_.lanes, middle_.position, &middle_, inside.then,
-            [&](Scope& scope, const Size& /*lane*/) {
-              for (const ir::Store& store : program_.stores) {
-                draft_.evaluator.store(store, visit_of(program_, store, domain_).coordinates,
-                                       scope);
-              }
-            });
+  for_vector(middle_.vector, middle_.position, &middle_, inside.then,
+             [&](Scope& scope, const Size& /*component*/) {
+               for (const ir::Store& store : program_.stores) {
+                 builder_.evaluator.store(store, visit_of(program_, store, domain_).coordinates,
+                                          scope);
+               }
+             });
   steps.body.emplace_back(for_own_row(std::move(inside)));
   body_.emplace_back(std::move(steps));
 }

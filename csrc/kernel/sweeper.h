@@ -7,11 +7,11 @@ namespace jitfuse::kernel {
 
 /// Which row a thread works on, and which share of it.
 struct Seat {
-  ir::Size row;    ///< with `columns`, in units of `lanes` rows
-  ir::Size unit;   ///< the row before it is clamped
-  ir::Size units;  ///< a thread repeats the last row unless `unit < units`
-  ir::Size part;
-  ir::Size reducer;
+  Size row;    ///< with `columns`, in units of `vector_width` rows
+  Size unit;   ///< the row before it is clamped
+  Size units;  ///< a thread repeats the last row unless `unit < units`
+  Size part;
+  Size reducer;
 };
 
 /// Writes one thread's passes over its share of a row into `body`. Between two passes, the caller
@@ -19,34 +19,34 @@ struct Seat {
 class Sweeper {
  public:
   /// `columns` has the accumulators of the reductions along the columns, with one element for each
-  /// of the thread's tiles and lanes.
-  Sweeper(Draft& draft, const schedule::Reduction& schedule, Seat seat, Block& body,
-          std::map<ir::Id, Name> columns = {});
+  /// of the thread's unrolled vectors.
+  Sweeper(KernelBuilder& builder, const schedule::Reduction& schedule, Seat seat, Block& body,
+          std::map<Id, Name> columns = {});
 
   /// Gives the accumulators of the pass's reductions, which later passes read their totals from.
   std::vector<Name> run(const schedule::Pass& pass, size_t number);
   /// Stores the results that have one element for each row, in the thread where `writer` is 0.
-  void store_rows(const ir::Size& writer);
+  void store_rows(const Size& writer);
   /// The one pass of a running sum.
   void scan();
 
  private:
   /// Some of a thread's elements of a row: the loops over them, and where they are.
   struct Sweep {
-    For tiles;
-    For lanes;
-    ir::Size position;
-    ir::Size left;  ///< an element counts if `left < right`, and is a repeat of another otherwise
-    ir::Size right;
+    For unrolled;
+    For vector;
+    Size position;
+    Size left;  ///< an element counts if `left < right`, and is a repeat of another otherwise
+    Size right;
     std::map<schedule::Visit, Element> kept;  ///< what earlier passes have handed on
 
-    ir::Size own_element() const { return lanes.count * tiles.variable() + lanes.variable(); }
+    Size own_element() const { return vector.count * unrolled.variable() + vector.variable(); }
   };
 
-  void aim_sweeps(const ir::Size& reducer, bool backward);
-  /// Emits `body` inside a loop over `lanes`, for the element at `position` of this thread's rows.
-  void for_lanes(For lanes, const ir::Size& position, const Sweep* sweep, Block& block,
-                 const std::function<void(Scope&, const ir::Size& lane)>& body);
+  void aim_sweeps(const Size& reducer, bool backward);
+  /// Emits `body` inside a loop over `vector`, for the element at `position` of this thread's rows.
+  void for_vector(For vector, const Size& position, const Sweep* sweep, Block& block,
+                  const std::function<void(Scope&, const Size& component)>& body);
   /// `test`, which with `stores_once_` also leaves out the threads that repeat a row.
   If for_own_row(If test) const;
   Name array_for(const schedule::Visit& visit, const std::string& stem, int64_t count);
@@ -57,24 +57,24 @@ class Sweeper {
              Block& block);
   void sweep_in_steps(const schedule::Pass& pass, const std::vector<Name>& totals);
 
-  Draft& draft_;
+  KernelBuilder& builder_;
   Kernel& kernel_;
   const ir::Program& program_;
   const schedule::Reduction& schedule_;
   Seat seat_;
   Block& body_;
-  std::map<ir::Id, Name> columns_;
+  std::map<Id, Name> columns_;
   schedule::Domain domain_;
-  int row_lanes_;     ///< how many rows a thread has
+  int own_rows_;      ///< how many rows a thread has
   bool stores_once_;  ///< threads that repeat a row or a position must not store it
 
-  ir::Size head_;   ///< the elements of a ragged row before its first wide access
-  ir::Size count_;  ///< the accesses of the row's middle
-  ir::Size steps_;
+  Size head_;   ///< the elements of a ragged row before its first wide access
+  Size count_;  ///< the accesses of the row's middle
+  Size steps_;
   std::optional<Name> step_;
   Sweep middle_;
   Sweep ends_;
-  std::map<ir::Id, Name> totals_;
+  std::map<Id, Name> totals_;
   std::map<schedule::Visit, Name> row_values_;
 };
 

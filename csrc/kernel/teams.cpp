@@ -5,7 +5,7 @@
 #include "ir/simplify.h"
 #include "schedule/passes.h"
 #include "schedule/rounding.h"
-#include "support/device.h"
+#include "support/device_properties.h"
 
 namespace jitfuse::kernel {
 
@@ -26,7 +26,7 @@ int64_t record_bytes(const Kernel& kernel, const std::vector<Name>& accumulators
 }
 
 Name combine_in_block(Kernel& kernel, const std::vector<Name>& accumulators, const Team& team,
-                      bool everyone, Block& block, const ir::Size& step) {
+                      bool everyone, Block& block, const Size& step) {
   const int64_t records = team.reducers * team.stride > kWarp && team.reducers > 1
                               ? kernel.threads / std::max(team.stride, kWarp) * team.stride
                               : 0;
@@ -34,8 +34,8 @@ Name combine_in_block(Kernel& kernel, const std::vector<Name>& accumulators, con
       schedule::divide_up(record_bytes(kernel, accumulators) * records, kWidestAccess) *
       kWidestAccess;
   const Name scratch =
-      kernel.allocate_shared("scratch", ir::DType::U8, step == 0 ? bytes : 2 * bytes, block);
-  ir::Size& offset = std::get<Allocate>(block.back().get()).offset;
+      kernel.allocate_shared("scratch", DType::U8, step == 0 ? bytes : 2 * bytes, block);
+  Size& offset = std::get<Allocate>(block.back().get()).offset;
   offset = offset + bytes * remainder(step, 2);
   if (team.reducers > 1) {
     block.emplace_back(Combine{Combine::Over::Block, accumulators, team, scratch, everyone});
@@ -43,8 +43,8 @@ Name combine_in_block(Kernel& kernel, const std::vector<Name>& accumulators, con
   return scratch;
 }
 
-Name declare_workspace(Kernel& kernel, const ir::Size& counter_bytes) {
-  const Name workspace = kernel.declare("workspace", Declaration::Kind::Workspace, ir::DType::U8);
+Name declare_workspace(Kernel& kernel, const Size& counter_bytes) {
+  const Name workspace = kernel.declare("workspace", Declaration::Kind::Workspace, DType::U8);
   kernel.parameters.push_back({workspace});
   kernel.workspace_bytes = kernel.counter_bytes = counter_bytes;
   return workspace;

@@ -13,9 +13,9 @@ int64_t record_bytes(const Kernel& kernel, const std::vector<Name>& accumulators
 /// it takes. In a loop, `step` counts its steps: odd and even ones take different memory, so that
 /// they need no barrier between them.
 Name combine_in_block(Kernel& kernel, const std::vector<Name>& accumulators, const Team& team,
-                      bool everyone, Block& block, const ir::Size& step = 0);
+                      bool everyone, Block& block, const Size& step = 0);
 
 /// Declares the kernel's workspace, which begins with `counter_bytes` of zeros.
-Name declare_workspace(Kernel& kernel, const ir::Size& counter_bytes);
+Name declare_workspace(Kernel& kernel, const Size& counter_bytes);
 
 }  // namespace jitfuse::kernel

@@ -2,29 +2,24 @@
 
 #include <algorithm>
 
-#include "kernel/lanes.h"
-#include "support/device.h"
+#include "kernel/vector_split.h"
+#include "support/device_properties.h"
 #include "support/match.h"
 
 namespace jitfuse::kernel {
 namespace {
 
-using ir::Size;
-using Kind = Declaration::Kind;
-
 /// Elements further apart than this share no array.
 constexpr int64_t kWidestGap = 64;
 
-/// A load or a store in a loop over lanes, at `base + shift + step`.
+/// A load or a store in a vector loop, at `base + shift + step`.
 struct Access {
   Name* memory;
   Size* index;
   int64_t shift;
-  LaneSplit split;
+  VectorSplit split;
 
-  int64_t least() const {
-    return shift + *std::min_element(split.offsets.begin(), split.offsets.end());
-  }
+  int64_t least() const { return shift + *std::ranges::min_element(split.offsets); }
 };
 
 /// Accesses to nearby elements of one buffer, which go through one array.
@@ -53,8 +48,8 @@ void append(Block& block, For loop) {
   }
 }
 
-/// Moves what all lanes of `loop` compute alike in front of it, and says which names that defines.
-/// An index that they share is then checked once, and the accesses behind it can be wide.
+/// Moves what all components of `loop` compute alike in front of it, and says which names that
+/// defines. An index that they share is then checked once, and the accesses behind it can be wide.
 std::set<Name> hoist_shared_work(const Kernel& kernel, For& loop, Block& preheader) {
   std::set<Name> varying{loop.index};
   std::set<Name> hoisted;
@@ -71,9 +66,7 @@ std::set<Name> hoist_shared_work(const Kernel& kernel, For& loop, Block& prehead
   for (Statement& statement : loop.body) {
     const auto [result, moves] = match(
         statement.get(),
-        [&](Compute& s) {
-          return Verdict{s.result, std::all_of(s.operands.begin(), s.operands.end(), is_shared)};
-        },
+        [&](Compute& s) { return Verdict{s.result, std::ranges::all_of(s.operands, is_shared)}; },
         [&](Define& s) { return Verdict{s.result, is_fixed(s.index)}; },
         [&](CheckIndex& s) { return Verdict{s.result, is_shared(s.value)}; },
         [&](Load& s) {
@@ -90,7 +83,7 @@ std::set<Name> hoist_shared_work(const Kernel& kernel, For& loop, Block& prehead
 
 class Vectorizer {
  public:
-  Vectorizer(Kernel& kernel, const std::vector<ir::Buffer>& buffers, ir::Guards& guards)
+  Vectorizer(Kernel& kernel, const std::vector<ir::Buffer>& buffers, Guards& guards)
       : kernel_(kernel), guards_(guards) {
     for (const Parameter& parameter : kernel.parameters) {
       if (parameter.buffer >= 0) {
@@ -99,8 +92,8 @@ class Vectorizer {
     }
   }
 
-  /// Inside a loop over `tiles`, loads go to `tiles->body` and their arrays to `arrays`.
-  Block run(Block block, For* tiles = nullptr, Block* arrays = nullptr) {
+  /// Inside the loop `unrolled`, loads go to `unrolled->body` and their arrays to `arrays`.
+  Block run(Block block, For* unrolled = nullptr, Block* arrays = nullptr) {
     Block result;
     for (Statement& statement : block) {
       For* loop = std::get_if<For>(&statement);
@@ -109,24 +102,23 @@ class Vectorizer {
           *inner = run(std::move(*inner));
         }
         result.push_back(std::move(statement));
-      } else if (loop->over == For::Over::Tiles) {
+      } else if (loop->over == For::Over::Unroll) {
         For loads{loop->over, loop->index, loop->count, {}};
         loop->body = run(std::move(loop->body), &loads, &result);
         append(result, std::move(loads));
         append(result, std::move(*loop));
       } else {
-        vectorize(std::move(*loop), result, tiles, arrays);
+        vectorize(std::move(*loop), result, unrolled, arrays);
       }
     }
     return result;
   }
 
  private:
-  void vectorize(For loop, Block& block, For* tiles, Block* arrays) {
+  void vectorize(For loop, Block& block, For* unrolled, Block* arrays) {
     linearize(loop.body, loop.variable());
-    const bool indexes = std::any_of(loop.body.begin(), loop.body.end(), [](const Statement& s) {
-      return std::holds_alternative<CheckIndex>(s);
-    });
+    const bool indexes = std::ranges::any_of(
+        loop.body, [](const Statement& s) { return std::holds_alternative<CheckIndex>(s); });
     const std::set<Name> hoisted =
         indexes && loop.count > 1 ? hoist_shared_work(kernel_, loop, block) : std::set<Name>();
     const auto is_hoisted = [&](const ir::Atom& atom) {
@@ -137,13 +129,13 @@ class Vectorizer {
       const Declaration memory = kernel_[window.memory];
       const bool loads = memory.kind == Kind::Input;
       const bool indexed = window.base.mentions(is_hoisted);
-      const bool early = loads && tiles != nullptr && !indexed;
+      const bool early = loads && unrolled != nullptr && !indexed;
       const Name array =
           kernel_.declare(loads ? "loaded" : "result", Kind::Array, compute_type(memory.dtype));
-      const Size origin = (early ? tiles->variable() * window.span() : 0) - window.first();
+      const Size origin = (early ? unrolled->variable() * window.span() : 0) - window.first();
       (early ? *arrays : block)
-          .emplace_back(Allocate{array, window.span() * (early ? tiles->count : 1)});
-      Block& loads_block = early ? tiles->body : block;
+          .emplace_back(Allocate{array, window.span() * (early ? unrolled->count : 1)});
+      Block& loads_block = early ? unrolled->body : block;
       if (!indexed && !window.adds && is_run_across_warp(window, loop)) {
         stage(window, array, origin, loads ? loads_block : stores);
       } else {
@@ -162,7 +154,7 @@ class Vectorizer {
   /// accesses gain little on 8-byte elements, and each alignment would need its own kernel.
   bool is_row_of_indices(const Window& window) const {
     const Declaration& memory = kernel_[window.memory];
-    return memory.kind == Kind::Input && memory.dtype == ir::DType::I64 &&
+    return memory.kind == Kind::Input && memory.dtype == DType::I64 &&
            std::ranges::any_of(window.base.terms(), [](const ir::Term& term) {
              return !term.on_device() && !term.factors.empty();
            });
@@ -189,32 +181,32 @@ class Vectorizer {
   /// Each thread's share of the shared array is an odd number of accesses, which spreads the banks.
   void stage(const Window& window, Name array, const Size& origin, Block& block) {
     const int64_t accesses = window.span() * bytes(kernel_[window.memory].dtype) / kWidestAccess;
-    const Name staging = kernel_.allocate_shared("staging", ir::DType::U32,
-                                                 kernel_.threads * (accesses | 1) * 4, block);
+    const Name staging =
+        kernel_.allocate_shared("staging", DType::U32, kernel_.threads * (accesses | 1) * 4, block);
     block.emplace_back(Transfer{array, origin + window.first(), window.memory,
                                 window.base + window.first(), static_cast<int>(window.span()),
                                 staging});
   }
 
-  /// Simplifies every index in `block` by what the lanes have in common.
-  void linearize(Block& block, const Size& lane) {
+  /// Simplifies every index in `block` by what the components have in common.
+  void linearize(Block& block, const Size& component) {
     for (Statement& statement : block) {
       for (Size* index : indices_of(statement)) {
-        const LaneSplit split = split_lanes(*index, lane, guards_);
+        const VectorSplit split = split_vector(*index, component, guards_);
         *index = split.base + split.step;
       }
       for (Block* inner : blocks_of(statement)) {
-        linearize(*inner, lane);
+        linearize(*inner, component);
       }
     }
   }
 
-  /// If the lanes add to consecutive floats, the statement becomes a store for the window that does
-  /// it. One by one, each of a warp's additions would go to all the sectors that it covers.
+  /// If the components add to consecutive floats, the statement becomes a store for the window that
+  /// does it. One by one, each of a warp's additions would go to all the sectors that it covers.
   std::optional<Window> take_addition(Statement& statement, const For& loop) {
     const Atomic atomic = std::get<Atomic>(statement);
-    const LaneSplit split = split_lanes(atomic.store.index, loop.variable(), guards_);
-    if (atomic.put != ir::Op::PutSum || kernel_[atomic.store.memory].dtype != ir::DType::F32 ||
+    const VectorSplit split = split_vector(atomic.store.index, loop.variable(), guards_);
+    if (atomic.put != Op::PutSum || kernel_[atomic.store.memory].dtype != DType::F32 ||
         loop.count % 4 != 0 || split.step != loop.variable()) {
       return std::nullopt;
     }
@@ -254,7 +246,7 @@ class Vectorizer {
           access.index->mentions(is_checked)) {
         continue;
       }
-      access.split = split_lanes(*access.index, loop.variable(), guards_);
+      access.split = split_vector(*access.index, loop.variable(), guards_);
       access.shift = access.split.base.constant_term();
       const auto& offsets = access.split.offsets;
       if (!offsets.empty() &&
@@ -263,8 +255,8 @@ class Vectorizer {
       }
     }
     for (auto& [key, accesses] : families) {
-      std::stable_sort(accesses.begin(), accesses.end(),
-                       [](const Access& a, const Access& b) { return a.least() < b.least(); });
+      std::ranges::stable_sort(
+          accesses, [](const Access& a, const Access& b) { return a.least() < b.least(); });
       const size_t older = windows.size();
       for (const Access& access : accesses) {
         if (windows.size() == older ||
@@ -310,13 +302,13 @@ class Vectorizer {
   }
 
   Kernel& kernel_;
-  ir::Guards& guards_;
+  Guards& guards_;
   std::map<Name, Size> addresses_;
 };
 
 }  // namespace
 
-Kernel vectorize(Kernel kernel, const std::vector<ir::Buffer>& buffers, ir::Guards& guards) {
+Kernel vectorize(Kernel kernel, const std::vector<ir::Buffer>& buffers, Guards& guards) {
   kernel.body = Vectorizer(kernel, buffers, guards).run(std::move(kernel.body));
   return kernel;
 }

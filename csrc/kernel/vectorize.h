@@ -5,15 +5,15 @@
 
 namespace jitfuse::kernel {
 
-/// Moves the global accesses of each loop over lanes out of it, as few and as wide as alignment
-/// allows, and guards that alignment. The loads of all tiles are issued before the first is used.
+/// Moves the global accesses of each vector loop out of it, as few and as wide as alignment
+/// allows, and guards that alignment. All unrolled loads are issued before the first is used.
 ///
-///   for lane: y = in[8 * t + 2 * lane] + in[8 * t + 2 * lane + 1]
+///   for component: y = in[8 * t + 2 * component] + in[8 * t + 2 * component + 1]
 ///     =>
 ///   a[0..3] = in[8 * t ..];  a[4..7] = in[8 * t + 4 ..]
-///   for lane: y = a[2 * lane] + a[2 * lane + 1]
+///   for component: y = a[2 * component] + a[2 * component + 1]
 ///
-/// An access whose lanes are not a fixed distance apart stays in the loop.
-Kernel vectorize(Kernel kernel, const std::vector<ir::Buffer>& buffers, ir::Guards& guards);
+/// An access whose components are not a fixed distance apart stays in the loop.
+Kernel vectorize(Kernel kernel, const std::vector<ir::Buffer>& buffers, Guards& guards);
 
 }  // namespace jitfuse::kernel

@@ -5,13 +5,9 @@
 #include "ir/simplify.h"
 #include "kernel/printer.h"
 #include "support/error.h"
-#include "support/match.h"
 
 namespace jitfuse::kernel {
 namespace {
-
-using ir::Size;
-using Kind = Declaration::Kind;
 
 /// Whether `index` is above `limit` at some step of the loops that it mentions. A bound alone can
 /// be too high, where one part of an index takes back what another adds.
@@ -83,7 +79,7 @@ class Verifier {
     return kernel_[name];
   }
 
-  ir::DType use(const Operand& operand) const {
+  DType use(const Operand& operand) const {
     if (const Name* name = std::get_if<Name>(&operand)) {
       require(use(*name).kind == Kind::Value, "computes with something that is no value");
     }
@@ -100,7 +96,7 @@ class Verifier {
   }
 
   /// The dtype in which a thread holds `count` elements from `memory[index]` on.
-  ir::DType access(Name memory, const Size& index, int count, Kind global) const {
+  DType access(Name memory, const Size& index, int count, Kind global) const {
     const Declaration& declaration = use(memory);
     const bool reads_total = declaration.kind == Kind::Accumulator && global == Kind::Input;
     require(declaration.kind == global || declaration.kind == Kind::Array ||
@@ -116,9 +112,9 @@ class Verifier {
   void check(const Compute& s) {
     require(std::ssize(s.operands) == info(s.op).operands && !s.operands.empty(),
             "has the wrong number of operands");
-    const ir::DType dtype = use(s.operands.back());
+    const DType dtype = use(s.operands.back());
     for (size_t i = 0; i < s.operands.size(); ++i) {
-      require(use(s.operands[i]) == (s.op == ir::Op::Where && i == 0 ? ir::DType::Bool : dtype),
+      require(use(s.operands[i]) == (s.op == Op::Where && i == 0 ? DType::Bool : dtype),
               "has operands of different dtypes");
     }
     require(contains(info(s.op).types, dtype), "has operands of a dtype that it does not take");
@@ -143,7 +139,7 @@ class Verifier {
   }
 
   void check(const Load& s) {
-    const ir::DType dtype = access(s.memory, s.index, 1, Kind::Input);
+    const DType dtype = access(s.memory, s.index, 1, Kind::Input);
     require(define(s.result).dtype == dtype, "has a result of another dtype");
   }
 
@@ -166,9 +162,9 @@ class Verifier {
     require(s.staging ? use(*s.staging).kind == Kind::Shared && size % 16 == 0
                       : std::has_single_bit(static_cast<unsigned>(size)) && size <= 16,
             "has a width that no instruction has");
-    require(!s.adds ||
-                (memory.kind == Kind::Output && memory.aliased && memory.dtype == ir::DType::F32),
-            "adds to what is no aliased output of float32");
+    require(
+        !s.adds || (memory.kind == Kind::Output && memory.aliased && memory.dtype == DType::F32),
+        "adds to what is no aliased output of float32");
     require(access(s.array, s.array_index, s.count, Kind::Array) ==
                 access(s.memory, s.index, s.count, memory.kind),
             "is between different dtypes");
@@ -200,7 +196,7 @@ class Verifier {
   void check(const OpaqueZero& s) { check(Define{s.result, 0}); }
 
   void check(const CheckIndex& s) {
-    require(use(s.value) == ir::DType::I64, "checks something that is no i64");
+    require(use(s.value) == DType::I64, "checks something that is no i64");
     check(Define{s.result, s.extent});
   }
 
@@ -220,8 +216,8 @@ class Verifier {
     require(kernel_.threads % (team.reducers * team.stride) == 0,
             "has a team that does not tile the block");
     for (const Name name : accumulators) {
-      require(use(name).kind == Kind::Accumulator && lengths_.at(name) == team.lanes,
-              "needs accumulators, with one element for each lane");
+      require(use(name).kind == Kind::Accumulator && lengths_.at(name) == team.rows,
+              "needs accumulators, with one element for each row");
     }
   }
 

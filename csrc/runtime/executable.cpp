@@ -3,30 +3,32 @@
 #include <algorithm>
 #include <thread>
 
-#include "runtime/draft.h"
-#include "runtime/dumps.h"
-#include "runtime/twins.h"
+#include "compile/driver.h"
+#include "compile/dumps.h"
+#include "compile/twins.h"
 #include "support/counters.h"
 #include "support/debug_stream.h"
 #include "support/error.h"
-#include "support/exit_gate.h"
+#include "support/fork_and_exit.h"
 #include "support/parallel.h"
 #include "support/scratch.h"
 
 namespace jitfuse::runtime {
 namespace {
 
+using compile::Likeness;
+using compile::OperatorCall;
 using Role = BufferUse::Role;
 
 /// From this many variants of a kernel on, the next is one that serves every call.
 constexpr size_t kMostVariants = 64;
 
 [[noreturn]] void blame(const Description& kernel, const std::string& fault) {
-  std::vector<Operator> suspects = kernel.operators;
+  std::vector<OperatorCall> suspects = kernel.operators;
   const bool is_assertion =
       fault.find("ASSERT") != std::string::npos || fault.find("out of range") != std::string::npos;
-  if (is_assertion && std::ranges::any_of(suspects, &Operator::checks_indices)) {
-    std::erase_if(suspects, [](const Operator& each) { return !each.checks_indices; });
+  if (is_assertion && std::ranges::any_of(suspects, &OperatorCall::checks_indices)) {
+    std::erase_if(suspects, [](const OperatorCall& each) { return !each.checks_indices; });
   }
   const std::string text =
       str("the kernel ", kernel.label, " has faulted: ", fault, '\n', list_with_lines(suspects));
@@ -51,47 +53,49 @@ int nodes_of(const fusion::Bundle& bundle) {
 /// Twins need each other's alignment, which would be one more thing to change once sizes do. And
 /// with line information their sources differ.
 std::vector<Likeness> twins_among(const std::vector<Step*>& steps, const schedule::History& history,
-                                  const ir::Guards& call) {
+                                  const Guards& call, const Settings& settings) {
   std::vector<const fusion::Bundle*> bundles;
   std::vector<Likeness> alone;
-  bool may_share = !history.unsettled && !debugging().line_info;
+  bool may_share = !history.unsettled && !settings.line_info;
   for (const Step* step : steps) {
     alone.push_back({bundles.size()});
     bundles.push_back(&step->bundle);
     may_share = may_share && step->variants.size() == 0;
   }
-  return may_share ? find_twins(bundles, call) : alone;
+  return may_share ? compile::find_twins(bundles, call) : alone;
 }
 
 class Stream : public Queue {
  public:
   Stream(const Target& target, const Run& run) : target_(target), run_(run) {}
 
-  void push(const Launch& launch, std::span<const Argument> arguments) override {
-    if (debugging().synchronizes && !target_.is_capturing(run_.stream)) {
-      launch_alone(launch, arguments);
+  void push(const Launch& launch, std::span<const Argument> arguments,
+            const Description& kernel) override {
+    if (run_.settings.sync && !target_.is_capturing(run_.stream)) {
+      launch_alone(launch, arguments, kernel);
     } else {
       launch.function->launch(launch, arguments, run_.stream);
     }
     count(Counter::launches);
-    if (run_.watcher != nullptr) {
-      run_.watcher->launched(launch, run_);
+    if (run_.observer != nullptr) {
+      run_.observer->launched(launch, kernel, run_);
     }
   }
 
  private:
-  void launch_alone(const Launch& launch, std::span<const Argument> arguments) const {
+  void launch_alone(const Launch& launch, std::span<const Argument> arguments,
+                    const Description& kernel) const {
     try {
       target_.synchronize(run_.stream);
     } catch (const Failure& failure) {
       throw Unrecoverable(str("jitfuse: work that is not a kernel of jitfuse's has faulted before ",
-                              launch.description->label, ": ", failure.what()));
+                              kernel.label, ": ", failure.what()));
     }
     try {
       launch.function->launch(launch, arguments, run_.stream);
       target_.synchronize(run_.stream);
     } catch (const std::runtime_error& fault) {
-      blame(*launch.description, fault.what());
+      blame(kernel, fault.what());
     }
   }
 
@@ -101,7 +105,7 @@ class Stream : public Queue {
 
 }  // namespace
 
-Executable::Executable(Partition whole, size_t given_buffers, const ir::Guards& guards,
+Executable::Executable(compile::Partition whole, size_t given_buffers, const Guards& guards,
                        Target& target, schedule::History history, ir::SizeProgram& sizes)
     : target_(target),
       sequence_(std::move(whole), given_buffers, sizes),
@@ -110,34 +114,32 @@ Executable::Executable(Partition whole, size_t given_buffers, const ir::Guards& 
       first_symbols_(guards.symbols()),
       legend_(guards.legend()) {}
 
-void Executable::prepare(std::vector<int64_t>& registers, size_t reserved, void* stream,
-                         Watcher* watcher, bool waits) {
-  Scratch<const Variant*> variants;
-  prepare(registers, reserved, *variants, stream, watcher, waits);
-}
-
-void Executable::prepare(std::vector<int64_t>& registers, size_t reserved,
-                         std::vector<const Variant*>& variants, void* stream, Watcher* watcher,
-                         bool waits) {
+bool Executable::prepare(std::vector<int64_t>& registers, size_t reserved, const Caller& caller,
+                         std::vector<const Variant*>& variants) {
   target_.require_context();
   registers.resize(std::max(registers.size(), used_registers_.load(std::memory_order_relaxed)));
   variants.resize(sequence_.steps.size());
-  if (!choose(registers, variants)) {
-    compile(registers, reserved, variants, watcher, waits);
+  if (!choose(registers, variants) && !compile(registers, reserved, variants, caller)) {
+    return false;
   }
-  if (stream != nullptr && may_be_refused(variants)) {
-    target_.require_whole_device(stream);
+  if (caller.stream != nullptr && may_be_refused(variants)) {
+    target_.require_whole_device(caller.stream);
   }
+  return true;
 }
 
-void Executable::run(std::vector<int64_t>& registers, size_t reserved, std::span<void*> buffers,
-                     Framework& framework, void* stream, Watcher* watcher, bool waits) {
+bool Executable::run(std::vector<int64_t>& registers, size_t reserved, std::span<void*> buffers,
+                     Framework& framework, const Caller& caller) {
   Scratch<const Variant*> variants;
-  prepare(registers, reserved, *variants, stream, watcher, waits);
-  const Run run{registers, *variants, buffers, framework, stream, watcher};
-  if (watcher != nullptr || debugging().watches_launches() || !replayer_.replay(run)) {
+  if (!prepare(registers, reserved, caller, *variants)) {
+    return false;
+  }
+  const Run run{caller, registers, *variants, buffers, framework};
+  if (run.observer != nullptr || run.settings.sync || run.settings.prints(Dump::launch_params) ||
+      !replayer_.replay(run)) {
     launch(run);
   }
+  return true;
 }
 
 bool Executable::choose(std::vector<int64_t>& registers, std::span<const Variant*> variants) const {
@@ -153,84 +155,80 @@ bool Executable::choose(std::vector<int64_t>& registers, std::span<const Variant
   return complete;
 }
 
-void Executable::compile(std::vector<int64_t>& registers, size_t reserved,
-                         std::span<const Variant*> variants, Watcher* watcher, bool waits) {
+bool Executable::compile(std::vector<int64_t>& registers, size_t reserved,
+                         std::span<const Variant*> variants, const Caller& caller) {
   const Compiling marked;
   const std::lock_guard lock(compiling_);
-  collect(waits);
+  if (!collect(caller.waits)) {
+    return false;
+  }
   if (choose(registers, variants)) {
-    return;
+    return true;
   }
-  const Timer timer("scheduling and compiling a plan's kernels");
-  std::shared_ptr<Batch> batch = write_variants(registers, reserved, variants, watcher);
-  if (!waits) {
-    target_.take_cached(batch->orders);
+  const Timer timer(caller.settings, "scheduling and compiling a plan's kernels");
+  std::shared_ptr<Batch> batch = write_variants(registers, reserved, variants, caller);
+  if (!caller.waits) {
+    target_.take_cached(batch->jobs, caller.settings);
   }
-  if (waits || batch->orders.empty()) {
-    batch->compile(target_);
+  if (caller.waits || batch->jobs.empty()) {
+    batch->compile(target_, caller.settings);
   } else {
-    std::thread([batch, &target = target_] { batch->compile(target); }).detach();
+    std::thread(&Batch::compile, batch, std::ref(target_), std::cref(caller.settings)).detach();
   }
   batch_ = std::move(batch);
-  collect(waits);
-  ensure(choose(registers, variants), "a kernel does not suit the call that it was made for");
+  const bool is_ready = collect(caller.waits);
+  ensure(!is_ready || choose(registers, variants), "a kernel does not suit its own call");
+  return is_ready;
 }
 
-std::shared_ptr<Executable::Batch> Executable::write_variants(std::span<const int64_t> registers,
-                                                              size_t reserved,
-                                                              std::span<const Variant*> variants,
-                                                              Watcher* watcher) {
+auto Executable::write_variants(std::span<const int64_t> registers, size_t reserved,
+                                std::span<const Variant*> variants, const Caller& caller)
+    -> std::shared_ptr<Batch> {
   for (size_t symbol = 0; symbol < first_symbols_.size(); ++symbol) {
     if (registers[symbol] != first_symbols_[symbol]) {
       history_.varied[symbol] = true;
     }
   }
-  const DeviceProperties device = limited_by_settings(target_.properties());
+  const DeviceProperties device = limited(target_.properties(), caller.settings);
   const bool starts_early = device.has_dependent_launch() && sequence_.steps.size() > 1 &&
                             sequence_.is_bound_by_host(registers, device);
-  const ir::Guards call({registers.data(), registers.data() + reserved});
+  const Guards call({registers.data(), registers.data() + reserved});
   std::vector<Step*> steps;
   for (size_t at = 0; at < variants.size(); ++at) {
     if (Step& step = sequence_.steps[at]; !step.library && variants[at] == nullptr) {
       steps.push_back(&step);
+      tell_why(step, registers, caller);
     }
   }
-  const std::vector<Likeness> twins = twins_among(steps, history_, call);
-  std::vector<std::unique_ptr<Draft>> drafts(steps.size());
+  const std::vector<Likeness> twins = twins_among(steps, history_, call, caller.settings);
+  std::vector<compile::GeneratedBundle> generated(steps.size());
   std::vector<size_t> models;
   for (size_t at = 0; at < steps.size(); ++at) {
     if (twins[at].model == at) {
       models.push_back(at);
     }
   }
-  // The largest go first, so that none is left to run alone at the end.
-  std::ranges::stable_sort(models, std::greater<>(),
-                           [&](size_t at) { return nodes_of(steps[at]->bundle); });
-  const auto print = [&](Draft& draft) {
-    draft.print(starts_early, target_.properties().architecture);
-  };
-  const bool in_order = are_orders_watched();
-  in_parallel(models.size(), [&](size_t number) {
-    const Step& step = *steps[models[number]];
+  const auto generate = [&](size_t at) {
     schedule::History history = history_;
-    history.unsettled = history.unsettled || step.variants.size() > 0;
-    history.exhausted = step.variants.size() >= kMostVariants;
-    auto& draft = drafts[models[number]] =
-        std::make_unique<Draft>(step.bundle, device, history, call);
-    if (!in_order) {
-      print(*draft);
-    }
-  });
+    history.unsettled = history.unsettled || steps[at]->variants.size() > 0;
+    history.exhausted = steps[at]->variants.size() >= kMostVariants;
+    Guards guards = call;
+    generated[at] = compile::generate(steps[at]->bundle, starts_early,
+                                      {caller.settings, target_.properties(), history, guards});
+  };
+  if (compile::is_generation_logged(caller.settings)) {
+    in_parallel(1, [&](size_t /*only*/) { std::ranges::for_each(models, generate); });
+  } else {  // the largest go first, so that none is left to run alone at the end
+    std::ranges::stable_sort(models, std::greater<>(),
+                             [&](size_t at) { return nodes_of(steps[at]->bundle); });
+    in_parallel(models.size(), [&](size_t number) { generate(models[number]); });
+  }
 
   auto batch = std::make_shared<Batch>();
   size_t next_register = std::max(used_registers_.load(), reserved);
   for (size_t at = 0; at < steps.size(); ++at) {
-    tell_why(*steps[at], registers, watcher);
-    if (in_order && drafts[at]) {
-      print(*drafts[at]);
-    }
-    auto variant = std::make_unique<Variant>(steps[at]->bundle, *drafts[twins[at].model],
-                                             twins[at].conditions, next_register, batch->orders);
+    auto variant = std::make_unique<Variant>(steps[at]->bundle, generated[twins[at].model],
+                                             twins[at].conditions, next_register, batch->jobs);
     next_register = variant->end_register();
     batch->variants.emplace_back(steps[at], std::move(variant));
   }
@@ -238,21 +236,21 @@ std::shared_ptr<Executable::Batch> Executable::write_variants(std::span<const in
   return batch;
 }
 
-void Executable::Batch::compile(Target& target) {
+void Executable::Batch::compile(Target& target, const Settings& settings) {
   try {
-    target.compile(orders);
+    target.compile(jobs, settings);
     promise.set_value();
   } catch (const std::exception&) {
     promise.set_exception(std::current_exception());
   }
 }
 
-void Executable::collect(bool waits) {
+bool Executable::collect(bool waits) {
   if (!batch_) {
-    return;
+    return true;
   }
   if (!waits && batch_->compiled.wait_for(std::chrono::seconds(0)) != std::future_status::ready) {
-    throw StillCompiling();
+    return false;
   }
   const std::shared_ptr<Batch> batch = std::exchange(batch_, nullptr);
   batch->compiled.get();
@@ -260,19 +258,21 @@ void Executable::collect(bool waits) {
   for (auto& [step, variant] : batch->variants) {
     step->variants.append(std::move(variant));
   }
+  return true;
 }
 
 void Executable::tell_why(const Step& step, std::span<const int64_t> registers,
-                          Watcher* watcher) const {
-  if (step.variants.size() == 0 || (watcher == nullptr && !debugging().prints(Dump::guards))) {
+                          const Caller& caller) const {
+  if (step.variants.size() == 0 ||
+      (caller.observer == nullptr && !caller.settings.prints(Dump::guards))) {
     return;
   }
   const std::string reason = join(
       step.variants.map([&](const Variant& each) { return each.objection(legend_, registers); }),
       "\n");
-  dump(Dump::guards, "a new kernel", [&] { return std::string_view(reason); });
-  if (watcher != nullptr) {
-    watcher->recompiles(reason);
+  dump(caller.settings, Dump::guards, "a new kernel", [&] { return std::string_view(reason); });
+  if (caller.observer != nullptr) {
+    caller.observer->recompiles(reason);
   }
 }
 
@@ -294,19 +294,19 @@ void Executable::launch(const Run& run) {
         run.buffers[buffer] = run.framework.provide(buffer);
       }
     }
-    if (run.watcher != nullptr) {
-      run.watcher->before(step, run);
+    if (run.observer != nullptr) {
+      run.observer->before(step, run);
     }
     try {
       if (step.library) {
         run.framework.call(*step.library, run.registers, run.buffers);
         count(Counter::library_steps);
       } else if (const int64_t bytes = variant->workspace_bytes(run.registers); bytes > 0) {
-        variant->launch(run.registers, run.buffers, run.framework.allocate(workspace, bytes),
-                        queue);
+        variant->launch(run.registers, run.buffers, run.framework.allocate(workspace, bytes), queue,
+                        run.settings);
         run.framework.release(workspace);
       } else {
-        variant->launch(run.registers, run.buffers, nullptr, queue);
+        variant->launch(run.registers, run.buffers, nullptr, queue, run.settings);
       }
     } catch (const Failure& failure) {
       if (irreversible || (step.writes_input && step.bundle.size() > 1)) {
@@ -317,8 +317,8 @@ void Executable::launch(const Run& run) {
       }
       throw;
     }
-    if (run.watcher != nullptr) {
-      run.watcher->after(step, run);
+    if (run.observer != nullptr) {
+      run.observer->after(step, run);
     }
     irreversible = irreversible || step.writes_input;
     for (const int buffer : step.ended) {

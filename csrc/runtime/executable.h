@@ -4,18 +4,17 @@
 #include <mutex>
 
 #include "runtime/replay.h"
-#include "support/error.h"
+#include "schedule/history.h"
 
 namespace jitfuse::runtime {
 
-/// The kernels and library steps of a program. The kernels are compiled when a call first needs
-/// them, and again, as other variants, when a call's sizes or alignment do not suit the schedules
-/// so far.
+/// The kernels and library steps of a program. A kernel is compiled when a call first needs it, and
+/// again, as another variant, when a call's sizes or alignment suit no schedule so far.
 class Executable {
  public:
   /// What it needs of a call's sizes is appended to `sizes`, which a call must have run. `guards`
   /// are those of the traced call.
-  Executable(Partition whole, size_t given_buffers, const ir::Guards& guards, Target& target,
+  Executable(compile::Partition whole, size_t given_buffers, const Guards& guards, Target& target,
              schedule::History history, ir::SizeProgram& sizes);
 
   /// How many buffers a run has: the program's, and then the intermediates.
@@ -29,39 +28,37 @@ class Executable {
   }
 
   /// Does all that `run` does before it launches anything, which is nearly all that can fail.
-  void prepare(std::vector<int64_t>& registers, size_t reserved, void* stream, Watcher* watcher,
-               bool waits);
+  bool prepare(std::vector<int64_t>& registers, size_t reserved, const Caller& caller,
+               std::vector<const Variant*>& variants);
 
   /// The first `reserved` registers hold the results of `sizes`, and more are added. All kernels
-  /// are compiled before the first one runs; unless it `waits`, by another thread.
-  void run(std::vector<int64_t>& registers, size_t reserved, std::span<void*> buffers,
-           Framework& framework, void* stream, Watcher* watcher, bool waits);
+  /// are compiled before the first one runs. It is false, and nothing has run, if the caller does
+  /// not wait and they are not ready.
+  [[nodiscard]] bool run(std::vector<int64_t>& registers, size_t reserved, std::span<void*> buffers,
+                         Framework& framework, const Caller& caller);
 
  private:
   /// Variants and the kernels that they wait for. A thread that compiles them may outlive the plan.
   struct Batch {
     std::vector<std::pair<Step*, std::unique_ptr<Variant>>> variants;
-    std::vector<Order> orders;
+    std::vector<device::CompileJob> jobs;
     std::promise<void> promise;
     std::future<void> compiled = promise.get_future();
 
-    void compile(Target& target);
+    void compile(Target& target, const Settings& settings);
   };
 
-  void prepare(std::vector<int64_t>& registers, size_t reserved,
-               std::vector<const Variant*>& variants, void* stream, Watcher* watcher, bool waits);
-  /// Finds the variants that serve the call for the steps that have none yet, and says whether all
-  /// have one now.
+  /// Gives each step without a variant one that serves the call, and says whether all have one.
   bool choose(std::vector<int64_t>& registers, std::span<const Variant*> variants) const;
-  void compile(std::vector<int64_t>& registers, size_t reserved, std::span<const Variant*> variants,
-               Watcher* watcher, bool waits);
+  bool compile(std::vector<int64_t>& registers, size_t reserved, std::span<const Variant*> variants,
+               const Caller& caller);
   /// A variant for each step that has none in `variants`.
   std::shared_ptr<Batch> write_variants(std::span<const int64_t> registers, size_t reserved,
-                                        std::span<const Variant*> variants, Watcher* watcher);
+                                        std::span<const Variant*> variants, const Caller& caller);
   /// Gives the steps their new variants once those are compiled, or throws what compiling has
-  /// thrown.
-  void collect(bool waits);
-  void tell_why(const Step& step, std::span<const int64_t> registers, Watcher* watcher) const;
+  /// thrown. It is false if they are not yet.
+  bool collect(bool waits);
+  void tell_why(const Step& step, std::span<const int64_t> registers, const Caller& caller) const;
   void launch(const Run& run);
 
   Target& target_;

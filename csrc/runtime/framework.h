@@ -4,20 +4,25 @@
 #include <span>
 #include <vector>
 
+#include "device/target.h"
 #include "ir/dtype.h"
 #include "ir/routine.h"
 #include "ir/size_program.h"
-#include "runtime/target.h"
 
 namespace jitfuse::runtime {
 
+using device::Argument;
+using device::CommandGraph;
+using device::Copy;
+using device::Launch;
+using device::Target;
 using Register = ir::SizeProgram::Register;
 
 struct LibraryStep {
   /// A strided view of a buffer.
   struct Tensor {
     int buffer = 0;
-    ir::DType dtype = ir::DType::F32;
+    DType dtype = DType::F32;
     Register offset = 0;
     std::vector<Register> sizes;
     std::vector<Register> strides;

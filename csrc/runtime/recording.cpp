@@ -8,10 +8,10 @@ namespace jitfuse::runtime {
 
 using Role = BufferUse::Role;
 
-class Recording::Recorder : public Queue {
+class Recording::GraphWriter : public Queue {
  public:
-  Recorder(Recording& recording, const Target& target, const std::vector<bool>& staged,
-           const Run& run)
+  GraphWriter(Recording& recording, const Target& target, const std::vector<bool>& staged,
+              const Run& run)
       : self_(recording),
         uses_(recording.sequence_.buffers),
         staged_(staged),
@@ -45,7 +45,7 @@ class Recording::Recorder : public Queue {
         show_to_kernels(result.buffer);
       }
     } else {
-      variant->launch(run_.registers, self_.buffers_, workspace, *this);
+      variant->launch(run_.registers, self_.buffers_, workspace, *this, run_.settings);
     }
     for (const int buffer : step.ended) {
       if (staged_[buffer] && uses_[buffer].role == Role::Output) {
@@ -63,7 +63,8 @@ class Recording::Recorder : public Queue {
     }
   }
 
-  void push(const Launch& launch, std::span<const Argument> arguments) override {
+  void push(const Launch& launch, std::span<const Argument> arguments,
+            const Description& /*kernel*/) override {
     self_.graph_->add(launch, arguments);
     self_.launches_.push_back(launch);
     self_.arguments_.insert(self_.arguments_.end(), arguments.begin(), arguments.end());
@@ -111,7 +112,8 @@ class Recording::Patcher : public Queue {
  public:
   explicit Patcher(Recording& recording) : self_(recording), held_(recording.arguments_.begin()) {}
 
-  void push(const Launch& launch, std::span<const Argument> arguments) override {
+  void push(const Launch& launch, std::span<const Argument> arguments,
+            const Description& /*kernel*/) override {
     if (launch != self_.launches_[number_] ||
         !std::equal(arguments.begin(), arguments.end(), held_)) {
       self_.graph_->change(number_, launch, arguments);
@@ -132,12 +134,12 @@ Recording::Recording(const Sequence& sequence, const Target& target,
                      const std::vector<bool>& staged, const Run& run, void* workspace)
     : sequence_(sequence), graph_(target.make_graph()) {
   {
-    Recorder recorder(*this, target, staged, run);
+    GraphWriter writer(*this, target, staged, run);
     auto variant = run.variants.begin();
     for (const Step& step : sequence.steps) {
-      recorder.add(step, *variant++, workspace);
+      writer.add(step, *variant++, workspace);
     }
-    recorder.end();
+    writer.end();
   }
   graph_->finish();
 }
@@ -163,7 +165,7 @@ void Recording::patch(const Run& run, void* workspace) {
   Patcher patcher(*this);
   for (const Variant* variant : run.variants) {
     if (variant != nullptr) {
-      variant->launch(run.registers, buffers_, workspace, patcher);
+      variant->launch(run.registers, buffers_, workspace, patcher, run.settings);
     }
   }
 }

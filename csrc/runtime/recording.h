@@ -20,7 +20,7 @@ class Recording {
   void launch(void* stream);
 
  private:
-  class Recorder;
+  class GraphWriter;
   class Patcher;
 
   /// A copy between a buffer of the caller's and reserved memory.

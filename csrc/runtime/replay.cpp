@@ -17,13 +17,10 @@ using Role = BufferUse::Role;
 
 constexpr size_t kMostStreams = 64;
 constexpr size_t kMostRecordings = 16;  // for each stream
-/// Beyond the first few, a recording is made only once in so many calls, because it costs as much
-/// as ten.
+/// A recording costs as much as ten calls, so after the first few there is one in so many calls.
 constexpr int64_t kCallsForRecording = 128;
 /// What the intermediates of a replayed call may take, and what its library steps may keep.
 constexpr int64_t kMostBytes = int64_t{256} << 20;
-
-std::atomic<bool> replaying = true;
 
 int64_t aligned(int64_t bytes) {
   constexpr int64_t kAlignment = 256;
@@ -47,8 +44,6 @@ int64_t peak_bytes(const Sequence& sequence, std::span<const int64_t> registers)
 
 }  // namespace
 
-void set_replaying(bool on) { replaying = on; }
-
 Replayer::Replayer(const Sequence& sequence, const Target& target)
     : sequence_(sequence), target_(target) {
   // Only buffers of the same size share a place, whatever that size is in a call.
@@ -61,7 +56,7 @@ Replayer::Replayer(const Sequence& sequence, const Target& target)
       if (use.in_library) {
         sizes.insert(use.bytes);
         if (use.role != Role::Intermediate) {
-          watched_.push_back(buffer);
+          tracked_.push_back(buffer);
         }
       } else if (use.role == Role::Intermediate) {
         const auto place = vacant.extract(use.bytes);
@@ -85,82 +80,88 @@ Replayer::Replayer(const Sequence& sequence, const Target& target)
 }
 
 bool Replayer::replay(const Run& run) {
-  if (sequence_.steps.size() < 2 || !replaying.load(std::memory_order_relaxed) ||
+  if (sequence_.steps.size() < 2 || run.settings.no_graphs ||
       !sequence_.is_bound_by_host(run.registers, target_.properties()) ||
       target_.is_capturing(run.stream)) {
     return false;
   }
-  Lane* const lane = lane_for(run.stream);
+  StreamGraphs* const own = graphs_for(run.stream);
   // Rather than wait for another thread on the same stream, a call is launched plainly.
-  const auto lock = lane != nullptr ? std::unique_lock(lane->busy, std::try_to_lock)
-                                    : std::unique_lock<std::mutex>();
-  if (!lock || lane->refused || !watch(*lane, run)) {
+  const auto lock = own != nullptr ? std::unique_lock(own->busy, std::try_to_lock)
+                                   : std::unique_lock<std::mutex>();
+  if (!lock || own->refused || !stage_moved(*own, run)) {
     return false;
   }
-  ++lane->calls;
-  write_key(*lane, run);
-  auto& recordings = lane->recordings;
+  ++own->calls;
+  write_key(*own, run);
+  auto& recordings = own->recordings;
   const auto found =
-      std::ranges::find_if(recordings, [&](const auto& each) { return each.first == lane->key; });
+      std::ranges::find_if(recordings, [&](const auto& each) { return each.first == own->key; });
   const bool is_new = found == recordings.end();
-  if (is_new && (!deserves_recording(*lane) || peak_bytes(sequence_, run.registers) > kMostBytes)) {
+  if (is_new && (!deserves_recording(*own) || peak_bytes(sequence_, run.registers) > kMostBytes)) {
     return false;
   }
   void* const workspace = place_intermediates(run);
+  // Nothing has run, and what cannot be recorded can still be launched. Memory may come back,
+  // and the driver may reject a patch whose graph it would accept if it were recorded anew.
+  const auto give_up = [&](const Failure& failure) {
+    dump(run.settings, Dump::segments, "a plan that is not replayed",
+         [&] { return failure.what(); });
+    own->refused = is_new && failure.is_permanent();
+    recordings.clear();
+    return false;
+  };
   try {
     if (!is_new) {
       recordings.splice(recordings.begin(), recordings, found);
       recordings.front().second.patch(run, workspace);
     } else {
-      recordings.emplace_front(std::piecewise_construct, std::tie(lane->key),
-                               std::tie(sequence_, target_, lane->staged, run, workspace));
+      recordings.emplace_front(std::piecewise_construct, std::tie(own->key),
+                               std::tie(sequence_, target_, own->staged, run, workspace));
       if (recordings.size() > kMostRecordings) {
         recordings.pop_back();
       }
     }
-  } catch (const std::exception& e) {
-    dump(Dump::segments, "a plan that is not replayed", [&] { return std::string(e.what()); });
-    // Nothing has run, and what cannot be recorded can still be launched. Memory may come back,
-    // and the driver may reject a patch whose graph it would accept if it were recorded anew.
-    lane->refused = is_new && dynamic_cast<const Failure*>(&e) != nullptr &&
-                    dynamic_cast<const Obstacle*>(&e) == nullptr;
-    recordings.clear();
-    return false;
+  } catch (const Failure& failure) {
+    return give_up(failure);
+  } catch (const std::exception& error) {
+    return give_up(Failure::obstacle(error.what()));
   }
   recordings.front().second.launch(run.stream);
   return true;
 }
 
-Replayer::Lane* Replayer::lane_for(void* stream) {
-  const auto is_own = [&](const Lane& lane) { return lane.stream == stream; };
-  if (Lane* lane = lanes_.find(is_own)) {
-    return lane;
+Replayer::StreamGraphs* Replayer::graphs_for(void* stream) {
+  const auto is_own = [&](const StreamGraphs& own) { return own.stream == stream; };
+  if (StreamGraphs* own = streams_.find(is_own)) {
+    return own;
   }
   const std::lock_guard lock(adding_);
-  if (Lane* raced = lanes_.find(is_own); raced != nullptr || lanes_.size() == kMostStreams) {
+  if (StreamGraphs* raced = streams_.find(is_own);
+      raced != nullptr || streams_.size() == kMostStreams) {
     return raced;
   }
-  auto lane = std::make_unique<Lane>();
-  lane->stream = stream;
-  lane->addresses.resize(watched_.size());
-  lane->staged.resize(sequence_.buffers.size());
-  return &lanes_.append(std::move(lane));
+  auto own = std::make_unique<StreamGraphs>();
+  own->stream = stream;
+  own->addresses.resize(tracked_.size());
+  own->staged.resize(sequence_.buffers.size());
+  return &streams_.append(std::move(own));
 }
 
-bool Replayer::watch(Lane& lane, const Run& run) const {
+bool Replayer::stage_moved(StreamGraphs& own, const Run& run) const {
   size_t copies = 0;
   int64_t bytes = 0;
   bool possible = true;
-  for (size_t at = 0; at < watched_.size(); ++at) {
-    const int buffer = watched_[at];
+  for (size_t at = 0; at < tracked_.size(); ++at) {
+    const int buffer = tracked_[at];
     const BufferUse& use = sequence_.buffers[buffer];
-    const void* before = std::exchange(lane.addresses[at], run.buffers[buffer]);
-    if (!lane.staged[buffer] &&
+    const void* before = std::exchange(own.addresses[at], run.buffers[buffer]);
+    if (!own.staged[buffer] &&
         (use.from_library || (before != nullptr && before != run.buffers[buffer]))) {
-      lane.staged[buffer] = true;
-      lane.recordings.clear();
+      own.staged[buffer] = true;
+      own.recordings.clear();
     }
-    if (lane.staged[buffer]) {
+    if (own.staged[buffer]) {
       ++copies;
       bytes += run.registers[use.bytes];
       // A copy of an input would not show what kernels have written to it since.
@@ -171,8 +172,8 @@ bool Replayer::watch(Lane& lane, const Run& run) const {
                                                                 copies, bytes));
 }
 
-void Replayer::write_key(Lane& lane, const Run& run) const {
-  Key& key = lane.key;
+void Replayer::write_key(StreamGraphs& own, const Run& run) const {
+  Key& key = own.key;
   key.clear();
   for (const Variant* variant : run.variants) {
     key.push_back(reinterpret_cast<intptr_t>(variant));
@@ -180,29 +181,29 @@ void Replayer::write_key(Lane& lane, const Run& run) const {
   for (const Register size : library_sizes_) {
     key.push_back(run.registers[size]);
   }
-  for (const int buffer : watched_) {
+  for (const int buffer : tracked_) {
     const auto address = reinterpret_cast<uintptr_t>(run.buffers[buffer]);
     const bool is_input = sequence_.buffers[buffer].role == Role::Input;
-    key.push_back(static_cast<int64_t>(!lane.staged[buffer] ? address
-                                       : is_input           ? address % kLibraryAlignment
-                                                            : 0));
+    key.push_back(static_cast<int64_t>(!own.staged[buffer] ? address
+                                       : is_input          ? address % kLibraryAlignment
+                                                           : 0));
   }
 }
 
-bool Replayer::deserves_recording(Lane& lane) {
+bool Replayer::deserves_recording(StreamGraphs& own) {
   // Libraries prepare themselves in a thread's first call, which must not be captured.
   uint64_t hash = std::hash<std::thread::id>()(std::this_thread::get_id());
-  for (const int64_t word : lane.key) {
+  for (const int64_t word : own.key) {
     hash = mix(hash, word);
   }
-  if (std::ranges::count(lane.seen, hash) == 0) {
-    lane.seen.insert(lane.seen.begin(), hash);
-    lane.seen.resize(std::min(lane.seen.size(), 4 * kMostRecordings));
+  if (std::ranges::count(own.seen, hash) == 0) {
+    own.seen.insert(own.seen.begin(), hash);
+    own.seen.resize(std::min(own.seen.size(), 4 * kMostRecordings));
     return false;
   }
   const bool affordable =
-      lane.recorded < static_cast<int64_t>(kMostRecordings) + lane.calls / kCallsForRecording;
-  lane.recorded += affordable ? 1 : 0;
+      own.recorded < static_cast<int64_t>(kMostRecordings) + own.calls / kCallsForRecording;
+  own.recorded += affordable ? 1 : 0;
   return affordable;
 }
 

@@ -21,22 +21,23 @@ LibraryStep describe(const fusion::Segment& segment, ir::SizeProgram& sizes) {
   };
   const ir::Node& first = graph[segment.program.stores[0].value];
   LibraryStep step{first.library->routine};
-  for (const ir::Id id : first.operands) {
+  for (const Id id : first.operands) {
     const ir::Node& load = graph[id];
     const auto layout =
-        load.op == ir::Op::Load ? ir::strided(load.indices[0], load.shape) : std::nullopt;
+        load.op == Op::Load ? ir::strided(load.indices[0], load.shape) : std::nullopt;
     ensure(layout.has_value(), "an operand of a library step is no view of memory");
-    step.operands.push_back(tensor(load.tag, load, layout.value()));
+    step.operands.push_back(tensor(load.buffer(), load, layout.value()));
   }
   for (const ir::Store& store : segment.program.stores) {
     const ir::Node& result = graph[store.value];
-    step.results.emplace_back(result.tag, tensor(store.buffer, result, layout_of(graph, store)));
+    step.results.emplace_back(result.buffer(),
+                              tensor(store.buffer, result, layout_of(graph, store)));
   }
   return step;
 }
 
 /// The bytes that the device could move while it does the arithmetic of a library step.
-ir::Size work_of(const fusion::Segment& segment) {
+Size work_of(const fusion::Segment& segment) {
   constexpr int kOnTensorCores = 64;  // multiply-adds in the time of a byte
   constexpr int kOnPlainCores = 16;
   const ir::Node& result = segment.program.graph[segment.program.stores[0].value];
@@ -46,15 +47,17 @@ ir::Size work_of(const fusion::Segment& segment) {
 
 }  // namespace
 
-Sequence::Sequence(Partition whole, size_t given_buffers, ir::SizeProgram& sizes)
+Sequence::Sequence(compile::Partition whole, size_t given_buffers, ir::SizeProgram& sizes)
     : buffers(whole.buffers.size()) {
   std::map<int, Step*> last_users;
   std::vector<ir::Term> total;
-  const auto add_work = [&](const ir::Size& more) {
+  const auto add_work = [&](const Size& more) {
     total.insert(total.end(), more.terms().begin(), more.terms().end());
   };
   for (fusion::Bundle& bundle : whole.bundles) {
+    const char* apart = steps.empty() ? "" : why_apart(steps.back().bundle, bundle);
     Step& step = steps.emplace_back(std::move(bundle));
+    step.apart = apart;
     if (step.bundle[0].calls_library()) {
       step.library = describe(step.bundle[0], sizes);
       add_work(work_of(step.bundle[0]));
@@ -85,7 +88,7 @@ Sequence::Sequence(Partition whole, size_t given_buffers, ir::SizeProgram& sizes
   for (const auto& [number, step] : last_users) {
     step->ended.push_back(number);
   }
-  work = sizes.compute(ir::Size(std::move(total)));
+  work = sizes.compute(Size(std::move(total)));
 }
 
 bool Sequence::is_bound_by_host(std::span<const int64_t> registers, const DeviceProperties& device,

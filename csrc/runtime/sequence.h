@@ -3,8 +3,6 @@
 #include <deque>
 #include <optional>
 
-#include "runtime/framework.h"
-#include "runtime/pipeline.h"
 #include "runtime/variant.h"
 #include "support/append_list.h"
 
@@ -14,6 +12,7 @@ namespace jitfuse::runtime {
 struct Step {
   fusion::Bundle bundle;
   std::optional<LibraryStep> library;
+  const char* apart = "";  ///< why it is not fused with the step before it
   bool writes_input = false;
   std::vector<int> begun;  ///< the buffers that it is the first to use, and the last
   std::vector<int> ended;
@@ -33,7 +32,7 @@ struct BufferUse {
 /// The steps of a program in order, and what they do with each buffer.
 struct Sequence {
   /// What they need of a call's sizes is appended to `sizes`.
-  Sequence(Partition whole, size_t given_buffers, ir::SizeProgram& sizes);
+  Sequence(compile::Partition whole, size_t given_buffers, ir::SizeProgram& sizes);
 
   /// Whether launching the steps one by one is modelled to take the host longer than the device
   /// needs for them, and for so many `copies` of so many `bytes` in all.
@@ -46,27 +45,34 @@ struct Sequence {
   Register work = 0;  ///< the bytes that the device could move while it does all the steps
 };
 
-class Watcher;
+class StepObserver;
+
+/// Who calls a sequence, and how.
+struct Caller {
+  const Settings& settings;
+  void* stream;
+  StepObserver* observer;  ///< or null
+  bool waits;              ///< for the compiler, which otherwise works on another thread
+};
 
 /// One call of a sequence, whose variants have been chosen.
-struct Run {
+struct Run : Caller {
   std::span<const int64_t> registers;
   std::span<const Variant* const> variants;  ///< for each step; null for a library step
   std::span<void*> buffers;
   Framework& framework;
-  void* stream;
-  Watcher* watcher;  ///< or null
 };
 
 /// Follows a run, which is then launched step by step.
-class Watcher {
+class StepObserver {
  public:
-  virtual ~Watcher() = default;
+  virtual ~StepObserver() = default;
   /// A step needs another kernel than those that it has.
   virtual void recompiles(const std::string& /*reason*/) {}
   /// The buffers that the step uses are allocated, but for a library's results.
   virtual void before(const Step& /*step*/, const Run& /*run*/) {}
-  virtual void launched(const Launch& /*launch*/, const Run& /*run*/) {}
+  virtual void launched(const Launch& /*launch*/, const Description& /*kernel*/,
+                        const Run& /*run*/) {}
   virtual void after(const Step& /*step*/, const Run& /*run*/) {}
 };
 

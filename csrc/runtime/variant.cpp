@@ -5,9 +5,7 @@
 #include <bit>
 #include <cstring>
 
-#include "runtime/draft.h"
-#include "runtime/dumps.h"
-#include "support/debugging.h"
+#include "compile/dumps.h"
 
 namespace jitfuse::runtime {
 namespace {
@@ -30,10 +28,10 @@ std::array<T, 3> divisor(int64_t signed_value) {
 
 }  // namespace
 
-Variant::Variant(const fusion::Bundle& bundle, const Draft& draft,
+Variant::Variant(const fusion::Bundle& bundle, const compile::GeneratedBundle& generated,
                  std::span<const ir::Condition> more, size_t first_register,
-                 std::vector<Order>& orders)
-    : sizes_(first_register), conditions_(draft.guards.conditions()) {
+                 std::vector<device::CompileJob>& jobs)
+    : sizes_(first_register), conditions_(generated.conditions) {
   conditions_.insert(conditions_.end(), more.begin(), more.end());
   for (const ir::Condition& condition : conditions_) {
     sizes_.require(condition);
@@ -47,24 +45,23 @@ Variant::Variant(const fusion::Bundle& bundle, const Draft& draft,
                           sizes_.compute(segment.skipped_bytes(at))});
     }
   }
-  calls_.reserve(draft.kernels.size());
-  for (size_t at = 0; at < draft.kernels.size(); ++at) {
-    Call& call = calls_.emplace_back(describe(draft.kernels[at], pointers));
-    call.description = draft.descriptions[at];
-    if (&bundle != &draft.bundle) {
+  calls_.reserve(generated.kernels.size());
+  for (const compile::GeneratedKernel& kernel : generated.kernels) {
+    Call& call = calls_.emplace_back(describe(kernel, pointers));
+    if (&bundle != generated.bundle) {
       call.description.operators.clear();  // a twin may come from other lines
-      for (const Scheduled& part : draft.kernels[at].parts) {
-        std::ranges::move(operators_of(bundle[part.segment].program),
+      for (const compile::Scheduled& part : kernel.parts) {
+        std::ranges::move(compile::operators_of(bundle[part.segment].program),
                           std::back_inserter(call.description.operators));
       }
     }
-    call.fixed.description = &call.description;
-    orders.emplace_back(draft.orders[at]).function = &call.fixed.function;
+    jobs.emplace_back(kernel.job).function = &call.fixed.function;
   }
 }
 
-Variant::Call Variant::describe(const Built& built, const std::vector<Parameter>& pointers) {
-  const kernel::Kernel& kernel = built.kernel;
+Variant::Call Variant::describe(const compile::GeneratedKernel& generated,
+                                const std::vector<Parameter>& pointers) {
+  const kernel::Kernel& kernel = generated.kernel;
   Call call{.fixed = {.threads = kernel.threads,
                       .cluster = kernel.cluster,
                       .cooperative = kernel.cooperative,
@@ -73,7 +70,8 @@ Variant::Call Variant::describe(const Built& built, const std::vector<Parameter>
             .together = sizes_.compute(kernel.together),
             .shared_bytes = sizes_.compute(kernel.shared_bytes),
             .workspace_bytes = sizes_.compute(kernel.workspace_bytes),
-            .counter_bytes = sizes_.compute(kernel.counter_bytes)};
+            .counter_bytes = sizes_.compute(kernel.counter_bytes),
+            .description = generated.description};
   for (const auto& [name, buffer, value] : kernel.parameters) {
     const bool wide = bytes(kernel[name].dtype) == 8;
     if (buffer >= 0) {
@@ -113,8 +111,9 @@ bool Variant::prepare(std::vector<int64_t>& registers) const {
 }
 
 void Variant::launch(std::span<const int64_t> registers, std::span<void* const> buffers,
-                     void* workspace, Queue& queue) const {
-  std::array<Argument, kMostArguments> arguments;  // left uninitialised, since this is the hot path
+                     void* workspace, Queue& queue, const Settings& settings) const {
+  std::array<Argument, device::kMostArguments>
+      arguments;  // left uninitialised, since this is the hot path
   for (const Call& call : calls_) {
     for (size_t at = 0; at < call.parameters.size(); ++at) {
       arguments[at] = pack(call.parameters[at], registers, buffers, workspace);
@@ -126,14 +125,14 @@ void Variant::launch(std::span<const int64_t> registers, std::span<void* const> 
     launch.workspace_bytes = registers[call.workspace_bytes];
     launch.workspace = launch.workspace_bytes > 0 ? workspace : nullptr;
     launch.counter_bytes = registers[call.counter_bytes];
-    if (debugging().prints(Dump::launch_params)) {
+    if (settings.prints(Dump::launch_params)) {
       std::vector<std::string> shown;
       for (const Parameter& parameter : call.parameters) {
         shown.push_back(show(parameter, arguments[shown.size()], registers));
       }
-      dump_launch(launch, shown, registers);
+      dump_launch(launch, call.description, shown, registers, settings);
     }
-    queue.push(launch, std::span(arguments).first(call.parameters.size()));
+    queue.push(launch, std::span(arguments).first(call.parameters.size()), call.description);
   }
 }
 

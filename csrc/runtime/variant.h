@@ -1,35 +1,28 @@
 #pragma once
 
-#include <span>
-#include <vector>
-
-#include "fusion/bundles.h"
-#include "ir/size_program.h"
-#include "runtime/description.h"
-#include "runtime/target.h"
+#include "compile/generated.h"
+#include "runtime/framework.h"
 
 namespace jitfuse::runtime {
 
-struct Draft;
+using compile::Description;
 
 /// Takes the launches of a run, in order.
 class Queue {
  public:
   virtual ~Queue() = default;
-  virtual void push(const Launch& launch, std::span<const Argument> arguments) = 0;
+  virtual void push(const Launch& launch, std::span<const Argument> arguments,
+                    const Description& kernel) = 0;
 };
 
-/// One compiled schedule for each segment of a bundle, and the conditions under which it serves a
-/// call.
-class Variant {
+/// One compiled schedule for each segment of a bundle, and the conditions that a call must meet.
+class Variant : Noncopyable {
  public:
-  /// `draft` is of `bundle`, or of a twin that serves it under `more` conditions. The registers
-  /// from `first_register` on are its own. It cannot be launched until what this adds to `orders`
-  /// has been compiled.
-  Variant(const fusion::Bundle& bundle, const Draft& draft, std::span<const ir::Condition> more,
-          size_t first_register, std::vector<Order>& orders);
-  Variant(const Variant&) = delete;
-  Variant& operator=(const Variant&) = delete;
+  /// `generated` is of `bundle`, or of a twin that serves it under `more` conditions. It owns the
+  /// registers from `first_register` on. Compile what this adds to `jobs` before a launch.
+  Variant(const fusion::Bundle& bundle, const compile::GeneratedBundle& generated,
+          std::span<const ir::Condition> more, size_t first_register,
+          std::vector<device::CompileJob>& jobs);
 
   size_t end_register() const { return sizes_.registers(); }
 
@@ -48,7 +41,7 @@ class Variant {
   int64_t workspace_bytes(std::span<const int64_t> registers) const;
 
   void launch(std::span<const int64_t> registers, std::span<void* const> buffers, void* workspace,
-              Queue& queue) const;
+              Queue& queue, const Settings& settings) const;
 
  private:
   enum class Form : uint8_t {
@@ -65,23 +58,23 @@ class Variant {
   struct Parameter {
     Form form;
     int buffer;
-    ir::SizeProgram::Register value;  ///< for a buffer, its length
-    ir::SizeProgram::Register skipped_bytes = 0;
+    Register value;  ///< for a buffer, its length
+    Register skipped_bytes = 0;
   };
 
   struct Call {
     Launch fixed;  ///< what is the same in every launch
     std::vector<Parameter> parameters;
-    ir::SizeProgram::Register blocks = 0;
-    ir::SizeProgram::Register together = 0;
-    ir::SizeProgram::Register shared_bytes = 0;
-    ir::SizeProgram::Register workspace_bytes = 0;
-    ir::SizeProgram::Register counter_bytes = 0;
+    Register blocks = 0;
+    Register together = 0;
+    Register shared_bytes = 0;
+    Register workspace_bytes = 0;
+    Register counter_bytes = 0;
     Description description;
   };
 
   /// `pointers` has a parameter for each buffer of the bundle.
-  Call describe(const Built& built, const std::vector<Parameter>& pointers);
+  Call describe(const compile::GeneratedKernel& generated, const std::vector<Parameter>& pointers);
   static Argument pack(const Parameter& parameter, std::span<const int64_t> registers,
                        std::span<void* const> buffers, void* workspace);
 

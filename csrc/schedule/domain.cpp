@@ -6,20 +6,17 @@
 #include "ir/simplify.h"
 
 namespace jitfuse::schedule {
-
-using ir::Size;
-
 namespace {
 
-ir::Shape extents(const ir::Shape& shape, std::span<const int> axes) {
-  ir::Shape picked;
+Shape extents(const Shape& shape, std::span<const int> axes) {
+  Shape picked;
   for (const int axis : axes) {
     picked.push_back(shape[axis]);
   }
   return picked;
 }
 
-std::vector<int> long_axes(const ir::Shape& shape, std::vector<int> axes) {
+std::vector<int> long_axes(const Shape& shape, std::vector<int> axes) {
   std::erase_if(axes, [&](int axis) { return shape[axis] == 1; });
   return axes;
 }
@@ -27,7 +24,7 @@ std::vector<int> long_axes(const ir::Shape& shape, std::vector<int> axes) {
 }  // namespace
 
 bool Domain::is_reduced(int axis) const {
-  return std::find(reduced.begin(), reduced.end(), axis) != reduced.end();
+  return std::ranges::find(reduced, axis) != reduced.end();
 }
 
 std::vector<int> Domain::kept() const {
@@ -42,12 +39,12 @@ Size Domain::length() const { return product(shape, reduced); }
 
 Domain Domain::across() const { return {shape, long_axes(shape, kept())}; }
 
-bool Domain::repeats(const ir::Shape& other) const {
-  constexpr int kMostPieces = 4;
+bool Domain::repeats(const Shape& other) const {
+  constexpr int kMostPieces = 4;  // an LSTM's gates; each piece computes the result again
   if (scans || reduced.size() != 1 || other.size() != shape.size() || other[reduced[0]] == 1) {
     return false;
   }
-  ir::Shape whole = other;
+  Shape whole = other;
   const Size piece = expand(std::exchange(whole[reduced[0]], shape[reduced[0]]));
   for (int pieces = 2; pieces <= kMostPieces && whole == shape; ++pieces) {
     if (piece == quotient(expand(shape[reduced[0]]), pieces)) {
@@ -57,7 +54,7 @@ bool Domain::repeats(const ir::Shape& other) const {
   return false;
 }
 
-std::optional<std::vector<Size>> Domain::coordinates_of(const ir::Shape& other) const {
+std::optional<std::vector<Size>> Domain::coordinates_of(const Shape& other) const {
   if (repeats(other)) {
     std::vector<Size> coordinates = axes_of(shape);
     coordinates[reduced[0]] = remainder(coordinates[reduced[0]], other[reduced[0]]);
@@ -81,7 +78,7 @@ std::optional<std::vector<Size>> Domain::coordinates_of(const ir::Shape& other) 
 }
 
 bool Domain::varies(std::span<const Size> coordinates) const {
-  return std::any_of(coordinates.begin(), coordinates.end(), [&](const Size& coordinate) {
+  return std::ranges::any_of(coordinates, [&](const Size& coordinate) {
     return coordinate.mentions([&](const ir::Atom& atom) {
       return atom->kind == ir::Atom::Kind::Variable && is_reduced(atom->id);
     });
@@ -89,16 +86,16 @@ bool Domain::varies(std::span<const Size> coordinates) const {
 }
 
 Domain domain_of(const ir::Graph& graph, const ir::Node& node) {
-  if (node.op == ir::Op::Contract) {
-    return {.shape = node.shape, .multiplies = true};
+  if (node.op == Op::Matmul) {
+    return {.shape = node.shape, .is_matmul = true};
   }
-  const bool scans = node.op == ir::Op::CumSum;
-  return {graph[node.operands[0]].shape, scans ? std::vector{node.tag} : reduced_axes(graph, node),
-          scans};
+  const bool scans = node.op == Op::CumSum;
+  return {graph[node.operands[0]].shape,
+          scans ? std::vector{node.axis()} : reduced_axes(graph, node), scans};
 }
 
 std::optional<Domain> domain_of(const ir::Graph& graph) {
-  for (ir::Id id = 0; id < graph.size(); ++id) {
+  for (Id id = 0; id < graph.size(); ++id) {
     if (has_domain(graph[id])) {
       return domain_of(graph, graph[id]);
     }

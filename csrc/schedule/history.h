@@ -13,7 +13,11 @@ struct History {
   bool exhausted = false;
 
   /// Whether a kernel may be built for this one value of `size`.
-  bool may_fix(const ir::Size& size) const;
+  bool may_fix(const Size& size) const {
+    return size.constant() || (!exhausted && !size.mentions([&](const ir::Atom& atom) {
+             return atom->kind == ir::Atom::Kind::Symbol && varied[atom->id];
+           }));
+  }
 };
 
 }  // namespace jitfuse::schedule

@@ -1,16 +1,10 @@
 #include "schedule/iteration.h"
 
-#include <algorithm>
-
 #include "ir/printer.h"
 #include "support/text.h"
 
 namespace jitfuse::schedule {
 namespace {
-
-using ir::Id;
-using ir::Shape;
-using ir::Size;
 
 constexpr const char* kBlock = "blockIdx.x";
 constexpr const char* kThread = "threadIdx.x";
@@ -58,13 +52,13 @@ class Steps {
 
 class Annotator {
  public:
-  Annotator(const ir::Program& program, const ir::Guards& guards)
+  Annotator(const ir::Program& program, const Guards& guards)
       : program_(program), graph_(program.graph), guards_(guards), domain_(domain_of(graph_)) {}
 
   /// The steps of each tensor that has loops of its own.
   std::map<Id, std::string> operator()(const Pointwise& s) const {
     return for_roots([&](Steps& steps, std::vector<int> order) {
-      for (const int axis : s.unrolled) {
+      for (const int axis : s.unrolled_axes) {
         steps.line("bind i", axis, ": unrolled");
         std::erase(order, axis);
       }
@@ -74,30 +68,30 @@ class Annotator {
       }
       steps.merge_and_split(domain_ ? s.kept : order, "points",
                             {{"block", 0, kBlock},
-                             {"tile", s.tiles, "unrolled"},
+                             {"unroll", s.unroll, "unrolled"},
                              {"thread", s.threads, kThread},
-                             {"lane", s.lanes, "vector"}});
+                             {"vector", s.vector_width, "vector"}});
     });
   }
 
   std::map<Id, std::string> operator()(const Transpose& s) const {
     const auto sweep = [&](Steps& steps, const std::vector<int>& along,
-                           const std::vector<int>& across, int lanes) {
-      const int rows = s.threads / (s.side / lanes);
+                           const std::vector<int>& across, int width) {
+      const int rows = s.threads / (s.side / width);
       steps.merge_and_split(s.outer, "outer", {{"block", 0, kBlock}});
       steps.merge_and_split(
           across, "across",
-          {{"block", 0, kBlock}, {"tile", s.side / rows, "unrolled"}, {"thread", rows, kThread}});
+          {{"block", 0, kBlock}, {"unroll", s.side / rows, "unrolled"}, {"thread", rows, kThread}});
       steps.merge_and_split(
           along, "along",
-          {{"block", 0, kBlock}, {"thread", s.side / lanes, kThread}, {"lane", lanes, "vector"}});
+          {{"block", 0, kBlock}, {"thread", s.side / width, kThread}, {"vector", width, "vector"}});
     };
     auto all = for_roots([&](Steps& steps, const auto& /*order*/) {
-      sweep(steps, s.written, s.read, s.written_lanes);
+      sweep(steps, s.written, s.read, s.written_width);
     });
     for (const Visit& load : transposed_loads(program_, s, guards_)) {
       Steps steps(graph_[program_.stores[0].value].shape);
-      sweep(steps, s.read, s.written, s.read_lanes);
+      sweep(steps, s.read, s.written, s.read_width);
       steps.line("stage in shared memory [along{", s.side, "}, across{", s.side, "}]");
       steps.line(s.swizzled ? "swizzle across -> (across + along) % 32" : "no swizzle");
       all[load.node] = steps.text() + all[load.node];
@@ -108,8 +102,8 @@ class Annotator {
   std::map<Id, std::string> operator()(const Reduction& s) const { return rows(s, 0); }
   std::map<Id, std::string> operator()(const TwoWay& s) const { return rows(s, s.blocks); }
 
-  std::map<Id, std::string> operator()(const TiledProduct& s) const {
-    const ir::Node& node = graph_[find_product(graph_)];
+  std::map<Id, std::string> operator()(const TiledMatmul& s) const {
+    const ir::Node& node = graph_[find_matmul(graph_)];
     const int row = static_cast<int>(node.shape.size()) - 2;
     const std::array lengths{s.tile.rows, s.tile.columns};
     const auto tile = [&](Steps& steps, int side) {
@@ -124,9 +118,9 @@ class Annotator {
     for (int side = 0; side < 2; ++side) {
       Steps steps(graph_[node.operands[side]].shape);
       tile(steps, side);
-      steps.merge_and_split({row + 1 - side}, "terms",
+      steps.merge_and_split({row + 1 - side}, "k",
                             {{"step", 0, "serial"},
-                             {"turn", s.tile.depth / s.tile.splits, "unrolled"},
+                             {"turn", s.tile.k / s.tile.splits, "unrolled"},
                              {"split", s.tile.splits, kThread}});
       steps.line("stage in shared memory, ", s.stages, " steps deep");
       steps.line("swizzle 16-byte chunk -> (chunk + line) % 8");
@@ -161,9 +155,9 @@ class Annotator {
     std::vector<Steps::Loop> kept{{"block", blocks, kBlock}, {"slot", s.slots(), kThread}};
     std::vector<Steps::Loop> reduced{{"step", 0, "serial"},
                                      {"part", s.parts, kSpans[static_cast<size_t>(s.span)]},
-                                     {"tile", s.tiles, "unrolled"},
+                                     {"unroll", s.unroll, "unrolled"},
                                      {"reducer", s.reducers, kThread}};
-    (s.columns ? kept : reduced).push_back({"lane", s.lanes, "vector"});
+    (s.columns ? kept : reduced).push_back({"vector", s.vector_width, "vector"});
     if (blocks != 0) {
       kept.insert(kept.begin(), {"step", 0, "serial"});
     }
@@ -175,14 +169,14 @@ class Annotator {
 
   const ir::Program& program_;
   const ir::Graph& graph_;
-  const ir::Guards& guards_;
+  const Guards& guards_;
   std::optional<Domain> domain_;
 };
 
 }  // namespace
 
 std::string with_iteration_domains(const ir::Program& program, const Schedule& schedule,
-                                   const ir::Guards& guards) {
+                                   const Guards& guards) {
   const ir::Graph& graph = program.graph;
   const std::map<Id, std::string> own = std::visit(Annotator(program, guards), schedule.loops);
   const std::vector<bool> live = live_nodes(program);

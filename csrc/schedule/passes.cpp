@@ -7,13 +7,11 @@
 namespace jitfuse::schedule {
 namespace {
 
-using ir::Op;
-
 /// For each node, how many passes must have ended before it can be computed.
 std::vector<size_t> levels_of(const ir::Graph& graph) {
   std::vector<size_t> levels(graph.size());
-  for (ir::Id id = 0; id < graph.size(); ++id) {
-    for (const ir::Id operand : graph[id].operands) {
+  for (Id id = 0; id < graph.size(); ++id) {
+    for (const Id operand : graph[id].operands) {
       levels[id] = std::max(levels[id], levels[operand] + (reduces(graph[id].op) ? 1 : 0));
     }
   }
@@ -24,7 +22,7 @@ std::vector<size_t> levels_of(const ir::Graph& graph) {
 /// row has not, though its coordinates change.
 class Variation {
  public:
-  Variation(const ir::Graph& graph, const Domain& domain, const ir::Guards& guards)
+  Variation(const ir::Graph& graph, const Domain& domain, const Guards& guards)
       : graph_(graph), domain_(domain), guards_(guards) {}
 
   bool operator()(const Visit& visit) {
@@ -33,7 +31,7 @@ class Variation {
       return false;
     }
     if (node.op == Op::Load || node.op == Op::Index) {
-      const ir::Size index = substitute(node.indices[0], visit.coordinates);
+      const Size index = substitute(node.indices[0], visit.coordinates);
       return domain_.varies({&index, 1});
     }
     if (node.op == Op::Concat || node.op == Op::Gather || node.op == Op::CumSum || puts(node.op)) {
@@ -43,14 +41,14 @@ class Variation {
       return found->second;
     }
     const std::vector<Visit> operands = operands_of(graph_, visit, guards_);
-    const bool varies = std::any_of(operands.begin(), operands.end(), std::ref(*this));
+    const bool varies = std::ranges::any_of(operands, std::ref(*this));
     return known_[visit] = varies;
   }
 
  private:
   const ir::Graph& graph_;
   const Domain& domain_;
-  const ir::Guards& guards_;
+  const Guards& guards_;
   std::map<Visit, bool> known_;
 };
 
@@ -63,7 +61,7 @@ Visit visit_of(const ir::Program& program, const ir::Store& store, const Domain&
 }
 
 std::vector<Pass> plan_passes(const ir::Program& program, const Domain& domain,
-                              const ir::Guards& guards) {
+                              const Guards& guards) {
   const ir::Graph& graph = program.graph;
   const std::vector<size_t> levels = levels_of(graph);
   std::vector<Pass> passes;
@@ -75,7 +73,7 @@ std::vector<Pass> plan_passes(const ir::Program& program, const Domain& domain,
     return passes[level];
   };
   const std::vector<bool> live = live_nodes(program);
-  for (ir::Id id = 0; id < graph.size(); ++id) {
+  for (Id id = 0; id < graph.size(); ++id) {
     if (live[id] && reduces(graph[id].op)) {
       Pass& pass = add_root({graph[id].operands[0], axes_of(domain.shape)}, levels[id] - 1);
       (domain_of(graph, graph[id]) == domain ? pass.reductions : pass.columns).push_back(id);
@@ -134,15 +132,15 @@ std::vector<Pass> plan_passes(const ir::Program& program, const Domain& domain,
 std::set<int> column_stores(const ir::Program& program, const Domain& domain) {
   const ir::Graph& graph = program.graph;
   std::vector<bool> needs_columns(graph.size());
-  for (ir::Id id = 0; id < graph.size(); ++id) {
-    const std::vector<ir::Id>& operands = graph[id].operands;
-    needs_columns[id] = (reduces(graph[id].op) && domain_of(graph, graph[id]) != domain) ||
-                        std::any_of(operands.begin(), operands.end(),
-                                    [&](ir::Id operand) -> bool { return needs_columns[operand]; });
+  for (Id id = 0; id < graph.size(); ++id) {
+    const std::vector<Id>& operands = graph[id].operands;
+    needs_columns[id] =
+        (reduces(graph[id].op) && domain_of(graph, graph[id]) != domain) ||
+        std::ranges::any_of(operands, [&](Id operand) -> bool { return needs_columns[operand]; });
   }
   std::set<int> found;
   for (int at = 0; at < std::ssize(program.stores); ++at) {
-    const ir::Id value = program.stores[at].value;
+    const Id value = program.stores[at].value;
     if (needs_columns[value] || !domain.coordinates_of(graph[value].shape)) {
       found.insert(at);
     }
@@ -154,7 +152,7 @@ int fields_of(Op reduction) {
   return reduction == Op::Deviation ? 4 : reduction == Op::SumExp ? 2 : 1;
 }
 
-Footprint footprint_of(const ir::Program& program, const Domain& domain, const ir::Guards& guards) {
+Footprint footprint_of(const ir::Program& program, const Domain& domain, const Guards& guards) {
   const ir::Graph& graph = program.graph;
   Footprint footprint;
   Variation varies(graph, domain, guards);
@@ -179,10 +177,10 @@ Footprint footprint_of(const ir::Program& program, const Domain& domain, const i
       row_words += words_of(graph[visit.node]);
     }
     footprint.row_words = std::max(footprint.row_words, row_words);
-    for (const ir::Id id : pass.reductions) {
+    for (const Id id : pass.reductions) {
       footprint.accumulator_words += std::max(2, fields_of(graph[id].op));
     }
-    for (const ir::Id id : pass.columns) {
+    for (const Id id : pass.columns) {
       footprint.column_words += words_of(graph[id]);
     }
   }

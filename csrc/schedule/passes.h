@@ -9,9 +9,9 @@ namespace jitfuse::schedule {
 struct Pass {
   /// Values of the whole row that the sweep needs, and that are computed once before it.
   std::vector<Visit> row_values;
-  std::vector<ir::Id> reductions;
-  std::vector<ir::Id> columns;  ///< reductions across the rows, in a two-way kernel
-  std::vector<int> stores;      ///< of elements, by their number in the program
+  std::vector<Id> reductions;
+  std::vector<Id> columns;  ///< reductions across the rows, in a two-way kernel
+  std::vector<int> stores;  ///< of elements, by their number in the program
   /// Values of elements that it computes and a later pass needs again.
   std::vector<Visit> handed_on;
 };
@@ -22,7 +22,7 @@ struct Pass {
 ///
 ///   e = exp(x - amax(x)); e / sum(e)   =>   amax, handing on x;  sum, handing on e;  the store
 std::vector<Pass> plan_passes(const ir::Program& program, const Domain& domain,
-                              const ir::Guards& guards);
+                              const Guards& guards);
 
 /// The visit that a store makes, in terms of the domain's axes.
 Visit visit_of(const ir::Program& program, const ir::Store& store, const Domain& domain);
@@ -31,7 +31,7 @@ Visit visit_of(const ir::Program& program, const ir::Store& store, const Domain&
 std::set<int> column_stores(const ir::Program& program, const Domain& domain);
 
 /// How many values an accumulator of `reduction` holds.
-int fields_of(ir::Op reduction);
+int fields_of(Op reduction);
 
 /// What the passes need room for. Words are registers.
 struct Footprint {
@@ -47,6 +47,6 @@ struct Footprint {
   int64_t column_words = 0;
 };
 
-Footprint footprint_of(const ir::Program& program, const Domain& domain, const ir::Guards& guards);
+Footprint footprint_of(const ir::Program& program, const Domain& domain, const Guards& guards);
 
 }  // namespace jitfuse::schedule

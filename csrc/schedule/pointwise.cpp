@@ -10,8 +10,6 @@
 namespace jitfuse::schedule {
 namespace {
 
-using ir::Size;
-
 /// Below this many points a kernel ends in about the time of its launch, however it is written.
 constexpr int64_t kSmall = 1 << 18;
 /// The longest axis that is unrolled, or stride that is fixed, to make strided accesses wide.
@@ -23,35 +21,35 @@ constexpr int64_t kMostBytes = 256;
 constexpr size_t kMostUniversalStrides = 128;
 
 bool has_one_shape(const ir::Program& program) {
-  const ir::Shape& shape = program.graph[program.stores[0].value].shape;
-  return std::all_of(program.stores.begin(), program.stores.end(),
-                     [&](const ir::Store& s) { return program.graph[s.value].shape == shape; });
+  const Shape& shape = program.graph[program.stores[0].value].shape;
+  return std::ranges::all_of(
+      program.stores, [&](const ir::Store& s) { return program.graph[s.value].shape == shape; });
 }
 
 std::vector<int> without(std::vector<int> axes, const std::vector<int>& others) {
-  std::erase_if(axes, [&](int axis) { return std::count(others.begin(), others.end(), axis); });
+  std::erase_if(axes, [&](int axis) { return std::ranges::count(others, axis); });
   return axes;
 }
 
 /// Whether a thread should own all of `axis`, which is short, and has `inside` points within it.
 bool gains_by_unrolling(int axis, int64_t extent, int64_t inside, const Survey& survey) {
   if (survey.switched.contains(axis) && inside < kWarp) {
-    // Otherwise each lane would branch on its own.
+    // Otherwise each thread would branch on its own.
     return survey.switched.at(axis) * inside % kWidestAccess != 0;
   }
   // Interleaved on one side and planar on the other, like the channels of an image.
   return extent <= kLongestUnrolledAxis &&
-         std::any_of(survey.loads.begin(), survey.loads.end(), [&](const Access& load) {
+         std::ranges::any_of(survey.loads, [&](const Access& load) {
            const bool unit = load.strides[axis] == 1;
-           const bool has_unit = std::count(load.strides.begin(), load.strides.end(), 1) > 0;
+           const bool has_unit = std::ranges::count(load.strides, 1) > 0;
            return load.streams() && load.strides[axis] != 0 && has_unit && unit != (inside == 1);
          });
 }
 
 std::vector<int> choose_unrolled(const ir::Program& program, const Survey& survey,
-                                 const History& history, ir::Guards& guards) {
+                                 const History& history, Guards& guards) {
   const ir::Store& first = program.stores[0];
-  const ir::Shape& shape = program.graph[first.value].shape;
+  const Shape& shape = program.graph[first.value].shape;
   std::vector<int> unrolled;
   int64_t copies = 1;
   int64_t inside = 1;
@@ -72,9 +70,9 @@ std::vector<int> choose_unrolled(const ir::Program& program, const Survey& surve
   return unrolled;
 }
 
-/// Fixes short strides along the lanes, as in `points[:, 0]`, so that wide loads can cover them.
+/// Fixes short strides along a vector, as in `points[:, 0]`, so that wide loads can cover them.
 void fix_short_strides(int inner, const Size& extent, const Survey& survey, const History& history,
-                       ir::Guards& guards) {
+                       Guards& guards) {
   const Size axis = Size::variable(inner, extent);
   for (const Access& load : survey.loads) {
     if (inner >= std::ssize(load.strides) || load.strides[inner] > kLongestUnrolledAxis) {
@@ -91,11 +89,12 @@ void fix_short_strides(int inner, const Size& extent, const Survey& survey, cons
 
 /// In an outer product, a point reads far more from the caches than it moves through memory.
 void choose_reuse(Pointwise& schedule, const ir::Program& program, const Survey& survey, int inner,
-                  const ir::Guards& guards) {
-  constexpr int kReuse = 4;
+                  const Guards& guards) {
+  constexpr int kReuse = 4;  // rows to a thread; more of them cost registers
   constexpr int kLongReuse = 8;
+  constexpr int64_t kFewestGroups = 4;  // of rows, so that the last wastes little
   const ir::Store& first = program.stores[0];
-  const ir::Shape& shape = program.graph[first.value].shape;
+  const Shape& shape = program.graph[first.value].shape;
   int64_t most = 2 * (survey.streamed_bytes() + bytes(program.graph[first.value].dtype));
   for (const int axis : without(first.order, {inner})) {
     int64_t shared = 0;
@@ -109,12 +108,12 @@ void choose_reuse(Pointwise& schedule, const ir::Program& program, const Survey&
     // A warp's load of scattered lines is slow, as with the weights of a thin linear layer.
     int reuse = lines > kWidestAccess ? kLongReuse : kReuse;
     while (reuse > kReuse &&
-           (guards.hint(shape[axis]) < int64_t{4} * reuse ||
-            survey.instructions * schedule.lanes * reuse > 2 * kMostInstructions)) {
+           (guards.hint(shape[axis]) < kFewestGroups * reuse ||
+            survey.instructions * schedule.vector_width * reuse > 2 * kMostInstructions)) {
       reuse /= 2;
     }
-    if (shared > most && guards.hint(shape[axis]) >= int64_t{4} * kReuse &&
-        survey.instructions * schedule.lanes * kReuse <= kMostInstructions) {
+    if (shared > most && guards.hint(shape[axis]) >= kFewestGroups * kReuse &&
+        survey.instructions * schedule.vector_width * kReuse <= kMostInstructions) {
       most = shared;
       schedule.reused_axis = axis;
       schedule.reuse = reuse;
@@ -135,37 +134,37 @@ void choose_work_per_thread(Pointwise& schedule, const ir::Program& program, con
     return points * repeats * survey.instructions <= kMostInstructions &&
            points * (survey.streamed_bytes() * repeats + written) <= 2 * kMostBytes;
   };
-  schedule.lanes = kWidestAccess / std::gcd(kWidestAccess, static_cast<int>(run) * widest);
-  while (schedule.lanes > 1 && !affordable(schedule.lanes)) {
-    schedule.lanes /= 2;
+  schedule.vector_width = kWidestAccess / std::gcd(kWidestAccess, static_cast<int>(run) * widest);
+  while (schedule.vector_width > 1 && !affordable(schedule.vector_width)) {
+    schedule.vector_width /= 2;
   }
-  schedule.staged = run * schedule.lanes * widest > kWidestAccess;
-  schedule.threads = schedule.staged ? 128 : schedule.threads;
-  // One wide load from each thread covers the latency. Several narrow ones of the same lines do
-  // not.
-  const bool narrow_loads =
-      std::any_of(survey.loads.begin(), survey.loads.end(),
-                  [](const Access& load) { return load.streams() && !load.aligned; });
-  if (narrow_loads && schedule.unrolled.empty() && affordable(int64_t{2} * schedule.lanes)) {
-    schedule.tiles = 2;
+  schedule.staged = run * schedule.vector_width * widest > kWidestAccess;
+  constexpr int kStagingThreads = 128;  // each of which needs shared memory for its run
+  schedule.threads = schedule.staged ? kStagingThreads : schedule.threads;
+  // One wide load for each thread covers the latency. Several narrow ones of the same lines do not.
+  const bool narrow_loads = std::ranges::any_of(
+      survey.loads, [](const Access& load) { return load.streams() && !load.aligned; });
+  if (narrow_loads && schedule.unrolled_axes.empty() &&
+      affordable(int64_t{2} * schedule.vector_width)) {
+    schedule.unroll = 2;
   }
 }
 
-/// Whether lanes would straddle long rows along `inner`, each of which has an operand of its own.
+/// Whether vectors would straddle long rows along `inner`, each with an operand of its own.
 bool has_odd_rows(const Pointwise& schedule, const Survey& survey, int inner, const Size& length,
-                  ir::Guards& guards) {
+                  Guards& guards) {
   constexpr int kWarpsToARow = 8;  // of which one takes both branches
-  const bool per_row = std::any_of(
-      survey.loads.begin(), survey.loads.end(),
-      [&](const Access& load) { return load.strides[inner] == 0 && load.offset.on_device(); });
-  return per_row && schedule.lanes > 1 && schedule.tiles == 1 && schedule.reuse == 1 &&
-         !guards.less(length, int64_t{kWarpsToARow} * kWarp * schedule.lanes) &&
-         !guards.divisible(length, schedule.lanes);
+  const bool per_row = std::ranges::any_of(survey.loads, [&](const Access& load) {
+    return load.strides[inner] == 0 && load.offset.on_device();
+  });
+  return per_row && schedule.vector_width > 1 && schedule.unroll == 1 && schedule.reuse == 1 &&
+         !guards.less(length, int64_t{kWarpsToARow} * kWarp * schedule.vector_width) &&
+         !guards.divisible(length, schedule.vector_width);
 }
 
 /// `shape` as the flat axis covers it.
-ir::Shape coarsened(ir::Shape shape, const Pointwise& schedule) {
-  for (const int axis : schedule.unrolled) {
+Shape coarsened(Shape shape, const Pointwise& schedule) {
+  for (const int axis : schedule.unrolled_axes) {
     shape[axis] = 1;
   }
   if (schedule.reused_axis >= 0) {
@@ -178,27 +177,27 @@ ir::Shape coarsened(ir::Shape shape, const Pointwise& schedule) {
 
 /// Everything of a schedule that is built for the call's own layouts, once its axes are unrolled.
 void tailor(Pointwise& schedule, const ir::Program& program, const Survey& survey,
-            const History& history, ir::Guards& guards) {
+            const History& history, Guards& guards) {
   const ir::Store& first = program.stores[0];
-  const ir::Shape& shape = program.graph[first.value].shape;
+  const Shape& shape = program.graph[first.value].shape;
   const int64_t elements = guards.hint(product(shape));
   const int64_t copies = elements / guards.hint(product(coarsened(shape, schedule)));
   std::vector<int> order = first.order;
   std::erase_if(order, [&](int axis) { return shape[axis] == 1; });
-  const bool runs =
-      std::is_permutation(schedule.unrolled.begin(), schedule.unrolled.end(), order.rbegin());
+  const bool runs = std::is_permutation(schedule.unrolled_axes.begin(),
+                                        schedule.unrolled_axes.end(), order.rbegin());
   // The survey has counted the loads and instructions of all pieces already.
   const bool switches = std::ranges::any_of(
-      schedule.unrolled, [&](int axis) { return survey.switched.contains(axis); });
+      schedule.unrolled_axes, [&](int axis) { return survey.switched.contains(axis); });
   choose_work_per_thread(schedule, program, survey, runs ? copies : 1, switches ? 1 : copies);
 
-  order = without(order, schedule.unrolled);
+  order = without(order, schedule.unrolled_axes);
   if (order.empty() || !has_one_shape(program)) {
     return;
   }
   const int inner = order.back();
   fix_short_strides(inner, shape[inner], survey, history, guards);
-  if (!schedule.unrolled.empty()) {
+  if (!schedule.unrolled_axes.empty()) {
     return;
   }
   if (elements >= kSmall && !has_unrepeatable_store(program)) {
@@ -207,21 +206,26 @@ void tailor(Pointwise& schedule, const ir::Program& program, const Survey& surve
   if (order.size() > 1 && has_odd_rows(schedule, survey, inner, shape[inner], guards)) {
     schedule.odd_row = guards.resolve(shape[inner]);
   }
-  schedule.tiles = schedule.reuse > 1 ? 1 : schedule.tiles;
+  schedule.unroll = schedule.reuse > 1 ? 1 : schedule.unroll;
 }
 
 }  // namespace
 
+const char* pointwise_refusal(const Cohort& host, const Cohort& guest) {
+  const bool alike = product(*host.shapes[0]) == product(*guest.shapes[0]);
+  return alike ? nullptr : "they have different numbers of elements";
+}
+
 Pointwise schedule_pointwise(const ir::Program& program, const Survey& survey,
-                             const History& history, ir::Guards& guards) {
-  const ir::Shape& shape = program.graph[program.stores[0].value].shape;
+                             const History& history, Guards& guards) {
+  const Shape& shape = program.graph[program.stores[0].value].shape;
   Pointwise schedule;
   if (has_one_shape(program)) {
-    schedule.unrolled = choose_unrolled(program, survey, history, guards);
+    schedule.unrolled_axes = choose_unrolled(program, survey, history, guards);
   }
   const size_t strides = (survey.loads.size() + program.stores.size()) * (shape.size() + 1);
   schedule.universal =
-      schedule.unrolled.empty() && strides <= kMostUniversalStrides &&
+      schedule.unrolled_axes.empty() && strides <= kMostUniversalStrides &&
       (history.exhausted || (history.unsettled && guards.less(product(shape), kSmall)));
   if (!schedule.universal) {
     tailor(schedule, program, survey, history, guards);
@@ -231,9 +235,9 @@ Pointwise schedule_pointwise(const ir::Program& program, const Survey& survey,
 }
 
 std::optional<Pointwise> schedule_narrow_rows(const ir::Program& program, const Survey& survey,
-                                              const History& history, ir::Guards& guards) {
-  constexpr int64_t kLargestWindow = 64;
-  constexpr int64_t kLongestOddRow = 16;
+                                              const History& history, Guards& guards) {
+  constexpr int64_t kLargestWindow = 64;  // a pooling over 8 by 8
+  constexpr int64_t kLongestOddRow = 16;  // longer ones pay for their ragged ends
   const Domain& domain = *survey.domain;
   const std::vector<int> order = memory_order(domain.shape, survey.loads);
   const int64_t length = guards.hint(domain.length());
@@ -250,7 +254,7 @@ std::optional<Pointwise> schedule_narrow_rows(const ir::Program& program, const 
   if (domain.scans || !narrow || !fixable || length * survey.instructions > kMostInstructions) {
     return std::nullopt;
   }
-  Pointwise schedule{.unrolled = domain.reduced, .kept = without(order, domain.reduced)};
+  Pointwise schedule{.unrolled_axes = domain.reduced, .kept = without(order, domain.reduced)};
   for (const int axis : domain.reduced) {
     guards.pin(domain.shape[axis]);
   }
@@ -262,8 +266,8 @@ std::optional<Pointwise> schedule_narrow_rows(const ir::Program& program, const 
 std::vector<std::vector<Size>> elements_of(const ir::Program& program, const ir::Store& store,
                                            const Pointwise& schedule, const Size& flat) {
   const auto domain = domain_of(program.graph);
-  const ir::Shape& own = program.graph[store.value].shape;
-  const ir::Shape& shape = domain ? domain->shape : own;
+  const Shape& own = program.graph[store.value].shape;
+  const Shape& shape = domain ? domain->shape : own;
   std::vector<std::vector<Size>> elements{
       unravel(flat, coarsened(shape, schedule), domain ? schedule.kept : store.order)};
   const auto multiply = [&](int axis, int64_t count, const auto& coordinate) {
@@ -276,7 +280,7 @@ std::vector<std::vector<Size>> elements_of(const ir::Program& program, const ir:
     elements = std::move(more);
   };
   if (!domain || product(own) != domain->rows()) {
-    for (const int axis : schedule.unrolled) {
+    for (const int axis : schedule.unrolled_axes) {
       multiply(axis, *shape[axis].constant(), [](const Size& /*zero*/, int64_t at) { return at; });
     }
   }
@@ -298,10 +302,11 @@ std::vector<std::vector<Size>> elements_of(const ir::Program& program, const ir:
 }
 
 std::ostream& operator<<(std::ostream& out, const Pointwise& schedule) {
-  out << (schedule.universal ? "universal" : "pointwise") << ", points as [block, tile "
-      << schedule.tiles << ", thread " << schedule.threads << ", lane " << schedule.lanes << ']';
-  if (!schedule.unrolled.empty()) {
-    out << ", axes (" << join(schedule.unrolled) << ") unrolled";
+  out << (schedule.universal ? "universal" : "pointwise") << ", points as [block, unroll "
+      << schedule.unroll << ", thread " << schedule.threads << ", vector " << schedule.vector_width
+      << ']';
+  if (!schedule.unrolled_axes.empty()) {
+    out << ", axes (" << join(schedule.unrolled_axes) << ") unrolled";
   }
   if (schedule.reuse > 1) {
     out << ", loads reused " << schedule.reuse << " times";

@@ -5,13 +5,10 @@
 
 namespace jitfuse::schedule {
 
-using ir::Op;
-using ir::Size;
-
 std::vector<Size> piece_bounds(const ir::Graph& graph, const ir::Node& concat) {
   std::vector<Size> bounds(1);
-  for (const ir::Id piece : concat.operands) {
-    bounds.push_back(bounds.back() + graph[piece].shape[concat.tag]);
+  for (const Id piece : concat.operands) {
+    bounds.push_back(bounds.back() + graph[piece].shape[concat.axis()]);
   }
   return bounds;
 }
@@ -19,8 +16,8 @@ std::vector<Size> piece_bounds(const ir::Graph& graph, const ir::Node& concat) {
 Visit visit_piece(const ir::Graph& graph, const Visit& visit, size_t piece, const Size& start) {
   const ir::Node& concat = graph[visit.node];
   Visit inner{concat.operands[piece], visit.coordinates};
-  Size& position = inner.coordinates[concat.tag];
-  position = graph[inner.node].shape[concat.tag] == 1 ? Size(0) : position - start;
+  Size& position = inner.coordinates[concat.axis()];
+  position = graph[inner.node].shape[concat.axis()] == 1 ? Size(0) : position - start;
   return inner;
 }
 
@@ -42,7 +39,7 @@ std::vector<Visit> visit_operands(const ir::Graph& graph, const Visit& visit, co
       source.coordinates[axis] = Size::variable(axis, graph[source.node].shape[axis]);
     }
   } else if (node.op == Op::Gather) {
-    for (const ir::Id operand : node.operands) {
+    for (const Id operand : node.operands) {
       visits.push_back({operand, visit.coordinates});
     }
     visits[0].coordinates.clear();
@@ -52,8 +49,8 @@ std::vector<Visit> visit_operands(const ir::Graph& graph, const Visit& visit, co
                                           ? Size::variable(id, node.indices[axis])
                                           : substitute(node.indices[axis], visit.coordinates));
     }
-  } else if (node.op == Op::Library || node.op == Op::Contract) {
-    for (const ir::Id operand : node.operands) {
+  } else if (node.op == Op::Library || node.op == Op::Matmul) {
+    for (const Id operand : node.operands) {
       Visit& anywhere = visits.emplace_back(Visit{operand, {}});
       for (const Size& extent : graph[operand].shape) {
         const auto axis = static_cast<int>(anywhere.coordinates.size());
@@ -64,7 +61,7 @@ std::vector<Visit> visit_operands(const ir::Graph& graph, const Visit& visit, co
   } else if (node.op == Op::Scatter) {
     visits.push_back({node.operands[0], visit.coordinates});  // its update has other axes
   } else if (node.op == Op::Concat) {
-    const Size& position = visit.coordinates[node.tag];
+    const Size& position = visit.coordinates[node.axis()];
     const auto below = upper_bound(position * -1);
     const auto above = upper_bound(position);
     const std::vector<Size> bounds = piece_bounds(graph, node);
@@ -75,7 +72,7 @@ std::vector<Visit> visit_operands(const ir::Graph& graph, const Visit& visit, co
       }
     }
   } else {
-    for (const ir::Id operand : node.operands) {
+    for (const Id operand : node.operands) {
       visits.push_back(graph[operand].shape.empty() ? Visit{operand, {}}
                                                     : Visit{operand, visit.coordinates});
     }
@@ -85,8 +82,7 @@ std::vector<Visit> visit_operands(const ir::Graph& graph, const Visit& visit, co
 
 }  // namespace
 
-std::vector<Visit> operands_of(const ir::Graph& graph, const Visit& visit,
-                               const ir::Guards& guards) {
+std::vector<Visit> operands_of(const ir::Graph& graph, const Visit& visit, const Guards& guards) {
   return visit_operands(
       graph, visit, [&](const Size& a, const Size& b) { return guards.hint(a) < guards.hint(b); });
 }
@@ -96,7 +92,7 @@ std::vector<Visit> operands_of(const ir::Graph& graph, const Visit& visit) {
                         [](const Size& a, const Size& b) { return is_nonnegative(b - a - 1); });
 }
 
-std::vector<Visit> reach(const ir::Graph& graph, const Visit& start, const ir::Guards& guards,
+std::vector<Visit> reach(const ir::Graph& graph, const Visit& start, const Guards& guards,
                          std::set<Visit>& seen, size_t limit) {
   std::vector<Visit> found;
   if (seen.insert(start).second) {

@@ -12,11 +12,10 @@
 namespace jitfuse::schedule {
 namespace {
 
-using ir::Size;
 using Residence = Reduction::Residence;
 using Span = Reduction::Span;
 
-constexpr int kFewestThreads = 128;
+constexpr int kFewestThreads = 128;  // smaller blocks cannot fill a multiprocessor
 constexpr int kResidentBlocks = kResidentThreads / kUsualThreads;
 /// The loads of each thread that cover the latency of memory.
 constexpr int kBytesInFlight = 64;
@@ -26,10 +25,10 @@ constexpr int kMostWords = 64;
 constexpr int kSector = 32;  // bytes
 constexpr int kLine = 128;
 
-class Scheduler {
+class ReductionScheduler {
  public:
-  Scheduler(const ir::Program& program, const Survey& survey, const DeviceProperties& device,
-            const History& history, ir::Guards& guards)
+  ReductionScheduler(const ir::Program& program, const Survey& survey,
+                     const DeviceProperties& device, const History& history, Guards& guards)
       : survey_(survey),
         device_(device),
         history_(history),
@@ -61,7 +60,7 @@ class Scheduler {
   /// Whether the problem changes from call to call, and is so small that another kernel would take
   /// longer to compile than it could ever save.
   bool is_coarse() const {
-    constexpr int64_t kSmall = 1 << 20;
+    constexpr int64_t kSmall = 1 << 20;  // elements, which move in a few microseconds
     return history_.unsettled && !history_.may_fix(rows_ * length_) &&
            guards_.less(rows_ * length_, kSmall);
   }
@@ -80,13 +79,14 @@ class Scheduler {
 
   /// The registers that a thread needs for its rows themselves.
   int64_t words_of_rows() const {
-    return (footprint_.accumulator_words + footprint_.row_words) * schedule_.row_lanes();
+    return (footprint_.accumulator_words + footprint_.row_words) * schedule_.own_rows();
   }
 
   /// Whether the rows take so many registers that only half the usual blocks are resident.
   bool heavy() const {
-    return schedule_.columns && (footprint_.accumulator_words * schedule_.lanes > kUsualWords / 2 ||
-                                 (rereads_ && words_of_rows() > kUsualWords));
+    return schedule_.columns &&
+           (footprint_.accumulator_words * schedule_.vector_width > kUsualWords / 2 ||
+            (rereads_ && words_of_rows() > kUsualWords));
   }
 
   /// The most elements that a thread should work on at once.
@@ -95,17 +95,18 @@ class Scheduler {
         1, std::min(registers / footprint_.kept_words, kMostUnrolled / survey_.instructions));
   }
 
-  int widest_lanes() const {
+  int widest_vector() const {
     const auto most = static_cast<int>(std::bit_floor(static_cast<uint64_t>(most_elements())));
     return thin_ ? 1 : std::min(kWidestAccess / widest_, most);
   }
 
-  int lanes_dividing(const Size& extent) {
-    int lanes = history_.exhausted || (!schedule_.columns && is_loose(extent)) ? 1 : widest_lanes();
-    while (!guards_.divisible(extent, lanes)) {
-      lanes /= 2;
+  int width_dividing(const Size& extent) {
+    int width =
+        history_.exhausted || (!schedule_.columns && is_loose(extent)) ? 1 : widest_vector();
+    while (!guards_.divisible(extent, width)) {
+      width /= 2;
     }
-    return lanes;
+    return width;
   }
 
   /// `size`, or after sizes have changed the next power of two, so that few kernels serve them
@@ -130,53 +131,52 @@ class Scheduler {
     return history_.unsettled ? top : guards_.hint(size);
   }
 
-  /// Tiles that put `kBytesInFlight` of each thread in flight, or as many as `count` positions
-  /// fill.
-  int tiles_for(int64_t count) const {
+  /// The unroll that puts `kBytesInFlight` of each thread in flight, if `count` positions fill it.
+  int unroll_for(int64_t count) const {
     if (thin_) {
       return 1;
     }
-    const int64_t each = schedule_.lanes * std::max<int64_t>(survey_.streamed_bytes(), 1);
+    const int64_t each = schedule_.vector_width * std::max<int64_t>(survey_.streamed_bytes(), 1);
     const int64_t wanted =
-        std::min({int64_t{kBytesInFlight} * (heavy() ? 2 : 1) / each, int64_t{kMostTiles},
-                  most_elements(heavy() ? kMostWords : kUsualWords) / schedule_.lanes});
+        std::min({int64_t{kBytesInFlight} * (heavy() ? 2 : 1) / each, int64_t{kMostUnroll},
+                  most_elements(heavy() ? kMostWords : kUsualWords) / schedule_.vector_width});
     return static_cast<int>(
         std::clamp<int64_t>(divide_up(count, schedule_.reducers), 1, std::max<int64_t>(wanted, 1)));
   }
 
-  /// Takes somewhat fewer tiles, or up to `spare_warps` fewer warps, if whole steps then overshoot
+  /// Takes a smaller unroll, or up to `spare_warps` fewer warps, if whole steps then overshoot
   /// `count` positions notably less. What lies past the end costs arithmetic and shared memory.
   void fit_steps(int64_t count, int spare_warps) {
     constexpr int kNotable = 3;  // percent
     Reduction& s = schedule_;
     const auto covered = [&](int64_t step) { return divide_up(count, step) * step; };
-    const int most_tiles = s.tiles;
+    const int most_unroll = s.unroll;
     const int most_reducers = s.reducers;
-    for (int tiles = most_tiles; 2 * tiles >= most_tiles; --tiles) {
+    for (int unroll = most_unroll; 2 * unroll >= most_unroll; --unroll) {
       for (int warps = 0; warps <= spare_warps; ++warps) {
         const int reducers = most_reducers - warps * kWarp;
-        if (covered(int64_t{tiles} * reducers) * (100 + kNotable) <
-            covered(int64_t{s.tiles} * s.reducers) * 100) {
+        if (covered(int64_t{unroll} * reducers) * (100 + kNotable) <
+            covered(int64_t{s.unroll} * s.reducers) * 100) {
           s.threads = s.slots() * reducers;
           s.reducers = reducers;
-          s.tiles = tiles;
+          s.unroll = unroll;
         }
       }
     }
   }
 
   bool keep_in_registers(const Size& positions, int64_t count) {
-    const int64_t tiles = divide_up(count, schedule_.reducers);
+    const int64_t unroll = divide_up(count, schedule_.reducers);
     if (history_.exhausted ||
-        tiles * schedule_.lanes >
+        unroll * schedule_.vector_width >
             most_elements(schedule_.reducers <= kUsualThreads && !schedule_.columns
                               ? kMostWords
                               : kUsualWords)) {
       return false;
     }
-    schedule_.tiles = static_cast<int>(tiles);
+    schedule_.unroll = static_cast<int>(unroll);
     schedule_.residence = Residence::Registers;
-    guards_.less(tiles * schedule_.reducers, positions);
+    guards_.less(unroll * schedule_.reducers, positions);
     return true;
   }
 
@@ -195,10 +195,10 @@ class Scheduler {
   void schedule_rows() {
     constexpr int kLongestClass = 1 << 17;  // no cluster holds more accesses
     Reduction& s = schedule_;
-    s.ragged = gains_by_ragged_ends(widest_lanes());
-    s.lanes = s.ragged ? widest_lanes() : lanes_dividing(length_);
-    const int access = s.lanes * widest_;
-    const Size positions = quotient(length_, s.lanes);
+    s.ragged = gains_by_ragged_ends(widest_vector());
+    s.vector_width = s.ragged ? widest_vector() : width_dividing(length_);
+    const int access = s.vector_width * widest_;
+    const Size positions = quotient(length_, s.vector_width);
     const int64_t count = size_class(positions, kLongestClass);
     // Neighbouring threads should cover whole sectors.
     const int neighbours = (rereads_ || s.ragged ? 2 * kSector : kLine) / access;
@@ -210,7 +210,7 @@ class Scheduler {
         rereads_ && widest_ <= 2 && count > kMostThreads && footprint_.kept_words == 1;
     const int64_t per_thread =
         few_rows || thin_ ? 1 : std::max(1, kBytesInFlight * (long_and_narrow ? 2 : 1) / access);
-    const int64_t wanted = divide_up(count, std::min<int64_t>(per_thread, kMostTiles));
+    const int64_t wanted = divide_up(count, std::min<int64_t>(per_thread, kMostUnroll));
     if (rereads_) {
       for (s.reducers = power_of_two(wanted, fewest, capped(kMostThreads));
            s.reducers <= capped(kMostThreads); s.reducers *= 2) {
@@ -225,7 +225,7 @@ class Scheduler {
     }
     s.threads = capped(kUsualThreads);
     s.reducers = power_of_two(wanted, fewest, s.threads);
-    s.tiles = tiles_for(count);
+    s.unroll = unroll_for(count);
     fit_steps(count, 0);
     split_across_grid(rows_, positions);
   }
@@ -233,15 +233,16 @@ class Scheduler {
   /// Spreads a row over a cluster until a few blocks fit on a multiprocessor, so that one loads
   /// while another computes.
   bool keep_in_shared_memory(const Size& positions, int64_t count, bool few_rows) {
-    constexpr int kComfortableBytes = 32 << 10;
-    constexpr int kCheapToRepeat = 4;  // instructions
+    constexpr int kComfortableBytes = 32 << 10;  // so that several blocks are resident
+    constexpr int kPercentForRows = 75;          // of shared memory; combining needs some too
+    constexpr int kCheapToRepeat = 4;            // instructions
     Reduction& s = schedule_;
     const int64_t kept_bytes = 4 * footprint_.all_kept_words;
     const bool hands_on =
         !device_.has_async_copies() ||
         kept_bytes + (footprint_.repeated_instructions > kCheapToRepeat ? 0 : 1) <=
             footprint_.reread_bytes;
-    const int64_t each = s.lanes * (hands_on ? kept_bytes : footprint_.reread_bytes);
+    const int64_t each = s.vector_width * (hands_on ? kept_bytes : footprint_.reread_bytes);
     const int64_t comfortable = std::min<int64_t>(int64_t{kComfortableBytes} * (s.ragged ? 2 : 1),
                                                   device_.shared_bytes_per_block / 2);
     const int parts =
@@ -251,12 +252,14 @@ class Scheduler {
     const int64_t blocks = device_.shared_bytes_per_block / std::max<int64_t>(share * each, 1);
     s.threads = s.reducers = capped(blocks < kResidentBlocks ? kMostThreads : kUsualThreads);
     // Without asynchronous copies, a step's loads are all that is in flight.
-    s.tiles = hands_on ? tiles_for(share)
-                       : static_cast<int>(std::clamp<int64_t>(most_elements() / s.lanes / 2, 1, 2));
+    s.unroll =
+        hands_on
+            ? unroll_for(share)
+            : static_cast<int>(std::clamp<int64_t>(most_elements() / s.vector_width / 2, 1, 2));
     fit_steps(share, s.threads / kWarp / 8);
-    const int64_t grain = int64_t{parts} * s.threads * s.tiles;
-    const int64_t most =
-        device_.shared_bytes_per_block * 3 / 4 / std::max<int64_t>(each, 1) * parts / grain * grain;
+    const int64_t grain = int64_t{parts} * s.threads * s.unroll;
+    const int64_t most = device_.shared_bytes_per_block * kPercentForRows / 100 /
+                         std::max<int64_t>(each, 1) * parts / grain * grain;
     if (each == 0 || history_.exhausted || guards_.less(most, positions) ||
         !guards_.less(s.reducers, positions)) {
       return false;
@@ -275,39 +278,41 @@ class Scheduler {
     constexpr int kMost = 64;
     // Few rows to a block leave little for the last block to merge, and may make splitting
     // needless: with a line each, about so many units fill the device.
-    const int64_t filling = int64_t{14} * kResidentBlocks * device_.multiprocessors;
+    constexpr int64_t kUnitsToFill = 14;  // of each resident block
+    const int64_t filling = kUnitsToFill * kResidentBlocks * device_.multiprocessors;
     const bool plenty =
         !coarse_ && !guards_.less(units, filling) && guards_.less(units, 2 * filling);
     const int lines = footprint_.stores_elements && !rereads_ ? 4 : plenty ? 1 : 2;
-    return heavy() && schedule_.lanes >= 4
+    return heavy() && schedule_.vector_width >= 4
                ? kHeavy
-               : power_of_two(kLine * lines / (schedule_.lanes * widest_), kFewest, kMost);
+               : power_of_two(kLine * lines / (schedule_.vector_width * widest_), kFewest, kMost);
   }
 
   void schedule_columns() {
-    constexpr int kLongestClass = 1024;
+    constexpr int kLongestClass = 1024;  // longer columns all get one schedule
     constexpr int kFewestPositions = 4;  // of each thread
     Reduction& s = schedule_;
-    s.lanes = lanes_dividing(rows_);
-    s.lanes = heavy() && footprint_.accumulator_words > 4 ? std::min(s.lanes, 4) : s.lanes;
-    while (s.lanes > 1 && words_of_rows() > kUsualWords + kMostWords) {
-      s.lanes /= 2;
+    s.vector_width = width_dividing(rows_);
+    s.vector_width =
+        heavy() && footprint_.accumulator_words > 4 ? std::min(s.vector_width, 4) : s.vector_width;
+    while (s.vector_width > 1 && words_of_rows() > kUsualWords + kMostWords) {
+      s.vector_width /= 2;
     }
-    const Size units = quotient(rows_, s.lanes);
+    const Size units = quotient(rows_, s.vector_width);
     const int widest = capped(widest_slots(units));
     const int slots = power_of_two(size_class(units, widest), 1, widest);
     const int64_t count = size_class(length_, kLongestClass);
     s.reducers = power_of_two(divide_up(count, thin_ ? 1 : kFewestPositions), 1, s.threads / slots);
     if (rereads_) {
       const int usual = s.reducers;
-      const int64_t most_tiles = std::max<int64_t>(most_elements() / s.lanes, 1);
-      s.reducers = std::max(usual, power_of_two(divide_up(count, most_tiles), 1, kWarp));
+      const int64_t most_unroll = std::max<int64_t>(most_elements() / s.vector_width, 1);
+      s.reducers = std::max(usual, power_of_two(divide_up(count, most_unroll), 1, kWarp));
       if (keep_in_registers(length_, count)) {
         return;
       }
       s.reducers = usual;
     }
-    s.tiles = tiles_for(count);
+    s.unroll = unroll_for(count);
     split_across_grid(units, length_);
   }
 
@@ -323,11 +328,11 @@ class Scheduler {
     if (s.columns && footprint_.stores_elements) {
       return 2 * kResidentBlocks;  // several waves, however many blocks the registers allow
     }
-    if (s.columns && s.lanes > 1) {
+    if (s.columns && s.vector_width > 1) {
       return kResidentBlocks - 1;  // fewer parts have less to merge
     }
     // Narrow loads need more threads, and without a sync nothing limits them.
-    const bool narrow = s.lanes == 1 && guards_.less(device_.multiprocessors, groups);
+    const bool narrow = s.vector_width == 1 && guards_.less(device_.multiprocessors, groups);
     return narrow ? 2 * kResidentBlocks : kResidentBlocks;
   }
 
@@ -342,7 +347,7 @@ class Scheduler {
     const int64_t steps = thin_                 ? divide_up(kWorthAPart, survey_.work)
                           : heavy() && rereads_ ? 1
                                                 : kFewestSteps;
-    const int64_t least_per_part = steps * s.reducers * s.tiles;
+    const int64_t least_per_part = steps * s.reducers * s.unroll;
     const Size groups = ceil_quotient(units, s.slots());
     const int blocks = blocks_to_fill(groups);
     const int64_t resident = int64_t{blocks} * device_.multiprocessors;
@@ -362,15 +367,16 @@ class Scheduler {
     s.columns = s.columns && !guards_.less(rows_, int64_t{kWarp} * device_.multiprocessors);
     s.threads = capped(s.columns ? 2 * kWarp : kUsualThreads);
     if (!s.columns) {
-      s.lanes = lanes_dividing(length_);
-      s.reducers = power_of_two(size_class(quotient(length_, s.lanes), s.threads), 1, s.threads);
+      s.vector_width = width_dividing(length_);
+      s.reducers =
+          power_of_two(size_class(quotient(length_, s.vector_width), s.threads), 1, s.threads);
     }
   }
 
   const Survey& survey_;
   const DeviceProperties& device_;
   const History& history_;
-  ir::Guards& guards_;
+  Guards& guards_;
   Size rows_;
   Size length_;
   int widest_;
@@ -393,10 +399,34 @@ Reduction rows_in_memory_order(const Survey& survey) {
   return schedule;
 }
 
+const char* reduction_refusal(const Cohort& host, const Cohort& guest, bool may_repeat,
+                              Guards& guards) {
+  constexpr int kMostReductions = 12;  // each holds registers, and each node costs compile time
+  constexpr size_t kMostNodes = 1500;
+  constexpr int64_t kMostRepeated = 1 << 18;  // elements, beyond which a launch is cheaper
+  const Domain& domain = host.domain ? *host.domain : *guest.domain;
+  if (host.domain && guest.domain && (host.domain != guest.domain || domain.scans)) {
+    return "they reduce different axes or shapes";
+  }
+  const auto fits = [&](const Shape* shape) {
+    return domain.coordinates_of(*shape) && !domain.repeats(*shape);
+  };
+  const bool guest_fits =
+      fits(guest.shapes[0]) || (may_repeat && domain.repeats(*guest.shapes[0]) &&
+                                guards.less(product(domain.shape), kMostRepeated));
+  if (!guest_fits || !(host.domain || std::ranges::all_of(host.shapes, fits))) {
+    return "a result has neither the shape of the rows nor that of their elements";
+  }
+  return host.reductions + guest.reductions > kMostReductions ||
+                 host.nodes + guest.nodes > kMostNodes
+             ? "the kernel would be too large"
+             : nullptr;
+}
+
 Reduction schedule_reduction(const ir::Program& program, const Survey& survey,
                              const DeviceProperties& device, const History& history,
-                             ir::Guards& guards) {
-  return Scheduler(program, survey, device, history, guards).run();
+                             Guards& guards) {
+  return ReductionScheduler(program, survey, device, history, guards).run();
 }
 
 std::ostream& operator<<(std::ostream& out, const Reduction& s) {
@@ -405,8 +435,8 @@ std::ostream& operator<<(std::ostream& out, const Reduction& s) {
   constexpr std::array kSpans = {"", " across a cluster", " across the grid"};
   return out << (s.ragged ? "ragged " : "") << (s.columns ? "columns" : "rows")
              << kResidences[static_cast<size_t>(s.residence)] << kSpans[static_cast<size_t>(s.span)]
-             << ", as [tile " << s.tiles << ", reducer " << s.reducers << ", lane " << s.lanes
-             << "], " << s.slots() << " to a block";
+             << ", as [unroll " << s.unroll << ", reducer " << s.reducers << ", vector "
+             << s.vector_width << "], " << s.slots() << " to a block";
 }
 
 }  // namespace jitfuse::schedule

@@ -1,19 +1,19 @@
 #pragma once
 
 #include "schedule/survey.h"
-#include "support/device.h"
+#include "support/device_properties.h"
 
 namespace jitfuse::schedule {
 
 /// How a kernel with a domain covers it. The kept axes are merged into rows, and the reduced ones
 /// into the positions of a row:
 ///
-///   rows       =>  [group of blocks, slot]               and [lane] if `columns`
-///   positions  =>  [step, part, tile, reducer]           and [lane] otherwise
+///   rows       =>  [group of blocks, slot]               and [vector] if `columns`
+///   positions  =>  [step, part, unroll, reducer]           and [vector] otherwise
 ///
 /// The `parts` blocks of a group share its rows. Threads past the end of either axis repeat the
 /// last row or position, so that no load needs a branch, and no store that can be repeated.
-/// Rows `in_shared_memory` are longer than a tile.
+/// Rows `in_shared_memory` are longer than one step.
 struct Reduction {
   /// Where a row stays between one pass over it and the next.
   enum class Residence : uint8_t {
@@ -31,14 +31,14 @@ struct Reduction {
   bool columns = false;
   int threads = 256;
   int reducers = 1;  ///< the threads of a block that share a row
-  int tiles = 1;
-  int lanes = 1;
-  /// Rows need not begin on a boundary of `lanes` elements. Their middles use wide accesses all
-  /// the same, and the few elements at both ends get tiles of their own.
+  int unroll = 1;
+  int vector_width = 1;
+  /// Rows need not begin on a boundary of `vector_width` elements. Their middles use wide accesses
+  /// all the same, and the few elements at both ends get accesses of their own.
   bool ragged = false;
   Residence residence = Residence::Nowhere;
   Span span = Span::Block;
-  ir::Size parts = 1;
+  Size parts = 1;
   /// If not 0, so many blocks are to fit on a multiprocessor, which limits their registers.
   int resident_blocks = 0;
 
@@ -47,7 +47,7 @@ struct Reduction {
   }
   int slots() const { return threads / reducers; }
   /// How many rows a thread has.
-  int row_lanes() const { return columns ? lanes : 1; }
+  int own_rows() const { return columns ? vector_width : 1; }
 };
 
 constexpr int kUsualThreads = 256;
@@ -55,17 +55,22 @@ constexpr int kUsualThreads = 256;
 constexpr int kMostThreads = 512;
 /// Every GPU holds so many threads on a multiprocessor, if each has no more than 64 registers.
 constexpr int kResidentThreads = 1024;
-constexpr int kMostTiles = 16;
+constexpr int kMostUnroll = 16;  ///< more accesses at once only take registers
 /// The instructions that one thread may be given, because they cost compile time.
 constexpr int64_t kMostUnrolled = 6000;
 
 /// A schedule that has its axes, in the order of the largest load, and nothing else.
 Reduction rows_in_memory_order(const Survey& survey);
 
+/// Why the two, of which one reduces, cannot be one kernel; or null. With `may_repeat`, the guest
+/// can be computed and stored more than once.
+const char* reduction_refusal(const Cohort& host, const Cohort& guest, bool may_repeat,
+                              Guards& guards);
+
 /// Accepts any kernel with a domain, at any size.
 Reduction schedule_reduction(const ir::Program& program, const Survey& survey,
                              const DeviceProperties& device, const History& history,
-                             ir::Guards& guards);
+                             Guards& guards);
 
 std::ostream& operator<<(std::ostream& out, const Reduction& schedule);
 

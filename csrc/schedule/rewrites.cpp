@@ -7,16 +7,12 @@
 
 #include "ir/builder.h"
 #include "ir/simplify.h"
-#include "schedule/survey.h"
 
 namespace jitfuse::schedule {
 namespace {
 
-using ir::Op;
-using ir::Value;
-
 Value count_of(Value x, std::span<const int> axes) {
-  return cast(argument(*x.graph, product(x.shape(), axes), ir::DType::I64), x.dtype());
+  return cast(argument(*x.graph, product(x.shape(), axes), DType::I64), x.dtype());
 }
 
 Value mean(Value x, std::span<const int> axes) {
@@ -30,10 +26,10 @@ bool sums_exponentials(const ir::Graph& graph, const ir::Node& node) {
 
 }  // namespace
 
-ir::Program split_interleaved_reductions(const ir::Program& program, const ir::Guards& guards) {
-  constexpr int64_t kShortRun = 64;  // elements
-  constexpr int64_t kLongStride = 256;
-  return transform(program, [&](ir::Graph& graph, ir::Id /*old*/, ir::Node node) {
+ir::Program split_interleaved_reductions(const ir::Program& program, const Guards& guards) {
+  constexpr int64_t kShortRun = 64;  // elements, which use a small part of each line of the cache
+  constexpr int64_t kLongStride = 256;  // runs to a row, below which a second launch costs more
+  return transform(program, [&](ir::Graph& graph, Id /*old*/, ir::Node node) {
     if (!reduces(node.op) || reduced_axes(graph, node).size() < 2) {
       return graph.add(std::move(node));
     }
@@ -60,29 +56,29 @@ ir::Program split_interleaved_reductions(const ir::Program& program, const ir::G
   });
 }
 
-ir::Program split_long_scans(const ir::Program& program, const ir::Guards& guards) {
-  constexpr int64_t kChunk = 4096;
-  constexpr int64_t kEnoughRows = 64;
-  return transform(program, [&](ir::Graph& graph, ir::Id /*old*/, ir::Node node) {
-    const int axis = node.tag;
+ir::Program split_long_scans(const ir::Program& program, const Guards& guards) {
+  constexpr int64_t kChunk = 4096;     // elements, which a block scans in a few steps
+  constexpr int64_t kEnoughRows = 64;  // with a block each, to keep the device busy
+  return transform(program, [&](ir::Graph& graph, Id /*old*/, ir::Node node) {
+    const int axis = node.axis();
     if (node.op != Op::CumSum || guards.hint(node.shape[axis]) < 16 * kChunk ||
         guards.hint(domain_of(graph, node).rows()) >= kEnoughRows) {
       return graph.add(std::move(node));
     }
     graph.set_origin(origin_of(node).loosened());
-    ir::Shape shape = node.shape;
-    const ir::Size chunks = ceil_quotient(shape[axis], kChunk);
-    shape[axis] = chunks.constant() ? chunks : ir::Size::opaque(chunks, 1);
+    Shape shape = node.shape;
+    const Size chunks = ceil_quotient(shape[axis], kChunk);
+    shape[axis] = chunks.constant() ? chunks : Size::opaque(chunks, 1);
     shape.insert(shape.begin() + axis + 1, kChunk);
     // The last chunk is filled up with the last element, after which no sum is used.
-    std::vector<ir::Size> at = axes_of(shape);
+    std::vector<Size> at = axes_of(shape);
     at[axis] = minimum(at[axis] * kChunk + at[axis + 1], node.shape[axis] - 1);
     at.erase(at.begin() + axis + 1);
     const Value x = reindex({&graph, node.operands[0]}, shape, at);
     const Value through = cumsum(reduce(Op::Sum, x, std::array{axis + 1}), axis);
 
     at = axes_of(shape);
-    const ir::Size chunk = at[axis];
+    const Size chunk = at[axis];
     at[axis] = chunk - minimum(chunk, 1);
     at[axis + 1] = 0;
     const Value before =
@@ -95,15 +91,15 @@ ir::Program split_long_scans(const ir::Program& program, const ir::Guards& guard
 }
 
 std::optional<ir::Program> unroll_short_reductions(const ir::Program& program,
-                                                   const History& history, ir::Guards& guards) {
-  constexpr int64_t kLongest = 16;
+                                                   const History& history, Guards& guards) {
+  constexpr int64_t kLongest = 16;  // a longer one is more code than a launch is worth
   /// Beyond so many elements, the wide accesses of a schedule for narrow rows gain more.
   constexpr int64_t kMostElements = 1 << 20;
   static const std::map<Op, Op> steps{
       {Op::Sum, Op::Add}, {Op::Prod, Op::Mul}, {Op::Amax, Op::Max}, {Op::Amin, Op::Min}};
 
   bool any = false;
-  ir::Program unrolled = transform(program, [&](ir::Graph& graph, ir::Id /*old*/, ir::Node node) {
+  ir::Program unrolled = transform(program, [&](ir::Graph& graph, Id /*old*/, ir::Node node) {
     if (!steps.contains(node.op)) {
       return graph.add(std::move(node));
     }
@@ -118,15 +114,15 @@ std::optional<ir::Program> unroll_short_reductions(const ir::Program& program,
     any = true;
     graph.set_origin(origin_of(node));
     const Value x{&graph, node.operands[0]};
-    ir::Shape fixed = domain.shape;
+    Shape fixed = domain.shape;
     for (const int axis : domain.reduced) {
       fixed[axis] = guards.pin(fixed[axis]);
     }
     Value total = x.like(int64_t{0});
     for (int64_t at = 0; at < guards.hint(domain.length()); ++at) {
-      std::vector<ir::Size> coordinates = unravel(at, fixed, domain.reduced);
+      std::vector<Size> coordinates = unravel(at, fixed, domain.reduced);
       for (const int axis : domain.kept()) {
-        coordinates[axis] = ir::Size::variable(axis, fixed[axis]);
+        coordinates[axis] = Size::variable(axis, fixed[axis]);
       }
       const Value element = reindex(x, node.shape, coordinates);
       total = at == 0 && node.op != Op::Sum ? element : apply(steps.at(node.op), {total, element});
@@ -137,16 +133,16 @@ std::optional<ir::Program> unroll_short_reductions(const ir::Program& program,
 }
 
 std::optional<ir::Program> sum_exponentials_online(const ir::Program& program) {
-  if (std::ranges::none_of(std::views::iota(0, program.graph.size()), [&](ir::Id id) {
+  if (std::ranges::none_of(std::views::iota(0, program.graph.size()), [&](Id id) {
         return sums_exponentials(program.graph, program.graph[id]);
       })) {
     return std::nullopt;
   }
-  std::map<ir::Id, ir::Id> maxima;  // by their operand
+  std::map<Id, Id> maxima;  // by their operand
   bool any = false;
-  ir::Program online = transform(program, [&](ir::Graph& graph, ir::Id /*old*/, ir::Node node) {
+  ir::Program online = transform(program, [&](ir::Graph& graph, Id /*old*/, ir::Node node) {
     if (node.op == Op::Amax) {
-      const ir::Id operand = node.operands[0];
+      const Id operand = node.operands[0];
       return maxima[operand] = graph.add(std::move(node));
     }
     if (!sums_exponentials(graph, node)) {
@@ -170,7 +166,7 @@ std::optional<ir::Program> sum_exponentials_online(const ir::Program& program) {
 }
 
 ir::Program expand_deviations(const ir::Program& program) {
-  return transform(program, [&](ir::Graph& graph, ir::Id /*old*/, ir::Node node) {
+  return transform(program, [&](ir::Graph& graph, Id /*old*/, ir::Node node) {
     if (node.op != Op::Deviation) {
       return graph.add(std::move(node));
     }

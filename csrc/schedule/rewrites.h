@@ -11,19 +11,19 @@ namespace jitfuse::schedule {
 /// long ones, as in a group norm over channels-last data. The first stage reads whole lines.
 ///
 ///   sum(x[n, hw, g, c], {hw, c})   =>   sum(sum(x, {hw}), {c})
-ir::Program split_interleaved_reductions(const ir::Program& program, const ir::Guards& guards);
+ir::Program split_interleaved_reductions(const ir::Program& program, const Guards& guards);
 
-/// Cuts the running sum of a few long rows into chunks, so that many blocks can work on it.
+/// Splits the running sum of a few long rows into chunks, so that many blocks can work on it.
 ///
 ///   cumsum(x[n])   =>   cumsum(x[c, 4096], 1) + (cumsum(sum(x[c, 4096], 1)) of the chunk before)
-ir::Program split_long_scans(const ir::Program& program, const ir::Guards& guards);
+ir::Program split_long_scans(const ir::Program& program, const Guards& guards);
 
 /// Writes out the short reductions of small tensors as arithmetic, so that they have no domain to
 /// keep them from sharing a kernel. It fixes their lengths. Nothing if there is no such reduction.
 ///
 ///   sum(x[n, 3], 1)   =>   0 + x[:, 0] + x[:, 1] + x[:, 2]
 std::optional<ir::Program> unroll_short_reductions(const ir::Program& program,
-                                                   const History& history, ir::Guards& guards);
+                                                   const History& history, Guards& guards);
 
 /// Lets a sum of exponentials share the pass that finds their maximum, which pays where a pass is
 /// dear. Nothing if there is no such sum.

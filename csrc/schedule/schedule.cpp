@@ -20,8 +20,8 @@ int Schedule::threads() const {
 
 bool Schedule::can_share_launch(int wanted) const {
   const auto* reduction = std::get_if<Reduction>(&loops);
-  if (index_type != ir::DType::U32 || std::holds_alternative<TwoWay>(loops) ||
-      std::holds_alternative<TiledProduct>(loops) ||
+  if (index_type != DType::U32 || std::holds_alternative<TwoWay>(loops) ||
+      std::holds_alternative<TiledMatmul>(loops) ||
       (reduction != nullptr &&
        (reduction->span != Reduction::Span::Block || reduction->in_shared_memory()))) {
     return false;
@@ -38,11 +38,22 @@ Schedule Schedule::with_threads(int wanted) const {
   return adapted;
 }
 
+const char* refusal(const Cohort& host, const Cohort& guest, bool depends, bool may_repeat,
+                    Guards& guards) {
+  if (!host.domain && !guest.domain) {
+    return pointwise_refusal(host, guest);
+  }
+  const bool multiplies =
+      (host.domain && host.domain->is_matmul) || (guest.domain && guest.domain->is_matmul);
+  const char* reason = multiplies ? matmul_refusal(guest, depends) : nullptr;
+  return reason != nullptr ? reason : reduction_refusal(host, guest, may_repeat, guards);
+}
+
 Schedule choose_schedule(const ir::Program& program, const DeviceProperties& device,
-                         const History& history, ir::Guards& guards) {
-  const ir::DType index_type = choose_index_type(program, guards);
-  if (const auto domain = domain_of(program.graph); domain && domain->multiplies) {
-    return {schedule_product(program, device, history, guards), index_type};
+                         const History& history, Guards& guards) {
+  const DType index_type = choose_index_type(program, guards);
+  if (const auto domain = domain_of(program.graph); domain && domain->is_matmul) {
+    return {schedule_matmul(program, device, history, guards), index_type};
   }
   const auto capped = [&](Pointwise loops) {
     loops.threads = std::min(loops.threads, device.max_threads);
@@ -63,7 +74,7 @@ Schedule choose_schedule(const ir::Program& program, const DeviceProperties& dev
 
 std::optional<Schedule> choose_two_way_schedule(const ir::Program& program,
                                                 const DeviceProperties& device,
-                                                const History& history, ir::Guards& guards) {
+                                                const History& history, Guards& guards) {
   if (auto loops = schedule_two_way(program, survey(program, guards), device, history, guards)) {
     return Schedule{std::move(*loops), choose_index_type(program, guards)};
   }

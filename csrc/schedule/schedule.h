@@ -1,7 +1,7 @@
 #pragma once
 
+#include "schedule/matmul.h"
 #include "schedule/pointwise.h"
-#include "schedule/product.h"
 #include "schedule/reduction.h"
 #include "schedule/transpose.h"
 #include "schedule/two_way.h"
@@ -9,8 +9,8 @@
 namespace jitfuse::schedule {
 
 struct Schedule {
-  std::variant<Pointwise, Transpose, Reduction, TwoWay, TiledProduct> loops;
-  ir::DType index_type = ir::DType::U32;
+  std::variant<Pointwise, Transpose, Reduction, TwoWay, TiledMatmul> loops;
+  DType index_type = DType::U32;
 
   /// Whether a second pass finds the values of the first in registers.
   bool has_rows_in_registers() const;
@@ -22,15 +22,19 @@ struct Schedule {
   Schedule with_threads(int threads) const;
 };
 
+/// Why the scheduler that would get `host` and `guest` in one kernel cannot take them, or null.
+const char* refusal(const Cohort& host, const Cohort& guest, bool depends, bool may_repeat,
+                    Guards& guards);
+
 /// Asks the schedulers in turn, the most special first, for the call that `guards` describes.
 /// They guard what they rely on, and may fix sizes, so the program must be specialized afterwards.
 Schedule choose_schedule(const ir::Program& program, const DeviceProperties& device,
-                         const History& history, ir::Guards& guards);
+                         const History& history, Guards& guards);
 
 /// The same for a program that reduces along both rows and columns. Nothing if they must run apart.
 std::optional<Schedule> choose_two_way_schedule(const ir::Program& program,
                                                 const DeviceProperties& device,
-                                                const History& history, ir::Guards& guards);
+                                                const History& history, Guards& guards);
 
 std::ostream& operator<<(std::ostream& out, const Schedule& schedule);
 

@@ -8,13 +8,11 @@
 namespace jitfuse::schedule {
 
 using ir::Atom;
-using ir::Op;
-using ir::Size;
 
 namespace {
 
 /// The offset at `point`, with every data-dependent coordinate at 0.
-int64_t offset_at(const Size& offset, const std::vector<int64_t>& point, const ir::Guards& guards) {
+int64_t offset_at(const Size& offset, const std::vector<int64_t>& point, const Guards& guards) {
   return guards.hint(rewrite(offset, [&](const Atom& atom) -> std::optional<Size> {
     if (atom->kind != Atom::Kind::Variable) {
       return atom->on_device ? std::nullopt : std::optional<Size>(guards.hint(Size(atom)));
@@ -23,8 +21,8 @@ int64_t offset_at(const Size& offset, const std::vector<int64_t>& point, const i
   }));
 }
 
-Access describe(const ir::Node& load, const Visit& visit, const ir::Shape& shape,
-                const ir::Guards& guards) {
+Access describe(const ir::Node& load, const Visit& visit, const Shape& shape,
+                const Guards& guards) {
   Access access{visit, substitute(load.indices[0], visit.coordinates), bytes(load.dtype)};
   // Strides are measured a third of the way in, away from padding and from where a roll wraps.
   std::vector<int64_t> point = guards.hints(shape);
@@ -47,11 +45,10 @@ Access describe(const ir::Node& load, const Visit& visit, const ir::Shape& shape
   return access;
 }
 
-void note_concat(Survey& survey, const ir::Graph& graph, const Visit& visit,
-                 const ir::Guards& guards) {
+void note_concat(Survey& survey, const ir::Graph& graph, const Visit& visit, const Guards& guards) {
   const ir::Node& node = graph[visit.node];
   std::set<int> axes;
-  visit.coordinates[node.tag].mentions([&](const Atom& atom) {
+  visit.coordinates[node.axis()].mentions([&](const Atom& atom) {
     if (atom->kind == Atom::Kind::Variable) {
       axes.insert(atom->id);
     }
@@ -77,11 +74,11 @@ int64_t Survey::streamed_bytes() const {
 
 int work_of(const ir::Node& node) { return info(node.op).cost * (bytes(node.dtype) == 8 ? 3 : 1); }
 
-Survey survey(const ir::Program& program, const ir::Guards& guards) {
+Survey survey(const ir::Program& program, const Guards& guards) {
   const ir::Graph& graph = program.graph;
   Survey found{domain_of(graph)};
   std::set<Visit> counted;
-  const auto walk = [&](const Visit& start, const ir::Shape& shape) {
+  const auto walk = [&](const Visit& start, const Shape& shape) {
     for (const Visit& visit : reach(graph, start, guards, counted)) {
       const ir::Node& node = graph[visit.node];
       found.instructions += info(node.op).cost;
@@ -93,13 +90,13 @@ Survey survey(const ir::Program& program, const ir::Guards& guards) {
       }
     }
   };
-  for (ir::Id id = 0; id < graph.size(); ++id) {
+  for (Id id = 0; id < graph.size(); ++id) {
     if (has_domain(graph[id])) {
       walk({graph[id].operands[0], axes_of(found.domain->shape)}, found.domain->shape);
     }
   }
   for (const ir::Store& store : program.stores) {
-    const ir::Shape& shape = graph[store.value].shape;
+    const Shape& shape = graph[store.value].shape;
     if (!found.domain) {
       walk({store.value, axes_of(shape)}, shape);
     } else if (const auto coordinates = found.domain->coordinates_of(shape)) {
@@ -109,9 +106,9 @@ Survey survey(const ir::Program& program, const ir::Guards& guards) {
   return found;
 }
 
-std::vector<Access> loads_of(const ir::Graph& graph, ir::Id value, const ir::Guards& guards) {
-  constexpr size_t kMostVisits = 256;  // before it is cut, a graph can have exponentially many
-  const ir::Shape& shape = graph[value].shape;
+std::vector<Access> loads_of(const ir::Graph& graph, Id value, const Guards& guards) {
+  constexpr size_t kMostVisits = 256;  // an unsegmented graph can have exponentially many
+  const Shape& shape = graph[value].shape;
   std::vector<Access> loads;
   std::set<Visit> seen;
   for (const Visit& visit : reach(graph, {value, axes_of(shape)}, guards, seen, kMostVisits)) {
@@ -122,13 +119,12 @@ std::vector<Access> loads_of(const ir::Graph& graph, ir::Id value, const ir::Gua
   return loads;
 }
 
-std::vector<int> memory_order(const ir::Shape& shape, std::span<const Access> loads) {
+std::vector<int> memory_order(const Shape& shape, std::span<const Access> loads) {
   std::vector<int> order = ir::natural_order(shape.size());
   std::erase_if(order, [&](int axis) { return shape[axis] == 1; });
-  const auto largest =
-      std::min_element(loads.begin(), loads.end(), [](const Access& a, const Access& b) {
-        return std::pair(a.repeats, -a.bytes) < std::pair(b.repeats, -b.bytes);
-      });
+  const auto largest = std::ranges::min_element(loads, [](const Access& a, const Access& b) {
+    return std::pair(a.repeats, -a.bytes) < std::pair(b.repeats, -b.bytes);
+  });
   if (largest != loads.end() && largest->streams()) {
     // An axis along which the load repeats keeps its place.
     const auto moves = [&](int axis) { return largest->strides[axis] != 0; };
@@ -158,22 +154,23 @@ int widest_type(const ir::Program& program, const Survey& survey) {
   return survey.domain && survey.streamed_bytes() == 0 ? std::max(widest, 4) : widest;
 }
 
-bool fits_32_bits(const Size& extent, ir::Guards& guards) {
-  constexpr int64_t kLimit = (int64_t{1} << 31) - (1 << 25);
+bool fits_32_bits(const Size& extent, Guards& guards) {
+  constexpr int64_t kLimit =
+      (int64_t{1} << 31) - (1 << 25);  // threads past the end form indices too
   return guards.less(extent, kLimit);
 }
 
-ir::DType choose_index_type(const ir::Program& program, ir::Guards& guards) {
+DType choose_index_type(const ir::Program& program, Guards& guards) {
   std::set<Size> extents;
   for (const ir::Buffer& buffer : program.buffers) {
     extents.insert(buffer.length);
   }
-  for (ir::Id id = 0; id < program.graph.size(); ++id) {
+  for (Id id = 0; id < program.graph.size(); ++id) {
     extents.insert(product(program.graph[id].shape));
   }
-  const bool fits = std::all_of(extents.begin(), extents.end(),
-                                [&](const Size& extent) { return fits_32_bits(extent, guards); });
-  return fits ? ir::DType::U32 : ir::DType::U64;
+  const bool fits = std::ranges::all_of(
+      extents, [&](const Size& extent) { return fits_32_bits(extent, guards); });
+  return fits ? DType::U32 : DType::U64;
 }
 
 }  // namespace jitfuse::schedule

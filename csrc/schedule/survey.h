@@ -5,21 +5,22 @@
 #include "schedule/domain.h"
 #include "schedule/history.h"
 #include "schedule/reach.h"
-#include "support/device.h"
+#include "support/device_properties.h"
 
 namespace jitfuse::schedule {
 
 /// A load, seen from the axes of the domain or of a store.
 struct Access {
   Visit visit;
-  ir::Size offset;
+  Size offset;
   int bytes = 0;
   std::vector<int64_t> strides;  ///< how far one step along each axis moves it, without the sign
   int64_t repeats = 1;           ///< how many points read each of its elements
   bool aligned = false;          ///< its first element is on a 16-byte boundary of the buffer
 
   /// Whether it reads about as many elements as there are points.
-  bool streams() const { return repeats <= 8; }
+  bool streams() const { return repeats <= kMostRepeats; }
+  static constexpr int kMostRepeats = 8;  ///< what is read more often comes from a cache
 };
 
 /// What one point of a kernel does.
@@ -38,21 +39,21 @@ struct Survey {
 /// The time that one element of `node` takes, in float32 instructions.
 int work_of(const ir::Node& node);
 
-Survey survey(const ir::Program& program, const ir::Guards& guards);
+Survey survey(const ir::Program& program, const Guards& guards);
 
 /// The loads nearest to `value`, seen from its own axes.
-std::vector<Access> loads_of(const ir::Graph& graph, ir::Id value, const ir::Guards& guards);
+std::vector<Access> loads_of(const ir::Graph& graph, Id value, const Guards& guards);
 
 /// The axes of `shape` that are longer than 1, outermost first, as they lie in the largest load.
-std::vector<int> memory_order(const ir::Shape& shape, std::span<const Access> loads);
+std::vector<int> memory_order(const Shape& shape, std::span<const Access> loads);
 
 /// The bytes of the widest type that is streamed in or stored.
 int widest_type(const ir::Program& program, const Survey& survey);
 
 /// 32 bits do unless a buffer or a value has 2^31 elements, less a margin for the last block.
-ir::DType choose_index_type(const ir::Program& program, ir::Guards& guards);
+DType choose_index_type(const ir::Program& program, Guards& guards);
 
 /// Whether so many elements leave room for 32-bit indices.
-bool fits_32_bits(const ir::Size& extent, ir::Guards& guards);
+bool fits_32_bits(const Size& extent, Guards& guards);
 
 }  // namespace jitfuse::schedule

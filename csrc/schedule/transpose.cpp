@@ -13,6 +13,7 @@ constexpr int64_t kFewestElements = 1 << 14;
 constexpr int64_t kShortestSide = 16;
 /// From here on a tile of 64, whose rows are longer runs of memory, wastes little at the edges.
 constexpr int64_t kRoomySide = 256;
+constexpr int kWidestVector = 8;  // a warp then reads four whole rows of a tile of 64
 /// The tiles of so many loads fit into the shared memory that every GPU has.
 constexpr size_t kMostLoads = 3;
 
@@ -22,8 +23,8 @@ bool is_transposed(const Access& load, int read_axis, int written_axis) {
 
 /// A load in a branch, or behind an index, cannot be made ahead of time.
 bool is_unconditional(const ir::Graph& graph) {
-  for (ir::Id id = 0; id < graph.size(); ++id) {
-    if (graph[id].op == ir::Op::Concat || graph[id].op == ir::Op::Gather || puts(graph[id].op)) {
+  for (Id id = 0; id < graph.size(); ++id) {
+    if (graph[id].op == Op::Concat || graph[id].op == Op::Gather || puts(graph[id].op)) {
       return false;
     }
   }
@@ -31,20 +32,19 @@ bool is_unconditional(const ir::Graph& graph) {
 }
 
 bool contains(const std::vector<int>& axes, int axis) {
-  return std::find(axes.begin(), axes.end(), axis) != axes.end();
+  return std::ranges::find(axes, axis) != axes.end();
 }
 
 }  // namespace
 
 std::optional<Transpose> schedule_transpose(const ir::Program& program, const Survey& survey,
                                             const DeviceProperties& device, const History& history,
-                                            ir::Guards& guards) {
+                                            Guards& guards) {
   const ir::Store& first = program.stores[0];
-  const ir::Shape& shape = program.graph[first.value].shape;
-  const bool alike =
-      std::all_of(program.stores.begin(), program.stores.end(), [&](const ir::Store& s) {
-        return program.graph[s.value].shape == shape && s.order == first.order;
-      });
+  const Shape& shape = program.graph[first.value].shape;
+  const bool alike = std::ranges::all_of(program.stores, [&](const ir::Store& s) {
+    return program.graph[s.value].shape == shape && s.order == first.order;
+  });
   std::vector<int> order = first.order;
   std::erase_if(order, [&](int axis) { return shape[axis] == 1; });
   if (survey.domain || !alike || order.size() < 2 || history.exhausted ||
@@ -69,31 +69,32 @@ std::optional<Transpose> schedule_transpose(const ir::Program& program, const Su
       grow(schedule.written, order, schedule.read);
       grow(schedule.read, own, schedule.written);
     }
-    std::copy_if(order.begin(), order.end(), std::back_inserter(schedule.outer), [&](int axis) {
+    std::ranges::copy_if(order, std::back_inserter(schedule.outer), [&](int axis) {
       return !contains(schedule.written, axis) && !contains(schedule.read, axis);
     });
-    const ir::Size read = product(shape, schedule.read);
-    const ir::Size written = product(shape, schedule.written);
+    const Size read = product(shape, schedule.read);
+    const Size written = product(shape, schedule.written);
     if (guards.less(product(shape), kFewestElements) || guards.less(read, kShortestSide) ||
         guards.less(written, kShortestSide)) {
       return std::nullopt;
     }
     schedule.swizzled = device.swizzles;
-    const int lanes =
-        !device.swizzles ? 1 : std::min(8, kWidestAccess / widest_type(program, survey));
+    const int width = !device.swizzles
+                          ? 1
+                          : std::min(kWidestVector, kWidestAccess / widest_type(program, survey));
     const bool roomy =
-        lanes >= 4 && !guards.less(read, kRoomySide) && !guards.less(written, kRoomySide);
-    schedule.side = std::min(lanes == 8 || roomy ? 64 : 32, device.max_threads);
+        width >= 4 && !guards.less(read, kRoomySide) && !guards.less(written, kRoomySide);
+    schedule.side = std::min(width == kWidestVector || roomy ? 64 : 32, device.max_threads);
     schedule.threads = std::min(4 * schedule.side, device.max_threads);
-    schedule.read_lanes = guards.divisible(read, lanes) ? lanes : 1;
-    schedule.written_lanes = guards.divisible(written, lanes) ? lanes : 1;
+    schedule.read_width = guards.divisible(read, width) ? width : 1;
+    schedule.written_width = guards.divisible(written, width) ? width : 1;
     return schedule;
   }
   return std::nullopt;
 }
 
 std::vector<Visit> transposed_loads(const ir::Program& program, const Transpose& schedule,
-                                    const ir::Guards& guards) {
+                                    const Guards& guards) {
   std::vector<Visit> visits;
   for (const Access& load : survey(program, guards).loads) {
     if (visits.size() < kMostLoads &&

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "schedule/survey.h"
-#include "support/device.h"
+#include "support/device_properties.h"
 
 namespace jitfuse::schedule {
 
@@ -15,20 +15,19 @@ struct Transpose {
   std::vector<int> outer;
   int side = 32;
   int threads = 128;
-  int read_lanes = 1;
-  int written_lanes = 1;
+  int read_width = 1;
+  int written_width = 1;
   bool swizzled = true;
 };
 
-/// Declines a kernel with a domain, without a transposed load, or whose tiles would be mostly
-/// empty.
+/// Declines a kernel with a domain, without a transposed load, or with mostly empty tiles.
 std::optional<Transpose> schedule_transpose(const ir::Program& program, const Survey& survey,
                                             const DeviceProperties& device, const History& history,
-                                            ir::Guards& guards);
+                                            Guards& guards);
 
 /// The loads that go through shared memory, in terms of the stores' axes.
 std::vector<Visit> transposed_loads(const ir::Program& program, const Transpose& schedule,
-                                    const ir::Guards& guards);
+                                    const Guards& guards);
 
 std::ostream& operator<<(std::ostream& out, const Transpose& schedule);
 

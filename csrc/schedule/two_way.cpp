@@ -9,18 +9,18 @@
 namespace jitfuse::schedule {
 namespace {
 
-using ir::Size;
-
 constexpr int kRegistersOfMultiprocessor = 64 << 10;
 /// Registers for what a thread keeps of its row and its columns, and for all else.
 constexpr int kUsualKept = 64;
 constexpr int kMostKept = 96;
 constexpr int kOtherRegisters = 40;
+constexpr int kMostRegisters = kRegistersOfMultiprocessor / kMostThreads;
 /// More elements to a thread share the cost of combining a row, but leave fewer threads.
 constexpr int kUsualElements = 16;
 /// So many bytes of a multiprocessor's loads cover the latency of memory. More make it slower.
-constexpr int kBytesInFlight = 32 << 10;
+constexpr int kAllBytesInFlight = 32 << 10;
 
+/// Shorter rows waste sectors, and fewer leave multiprocessors idle.
 constexpr int kShortestRow = 64;  // bytes
 constexpr int kFewestRowsPerMultiprocessor = 4;
 /// With fewer, a block would write more partial results than it saves in reading.
@@ -32,16 +32,16 @@ int reducers_for(int64_t accesses) {
                            : static_cast<int>(divide_up(accesses, kWarp)) * kWarp;
 }
 
-/// Of the numbers of tiles up to `usual`, the one that leaves the fewest threads idle; more only if
+/// Of the unrolls up to `usual`, the one that leaves the fewest threads idle; more only if
 /// a block could not cover the row otherwise.
-int choose_tiles(int64_t accesses, int64_t usual) {
+int choose_unroll(int64_t accesses, int64_t usual) {
   const int64_t fewest = divide_up(accesses, kMostThreads);
-  const auto covered = [&](int64_t tiles) {
-    return tiles * reducers_for(divide_up(accesses, tiles));
+  const auto covered = [&](int64_t unroll) {
+    return unroll * reducers_for(divide_up(accesses, unroll));
   };
   int64_t best = fewest;
-  for (int64_t tiles = fewest + 1; tiles <= std::min(usual, accesses / (kWarp / 4)); ++tiles) {
-    best = covered(tiles) <= covered(best) ? tiles : best;
+  for (int64_t unroll = fewest + 1; unroll <= std::min(usual, accesses / (kWarp / 4)); ++unroll) {
+    best = covered(unroll) <= covered(best) ? unroll : best;
   }
   return static_cast<int>(best);
 }
@@ -55,7 +55,7 @@ int64_t TwoWay::shared_bytes(const DeviceProperties& device) const {
 
 std::optional<TwoWay> schedule_two_way(const ir::Program& program, const Survey& survey,
                                        const DeviceProperties& device, const History& history,
-                                       ir::Guards& guards) {
+                                       Guards& guards) {
   const Domain& domain = *survey.domain;
   TwoWay s{{rows_in_memory_order(survey)}};
   const Footprint footprint = footprint_of(program, domain, guards);
@@ -68,29 +68,29 @@ std::optional<TwoWay> schedule_two_way(const ir::Program& program, const Survey&
       guards.less(domain.rows(), int64_t{kFewestRowsPerMultiprocessor} * device.multiprocessors)) {
     return std::nullopt;
   }
-  s.lanes = kWidestAccess / widest;
-  while (s.lanes > most_elements || !guards.divisible(length, s.lanes)) {
-    s.lanes /= 2;
+  s.vector_width = kWidestAccess / widest;
+  while (s.vector_width > most_elements || !guards.divisible(length, s.vector_width)) {
+    s.vector_width /= 2;
   }
-  const Size accesses = quotient(length, s.lanes);
-  const int64_t most_tiles = std::min<int64_t>(most_elements / s.lanes, kMostTiles);
-  if (guards.less(most_tiles * kMostThreads, accesses)) {
+  const Size accesses = quotient(length, s.vector_width);
+  const int64_t most_unroll = std::min<int64_t>(most_elements / s.vector_width, kMostUnroll);
+  if (guards.less(most_unroll * kMostThreads, accesses)) {
     return std::nullopt;
   }
 
   const int64_t usual = std::min({int64_t{kUsualElements}, kUsualKept / words, most_elements});
-  s.tiles = choose_tiles(guards.hint(accesses), usual / s.lanes);
-  s.reducers = reducers_for(divide_up(guards.hint(accesses), s.tiles));
-  const int64_t covered = int64_t{s.tiles} * s.reducers;
+  s.unroll = choose_unroll(guards.hint(accesses), usual / s.vector_width);
+  s.reducers = reducers_for(divide_up(guards.hint(accesses), s.unroll));
+  const int64_t covered = int64_t{s.unroll} * s.reducers;
   guards.less(covered, accesses);
   guards.less(covered / 2, accesses);
   s.threads = s.reducers * std::max(1, kUsualThreads / s.reducers);
   s.residence = Reduction::Residence::Registers;
 
-  const int64_t registers = words * s.tiles * s.lanes + kOtherRegisters;
+  const int64_t registers = words * s.unroll * s.vector_width + kOtherRegisters;
   s.resident_blocks = static_cast<int>(std::max<int64_t>(
-      1, std::min<int64_t>(kResidentThreads,
-                           kRegistersOfMultiprocessor / std::min<int64_t>(registers, 128)) /
+      1, std::min<int64_t>(kResidentThreads, kRegistersOfMultiprocessor /
+                                                 std::min<int64_t>(registers, kMostRegisters)) /
              s.threads));
   // Combining takes at most a record of 8 bytes for each reduction and thread, twice over.
   while (s.resident_blocks > 1 &&
@@ -98,9 +98,9 @@ std::optional<TwoWay> schedule_two_way(const ir::Program& program, const Survey&
     --s.resident_blocks;
   }
   const int64_t step_bytes =
-      std::max<int64_t>(survey.streamed_bytes(), 1) * s.tiles * s.lanes * s.threads;
+      std::max<int64_t>(survey.streamed_bytes(), 1) * s.unroll * s.vector_width * s.threads;
   s.loads_ahead = device.has_async_copies() &&
-                  (s.resident_blocks == 1 || step_bytes * s.resident_blocks < kBytesInFlight);
+                  (s.resident_blocks == 1 || step_bytes * s.resident_blocks < kAllBytesInFlight);
   s.blocks = Size::opaque(minimum(int64_t{s.resident_blocks} * device.multiprocessors,
                                   ceil_quotient(domain.rows(), int64_t{kFewestSteps} * s.slots())),
                           1);

@@ -12,7 +12,7 @@ namespace jitfuse::schedule {
 ///
 /// Behind a grid-wide sync, each block then merges all blocks' partial results of a few columns.
 struct TwoWay : Reduction {
-  ir::Size blocks;
+  Size blocks;
   bool loads_ahead = false;  ///< by one step
 
   /// What each block may take if all are to be resident.
@@ -23,7 +23,7 @@ struct TwoWay : Reduction {
 /// partial results, and those that do not lie along memory.
 std::optional<TwoWay> schedule_two_way(const ir::Program& program, const Survey& survey,
                                        const DeviceProperties& device, const History& history,
-                                       ir::Guards& guards);
+                                       Guards& guards);
 
 std::ostream& operator<<(std::ostream& out, const TwoWay& schedule);
 

@@ -6,8 +6,8 @@
 #include <map>
 #include <mutex>
 
-#include "support/brief_lock.h"
 #include "support/debug_stream.h"
+#include "support/fork_and_exit.h"
 
 namespace jitfuse {
 namespace {
@@ -18,8 +18,7 @@ constexpr std::array kNames = {"regions",   "plans", "kernels_compiled", "cache_
 std::array<std::atomic<int64_t>, kNames.size()> values;
 
 std::map<std::string, int64_t>& reasons() {
-  static auto& all =
-      *new std::map<std::string, int64_t>();  // threads may outlive static destructors
+  static auto& all = *new std::map<std::string, int64_t>();  // threads may outlive destructors
   return all;
 }
 

@@ -111,12 +111,9 @@ void say(std::string_view heading, std::string_view text) {
       str("== jitfuse: ", heading, '\n', text, text.ends_with('\n') ? "\n" : "\n\n"));
 }
 
-Timer::~Timer() {
-  dump(Dump::timing, what_, [&] {
-    const std::chrono::duration<double, std::milli> taken =
-        std::chrono::steady_clock::now() - start_;
-    return str(std::fixed, std::setprecision(1), taken.count(), " ms");
-  });
+std::string Stopwatch::text() const {
+  const std::chrono::duration<double, std::milli> taken = std::chrono::steady_clock::now() - start;
+  return str(std::fixed, std::setprecision(1), taken.count(), " ms");
 }
 
 }  // namespace jitfuse

@@ -4,7 +4,8 @@
 #include <chrono>
 #include <string_view>
 
-#include "support/debugging.h"
+#include "support/noncopyable.h"
+#include "support/settings.h"
 #include "support/text.h"
 
 namespace jitfuse {
@@ -19,23 +20,31 @@ void say(std::string_view heading, std::string_view text);
 
 /// Says `text()` if the stage is to be printed, and otherwise does not call it.
 template <class Text>
-void dump(Dump stage, std::string_view subject, const Text& text) {
-  if (debugging().prints(stage)) {
+void dump(const Settings& settings, Dump stage, std::string_view subject, const Text& text) {
+  if (settings.prints(stage)) {
     say(str(name_of(stage), subject.empty() ? "" : " of ", subject), text());
   }
 }
 
+struct Stopwatch {
+  /// The time since it was made, such as "1.5 ms".
+  std::string text() const;
+
+  std::chrono::steady_clock::time_point start = std::chrono::steady_clock::now();
+};
+
 /// Dumps how long it has lived. `what` must outlive it.
-class Timer {
+class Timer : Noncopyable {
  public:
-  explicit Timer(std::string_view what) : what_(what) {}
-  Timer(const Timer&) = delete;
-  Timer& operator=(const Timer&) = delete;
-  ~Timer();
+  Timer(const Settings& settings, std::string_view what) : settings_(settings), what_(what) {}
+  ~Timer() {
+    dump(settings_, Dump::timing, what_, [&] { return stopwatch_.text(); });
+  }
 
  private:
+  const Settings& settings_;
   std::string_view what_;
-  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+  Stopwatch stopwatch_;
 };
 
 }  // namespace jitfuse

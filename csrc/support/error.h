@@ -6,36 +6,28 @@
 
 namespace jitfuse {
 
-/// An error in our planning, compiling or launching. It costs one warning and a fallback, or is
-/// raised under JITFUSE_STRICT. The user's own errors are PyTorch's types, never this one.
-class Failure : public std::runtime_error {
- public:
-  using std::runtime_error::runtime_error;
+/// What has kept jitfuse from planning, compiling or launching. It costs one warning and a
+/// fallback. The user's own errors are PyTorch's types, never this one.
+struct Failure : std::runtime_error {
+  enum class Kind : uint8_t {
+    Fault,     ///< something has gone wrong, which JITFUSE_STRICT raises
+    Limit,     ///< one of those that docs/usage.md states has been reached
+    Obstacle,  ///< to this call, but perhaps not to the next, which tries again
+  };
+
+  explicit Failure(const std::string& what, Kind kind = Kind::Fault)
+      : std::runtime_error(what), kind(kind) {}
+  static Failure limit(const std::string& what) { return Failure(what, Kind::Limit); }
+  static Failure obstacle(const std::string& what) { return Failure(what, Kind::Obstacle); }
+
+  bool is_permanent() const { return kind != Kind::Obstacle; }
+
+  Kind kind;
 };
 
-/// One of the limits that docs/usage.md states has been reached. It warns once even under
-/// JITFUSE_STRICT, since nothing has gone wrong.
-class Limit : public Failure {
- public:
-  using Failure::Failure;
-};
-
-/// What keeps this call from being fused, but perhaps not the next, which tries again.
-class Obstacle : public Limit {
- public:
-  using Limit::Limit;
-};
-
-/// Thrown by a run that does not wait for the compiler, before anything is launched.
-struct StillCompiling : Obstacle {
-  StillCompiling() : Obstacle("its kernels are being compiled") {}
-};
-
-/// What the caller must see, because falling back would hide it or do harm: a failure after kernels
-/// have written to an input or freed one, a fault on the device or in its emulation, or a failed
-/// verification.
-class Unrecoverable : public std::runtime_error {
- public:
+/// What the caller must see, as falling back would hide it or do harm: a failure after kernels have
+/// written to an input or freed one, a fault on the device or in emulation, a failed verification.
+struct Unrecoverable : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 

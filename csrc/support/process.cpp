@@ -5,11 +5,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <cstring>
 #include <fstream>
 #include <random>
-#include <thread>
 
 #include "support/error.h"
 
@@ -45,27 +43,6 @@ void write_file(const fs::path& path, std::string_view bytes) {
     const int error = errno;
     std::remove(partial.c_str());
     fail("cannot write ", path.string(), ": ", std::strerror(error));
-  }
-}
-
-std::vector<int64_t> other_threads() {
-  std::vector<int64_t> threads;
-  for (const fs::directory_entry& each : fs::directory_iterator("/proc/self/task")) {
-    threads.push_back(std::stoll(each.path().filename()));
-  }
-  std::erase(threads, gettid());
-  return threads;
-}
-
-void wait_until_asleep(const std::vector<int64_t>& threads, std::chrono::milliseconds limit) {
-  const auto runs = [](int64_t thread) {
-    const std::string status = read_file(str("/proc/self/task/", thread, "/stat")).value_or("");
-    const size_t name_end = status.rfind(')');
-    return name_end != std::string::npos && status.compare(name_end, 3, ") R") == 0;
-  };
-  const auto end = std::chrono::steady_clock::now() + limit;
-  while (std::ranges::any_of(threads, runs) && std::chrono::steady_clock::now() < end) {
-    std::this_thread::sleep_for(std::chrono::microseconds(100));
   }
 }
 

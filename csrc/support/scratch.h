@@ -2,12 +2,14 @@
 
 #include <vector>
 
+#include "support/noncopyable.h"
+
 namespace jitfuse {
 
 /// An empty vector with the capacity of one that this thread has used before, so that the hot path
 /// does not allocate. Calls may nest.
 template <class T>
-class Scratch {
+class Scratch : Noncopyable {
  public:
   Scratch() {
     if (!spares().empty()) {
@@ -15,8 +17,6 @@ class Scratch {
       spares().pop_back();
     }
   }
-  Scratch(const Scratch&) = delete;
-  Scratch& operator=(const Scratch&) = delete;
   ~Scratch() {
     items_.clear();
     spares().push_back(std::move(items_));

@@ -5,101 +5,247 @@
 
 #include <algorithm>
 #include <charconv>
-#include <cstdlib>
+#include <list>
 #include <mutex>
-#include <stdexcept>
 
-#include "support/brief_lock.h"
-#include "support/text.h"
+#include "support/counters.h"
+#include "support/debug_stream.h"
+#include "support/fork_and_exit.h"
 
 namespace jitfuse {
 namespace {
 
-std::map<std::string, std::string>& overrides() {
-  static auto& all =
-      *new std::map<std::string, std::string>();  // threads may outlive static destructors
-  return all;
+std::string trimmed(const std::string& text) {
+  constexpr const char* kSpaces = " \t\r\n";
+  const size_t first = std::min(text.find_first_not_of(kSpaces), text.size());
+  return text.substr(first, text.find_last_not_of(kSpaces) + 1 - first);
 }
 
-std::string raw_setting(const char* name) {
-  const BriefLock lock;
-  if (const auto found = overrides().find(name); found != overrides().end()) {
-    return found->second;
+std::string environment(const std::string& variable) {
+  const char* raw = std::getenv(variable.c_str());
+  return trimmed(raw != nullptr ? raw : "");
+}
+
+std::string stages_help() {
+  const auto line = [](const auto& each) { return str("  ", each.first, ": ", each.second, '\n'); };
+  return str("JITFUSE_DUMP takes a list of:\n", join(dump_stages(), "", line),
+             "  all: all but passes\n  help: this list\n");
+}
+
+/// One variable's text, and the ways to read it. A blank one is unset.
+struct Typed {
+  std::string variable;
+  std::string text;
+
+  [[noreturn]] void refuse(const std::string& why) const {
+    throw std::invalid_argument(str(variable, " is \"", text, "\", ", why));
   }
-  const char* raw = std::getenv(name);
-  return raw != nullptr ? raw : "";
+
+  /// Which of the `choices` it is, in any letter case.
+  size_t choice(const std::vector<std::string>& choices, const char* allowed) const {
+    const auto found = std::ranges::find(choices, lower_case(text));
+    if (found == choices.end()) {
+      refuse(str("but must be ", allowed));
+    }
+    return found - choices.begin();
+  }
+
+  bool flag(bool unset = false) const {
+    return text.empty() ? unset
+                        : choice(words("1 true on yes 0 false off no"),
+                                 "1, true, on or yes, or 0, false, off or no") < 4;
+  }
+
+  Settings::Ground ground() const {
+    return Settings::Ground(
+        text.empty() ? 0 : choice({"foreground", "background"}, "foreground or background"));
+  }
+
+  Settings::Bound number(int64_t least, size_t prefix = 0, const char* kind = nullptr) const {
+    int64_t value = 0;
+    const char* const last = text.data() + text.size();
+    if (text.empty()) {
+      return std::nullopt;
+    }
+    if (std::from_chars(text.data() + prefix, last, value).ptr != last || value < least) {
+      refuse("but must be " + (kind != nullptr ? kind : str("a whole number of at least ", least)));
+    }
+    return value;
+  }
+
+  Settings::Bound architecture() const {
+    const std::string word = lower_case(text);
+    return number(75,
+                  word.starts_with("sm_")  ? 3
+                  : word.starts_with("sm") ? 2
+                                           : 0,
+                  "an architecture from 75 on, such as 80 or sm_86");
+  }
+
+  Settings::Names names() const {
+    std::string spaced = lower_case(text);
+    std::ranges::replace(spaced, ',', ' ');
+    const std::vector<std::string> all = words(spaced);
+    return {all.begin(), all.end()};
+  }
+
+  Settings::Stages stages() const {
+    Settings::Names left = names();
+    const bool all = left.erase("all") > 0;
+    Settings::Stages chosen;
+    for (size_t at = 0; at < chosen.size(); ++at) {
+      chosen[at] = left.erase(dump_stages()[at].first) > 0 || (all && Dump(at) != Dump::passes);
+    }
+    if (left.erase("help"); !left.empty()) {
+      throw std::invalid_argument(
+          str(variable, " has the unknown name \"", *left.begin(), "\". ", stages_help()));
+    }
+    return chosen;
+  }
+
+  /// With a leading `~` or `~user` expanded.
+  std::string program(const char* unset) const {
+    if (!text.starts_with('~')) {
+      return text.empty() ? unset : text;
+    }
+    const std::string user = text.substr(1, text.find('/') - 1);
+    std::string home = user.empty() ? environment("HOME") : "";
+    if (home.empty()) {
+      const BriefLock lock;  // for the C library's one record
+      const passwd* record = user.empty() ? getpwuid(geteuid()) : getpwnam(user.c_str());
+      if (record == nullptr) {
+        refuse("which begins with the home of no user");
+      }
+      home = record->pw_dir;
+    }
+    return home + text.substr(1 + user.size());
+  }
+
+  Settings::Path path(const char* unset = "") const {
+    return text.empty() ? unset : std::filesystem::absolute(program(""));
+  }
+
+  /// It is made if it is not there.
+  Settings::Path folder() const {
+    std::error_code error;
+    if (!text.empty() && !std::filesystem::create_directories(path(), error) && error) {
+      refuse("which cannot be made: " + error.message());
+    }
+    return path();
+  }
+};
+
+const Settings& parse(SettingTexts texts, const Settings* base) {
+  Settings read{.texts = texts, .base = base};
+#define SETTING(name, type, reader, scope, description) \
+  read.name = Typed{variable_of(#name), trimmed(texts[#name])}.reader;
+#include "support/settings.def"
+  if (!read.dump_dir.empty()) {
+    read.filed = read.dump.any() ? read.dump : Typed{"", "cuda_kernel ptx cubin"}.stages();
+  } else if (read.use_edited) {
+    throw std::invalid_argument("JITFUSE_USE_EDITED needs JITFUSE_DUMP_DIR, where the sources are");
+  }
+  const auto foreign = [](const char* variable) { return Typed{variable, environment(variable)}; };
+  const Settings::Path home = foreign("HOME").path();
+  read.cuda_home = foreign("CUDA_HOME").path("/usr/local/cuda");
+  read.user_cache = foreign("XDG_CACHE_HOME").path(home.empty() ? "" : (home / ".cache").c_str());
+
+  static auto& all = *new std::list<Settings>();  // other threads may still be reading any of them
+  const BriefLock lock;
+  const auto known = std::ranges::find(all, read);
+  return known != all.end() ? *known : all.emplace_back(std::move(read));
+}
+
+std::atomic<const Settings*> published = nullptr;
+
+/// Reads the environment under the layers as `change` leaves them, and keeps those if all is well.
+void reread(const std::function<void(SettingTexts& switches, SettingTexts& configured)>& change) {
+  static std::mutex mutex;
+  static auto& layers = *new std::pair<SettingTexts, SettingTexts>();
+  static bool has_helped = false;
+  const std::lock_guard lock(mutex);
+  auto [switches, configured] = layers;
+  change(switches, configured);
+  SettingTexts texts = configured;
+  texts.insert(switches.begin(), switches.end());
+  for (const SettingInfo& each : setting_table()) {
+    texts.try_emplace(each.name, environment(variable_of(each.name)));
+  }
+  const Settings& read = parse(texts, nullptr);
+  direct_debug_stream(read.dump_file, read.dump_buffered);
+  report_at_exit(read.report);
+  layers = {switches, configured};
+  published = &read;
+  if (const bool helps = Typed{"", texts["dump"]}.names().contains("help");
+      !std::exchange(has_helped, helps) && helps) {
+    say("help", stages_help());
+  }
 }
 
 }  // namespace
 
-void override_settings(std::map<std::string, std::string> values) {
-  const BriefLock lock;
-  overrides() = std::move(values);
+const std::vector<std::pair<std::string, std::string>>& dump_stages() {
+  static const auto& all = *new std::vector<std::pair<std::string, std::string>>{
+#define STAGE(name, shows) {#name, shows},
+#include "support/stages.def"
+  };
+  return all;
 }
 
-std::optional<std::string> text_setting(const char* name) {
-  const std::string text = raw_setting(name);
-  constexpr const char* kSpaces = " \t\r\n";
-  const size_t first = text.find_first_not_of(kSpaces);
-  if (first == std::string::npos) {
-    return std::nullopt;
-  }
-  return text.substr(first, text.find_last_not_of(kSpaces) - first + 1);
+const std::vector<SettingInfo>& setting_table() {
+  static const auto& all = *new std::vector<SettingInfo>{
+#define SETTING(name, type, reader, scope, text) {#name, #type, SettingInfo::Scope::scope, text},
+#include "support/settings.def"
+  };
+  return all;
 }
 
-bool flag_setting(const char* name) {
-  const std::string given = text_setting(name).value_or("0");
-  const std::string word = lower_case(given);
-  if (word == "1" || word == "true" || word == "on" || word == "yes") {
-    return true;
-  }
-  if (word == "0" || word == "false" || word == "off" || word == "no") {
-    return false;
-  }
-  throw std::invalid_argument(
-      str(name, " is \"", given, "\", but must be 1, true, on or yes, or 0, false, off or no"));
+std::string variable_of(std::string name) {
+  std::ranges::transform(name, name.begin(), [](char c) { return c == '_' ? c : c - 'a' + 'A'; });
+  return "JITFUSE_" + name;
 }
 
-std::optional<int64_t> number_setting(const char* name, int64_t least) {
-  const auto text = text_setting(name);
-  if (!text) {
-    return std::nullopt;
+const Settings& process_settings() {
+  if (published.load(std::memory_order_acquire) == nullptr) {
+    read_environment();
   }
-  const char* const last = text->data() + text->size();
-  int64_t number = 0;
-  if (std::from_chars(text->data(), last, number).ptr != last || number < least) {
-    throw std::invalid_argument(
-        str(name, " is \"", *text, "\", but must be a whole number of at least ", least));
-  }
-  return number;
+  return *published.load(std::memory_order_acquire);
 }
 
-std::vector<std::string> list_setting(const char* name) {
-  std::string text = lower_case(raw_setting(name));
-  std::ranges::replace(text, ',', ' ');
-  return words(text);
+void configure(SettingTexts texts) {
+  reread([&](auto& /*switches*/, auto& configured) { configured = std::move(texts); });
 }
 
-std::string with_home(std::string path) {
-  if (!path.starts_with('~')) {
-    return path;
-  }
-  const std::string user = path.substr(1, path.find('/') - 1);
-  std::optional<std::string> home = user.empty() ? text_setting("HOME") : std::nullopt;
-  if (!home) {
-    const BriefLock lock;  // for the C library's one record
-    const passwd* record = user.empty() ? getpwuid(geteuid()) : getpwnam(user.c_str());
-    if (record == nullptr) {
-      throw std::invalid_argument(str("the path \"", path, "\" begins with the home of no user"));
+void set_switch(const std::string& name, bool on) {
+  reread([&](auto& switches, auto& /*configured*/) { switches[name] = on ? "1" : "0"; });
+}
+
+void read_environment() {
+  reread([](auto& switches, auto& /*configured*/) {
+    std::erase_if(switches,
+                  [](auto& each) { return !environment(variable_of(each.first)).empty(); });
+  });
+}
+
+RegionSettings::RegionSettings(SettingTexts own) : own_(std::make_shared<Own>(std::move(own))) {
+  for (const auto& [name, text] : own_->texts) {
+    const auto found = std::ranges::find(setting_table(), name, &SettingInfo::name);
+    if (found == setting_table().end() || found->scope != SettingInfo::Scope::Region) {
+      throw std::invalid_argument(str('"', name, "\" is no setting that one model can choose"));
     }
-    home = record->pw_dir;
   }
-  return path.replace(0, 1 + user.size(), *home);
+  current();
 }
 
-std::filesystem::path path_setting(const char* name) {
-  const std::string text = with_home(text_setting(name).value_or(""));
-  return text.empty() ? std::filesystem::path() : std::filesystem::absolute(text);
+const Settings& RegionSettings::current() const {
+  const Settings& base = process_settings();
+  const Settings* merged = own_ ? own_->merged.load() : &base;
+  if (own_ && (merged == nullptr || merged->base != &base)) {
+    SettingTexts texts = own_->texts;
+    texts.insert(base.texts.begin(), base.texts.end());
+    own_->merged = merged = &parse(std::move(texts), &base);
+  }
+  return *merged;
 }
 
 }  // namespace jitfuse

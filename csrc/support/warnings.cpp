@@ -3,10 +3,8 @@
 #include <atomic>
 #include <set>
 
-#include "support/brief_lock.h"
 #include "support/debug_stream.h"
-#include "support/error.h"
-#include "support/settings.h"
+#include "support/fork_and_exit.h"
 
 namespace jitfuse {
 namespace {
@@ -28,7 +26,7 @@ void warn_once(const std::string& message) {
     return;
   }
   const auto warn = sink.load();
-  if (warn == nullptr || debugging().printed.any() || !debugging().file.empty()) {
+  if (warn == nullptr || process_settings().dump.any() || !process_settings().dump_file.empty()) {
     say("warning", message);
   }
   if (warn != nullptr) {
@@ -36,11 +34,8 @@ void warn_once(const std::string& message) {
   }
 }
 
-void report_failure(const std::exception& failure) {
-  if (dynamic_cast<const StillCompiling*>(&failure) != nullptr) {
-    return;
-  }
-  if (dynamic_cast<const Limit*>(&failure) == nullptr && flag_setting("JITFUSE_STRICT")) {
+void report_failure(const Failure& failure, const Settings& settings) {
+  if (failure.kind == Failure::Kind::Fault && settings.strict) {
     fail("jitfuse failed, and JITFUSE_STRICT is set: ", failure.what());
   }
   warn_once(str("jitfuse falls back to the interpreter: ", failure.what()));

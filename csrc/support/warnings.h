@@ -1,7 +1,7 @@
 #pragma once
 
-#include <exception>
-#include <string>
+#include "support/error.h"
+#include "support/settings.h"
 
 namespace jitfuse {
 
@@ -11,8 +11,7 @@ void direct_warnings(void (*warn)(const std::string&));
 /// Says it, unless the process has said it before.
 void warn_once(const std::string& message);
 
-/// Warns that an error of ours has cost a fallback. Under JITFUSE_STRICT it throws instead, unless
-/// that is a Limit.
-void report_failure(const std::exception& failure);
+/// Warns that it has cost a fallback. Under JITFUSE_STRICT a fault is thrown instead.
+void report_failure(const Failure& failure, const Settings& settings);
 
 }  // namespace jitfuse

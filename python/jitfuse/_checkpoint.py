@@ -1,4 +1,4 @@
-"""Tells the library which call of `torch.utils.checkpoint` a thread is in. See csrc/script/journal.h."""
+"""Tells the library which call of `torch.utils.checkpoint` a thread is in. See csrc/region/journal.h."""
 
 import inspect
 from typing import Any

@@ -17,7 +17,7 @@ def cuts() -> int:
 
 
 def library_steps() -> int:
-    """How many matrix products, convolutions and attentions plans have left to ATen since `reset_counters`."""
+    """How many matmuls, convolutions and attentions plans have left to ATen since `reset_counters`."""
     return dict(_C.counters())["library_steps"]
 
 

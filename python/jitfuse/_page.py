@@ -23,10 +23,11 @@ def _kernel_card(number: int, launches: list[Kernel]) -> str:
     first = launches[0]
     lines = "".join(_mention(line, ", ".join(names)) for line, names in operators_by_line(launches).items())
     source = f"<details><summary>CUDA source</summary><pre>{escape(first.source)}</pre></details>"
+    apart = f"<p>Apart from the step before: {escape(first.apart)}</p>" if first.apart else ""
     return (
         f'<section class="card" id="card{number}" data-cards="{number}" style="{_colour(number)}">'
         f'<h3><b class="chip">{number + 1}</b> {"library: " if first.library else ""}{escape(first.label)}</h3>'
-        f"<p>{escape(figures(launches))}</p><p>{escape(first.schedule)}</p><ul>{lines}</ul>"
+        f"<p>{escape(figures(launches))}</p><p>{escape(first.schedule)}</p>{apart}<ul>{lines}</ul>"
         f"{'' if first.library else source}</section>"
     )
 

@@ -1,4 +1,4 @@
-"""The environment's settings for debugging, from Python."""
+"""The environment's settings, from Python."""
 
 import contextlib
 import os
@@ -8,27 +8,8 @@ from jitfuse import _C
 
 Setting = str | int | bool | os.PathLike[str] | Iterable[str] | None
 
-NAMES = (
-    "cache_dir",
-    "compile",
-    "dump",
-    "dump_buffered",
-    "dump_dir",
-    "dump_file",
-    "dump_unused",
-    "exclude",
-    "line_info",
-    "max_arch",
-    "max_blocks",
-    "max_threads",
-    "no_swizzle",
-    "strict",
-    "sync",
-    "use_edited",
-    "verify",
-)
-
-PATHS = ("cache_dir", "dump_dir", "dump_file")
+NAMES = sorted(name for name, _, configurable, _ in _C.settings() if configurable)
+PATHS = [name for name, kind, _, _ in _C.settings() if kind == "Path"]
 
 _overrides: dict[str, str] = {}
 
@@ -44,12 +25,10 @@ def _text(name: str, value: Setting) -> str:
 def _apply(overrides: dict[str, str]) -> None:
     global _overrides
     try:
-        _C.override_settings(overrides)
-        _C.read_settings()
+        _C.configure(overrides)
     except ValueError:
-        _C.override_settings(_overrides)
         with contextlib.suppress(ValueError):  # the environment may be at fault
-            _C.read_settings()
+            _C.configure(_overrides)
         raise
     _overrides = overrides
 
@@ -64,11 +43,10 @@ def configure(**settings: Setting) -> None:
         name = typed.lower()
         if name not in NAMES:
             raise TypeError(f"jitfuse has no setting {typed!r}; it has {', '.join(NAMES)}")
-        variable = f"JITFUSE_{name.upper()}"
         if value is None:
-            overrides.pop(variable, None)
+            overrides.pop(name, None)
         else:
-            overrides[variable] = _text(name, value)
+            overrides[name] = _text(name, value)
     _apply(overrides)
 
 

@@ -58,15 +58,15 @@ def save_as_eager(on: bool = True) -> None:
     With False it may read any of them, which is faster. The caller then promises to leave them all as they are until
     backward has run. It holds for later forward calls, in all threads. JITFUSE_SAVE_AS_EAGER sets it at `enable`.
     """
-    _C.set_saves_as_eager(_switch("save_as_eager", on))
+    _C.set_switch("save_as_eager", _switch("save_as_eager", on))
 
 
 def use_graphs(on: bool = True) -> None:
     """Whether plans that are bound by the host replay as CUDA graphs, which they do by default.
 
-    It holds for later calls, in all threads. `enable` turns it off if JITFUSE_NO_GRAPHS is set.
+    It holds for later calls, in all threads. JITFUSE_NO_GRAPHS sets it at `enable`.
     """
-    _C.set_replaying(_switch("use_graphs", on))
+    _C.set_switch("no_graphs", not _switch("use_graphs", on))
 
 
 def reset(scripted: object) -> None:

@@ -50,6 +50,7 @@ class Kernel:
     blocks: int
     threads: int
     source: str = field(repr=False)
+    apart: str  # why a kernel is not fused with the step before it in its plan; empty for the first
     microseconds: float | None = None
 
     @property
@@ -170,6 +171,7 @@ class Report:
             first = launches[0]
             lines += ["", f"{'library: ' if first.library else ''}{first.label} ({figures(launches)})"]
             lines += [f"  schedule: {first.schedule}"] if first.schedule else []
+            lines += [f"  apart from the step before: {first.apart}"] if first.apart else []
             lines += [f"  {line}    [{', '.join(names)}]" for line, names in operators_by_line(launches).items()]
         if self.left_out:
             lines += ["", "left out:", *(f"  {each}\n    {each.line}" for each in dict.fromkeys(self.left_out))]

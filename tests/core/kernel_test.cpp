@@ -5,12 +5,12 @@
 
 #include "codegen/cuda_codegen.h"
 #include "codegen/preamble.h"
+#include "compile/driver.h"
+#include "compile/generated.h"
+#include "device/target.h"
 #include "ir/builder.h"
 #include "kernel/printer.h"
 #include "kernel/verifier.h"
-#include "runtime/built.h"
-#include "runtime/pipeline.h"
-#include "runtime/target.h"
 #include "tests/core/failure_message.h"
 
 namespace jitfuse::kernel {
@@ -36,8 +36,9 @@ std::string bias_kernel(int64_t width, int64_t address) {
   program.stores = {{narrow(widen(x) + widen(y), DType::F16).id, 2, {0, 1}}};
   ir::Guards guards(traced.symbols());
   const fusion::Bundle bundle{{program, {0, 1, 2}}};
-  return codegen::generate_cuda(
-      runtime::build_kernels(bundle, {}, {std::vector(3, false)}, guards).at(0).kernel, 1);
+  return compile::generate(bundle, false, {process_settings(), {}, {std::vector(3, false)}, guards})
+      .kernels.at(0)
+      .job.source;
 }
 
 TEST(Vectorize, AlignedAccessesAreSixteenBytesWide) {
@@ -87,12 +88,14 @@ struct Shift : testing::Test {
   }
 
   void run(const Kernel& kernel) {
-    const std::array<runtime::Argument, 2> arguments{
+    const std::array<device::Argument, 2> arguments{
         {{reinterpret_cast<uintptr_t>(input.data()), input.size()},
          {reinterpret_cast<uintptr_t>(output.data()), output.size()}}};
-    runtime::Launch launch{.blocks = 1, .threads = 2};
-    runtime::emulator().compile(std::array{
-        runtime::Order{kernel.name, codegen::generate_cuda(kernel, 1), {}, &launch.function}});
+    device::Launch launch{.blocks = 1, .threads = 2};
+    device::emulator().compile(
+        std::array{device::CompileJob{
+            kernel.name, codegen::generate_cuda(kernel, 1), {}, &launch.function}},
+        process_settings());
     launch.function->launch(launch, arguments, nullptr);
   }
 

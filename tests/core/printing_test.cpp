@@ -28,12 +28,15 @@ TEST(MathPrinting, NodesWithMoreToSay) {
   const auto routine =
       std::make_shared<const ir::LibraryResult>(ir::Routine{ir::Convolution(), true});
   EXPECT_EQ(str(ir::Node{.op = Op::Constant, .constant = 1.5}), "constant 1.5 : f32[]");
-  EXPECT_EQ(str(ir::Node{.op = Op::Load, .indices = {4}, .tag = 2}), "load b2 [4] : f32[]");
-  EXPECT_EQ(str(ir::Node{.op = Op::Concat, .operands = {0, 1}, .tag = 1}),
+  EXPECT_EQ(str(ir::Node{.op = Op::Load, .indices = {4}, .attribute = ir::BufferNumber(2)}),
+            "load b2 [4] : f32[]");
+  EXPECT_EQ(str(ir::Node{.op = Op::Concat, .operands = {0, 1}, .attribute = ir::AxisNumber(1)}),
             "concat t0, t1 along 1 : f32[]");
-  EXPECT_EQ(str(ir::Node{.op = Op::Gather, .operands = {0, 1}, .indices = {0, 9}, .tag = 2}),
-            "gather t0, t1 along 1 [0, 9] : f32[]");
-  EXPECT_EQ(str(ir::Node{.op = Op::Library, .tag = 1, .library = routine}),
+  EXPECT_EQ(
+      str(ir::Node{
+          .op = Op::Gather, .operands = {0, 1}, .indices = {0, 9}, .attribute = ir::AxisBits(2)}),
+      "gather t0, t1 along 1 [0, 9] : f32[]");
+  EXPECT_EQ(str(ir::Node{.op = Op::Library, .attribute = ir::ResultNumber(1), .library = routine}),
             "library convolution_backward.1 : f32[]");
 }
 

@@ -14,11 +14,13 @@
 namespace jitfuse::runtime {
 namespace {
 
+using device::emulator;
+using device::gpu;
 using ir::DType;
 
 class MockDriver : public testing::Test {
  protected:
-  void SetUp() override { override_settings({{"JITFUSE_NO_CACHE", "1"}}); }
+  void SetUp() override { configure({{"no_cache", "1"}}); }
   void TearDown() override { unsetenv("MOCK_FAILS"); }
 
   int ask(const char* name, int device = 0) const {
@@ -27,8 +29,10 @@ class MockDriver : public testing::Test {
 
   static Launch compile(int device, const std::string& name) {
     Launch launch{.blocks = 1, .threads = 32};
-    gpu(device).compile(std::array{
-        Order{name, "extern \"C\" __global__ void " + name + "() {}", {}, &launch.function}});
+    gpu(device).compile(
+        std::array{device::CompileJob{
+            name, "extern \"C\" __global__ void " + name + "() {}", {}, &launch.function}},
+        process_settings());
     return launch;
   }
 
@@ -73,7 +77,12 @@ TEST_F(MockDriver, AFailureHasTheCallTheErrorAndTheLog) {
 
 TEST_F(MockDriver, ALackOfMemoryLastsOnlyForOneTry) {
   setenv("MOCK_FAILS", "memory", 1);
-  EXPECT_THROW(compile(1, "crowded"), Obstacle);
+  try {
+    compile(1, "crowded");
+    ADD_FAILURE();
+  } catch (const Failure& failure) {
+    EXPECT_FALSE(failure.is_permanent());
+  }
   unsetenv("MOCK_FAILS");
   EXPECT_NE(compile(1, "crowded").function, nullptr);
 }
@@ -103,7 +112,7 @@ class Heap : public Framework {
 /// Two kernels, the second of which reverses what the first has stored, at any length.
 TEST(Executable, ThreadsShareItsCompilationsAndItsGraphs) {
   const ScratchFolder cache;
-  override_settings({{"JITFUSE_CACHE_DIR", cache.file("cache")}});
+  configure({{"cache_dir", cache.file("cache")}});
   ir::Guards guards;
   const ir::Size n = guards.extent(guards.symbol(100));
   const ir::Size address = guards.symbol(1 << 12);
@@ -132,11 +141,9 @@ TEST(Executable, ThreadsShareItsCompilationsAndItsGraphs) {
           sizes.run(registers.data(), 0, sizes.length());
           std::array<void*, 3> buffers{input.data(), output.data()};
           Heap heap;
-          try {
-            executable.run(registers, sizes.registers(), buffers, heap,
-                           std::bit_cast<void*>(intptr_t{thread % 3}), nullptr,
-                           /*waits=*/thread > 5);
-          } catch (const StillCompiling&) {
+          if (!executable.run(registers, sizes.registers(), buffers, heap,
+                              {process_settings(), std::bit_cast<void*>(intptr_t{thread % 3}),
+                               nullptr, /*waits=*/thread > 5})) {
             std::this_thread::yield();
             continue;
           }

@@ -31,7 +31,7 @@ FAMILIES = {
         special.zeta
     """,
     "complex numbers": "angle complex conj_physical polar",
-    "products": """
+    "matmuls": """
         addbmm addmm addmv addr baddbmm bmm einsum F.bilinear F.linear inner kron matmul mm mv outer tensordot
     """,
     "convolutions and attention": """

@@ -43,7 +43,7 @@ def has_mask_or_host_index(trial: Any) -> bool:
     return any(index.dtype == torch.bool or index.device.type != trial.device for index in indices)
 
 
-def is_long_product(trial: Any) -> bool:
+def is_long_matmul(trial: Any) -> bool:
     first, second = trial.tensors[:2]
     if trial.name == "addbmm":
         return bool(second.shape[0] * second.shape[2] > 16)
@@ -147,7 +147,7 @@ SKIPS = [
         CUT,
         "addbmm F.bilinear matmul",
         "integers or complex numbers, in sums of more than 16 terms",
-        lambda t: not t.dtype.is_floating_point and is_long_product(t),
+        lambda t: not t.dtype.is_floating_point and is_long_matmul(t),
     ),
     Skip(CUT, CONVOLUTIONS, "integers or complex numbers", lambda t: not t.dtype.is_floating_point),
     Skip(

@@ -133,7 +133,7 @@ class Training:
         given = [self.argument(shape) for _ in range(3)]
         noise = torch.ones(shape, dtype=torch.float64, device=DEVICE, requires_grad=True)
         wrapper = self.choose("wrapper", *["plain"] * 5, "checkpoint", *WRAPPERS)
-        around = self.choose("around", "nothing", "nothing", "product", self.residual, "second call")
+        around = self.choose("around", "nothing", "nothing", "matmul", self.residual, "second call")
 
         def block(x, y, z, noise):
             x = x * 1.5 if around == "residual" else x
@@ -141,7 +141,7 @@ class Training:
             if around == "residual":
                 x += results[0]
                 results[0] = x.tanh()
-            elif around == "product":
+            elif around == "matmul":
                 results[0] = results[0] * y
             elif around == "second call":
                 results[0] = self.function(results[0], z, x, noise.detach(), 3 - turns)[0]

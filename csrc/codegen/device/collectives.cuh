@@ -1,10 +1,10 @@
 // What the threads of a row do together. Each function takes a group of accumulators, which share
 // its barriers, and merges in an order that depends only on the launch's shape.
 
-/// Team: the Reducers threads, Stride apart, that share Lanes rows.
-template <int Threads, int Reducers, int Stride, int Lanes>
+/// Team: the Reducers threads, Stride apart, that share Rows rows.
+template <int Threads, int Reducers, int Stride, int Rows>
 struct Team {
-  static constexpr int threads = Threads, reducers = Reducers, stride = Stride, lanes = Lanes;
+  static constexpr int threads = Threads, reducers = Reducers, stride = Stride, rows = Rows;
   static constexpr int span = Reducers * Stride, slots = Threads / Reducers;
   static __device__ unsigned reducer() { return threadIdx.x % span / Stride; }
   static __device__ unsigned slot() { return threadIdx.x / span * Stride + threadIdx.x % Stride; }
@@ -110,23 +110,23 @@ __device__ inline void block_reduce(unsigned char* scratch, All*... all) {
   constexpr int width = T::stride < 32 ? 32 : T::stride;  // threads with one record per row
   const Records<All...> records{scratch};
 #pragma unroll
-  for (int lane = 0; lane < T::lanes; ++lane) {
+  for (int row = 0; row < T::rows; ++row) {
 #pragma unroll
     for (int distance = T::stride; distance < T::span && distance < 32; distance *= 2) {
-      (merge_across(all[lane], distance), ...);
+      (merge_across(all[row], distance), ...);
     }
     if constexpr (T::span > width) {
-      if (lane > 0) {
+      if (row > 0) {
         __syncthreads();
       }
       if (threadIdx.x % width < T::stride) {
-        records.write(threadIdx.x / width * T::stride + threadIdx.x % T::stride, all[lane]...);
+        records.write(threadIdx.x / width * T::stride + threadIdx.x % T::stride, all[row]...);
       }
       __syncthreads();
       if (Everyone || threadIdx.x % T::span < width) {
         const unsigned first = threadIdx.x / T::span * (T::span / width);
         merge_records<T::span / width, T::stride>(
-            records, first * T::stride + threadIdx.x % T::stride, all[lane]...);
+            records, first * T::stride + threadIdx.x % T::stride, all[row]...);
       }
     }
   }
@@ -147,19 +147,19 @@ template <class T, class... All>
 __device__ inline void grid_send(char* partials, unsigned part, All*... all) {
   if (T::reducer() == 0) {
 #pragma unroll
-    for (int lane = 0; lane < T::lanes; ++lane) {
-      const unsigned record = (part * T::lanes + lane) * T::slots + T::slot();
-      Records<All...>{(unsigned char*)partials}.write(record, all[lane]...);
+    for (int row = 0; row < T::rows; ++row) {
+      const unsigned record = (part * T::rows + row) * T::slots + T::slot();
+      Records<All...>{(unsigned char*)partials}.write(record, all[row]...);
     }
   }
 }
 template <class T, class... All>
 __device__ inline void grid_receive(char* partials, unsigned part, All*... all) {
 #pragma unroll
-  for (int lane = 0; lane < T::lanes; ++lane) {
-    ((all[lane] = All()), ...);
-    const unsigned record = (part * T::lanes + lane) * T::slots + T::slot();
-    Records<All...>{(unsigned char*)partials}.merge_into(record, all[lane]...);
+  for (int row = 0; row < T::rows; ++row) {
+    ((all[row] = All()), ...);
+    const unsigned record = (part * T::rows + row) * T::slots + T::slot();
+    Records<All...>{(unsigned char*)partials}.merge_into(record, all[row]...);
   }
 }
 
@@ -197,15 +197,15 @@ __device__ inline bool grid_reduce(char* counters, char* partials, unsigned part
     }
     __threadfence();
 #pragma unroll
-    for (int lane = 0; lane < T::lanes; ++lane) {
-      ((all[lane] = All()), ...);
+    for (int row = 0; row < T::rows; ++row) {
+      ((all[row] = All()), ...);
     }
 #pragma unroll 4
     for (unsigned member = T::reducer(); member < members; member += T::reducers) {
 #pragma unroll
-      for (int lane = 0; lane < T::lanes; ++lane) {
-        const unsigned record = ((first + member * apart) * T::lanes + lane) * T::slots + T::slot();
-        Records<All...>{(unsigned char*)partials}.merge_into(record, all[lane]...);
+      for (int row = 0; row < T::rows; ++row) {
+        const unsigned record = ((first + member * apart) * T::rows + row) * T::slots + T::slot();
+        Records<All...>{(unsigned char*)partials}.merge_into(record, all[row]...);
       }
     }
     __syncthreads();
@@ -229,14 +229,14 @@ __device__ inline void grid_sync(char* counter, unsigned parts) {
   __threadfence();
 }
 
-/// block_scan: running sums over the lanes of a team's threads, from `carry` on, which moves on.
+/// block_scan: running sums over the vectors of a team's threads, from `carry` on, which moves on.
 template <class T, class Value>
 __device__ inline void block_scan(unsigned char* scratch, Sum<Value>* carry, Value* values) {
   constexpr unsigned width = T::reducers < 32 ? T::reducers : 32, warps = T::reducers / width;
   const unsigned lane = threadIdx.x % 32, within = lane % width;
   Sum<Value> own;
 #pragma unroll
-  for (int i = 0; i < T::lanes; ++i) {
+  for (int i = 0; i < T::rows; ++i) {
     own.add(values[i]);
     values[i] = own.total;
   }
@@ -266,7 +266,7 @@ __device__ inline void block_scan(unsigned char* scratch, Sum<Value>* carry, Val
   }
   before.merge(*carry);
 #pragma unroll
-  for (int i = 0; i < T::lanes; ++i) {
+  for (int i = 0; i < T::rows; ++i) {
     Sum<Value> running = before;
     running.add(values[i]);
     values[i] = running.total;

@@ -1,4 +1,4 @@
-// What only a GPU can do. runtime/emulator_shim.cuh has a twin of each of these.
+// What only a GPU can do. device/emulator_shim.cuh has a twin of each of these.
 
 /// Input, Output: buffers that the kernel only reads, or writes whole and does not read.
 template <class T>

@@ -1,7 +1,7 @@
 // Philox 4x32-10, from Salmon et al., "Parallel random numbers: as easy as 1, 2, 3" (2011).
 
-/// philox_word: one of the four words of a block. Neighbouring lanes ask for the same block, which
-/// the compiler then computes once.
+/// philox_word: one of the four words of a block. Neighbouring elements ask for the same block,
+/// which the compiler then computes once.
 __device__ inline long long philox_word(long long key, long long draw, long long block,
                                         long long word) {
   unsigned key0 = (unsigned)key;

@@ -1,0 +1,93 @@
+#pragma once
+
+// A program of ATen calls, as a flat list of instructions over a frame of slots. A plan can begin
+// or end at any instruction, even inside a branch or a loop.
+
+#include "bytecode/operator.h"
+#include "support/source_line.h"
+
+namespace jitfuse {
+
+using Frame = std::vector<IValue>;
+
+/// Where an instruction is in the user's program.
+struct Site {
+  Locator line;
+  /// Raises the error that is being handled again, in the front end's way. Without it, an error of
+  /// PyTorch's gets the line.
+  std::function<void()> raise;
+};
+
+struct Instruction : Operator, Site {
+  std::vector<int> inputs;  ///< a slot, or -1 - k for constant k
+  std::vector<int> outputs;
+  c10::TypePtr type;  ///< of the first output
+  size_t attribute = 0;
+  int target = 0;
+  std::vector<int> dying;  ///< slots that nothing from this instruction on needs
+
+  bool is_control() const { return role <= Role::RepeatLoop; }
+};
+
+/// A `BytecodeBuilder` makes one.
+class Bytecode {
+ public:
+  const Instruction& operator[](int pc) const { return instructions_[pc]; }
+  int size() const { return static_cast<int>(instructions_.size()); }
+  size_t slots() const { return slots_; }
+  /// They are in the first slots of a frame.
+  int inputs() const { return inputs_; }
+  /// Whether any instruction writes to a tensor.
+  bool writes() const;
+  bool has_opaque_call() const {
+    return std::ranges::count(instructions_, Role::Opaque, &Operator::role) > 0;
+  }
+
+  /// Moves the inputs from the end of `stack` into an empty frame.
+  void load(Stack& stack, Frame& frame) const;
+  /// Appends the results, after the last instruction.
+  void unload(const Frame& frame, Stack& stack) const;
+  const IValue& read(int input, const Frame& frame) const {
+    return input >= 0 ? frame[input] : constants_[-1 - input];
+  }
+
+  Stack arguments(int pc, const Frame& frame) const;
+
+  /// The slots whose values instruction `pc`, or a later one, may read.
+  std::vector<int> live_at(int pc) const;
+
+  /// What the script calls the value in each slot at instruction `pc`.
+  std::vector<std::string> names_at(int pc) const;
+
+  /// Runs instruction `pc` on real values, and says which is next.
+  int step(int pc, Frame& frame) const;
+  /// The same for an operator whose results are at hand.
+  int finish(int pc, Stack results, Frame& frame) const;
+
+ private:
+  friend class BytecodeBuilder;
+
+  /// A value is in `slot` from instruction `first` to instruction `last`.
+  struct Lifetime {
+    int slot;
+    int first;
+    int last;
+    std::string name;
+  };
+
+  int arrive(int pc, Frame& frame) const;
+
+  std::vector<Instruction> instructions_;
+  std::vector<IValue> constants_;
+  std::vector<Lifetime> lifetimes_;
+  std::vector<int> results_;
+  size_t slots_ = 0;
+  int inputs_ = 0;
+};
+
+/// A list, a tuple, or a dict of keys and values in turn.
+IValue make_container(const c10::TypePtr& type, Stack items);
+/// Of a list or a tuple.
+c10::ArrayRef<IValue> items_of(const IValue& sequence);
+
+}  // namespace jitfuse

@@ -1,0 +1,67 @@
+#pragma once
+
+// What an instruction calls, and how the tracer treats that.
+
+#include <ATen/core/dispatch/Dispatcher.h>
+
+#include "eager/tensors.h"
+
+namespace jitfuse::aten {
+struct Entry;
+}
+
+namespace jitfuse {
+
+/// How the tracer treats an instruction.
+enum class Role : uint8_t {
+  Jump,        ///< outputs = inputs, and on to `target`
+  Branch,      ///< on to `target` unless the input is true
+  EnterLoop,   ///< inputs: trip count, condition, carried; outputs: counter, condition, carried
+  TestLoop,    ///< inputs: counter, trip count, condition, carried; when done, outputs = carried
+               ///< and on to `target`
+  RepeatLoop,  ///< inputs and outputs: counter, condition, carried; back to the test at `target`
+  Lowered,     ///< an operator of the aten/ table
+  Scalar,      ///< a pure function of numbers and strings
+  Construct,   ///< of a list or tuple
+  Unpack,
+  Attribute,
+  SetAttribute,
+  Container,  ///< works on lists or tuples without looking at their items
+  Inspect,    ///< asks a question about any value
+  Dictionary,
+  Number,  ///< takes the one number out of a tensor
+  Opaque,  ///< nothing is known of it, so it runs by itself between two plans
+};
+
+/// Replaces its arguments, at the end of the stack, with its results.
+using Operation = std::function<void(Stack&)>;
+
+/// An in-place operator or an `out=` form means its functional twin, and then a write.
+struct Meaning {
+  const aten::Entry* entry = nullptr;
+  std::vector<size_t> written;  ///< the argument that each result goes to
+  bool in_place = false;
+  std::optional<c10::OperatorHandle> twin;
+};
+
+struct Operator {
+  explicit Operator(Role role) : role(role) {}
+  explicit Operator(const c10::OperatorHandle& handle);
+  /// One that the dispatcher does not have, such as "aten::add.int". Its role follows from its
+  /// name, or from a `schema` that outlives it.
+  Operator(std::string name, const c10::FunctionSchema* schema, Operation operation);
+
+  void operator()(Stack& stack) const { handle ? handle->callBoxed(stack) : operation(stack); }
+
+  Role role = Role::Opaque;
+  std::string name;  ///< such as "aten::add.Tensor"
+  const c10::FunctionSchema* schema = nullptr;
+  std::optional<c10::OperatorHandle> handle;
+  Operation operation;  ///< if it has no handle
+  Meaning meaning;
+};
+
+/// `add_` gives `add`, and `__ior__` gives `__or__`. Other names stay.
+std::string without_in_place(const std::string& name);
+
+}  // namespace jitfuse

@@ -1,0 +1,229 @@
+// The whole compiler, in order.
+
+#include "compile/driver.h"
+
+#include <numeric>
+#include <ranges>
+
+#include "codegen/cuda_codegen.h"
+#include "compile/dumps.h"
+#include "compile/pass_runner.h"
+#include "fusion/library_layouts.h"
+#include "fusion/rebase.h"
+#include "fusion/two_way.h"
+#include "ir/precision.h"
+#include "kernel/bind_sizes.h"
+#include "kernel/fold_grid.h"
+#include "kernel/lowering.h"
+#include "kernel/merge.h"
+#include "kernel/stage_rows.h"
+#include "kernel/vectorize.h"
+#include "schedule/rewrites.h"
+#include "support/error.h"
+
+namespace jitfuse::compile {
+namespace {
+
+using ir::Program;
+using kernel::Kernel;
+
+/// Only a plan of so many steps is likely to be an unrolled loop, whose steps can share kernels.
+constexpr size_t kFewestToRebase = 8;
+/// Every driver takes 4 KB of parameters, and the largest is a 32-bit divisor.
+constexpr size_t kMostMergedParameters = 4096 / 12;
+
+class Driver : Request {
+ public:
+  explicit Driver(const Request& request) : Request(request) {}
+
+  Partition partition(const Program& traced, fusion::Tf32 tf32) const {
+    Program p = pass("specialize", ir::specialize, traced, guards);
+    if (calls_library(p)) {
+      p = pass("merge_matmul_sums", fusion::merge_matmul_sums, p, guards);
+      p = pass("store_results_directly", fusion::store_results_directly, std::move(p));
+      p = pass("take_small_matmuls", fusion::take_small_matmuls, p, device, tf32, guards);
+    }
+    p = pass("settle_precision", ir::settle_precision, p);
+    Partition plain = fuse(p, guards);
+    if (plain.bundles.size() > 1) {
+      Guards stricter = guards;
+      const auto unrolled =
+          pass("unroll_short_reductions", schedule::unroll_short_reductions, p, history, stricter);
+      if (Partition other = unrolled ? fuse(*unrolled, stricter) : Partition();
+          unrolled && other.bundles.size() < plain.bundles.size()) {
+        guards = std::move(stricter);
+        return other;
+      }
+    }
+    return plain;
+  }
+
+  GeneratedBundle generate(const fusion::Bundle& bundle, bool starts_early) const {
+    // A two-way segment has a bundle to itself.
+    auto kernels = bundle[0].members.empty() ? lower_bundle(bundle) : lower_two_way(bundle[0]);
+    for (GeneratedKernel& each : kernels) {
+      Kernel& k = each.kernel;
+      require_limits(k);
+      k.starts_early = starts_early;
+      if (settings.line_info) {
+        mention_lines(k, each.description.operators);
+      }
+      each.job = {k.name,
+                  pass("generate_cuda", codegen::generate_cuda, k, guards.hint(k.blocks)),
+                  {.line_info = settings.line_info, .force_ptx = settings.force_ptx}};
+      label_and_dump(each, guards, hardware.architecture, settings);
+    }
+    return {&bundle, std::move(kernels), guards.conditions()};
+  }
+
+ private:
+  Partition fuse(Program p, Guards& trial) const {
+    p = pass("split_interleaved_reductions", schedule::split_interleaved_reductions, p, trial);
+    p = pass("split_long_scans", schedule::split_long_scans, p, trial);
+    auto [buffers, segments] = pass("segment", fusion::segment, p, hardware, trial);
+    segments = pass("join_two_way", fusion::join_two_way, std::move(segments),
+                    static_cast<int>(p.buffers.size()), hardware, history, trial);
+    auto bundles = pass("bundle", fusion::bundle, std::move(segments), hardware, trial);
+    for (fusion::Segment& each : std::views::join(bundles)) {
+      if (bundles.size() >= kFewestToRebase && !each.calls_library() && each.members.empty()) {
+        each = pass("rebase", fusion::rebase, std::move(each), trial);
+      }
+    }
+    return {std::move(buffers), std::move(bundles)};
+  }
+
+  Scheduled choose(const Program& p, std::vector<int> buffers) const {
+    Scheduled part{.program = p, .buffers = std::move(buffers)};
+    if (auto online = pass("sum_exponentials_online", schedule::sum_exponentials_online, p);
+        online && !schedule_unguarded(p, device).has_rows_in_registers()) {
+      // A store may no longer need the exponentials that were summed.
+      part.program = pass("specialize", ir::specialize, *online, guards);
+    }
+    if (device.max_threads < kMostThreadsOfBlock) {
+      DeviceProperties unlimited = device;
+      unlimited.max_threads = kMostThreadsOfBlock;
+      part.wanted_threads = schedule_unguarded(part.program, unlimited).threads();
+    }
+    part.schedule =
+        pass("choose_schedule", schedule::choose_schedule, part.program, device, history, guards);
+    return part;
+  }
+
+  /// All passes up to those after which kernels can no longer be merged.
+  Kernel lower(const Scheduled& part, Kernel empty = {}) const {
+    const schedule::Schedule& s = part.schedule;
+    Program p = pass("specialize", ir::specialize, part.program, guards);
+    if (s.has_rows_in_registers() || s.stages_rows()) {
+      p = pass("expand_deviations", schedule::expand_deviations, p);
+    }
+    Kernel k = pass("lower", kernel::lower, p, s, std::move(empty), guards);
+    k = pass("vectorize", kernel::vectorize, std::move(k), p.buffers, guards);
+    if (s.stages_rows()) {
+      k = pass("stage_rows", kernel::stage_rows, std::move(k), device.shared_bytes_per_block,
+               guards);
+    }
+    if (const auto* loops = std::get_if<schedule::TwoWay>(&s.loops); loops && loops->loads_ahead) {
+      k = pass("load_ahead", kernel::load_ahead, std::move(k), loops->shared_bytes(device));
+    }
+    for (kernel::Parameter& parameter : k.parameters) {
+      parameter.buffer = parameter.buffer >= 0 ? part.buffers[parameter.buffer] : -1;
+    }
+    return k;
+  }
+
+  /// One kernel for all the `parts`.
+  GeneratedKernel lower_together(std::vector<Scheduled> parts) const {
+    std::vector<Kernel> members;
+    for (const Scheduled& part : parts) {
+      members.push_back(lower(part, members.empty() ? Kernel() : members.back().sibling()));
+    }
+    Kernel k =
+        parts.size() > 1 ? pass("merge", kernel::merge, std::move(members)) : std::move(members[0]);
+    std::optional<Size> folded;
+    if (device.block_cap && guards.less(*device.block_cap, k.blocks)) {
+      folded = k.blocks;
+      k = pass("fold_grid", kernel::fold_grid, std::move(k), *device.block_cap);
+    }
+    k = pass("bind_sizes", kernel::bind_sizes, std::move(k));
+    Description description(k, parts, device);
+    description.folded_blocks = folded;
+    return {std::move(k), std::move(parts), std::move(description)};
+  }
+
+  std::vector<GeneratedKernel> lower_two_way(const fusion::Segment& segment) const {
+    if (auto s = pass("choose_two_way_schedule", schedule::choose_two_way_schedule, segment.program,
+                      device, history, guards)) {
+      return {lower_together({{segment.program, *s, ir::natural_order(segment.buffers.size())}})};
+    }
+    std::vector<GeneratedKernel> kernels;
+    for (const fusion::Segment& member : segment.members) {
+      kernels.push_back(lower_together({choose(member.program, member.buffers)}));
+    }
+    return kernels;
+  }
+
+  std::vector<GeneratedKernel> lower_bundle(const fusion::Bundle& bundle) const {
+    std::vector<Scheduled> parts;
+    int buffers = 0;
+    int threads = 0;
+    for (const fusion::Segment& segment : bundle) {
+      std::vector<int> numbers(segment.buffers.size());
+      std::iota(numbers.begin(), numbers.end(), buffers);
+      buffers += static_cast<int>(numbers.size());
+      const auto& s = parts.emplace_back(choose(segment.program, std::move(numbers))).schedule;
+      parts.back().segment = parts.size() - 1;
+      threads = std::max(threads, s.can_share_launch(s.threads()) ? s.threads() : 0);
+    }
+    const auto shares = [&](const Scheduled& p) { return p.schedule.can_share_launch(threads); };
+    std::vector sharing(parts.begin(), std::stable_partition(parts.begin(), parts.end(), shares));
+    std::vector<GeneratedKernel> kernels;
+    if (sharing.size() > 1) {
+      std::ranges::for_each(sharing,
+                            [&](auto& p) { p.schedule = p.schedule.with_threads(threads); });
+      if (auto merged = lower_together(std::move(sharing));
+          merged.kernel.parameters.size() <= kMostMergedParameters) {
+        parts.erase(parts.begin(), parts.begin() + std::ssize(merged.parts));
+        kernels.push_back(std::move(merged));
+      }
+    }
+    for (Scheduled& part : parts) {
+      kernels.push_back(lower_together({std::move(part)}));
+    }
+    return kernels;
+  }
+
+  /// For a choice between things that each suit any call.
+  schedule::Schedule schedule_unguarded(const Program& p, const DeviceProperties& on) const {
+    Guards trial = guards;
+    return choose_schedule(p, on, history, trial);
+  }
+
+  void require_limits(const Kernel& k) const {
+    ensure(!guards.less(device.shared_bytes_per_block, k.shared_bytes), "a kernel needs ",
+           guards.hint(k.shared_bytes),
+           " bytes of shared memory, which is more than the device has");
+    ensure(!guards.less(device.max_blocks, k.blocks), "a kernel needs ", guards.hint(k.blocks),
+           " blocks, which is more than the device can launch");
+    ensure(k.parameters.size() <= device::kMostArguments, "a kernel has ", k.parameters.size(),
+           " parameters, which is too many");
+  }
+
+  const DeviceProperties device = limited(hardware, settings);
+  const PassRunner pass{settings};
+};
+
+}  // namespace
+
+Partition partition(const Program& traced, fusion::Tf32 tf32, const Request& request) {
+  const Timer timer(request.settings, "fusing");
+  dump_math(traced, request.settings);
+  Partition whole = Driver(request).partition(traced, tf32);
+  dump_segments(whole, request.settings);
+  return whole;
+}
+
+GeneratedBundle generate(const fusion::Bundle& bundle, bool starts_early, const Request& request) {
+  return Driver(request).generate(bundle, starts_early);
+}
+
+}  // namespace jitfuse::compile

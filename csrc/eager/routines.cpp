@@ -1,0 +1,84 @@
+#include "eager/routines.h"
+
+#include <ATen/Context.h>
+#include <ATen/core/Tensor.h>
+#include <ATen/ops/_convolution.h>
+#include <ATen/ops/addmm.h>
+#include <ATen/ops/convolution.h>
+#include <ATen/ops/convolution_backward.h>
+#include <c10/util/env.h>
+
+#include "support/hash.h"
+#include "support/match.h"
+
+namespace jitfuse {
+namespace {
+
+at::Tensor multiply(const Tensors& in) {
+  return in.size() > 2     ? at::addmm(in[2], in[0], in[1])
+         : in[0].dim() > 2 ? in[0].bmm(in[1])
+                           : in[0].mm(in[1]);
+}
+
+at::Tensor convolve(const ir::Convolution& c, const Tensors& in) {
+  const auto bias = in.size() > 2 ? std::optional(in[2].flatten()) : std::nullopt;
+  if (c.cudnn) {
+    const auto [benchmark, deterministic, enabled, tf32] = *c.cudnn;
+    return at::_convolution(in[0], in[1], bias, c.stride, c.padding, c.dilation, c.transposed,
+                            c.output_padding, c.groups, benchmark, deterministic, enabled, tf32);
+  }
+  return at::convolution(in[0], in[1], bias, c.stride, c.padding, c.dilation, c.transposed,
+                         c.output_padding, c.groups);
+}
+
+Tensors convolve_backward(const ir::Convolution& c, const Tensors& in, const Wanted& wanted) {
+  auto [of_input, of_weight, of_bias] =
+      at::convolution_backward(in[0], in[1], in[2], std::nullopt, c.stride, c.padding, c.dilation,
+                               c.transposed, c.output_padding, c.groups, wanted);
+  return {std::move(of_input), std::move(of_weight)};
+}
+
+}  // namespace
+
+LibrarySettings LibrarySettings::current(c10::Device device) {
+  // NVIDIA's libraries read this once, and it wins over what PyTorch asks of them.
+  static const bool is_forbidden = c10::utils::get_env("NVIDIA_TF32_OVERRIDE") == "0";
+  at::Context& context = at::globalContext();
+  const auto allows = [&](at::Float32Op op) {
+    return !is_forbidden &&
+           context.float32Precision(at::Float32Backend::CUDA, op) == at::Float32Precision::TF32;
+  };
+  // Convolutions allow TF32 by default, which those on the CPU ignore.
+  LibrarySettings settings{{allows(at::Float32Op::MATMUL), device.is_cuda() &&
+                                                               context.userEnabledCuDNN() &&
+                                                               allows(at::Float32Op::CONV)}};
+  const auto note = [&](auto... values) {
+    ((settings.others = mix(settings.others, static_cast<uint64_t>(values))), ...);
+  };
+  note(context.userEnabledCuDNN(), context.benchmarkCuDNN(), context.deterministicCuDNN(),
+       context.deterministicAlgorithms(), context.allowFP16ReductionCuBLAS(),
+       context.allowBF16ReductionCuBLAS(), context.allowFP16AccumulationCuBLAS(),
+       context.userEnabledFlashSDP(), context.userEnabledMemEfficientSDP(),
+       context.userEnabledMathSDP(), context.userEnabledCuDNNSDP());
+  if (device.is_cuda()) {
+    note(context.blasPreferredBackend());
+  }
+  for (const at::SDPBackend backend : context.sDPPriorityOrder()) {
+    note(backend);
+  }
+  return settings;
+}
+
+Tensors run_routine(const ir::Routine& routine, const Tensors& operands, const Wanted& wanted) {
+  return match(
+      routine.kind, [&](const ir::Matmul& /*plain*/) { return Tensors{multiply(operands)}; },
+      [&](const ir::Convolution& c) {
+        return routine.backward ? convolve_backward(c, operands, wanted)
+                                : Tensors{convolve(c, operands)};
+      },
+      [&](const ir::Attention& a) {
+        return routine.backward ? attend_backward(a, operands) : attend(a, operands, wanted[1]);
+      });
+}
+
+}  // namespace jitfuse

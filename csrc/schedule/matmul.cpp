@@ -1,0 +1,203 @@
+#include "schedule/matmul.h"
+
+#include <algorithm>
+#include <ostream>
+
+#include "ir/simplify.h"
+#include "schedule/rounding.h"
+#include "schedule/survey.h"
+
+namespace jitfuse::schedule {
+namespace {
+
+using Cores = Tile::Cores;
+
+constexpr int kThreads = 256;  // those beyond one tile split K
+
+class MatmulScheduler {
+ public:
+  MatmulScheduler(const ir::Program& program, const DeviceProperties& device, Guards& guards)
+      : program_(program),
+        graph_(program.graph),
+        device_(device),
+        guards_(guards),
+        node_(graph_[find_matmul(graph_)]),
+        dtype_(graph_[node_.operands[0]].dtype),
+        row_axis_(static_cast<int>(node_.shape.size()) - 2),
+        sizes_(guards.hints(node_.shape)),
+        k_(guards.hint(graph_[node_.operands[0]].shape.back())) {}
+
+  TiledMatmul run(const History& history) {
+    if (!history.exhausted) {
+      guard_size_class();
+    }
+    choose_tile();
+    choose_stages();
+
+    choose_feed(0, row_axis_, row_axis_ + 1);
+    choose_feed(1, row_axis_ + 1, row_axis_);
+    choose_stores();
+    return schedule_;
+  }
+
+ private:
+  /// The tile suits results of up to four times as many elements, or as few.
+  void guard_size_class() {
+    const Size elements = product(node_.shape);
+    constexpr int64_t kSmallestClass = 1 << 12;  // one of the largest tiles
+    int64_t top = kSmallestClass;
+    while (top < guards_.hint(elements)) {
+      top *= 4;
+    }
+    guards_.less(top, elements);
+    if (top > kSmallestClass) {
+      guards_.less(top / 4, elements);
+    }
+  }
+
+  Cores cores() const {
+    return dtype_ == DType::F16            ? Cores::Half
+           : dtype_ == DType::BF16         ? Cores::BFloat16
+           : node_.has(ir::Rounding::Tf32) ? Cores::Tf32
+                                           : Cores::Plain;
+  }
+
+  int64_t blocks(const Tile& tile) const {
+    return (row_axis_ > 0 ? sizes_[0] : 1) * divide_up(sizes_[row_axis_], tile.rows) *
+           divide_up(sizes_.back(), tile.columns);
+  }
+
+  /// Small tiles fill the device, and large ones read the operands fewer times.
+  double cycles(const Tile& tile) const {
+    constexpr double kBytesToOne = 40;  // in a cycle, from the L2 cache to one multiprocessor
+    constexpr double kBytesToAll = 4000;
+    constexpr double kStartAndEnd = 300;  // cycles to fill the ring and to store
+    constexpr double kPlainRate = 256;    // multiply-adds times bytes, in a cycle
+    constexpr double kTensorRate = 2048;
+    const double rate = (tile.cores == Cores::Plain ? kPlainRate : kTensorRate) / bytes(dtype_);
+    const auto loaded = static_cast<double>(k_ * (tile.rows + tile.columns) * bytes(dtype_));
+    const double one = loaded / kBytesToOne + kStartAndEnd +
+                       static_cast<double>(k_ * tile.rows * tile.columns) / rate;
+    return std::max(one * static_cast<double>(divide_up(blocks(tile), device_.multiprocessors)),
+                    loaded * static_cast<double>(blocks(tile)) / kBytesToAll);
+  }
+
+  void choose_tile() {
+    constexpr int kLargest = 64;  // a matmul that gains by larger tiles is the library's
+    const int smallest = cores() == Cores::Plain ? 8 : 16;
+    Tile& best = schedule_.tile = {cores(), smallest, smallest};
+    for (int rows = smallest; rows <= kLargest; rows *= 2) {
+      for (int columns = smallest; columns <= kLargest; columns *= 2) {
+        if (const Tile tile{cores(), rows, columns};
+            tile.team() <= device_.max_threads && cycles(tile) < cycles(best)) {
+          best = tile;
+        }
+      }
+    }
+  }
+
+  void choose_stages() {
+    constexpr int kMostStages = 6;         // more copies in flight hide no more latency
+    constexpr int kStageBytes = 32 << 10;  // so that the ring fits shared memory
+    Tile& tile = schedule_.tile;
+    const int turn = (tile.cores == Cores::Plain ? 1 : 2) * kWidestAccess / bytes(dtype_);
+    tile.splits = power_of_two(divide_up(k_, turn), std::max(1, kWarp / tile.team()),
+                               std::max(1, std::min(kThreads, device_.max_threads) / tile.team()));
+    schedule_.threads = tile.splits * tile.team();
+
+    // Where blocks outnumber multiprocessors, several should fit on one.
+    const int crowd = blocks(tile) > device_.multiprocessors ? 2 : 1;
+    const int64_t across = int64_t{tile.rows + tile.columns} * bytes(dtype_);
+    const int64_t room = device_.shared_bytes_per_block -
+                         int64_t{tile.splits} * tile.rows * tile.pitch() * bytes(node_.dtype);
+    const int64_t stage = std::min<int64_t>(kStageBytes / crowd, room / 3);
+    const int least = std::max(tile.splits * turn, 2 * kWidestAccess / bytes(dtype_));
+    tile.k = std::max(least, std::min(power_of_two(k_, 1, 1 << 20),
+                                      static_cast<int>(std::bit_floor<uint64_t>(stage / across))));
+    const int64_t fitting = room / (across * tile.k);
+    schedule_.stages = static_cast<int>(std::min<int64_t>(
+        {crowd > 1 ? kMostStages - 2 : kMostStages, divide_up(k_, tile.k) + 1, fitting}));
+  }
+
+  /// The operand has the axis `outer` in common with the result, and its K along `inner`.
+  void choose_feed(int side, int outer, int inner) {
+    const ir::Node& operand = graph_[node_.operands[side]];
+    const std::vector<Access> loads = loads_of(graph_, node_.operands[side], guards_);
+    const auto largest = std::ranges::min_element(loads, {}, &Access::repeats);
+    const bool k_major = schedule_.tile.k_major[side] =
+        largest == loads.end() || largest->strides[outer] != 1;
+    const int axis = k_major ? inner : outer;
+    const int widest = kWidestAccess / bytes(dtype_);
+    TiledMatmul::Feed& feed = schedule_.feeds[side];
+    feed.vector_width = guards_.divisible(operand.shape[axis], widest) ? widest : 1;
+    if (feed.vector_width == 1 || operand.op != Op::Load || !device_.has_async_copies()) {
+      return;
+    }
+    const auto layout = ir::strided(operand.indices[0], operand.shape);
+    const Size start = operand.indices[0] - axes_of(operand.shape)[axis];
+    feed.asynchronous =
+        layout && layout->strides[axis] == 1 &&
+        guards_.divisible(program_.buffers[operand.buffer()].address + start * bytes(dtype_),
+                          kWidestAccess);
+  }
+
+  void choose_stores() {
+    constexpr int kWidestVector = 4;  // wider stores leave too few threads to a tile
+    const ir::Store& store = program_.stores[0];
+    const auto at = domain_of(graph_, node_).coordinates_of(graph_[store.value].shape).value();
+    const Size offset = substitute(offset_of(graph_, store), at);
+    const auto layout = ir::strided(offset, node_.shape);
+    schedule_.stores_columns = layout && layout->strides[row_axis_] == 1;
+    const Tile& tile = schedule_.tile;
+    int& width = schedule_.store_width;
+    width = std::clamp(tile.rows * tile.columns / schedule_.threads, 1, kWidestVector);
+    while (!guards_.divisible(node_.shape[row_axis_ + (schedule_.stores_columns ? 0 : 1)], width)) {
+      width /= 2;
+    }
+  }
+
+  const ir::Program& program_;
+  const ir::Graph& graph_;
+  const DeviceProperties& device_;
+  Guards& guards_;
+  TiledMatmul schedule_;
+  const ir::Node& node_;
+  DType dtype_;
+  int row_axis_;
+  std::vector<int64_t> sizes_;
+  int64_t k_;
+};
+
+}  // namespace
+
+Id find_matmul(const ir::Graph& graph) {
+  Id id = 0;
+  while (graph[id].op != Op::Matmul) {
+    ++id;
+  }
+  return id;
+}
+
+const char* matmul_refusal(const Cohort& guest, bool depends) {
+  return guest.domain || !depends ? "a matmul shares its kernel only with pointwise uses of it"
+                                  : nullptr;
+}
+
+int Tile::team() const {
+  return cores == Cores::Plain ? rows * columns / 16
+                               : kWarp * std::max(rows / 32, 1) * std::max(columns / 32, 1);
+}
+
+TiledMatmul schedule_matmul(const ir::Program& program, const DeviceProperties& device,
+                            const History& history, Guards& guards) {
+  return MatmulScheduler(program, device, guards).run(history);
+}
+
+std::ostream& operator<<(std::ostream& out, const TiledMatmul& schedule) {
+  const Tile& tile = schedule.tile;
+  return out << "matmul on " << (tile.cores == Cores::Plain ? "plain" : "tensor")
+             << " cores, as [row " << tile.rows << ", column " << tile.columns << ", k " << tile.k
+             << "] in " << schedule.stages << " stages, split " << tile.splits << " ways";
+}
+
+}  // namespace jitfuse::schedule

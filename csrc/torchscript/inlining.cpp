@@ -1,0 +1,191 @@
+#include "torchscript/inlining.h"
+
+#include <torch/csrc/jit/api/function_impl.h>
+#include <torch/csrc/jit/ir/constants.h>
+#include <torch/csrc/jit/passes/autocast.h>
+#include <torch/csrc/jit/passes/constant_propagation.h>
+#include <torch/csrc/jit/passes/lower_grad_of.h>
+#include <torch/csrc/jit/passes/remove_expands.h>
+#include <torch/csrc/jit/passes/shape_analysis.h>
+
+#include "torchscript/translate.h"
+
+namespace jitfuse::torchscript {
+namespace {
+
+namespace jit = torch::jit;
+namespace prim = c10::prim;
+
+bool is_number_or_text(const jit::Value* value) {
+  return value->node()->kind() == prim::Constant && value->type()->containedTypes().empty();
+}
+
+jit::GraphFunction* callee_of(jit::Node* node) {
+  if (node->kind() == prim::CallFunction) {
+    return tryToGraphFunction(*node->input(0)->type()->expectRef<c10::FunctionType>().function());
+  }
+  const auto* owner = node->kind() == prim::CallMethod
+                          ? node->input(0)->type()->castRaw<c10::ClassType>()
+                          : nullptr;
+  return owner != nullptr ? tryToGraphFunction(owner->getMethod(node->s(c10::attr::name)))
+                          : nullptr;
+}
+
+/// The answer to `a is b`, if their types give it.
+std::optional<bool> are_identical(const jit::Value* a, const jit::Value* b) {
+  if (a->mustBeNone() && b->mustBeNone()) {
+    return true;
+  }
+  if ((a->mustBeNone() && b->mustNotBeNone()) || (b->mustBeNone() && a->mustNotBeNone())) {
+    return false;
+  }
+  return std::nullopt;
+}
+
+/// The tracer has made a 0-dim tensor of the number in `x * 2.0`, which would promote differently.
+void restore_number(jit::Node* node) {
+  const c10::Symbol kind = node->kind();
+  if ((kind != c10::aten::add && kind != c10::aten::sub && kind != c10::aten::mul &&
+       kind != c10::aten::div) ||
+      node->inputs().size() < 2 || node->input(1)->node()->kind() != prim::Constant ||
+      !name_of(node).ends_with(".Tensor")) {
+    return;
+  }
+  const at::Tensor other = jit::toIValue(node->input(1))->toTensor();
+  if (other.dim() == 0 && other.is_cpu() && !other.requires_grad() &&
+      (other.scalar_type() == at::kDouble || other.scalar_type() == at::kLong)) {
+    node->replaceInput(1, node->owningGraph()->insertConstant(other.item()));
+  }
+}
+
+/// What the outputs of `node` are, if that is known without running it.
+std::optional<std::vector<jit::Value*>> known_outputs(jit::Node* node) {
+  jit::Graph& graph = *node->owningGraph();
+  const c10::Symbol kind = node->kind();
+  if (kind == prim::If) {
+    const auto condition = jit::constant_as<bool>(node->input());
+    if (!condition) {
+      return std::nullopt;
+    }
+    jit::Block* taken = node->blocks()[*condition ? 0 : 1];
+    while (taken->nodes().begin() != taken->nodes().end()) {
+      taken->nodes().front()->moveBefore(node);
+    }
+    return taken->outputs().vec();
+  }
+  if (kind == c10::aten::__is__ || kind == c10::aten::__isnot__) {
+    const auto same = are_identical(node->input(0), node->input(1));
+    return same ? std::optional(
+                      std::vector{graph.insertConstant(*same == (kind == c10::aten::__is__))})
+                : std::nullopt;
+  }
+  if (kind == prim::unchecked_cast && node->input()->type()->isSubtypeOf(*node->output()->type())) {
+    return std::vector{node->input()};
+  }
+  if (kind == prim::TupleUnpack && node->input()->node()->kind() == prim::TupleConstruct) {
+    return node->input()->node()->inputs().vec();
+  }
+  if (node->outputs().size() == 1 && node->output()->type()->containedTypes().empty() &&
+      !node->inputs().empty() && std::ranges::all_of(node->inputs(), is_number_or_text) &&
+      describe(node).role == Role::Scalar) {
+    if (const auto results = jit::runNodeIfInputsAreConstant(node)) {
+      return std::vector{graph.insertConstant(results->at(0))};
+    }
+  }
+  return std::nullopt;
+}
+
+bool is_dead(jit::Node* node) {
+  const c10::Symbol kind = node->kind();
+  const auto is_empty = [](jit::Block* block) {
+    return block->nodes().begin() == block->nodes().end();
+  };
+  return !node->hasUses() && (kind == prim::Constant || kind == prim::GetAttr ||
+                              kind == prim::ListConstruct || kind == prim::TupleConstruct ||
+                              kind == prim::unchecked_cast || kind == prim::Uninitialized ||
+                              (kind == prim::If && std::ranges::all_of(node->blocks(), is_empty)));
+}
+
+void sweep(jit::Block* block) {
+  for (auto at = block->nodes().rbegin(); at != block->nodes().rend(); ++at) {
+    std::ranges::for_each(at->blocks(), sweep);
+    if (is_dead(*at)) {
+      at.destroyCurrent();
+    }
+  }
+}
+
+class Inliner {
+ public:
+  std::shared_ptr<jit::Graph> flatten(jit::Graph& written) {
+    std::shared_ptr<jit::Graph> graph = written.copy();
+    jit::EraseShapeInformation(graph);
+    simplify(graph->block());
+    sweep(graph->block());
+    return graph;
+  }
+
+  bool has_autocast_block() const { return has_autocast_block_; }
+
+ private:
+  /// What takes the place of a node is simplified in turn.
+  void simplify(jit::Block* block) {
+    for (jit::Node* node = *block->nodes().begin(); node != block->return_node();) {
+      jit::Node* const before = node->prev();
+      node = replace(node) ? before->next() : node->next();
+    }
+  }
+
+  bool replace(jit::Node* node) {
+    if (jit::GraphFunction* callee = callee_of(node)) {
+      // Callees go first, since the lines of a call's stack are collected from the inside out.
+      std::shared_ptr<jit::Graph>& body = bodies_[callee];
+      body = body ? body : flatten(*callee->graph());
+      if (node->kind() == prim::CallFunction) {
+        node->removeInput(0);
+      }
+      jit::inlineCallTo(node, callee, body.get());
+      return true;
+    }
+    std::optional<std::vector<jit::Value*>> known;
+    {
+      const jit::WithInsertPoint here(node);
+      restore_number(node);
+      known = known_outputs(node);
+    }
+    if (known) {
+      for (size_t at = 0; at < known->size(); ++at) {
+        node->output(at)->replaceAllUsesWith((*known)[at]);
+      }
+      node->destroy();
+      return true;
+    }
+    for (jit::Block* inner : node->blocks()) {
+      simplify(inner);
+    }
+    if (node->hasAttribute(c10::attr::Subgraph)) {
+      node->g_(c10::attr::Subgraph, flatten(*node->g(c10::attr::Subgraph)));
+    }
+    has_autocast_block_ = has_autocast_block_ || enters(node, "autocast");
+    return false;
+  }
+
+  std::map<jit::GraphFunction*, std::shared_ptr<jit::Graph>> bodies_;
+  bool has_autocast_block_ = false;
+};
+
+}  // namespace
+
+std::shared_ptr<jit::Graph> inlined(jit::Graph& written) {
+  Inliner inliner;
+  std::shared_ptr<jit::Graph> graph = inliner.flatten(written);
+  jit::LowerGradOf(*graph);
+  jit::RemoveExpands(graph);
+  // Only this pass gives such a block a meaning. Autocast around the call is ATen's, as in eager.
+  if (inliner.has_autocast_block()) {
+    jit::Autocast(graph);
+  }
+  return graph;
+}
+
+}  // namespace jitfuse::torchscript

@@ -1,0 +1,148 @@
+#include "torchscript/translate.h"
+
+#include <torch/csrc/jit/ir/constants.h>
+#include <torch/csrc/jit/runtime/interpreter.h>
+
+#include "bytecode/builder.h"
+
+namespace jitfuse::torchscript {
+namespace {
+
+namespace jit = torch::jit;
+namespace prim = c10::prim;
+using Values = BytecodeBuilder::Values;
+
+/// Has TorchScript meet the error that is being handled in the place of `node`, so that it gets the
+/// usual traceback and type.
+void raise_at(jit::Node* node) {
+  static const c10::Symbol rethrow = [] {
+    jit::registerOperator(jit::Operator(
+        "jitfuse::rethrow() -> ()", [](Stack& /*none*/) { throw; },
+        c10::AliasAnalysisKind::CONSERVATIVE));
+    return c10::Symbol::fromQualString("jitfuse::rethrow");
+  }();
+  const auto graph = std::make_shared<jit::Graph>();
+  graph->appendNode(graph->create(rethrow, 0))->copyMetadata(node);
+  Stack stack;
+  jit::InterpreterState(jit::Code(graph, "")).run(stack);
+}
+
+Operator operator_of(const jit::Node* node) {
+  Operator called = describe(node);
+  const size_t count = node->inputs().size();
+  if (node->kind() == prim::isinstance) {
+    called.operation = [types = node->tys(c10::attr::types)](Stack& stack) {
+      const c10::TypePtr own = stack.back().type();
+      stack.back() =
+          std::ranges::any_of(types, [&](auto& each) { return own->isSubtypeOf(*each); });
+    };
+  } else if (node->getOperator().isC10Op()) {
+    called.handle = c10::Dispatcher::singleton().findSchema(called.schema->operator_name());
+  } else if (jit::Operation operation = node->getOperation(); called.schema->is_vararg()) {
+    called.operation = [operation, count](Stack& stack) mutable {
+      stack.emplace_back(static_cast<int64_t>(count));
+      operation(stack);
+    };
+  } else {
+    called.operation = std::move(operation);
+  }
+  return called;
+}
+
+class Translator {
+ public:
+  explicit Translator(std::shared_ptr<jit::Graph> graph) : graph_(std::move(graph)) {}
+
+  Bytecode run() {
+    const Values inputs =
+        c10::fmap(graph_->inputs(), [&](auto* /*each*/) { return builder_.input(""); });
+    return builder_.finish(emit(graph_->block(), inputs));
+  }
+
+ private:
+  void bind(at::ArrayRef<jit::Value*> values, const Values& numbers) {
+    for (size_t at = 0; const jit::Value* value : values) {
+      builder_.name(numbers_[value] = numbers[at++],
+                    value->hasDebugName() ? value->debugNameBase() : "%" + value->debugName());
+    }
+  }
+
+  Values numbers_of(at::ArrayRef<jit::Value*> values) const {
+    return c10::fmap(values, [&](const jit::Value* value) { return numbers_.at(value); });
+  }
+
+  Values emit(jit::Block* block, const Values& inputs) {
+    bind(block->inputs(), inputs);
+    for (jit::Node* node : block->nodes()) {
+      bind(node->outputs(), emit(node, numbers_of(node->inputs())));
+    }
+    return numbers_of(block->outputs());
+  }
+
+  Values emit(jit::Node* node, const Values& in) {
+    const size_t results = node->outputs().size();
+    const auto slot = [&] {
+      const auto& owner = node->input(0)->type()->expectRef<c10::ClassType>();
+      return owner.getAttributeSlot(node->s(c10::attr::name));
+    };
+    if (node->kind() == prim::Constant) {
+      return {builder_.constant(jit::toIValue(node->output()).value())};
+    }
+    builder_.locate({locator_of(node), [owner = graph_, node] { raise_at(node); }});
+    switch (node->kind()) {
+      case prim::If:
+        return builder_.branch(in[0], results,
+                               [&](bool taken) { return emit(node->blocks()[taken ? 0 : 1], {}); });
+      case prim::Loop:
+        return builder_.loop(in,
+                             [&](const Values& given) { return emit(node->blocks()[0], given); });
+      case prim::unchecked_cast:
+        return in;
+      case prim::ListConstruct:
+      case prim::TupleConstruct:
+      case prim::DictConstruct:
+        return {builder_.pack(node->output()->type(), in)};
+      case prim::ListUnpack:
+      case prim::TupleUnpack:
+        return builder_.unpack(in[0], results);
+      case prim::GetAttr:
+        return {builder_.attribute(in[0], slot())};
+      case prim::SetAttr:
+        builder_.set_attribute(in[0], slot(), in[1]);
+        return {};
+      default:
+        return builder_.call(operator_of(node), in,
+                             c10::fmap(node->outputs(), [](auto* each) { return each->type(); }));
+    }
+  }
+
+  std::shared_ptr<jit::Graph> graph_;
+  BytecodeBuilder builder_;
+  std::unordered_map<const jit::Value*, int> numbers_;
+};
+
+}  // namespace
+
+Bytecode translate(const std::shared_ptr<jit::Graph>& graph) { return Translator(graph).run(); }
+
+std::string name_of(const jit::Node* node) {
+  const c10::FunctionSchema* schema = node->maybeSchema();
+  return schema != nullptr ? c10::toString(schema->operator_name()) : node->kind().toQualString();
+}
+
+Operator describe(const jit::Node* node) {
+  Operator called(name_of(node), node->maybeSchema(), nullptr);
+  if (called.role == Role::Scalar && node->kind() != prim::RaiseException &&
+      node->hasSideEffects()) {
+    called.role = Role::Opaque;
+  }
+  return called;
+}
+
+bool enters(const jit::Node* node, std::string_view name) {
+  const auto* type =
+      node->kind() == c10::prim::Enter ? node->input()->type()->castRaw<c10::ClassType>() : nullptr;
+  return type != nullptr && type->name() && type->name()->name() == name;
+}
+
+}  // namespace jitfuse::torchscript

@@ -1,0 +1,70 @@
+#include "trace/recorder.h"
+
+#include <ranges>
+
+#include "aten/memory.h"
+#include "compile/driver.h"
+#include "support/error.h"
+
+namespace jitfuse {
+namespace {
+
+/// Whether a scatter into an argument works on a copy, and so stores elements that it leaves alone.
+bool scatters_into_copy(const compile::Partition& kernels, const Aliasing& aliasing) {
+  std::set<int> scattered;
+  for (const TensorRef& tensor : aliasing.claimed()) {
+    if (tensor->memory->scattered && !tensor->memory->replaced) {
+      scattered.insert(tensor->memory->buffer);
+    }
+  }
+  return std::ranges::any_of(std::views::join(kernels.bundles), [&](const fusion::Segment& each) {
+    return std::ranges::any_of(each.program.stores, [&](const ir::Store& store) {
+      return scattered.contains(each.buffers[store.buffer]) &&
+             !puts(each.program.graph[store.value].op);
+    });
+  });
+}
+
+}  // namespace
+
+std::unique_ptr<Plan> Recorder::finish(const std::vector<std::pair<int, Traced>>& results,
+                                       c10::Device device, device::Target* target) {
+  auto made = std::make_unique<Plan>();
+  plan.end_checks();
+  Outputs::Memo memo;
+  for (const auto& [slot, value] : results) {
+    if (const int source = outputs.place(value, &memo); source != slot) {
+      made->results.emplace_back(slot, source);
+    }
+  }
+  effects.change_containers(memo);
+  if (!mark_leaving(*this)) {
+    return nullptr;
+  }
+  effects.write_tensors();
+  std::optional<AutogradPlanner> autograd = differentiate(*this, device, target);
+  std::optional<compile::Partition> kernels;
+  if (!plan.program.stores.empty()) {
+    ensure(target != nullptr, "a plan has kernels but no device");
+    kernels =
+        compile::partition(plan.program, LibrarySettings::current(device).tf32,
+                           {settings.current(), target->properties(), plan.history, plan.guards});
+    if (scatters_into_copy(*kernels, aliasing) &&
+        !std::exchange(plan.experience.isolates_scatters, true)) {
+      return nullptr;
+    }
+  }
+  made->device = device;
+  made->draw = effects.drawn();
+  plan.build(*made);
+  aliasing.add_checks(*made);
+  if (autograd) {
+    autograd->complete(*made, plan.guards, plan.history);
+  }
+  if (kernels) {
+    made->adopt(std::move(kernels), plan.program, plan.guards, *target, plan.history);
+  }
+  return made;
+}
+
+}  // namespace jitfuse

@@ -1,0 +1,31 @@
+#pragma once
+
+#include "backward/autograd_planner.h"
+#include "trace/effects.h"
+
+namespace jitfuse {
+
+/// The border between a trace and the values around it.
+struct Recorder {
+  /// A plan that gives each of the `results` to its slot of the frame, and whose kernels `target`
+  /// runs. It is null if the trace must be done again, with what it has added to the `Experience`.
+  std::unique_ptr<Plan> finish(const std::vector<std::pair<int, Traced>>& results,
+                               c10::Device device, device::Target* target);
+
+  const RegionSettings& settings;
+  PlanBuilder plan;
+  Aliasing aliasing{plan};
+  Inputs inputs{plan, aliasing};
+  Outputs outputs{plan, inputs};
+  Effects effects{plan, aliasing, outputs};
+};
+
+/// Finds the marks of what leaves the plan, before the stores into inputs are made. It is false if
+/// the trace must be done again.
+bool mark_leaving(Recorder& recorder);
+
+/// If gradients can flow, takes the marks out of the program and has it store what backward needs.
+std::optional<AutogradPlanner> differentiate(Recorder& recorder, c10::Device device,
+                                             device::Target* target);
+
+}  // namespace jitfuse

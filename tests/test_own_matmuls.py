@@ -1,0 +1,143 @@
+"""Matmuls in kernels of our own, with their neighbours fused in."""
+
+import pytest
+import torch
+
+import jitfuse
+from gradients import assert_gradients_match_eager
+from harness import (
+    FLOATS,
+    assert_effects_match_eager,
+    assert_matches_eager,
+    assert_same,
+    expression,
+    make,
+    name_of,
+    statements,
+)
+
+
+@pytest.fixture(autouse=True)
+def no_library():
+    yield
+    assert (jitfuse.library_steps(), jitfuse.cuts()) == (0, 0)
+
+
+def small(*shape, dtype=torch.float32):
+    return make(*shape, dtype=dtype) / 8
+
+
+def linear_gelu():
+    return expression("torch._C._nn.gelu(torch._C._nn.linear(x, w, b))", "x, w, b")
+
+
+@pytest.mark.parametrize("dtype", FLOATS, ids=name_of)
+@pytest.mark.parametrize("rows", [1, 19])
+def test_linear_bias_and_gelu_are_one_kernel(dtype, rows):
+    assert_matches_eager(linear_gelu(), tuple(small(*s, dtype=dtype) for s in [(rows, 72), (24, 72), (24,)]))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", FLOATS, ids=name_of)
+@pytest.mark.parametrize("width", [256, 512, 1024])
+def test_layers_that_fill_the_device(dtype, width):
+    counts = [16, 64, 256] if dtype.itemsize == 2 else [2, 16, 30]
+    calls = [tuple(small(*s, dtype=dtype) for s in [(rows, width), (width, width), (width,)]) for rows in counts]
+    assert_matches_eager(linear_gelu(), *calls)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.float64], ids=name_of)
+@pytest.mark.parametrize("text", ["x @ y", "x.t() @ y", "x @ y.t()", "x.t() @ y.t()"])
+def test_each_layout_of_the_operands(dtype, text):
+    x, y = small(24, 40, dtype=dtype), small(40, 16, dtype=dtype)
+    x, y = (each.t().contiguous() if f"{name}.t" in text else each for name, each in (("x", x), ("y", y)))
+    assert_matches_eager(expression(text, "x, y"), (x, y))
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32], ids=name_of)
+def test_odd_sizes_and_unaligned_operands(dtype):
+    program = expression("x @ y", "x, y")
+    x, y = small(20, 42, dtype=dtype), small(41, 12, dtype=dtype)
+    x[:, 41], x[19] = torch.nan, torch.inf  # beside the operand
+    assert_matches_eager(program, (x[:19, :41], y[:, :11]), (x[:19, 1:41], y[1:, 1:9]))
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32], ids=name_of)
+def test_a_sum_goes_round_the_stages(dtype):
+    terms = 8000 // dtype.itemsize
+    assert_matches_eager(expression("x @ y", "x, y"), (small(5, terms, dtype=dtype), small(terms, 8, dtype=dtype)))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", FLOATS, ids=name_of)
+def test_many_shapes_and_layouts(dtype):
+    program = expression("x @ y + 1", "x, y")
+    for seed in range(10):
+        torch.manual_seed(seed)
+        batch, rows, columns = torch.randint(1, 4, ()).item(), *torch.randint(2, 300, (2,)).tolist()
+        terms, unit = torch.randint(17, 100, ()).item(), 8 if seed % 3 else 1
+        rows, columns, terms = (-(-size // unit) * unit for size in (rows, columns, terms))
+        x = small(batch, rows, terms, dtype=dtype) if seed & 1 else small(batch, terms, rows, dtype=dtype).mT
+        y = small(batch, terms, columns, dtype=dtype) if seed & 2 else small(batch, columns, terms, dtype=dtype).mT
+        assert_same(program.scripted, program.eager, x, y, launches=1)
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_tf32_rounds_the_operands_when_it_is_allowed(transposed):
+    program = expression("x @ y", "x, y")
+    x, y = make(24, 40), make(16, 40).t() if transposed else make(40, 16)
+    rounded = [((each.view(torch.int32) + 0x1000) & ~0x1FFF).view(torch.float32).double() for each in (x, y)]
+    assert_same(program.scripted, program.eager, x, y, launches=1)
+    torch.backends.cuda.matmul.allow_tf32 = True
+    try:
+        got = program.scripted(x, y)
+    finally:
+        torch.backends.cuda.matmul.allow_tf32 = False
+    torch.testing.assert_close(got, (rounded[0] @ rounded[1]).float(), rtol=1e-5, atol=1e-4)
+
+
+def test_batches_broadcast():
+    program = expression("(x @ y).sigmoid()", "x, y")
+    assert_matches_eager(program, (small(3, 5, 24), small(3, 24, 8)), (small(2, 1, 5, 24), small(3, 24, 8)))
+
+
+def test_cheap_operands_are_computed_in_the_kernel():
+    program = expression("(x * 0.5).half() @ y.half().t() + z", "x, y, z")
+    assert_matches_eager(program, (small(9, 32), small(16, 32), small(9, 16)))
+
+
+def test_each_layer_of_a_perceptron_is_one_kernel():
+    program = expression("torch._C._nn.linear(torch._C._nn.linear(x, v).relu(), w).tanh() + x", "x, v, w")
+    calls = [(small(2, rows, 24), small(32, 24), small(24, 32)) for rows in (3, 5)]
+    assert_matches_eager(program, *calls, launches=2)
+    assert_gradients_match_eager(program, calls[0])
+
+
+def test_a_gated_layer_for_one_token():
+    program = statements(
+        "h = x * torch.rsqrt(x.float().square().mean(-1, keepdim=True) + 1e-6).to(x.dtype);"
+        "gate, value = torch._C._nn.linear(h, v).chunk(2, -1);"
+        "return x + torch._C._nn.linear(torch._C._nn.silu(gate) * value, w)",
+        "x, v, w",
+    )
+    call = tuple(small(*shape, dtype=torch.bfloat16) for shape in [(1, 32), (96, 32), (32, 48)])
+    assert_matches_eager(program, call, launches=3)
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_a_convolution_of_single_pixels_shares_a_kernel_with_what_follows(layout):
+    program = expression("(torch.conv2d(x, w, b) * b.view(-1, 1, 1)).relu()", "x, w, b")
+    calls = [(small(2, 24, *sides).to(memory_format=layout), small(8, 24, 1, 1), make(8)) for sides in [(3, 4), (1, 1)]]
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        assert_matches_eager(program, *calls)
+
+
+def test_a_matmul_overwrites_its_own_operand_only_afterwards():
+    program = statements("x.copy_((x @ w).tanh()); y[1].add_(y[0] @ w); return x", "x, y, w")
+    assert_effects_match_eager(program, (small(20, 24), small(2, 20, 24), small(24, 24)), launches=None)
+
+
+def test_older_gpus_use_less_shared_memory():
+    arguments = tuple(small(*s, dtype=torch.float16) for s in [(8, 2048), (16, 2048), (16,)])
+    with jitfuse.configured(max_arch=86):
+        assert_matches_eager(linear_gelu(), arguments)
