@@ -48,11 +48,12 @@ def commands(page=None):
     return [re.sub(r"\s+#.*", "", line) for line in lines]
 
 
-def shown(section):
-    (block,) = (block for block in blocks("", "debugging.md") if block.section == section)
+def shown(section, page="debugging.md"):
+    (block,) = (block for block in blocks("", page) if block.section == section)
     return block.text
 
 
+IS_H100 = DEVICE == "cuda" and torch.cuda.get_device_name() == "NVIDIA H100 80GB HBM3"
 EXPORTS_SCRIPT = "script" in torch.jit.__all__  # the examples are written for releases that do
 
 
@@ -83,16 +84,30 @@ def assert_printed(text, example):
     """All but what changes with the run, the device or a helper's source. In the example, … stands for anything."""
     varying = [r"(?<=_)[0-9a-f]{8}\b", r"0x[0-9a-f]+", r"-?\d\.\d{7,}", r"(?<=number )\d+", r"(?<=difference-)\w+"]
     varying += [r"\bcuda:0|\bcpu\b", r"(?<=has faulted: ).*"]
-    if DEVICE == "cuda" and torch.cuda.get_device_name() != "NVIDIA H100 80GB HBM3":
+    if DEVICE == "cuda" and not IS_H100:
         varying += [r"(?<=schedule: ).*", r"(?<=limits: ).*"]
     text, example = (re.sub("|".join(varying), "", each) for each in (text, example))
     found = re.search(".*?".join(map(re.escape, example.split("…"))), text, re.S)
     assert found, f"{text}\nlacks\n\n{example}"
 
 
+# The sections of the architecture page that show a dump, with its stages.
+TOUR = {
+    "Capture": "",
+    "Trace": "fusion_ir_math",
+    "Guards": "guards",
+    "Fuse": "segments",
+    "Schedule": "schedule",
+    "Lower": "kernel_ir",
+    "Print and compile": "cuda_kernel",
+    "Launch": "launch_params",
+    "Backward": "fusion_ir_math",
+    "Backward's kernel": "schedule,kernel_ir",
+}
+
 # Blocks without a language, of which each needs a test of its own or a reason to have none.
 PLAIN_BLOCKS = [
-    ("architecture.md", "Architecture"),  # a diagram
+    *(("architecture.md", section) for section in TOUR),
     ("debugging.md", "Why is it slow?"),
     ("debugging.md", "Why did it recompile?"),
     ("debugging.md", "Why is it wrong?"),
@@ -107,7 +122,7 @@ NOT_RUN = {
     r"scripts/test\b": "it is this suite",
     r"scripts/demo$": "it builds the checkout; test_interface.py runs the demo",
     r"python -m jitfuse doctor$": "test_faults.py runs it",
-    r"(ulimit -s \d+; )?python benchmarks/": "it takes minutes, and most need a GPU",
+    r"(ulimit -s \d+; |JITFUSE_\w+=\w+ )?python benchmarks/": "it takes minutes, and most need a GPU",
     r"cmake --build build/host$": "test_host.py builds the example",
     r"JITFUSE_REPORT=1 build/host/fused_forces potential\.pt cuda 4$": "test_host.py runs it so",
 }
@@ -140,12 +155,23 @@ def run_page(folder, page):
     return "".join(lines), counters["launches"]
 
 
-LAUNCHES = {"README.md": 1, "usage.md": 1, "training.md": 3}
+LAUNCHES = {"README.md": 1, "architecture.md": 2, "usage.md": 1, "training.md": 3}
 
 
 @pytest.mark.parametrize("page", sorted({block.page for block in blocks("python")} - {"debugging.md"}))
 def test_the_python_of_a_page_fuses(tmp_path, page):
     assert run_page(tmp_path, page)[1] == LAUNCHES[page]
+
+
+@pytest.mark.skipif(DEVICE == "cuda" and not IS_H100, reason="the page shows an H100's schedules")
+def test_the_tour_shows_real_dumps(tmp_path):
+    write_script(tmp_path / "model.py", blocks("python", "architecture.md")[0].text)
+    log = run(tmp_path, "python model.py", JITFUSE_DUMP=",".join(TOUR.values()), PYTORCH_JIT_LOG_LEVEL="capture").stderr
+    captured = "".join(re.findall(r"^\[DUMP capture\S+ (.*\n)", log, re.M))
+    messages = re.findall(r"^== jitfuse: (\w+)(.*?)(?=^== |\Z)", log, re.M | re.S)
+    for section, stages in TOUR.items():
+        printed = "".join(text for stage, text in messages if stage in stages.split(",")) if stages else captured
+        assert_printed(printed, shown(section, "architecture.md"))
 
 
 def test_explaining(tmp_path):

@@ -259,3 +259,13 @@ def test_the_pass_logs_the_graph_before_and_after(tmp_path):
     before, after = log.split("Before capturing regions:")[1].split("After capturing regions:")
     assert "aten::sin" in before
     assert ["jitfuse::Region" in graph for graph in (before, after)] == [False, True]
+
+
+def test_passes_shows_the_time_and_result_of_each(capfd):
+    run("x.softmax(1) * 1.39", make(40, 100), dump="passes")
+    shown = {heading.removeprefix("passes of "): text for heading, text in messages(capfd.readouterr().err)}
+    order = ["specialize", "segment", "choose_schedule", "lower", "vectorize", "bind_sizes", "generate_cuda"]
+    assert [name for name in shown if name in order] == order
+    assert all(re.match(r"\d+\.\d ms\n", text) for text in shown.values())
+    for name, text in {"segment": "%kernel_math", "choose_schedule": "rows", "generate_cuda": "__global__"}.items():
+        assert text in shown[name]

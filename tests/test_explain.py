@@ -164,3 +164,18 @@ def test_the_command(tmp_path):
         assert failed.returncode != 0
         assert message in failed.stderr
         assert "Traceback" not in failed.stderr
+
+
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [
+        ("return x.sum(2).sum()", "they reduce different axes or shapes"),
+        ("return x * x.sum(1, keepdim=True).roll(1, 0)", "one needs other rows of the other"),
+        ("y = x.lgamma().digamma(); return y[..., None] * y[..., None, :]", "they have different numbers of elements"),
+        ("return torch.conv1d(x, x).tanh()", "one is a library step"),
+    ],
+)
+def test_why_a_kernel_stayed_apart(text, reason):
+    report = jitfuse.explain(statements(text).scripted, make(8, 30, 300))
+    assert [step.apart for step in report.steps] == ["", reason]
+    assert f"apart from the step before: {reason}" in str(report)

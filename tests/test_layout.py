@@ -33,7 +33,9 @@ def test_a_folder_includes_only_those_above_it(folder):
 
 def test_only_the_front_end_knows_torchscript():
     others = [path for folder in FOLDERS if folder != "torchscript" for path in files_of(folder)]
-    found = [(path.name, name) for path in others for name in includes(path) if re.match(r"torch/(csrc/jit|\w+\.h)", name)]
+    found = [
+        (path.name, name) for path in others for name in includes(path) if re.match(r"torch/(csrc/jit|\w+\.h)", name)
+    ]
     assert found == [("cuda_codegen.cpp", "torch/csrc/jit/jit_log.h")]
 
 

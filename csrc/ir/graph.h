@@ -64,7 +64,7 @@ using Attribute = std::variant<std::monostate, BufferNumber, AxisNumber, AxisBit
 ///   Deviation is the sum of squared distances from the mean, along those axes
 ///   SumExp    sums exp(x - amax x). It is 0 if that maximum is -inf, and anything if it is +inf.
 ///   Library   one `result` of the routine in `library`
-///   Matmul  the matmul of [..., m, k] and [..., k, n], by a kernel of our own, in their
+///   Matmul    the product of [..., m, k] and [..., k, n], by a kernel of our own, in their
 ///             compute type. Its Rounding says whether float32 operands may become TF32.
 ///   CumSum    running sums along its `axis`
 ///   Bits      of a float32, as a uint32

@@ -13,16 +13,15 @@ void print(std::ostream& out, const Node& node, const std::string& operands) {
   out << node.op;
   if (node.op == Op::Constant) {
     out << ' ' << to_string(node.constant, node.dtype);
-  } else if (node.op == Op::Load) {
+  } else if (holds_alternative<BufferNumber>(node.attribute)) {
     out << " b" << node.buffer();
   } else if (node.library) {
     out << ' ' << name_of(node.library->routine) << '.' << node.result();
   }
   out << (node.operands.empty() ? "" : operands);
-  if (node.op == Op::Concat || node.op == Op::CumSum) {
+  if (holds_alternative<AxisNumber>(node.attribute)) {
     out << " along " << node.axis();
-  }
-  if (node.op == Op::Gather || (is_valid(node.op) && puts(node.op))) {
+  } else if (holds_alternative<AxisBits>(node.attribute)) {
     std::vector<int> axes = natural_order(std::min<size_t>(node.indices.size(), 31));
     std::erase_if(axes, [&](int axis) { return !is_indexed(node, axis); });
     out << " along " << join(axes);

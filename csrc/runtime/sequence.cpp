@@ -30,7 +30,7 @@ LibraryStep describe(const fusion::Segment& segment, ir::SizeProgram& sizes) {
   }
   for (const ir::Store& store : segment.program.stores) {
     const ir::Node& result = graph[store.value];
-    step.results.emplace_back(result.buffer(),
+    step.results.emplace_back(result.result(),
                               tensor(store.buffer, result, layout_of(graph, store)));
   }
   return step;

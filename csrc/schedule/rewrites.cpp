@@ -60,12 +60,12 @@ ir::Program split_long_scans(const ir::Program& program, const Guards& guards) {
   constexpr int64_t kChunk = 4096;     // elements, which a block scans in a few steps
   constexpr int64_t kEnoughRows = 64;  // with a block each, to keep the device busy
   return transform(program, [&](ir::Graph& graph, Id /*old*/, ir::Node node) {
-    const int axis = node.axis();
-    if (node.op != Op::CumSum || guards.hint(node.shape[axis]) < 16 * kChunk ||
+    if (node.op != Op::CumSum || guards.hint(node.shape[node.axis()]) < 16 * kChunk ||
         guards.hint(domain_of(graph, node).rows()) >= kEnoughRows) {
       return graph.add(std::move(node));
     }
     graph.set_origin(origin_of(node).loosened());
+    const int axis = node.axis();
     Shape shape = node.shape;
     const Size chunks = ceil_quotient(shape[axis], kChunk);
     shape[axis] = chunks.constant() ? chunks : Size::opaque(chunks, 1);
