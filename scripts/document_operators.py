@@ -8,7 +8,6 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from generated_docs import table, with_parts
-
 from jitfuse import _C
 from opinfo.catalog import FAMILIES, OPERATORS, THINNED
 from opinfo.skips import GRADIENT_SKIPS, SKIPS, Kind

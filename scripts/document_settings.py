@@ -6,7 +6,6 @@ PYTHONPATH=python python scripts/document_settings.py
 from pathlib import Path
 
 from generated_docs import table, with_parts
-
 from jitfuse import _C
 
 PAGE = Path(__file__).resolve().parent.parent / "docs" / "settings.md"

@@ -210,17 +210,10 @@ def test_a_dispatch_mode_sees_every_operator():
 
 
 def test_autocast():
-    """TorchScript casts by lists of its own, so its interpreter is the reference."""
-    scripted, x = expression("x.exp() * 2").scripted, make(8, dtype=torch.bfloat16)
-
-    def interpreted(x):
-        with unfused():
-            return scripted(x)
-
-    assert scripted(x).dtype == torch.bfloat16
+    program, x = expression("x.exp() * 2, x.prod()"), make(8, dtype=torch.bfloat16)
+    assert [each.dtype for each in program.scripted(x)] == [torch.bfloat16] * 2
     with torch.autocast(DEVICE, dtype=torch.bfloat16):
-        assert scripted(x).dtype == torch.float32
-        assert_same(scripted, interpreted, x, launches=1)
+        assert assert_same(program.scripted, program.eager, x, launches=1)[1].dtype == torch.float32
 
 
 def test_a_model_saved_while_fusing_has_no_regions():

@@ -1,4 +1,4 @@
-"""What jitfuse relies on in PyTorch beyond its interface; see csrc/eager/internals.h. A release may change any of it."""
+"""What jitfuse relies on in PyTorch beyond its interface, and a release may change; see csrc/eager/internals.h."""
 
 import ctypes
 import re

@@ -219,6 +219,7 @@ def test_a_lazy_clone_is_not_written_through():
     assert torch.equal(original, before)
 
 
+@pytest.mark.falls_back
 def test_a_failed_compilation_leaves_the_inputs_to_the_interpreter(monkeypatch):
     if DEVICE == "cuda":
         pytest.skip("only the emulator's compiler can be replaced")

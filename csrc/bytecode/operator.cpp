@@ -77,7 +77,7 @@ Meaning meaning_of(const std::string& name, const c10::FunctionSchema* schema) {
         twin->schema().returns().size() == meaning.written.size() &&
         std::ranges::equal(twin->schema().arguments(), std::span(schema->arguments()).first(inputs),
                            std::equal_to<>(), type, type)) {
-      return {&entry, meaning.written, meaning.in_place, twin};
+      return {&entry, meaning.written, meaning.in_place, Operator(*twin)};
     }
   }
   return {};

@@ -41,7 +41,7 @@ struct Meaning {
   const aten::Entry* entry = nullptr;
   std::vector<size_t> written;  ///< the argument that each result goes to
   bool in_place = false;
-  std::optional<c10::OperatorHandle> twin;
+  Operation twin;
 };
 
 struct Operator {

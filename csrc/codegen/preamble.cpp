@@ -5,7 +5,6 @@
 #include <regex>
 #include <unordered_set>
 
-#include "codegen/embedded.h"
 #include "support/text.h"
 
 namespace jitfuse::codegen {

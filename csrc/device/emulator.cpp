@@ -1,7 +1,7 @@
 #include <atomic>
 #include <cstring>
 
-#include "codegen/embedded.h"
+#include "codegen/preamble.h"
 #include "device/fibers.h"
 #include "device/nvrtc.h"
 #include "device/shared_library.h"

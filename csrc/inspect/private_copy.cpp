@@ -1,7 +1,6 @@
 #include "inspect/private_copy.h"
 
 #include <ATen/core/grad_mode.h>
-#include <ATen/core/jit_type.h>
 
 namespace jitfuse {
 namespace {

@@ -3,6 +3,7 @@
 #include <torch/csrc/jit/ir/constants.h>
 #include <torch/csrc/jit/runtime/interpreter.h>
 
+#include "aten/table.h"
 #include "bytecode/builder.h"
 
 namespace jitfuse::torchscript {
@@ -27,19 +28,27 @@ void raise_at(jit::Node* node) {
   jit::InterpreterState(jit::Code(graph, "")).run(stack);
 }
 
-Operator operator_of(const jit::Node* node) {
+/// Whether it is an instruction of TorchScript's interpreter, with no operator that does the same.
+bool needs_interpreter(const jit::Node* node) {
+  return node->kind() == prim::RaiseException || node->kind() == c10::aten::warn ||
+         node->kind() == prim::isinstance;
+}
+
+Operator operator_of(jit::Node* node) {
   Operator called = describe(node);
-  const size_t count = node->inputs().size();
-  if (node->kind() == prim::isinstance) {
-    called.operation = [types = node->tys(c10::attr::types)](Stack& stack) {
-      const c10::TypePtr own = stack.back().type();
-      stack.back() =
-          std::ranges::any_of(types, [&](auto& each) { return own->isSubtypeOf(*each); });
+  if (needs_interpreter(node)) {
+    const auto graph = std::make_shared<jit::Graph>();
+    const auto input = [&](jit::Value* value) { return graph->addInput()->copyMetadata(value); };
+    for (jit::Value* output : graph->appendNode(graph->createClone(node, input))->outputs()) {
+      graph->registerOutput(output);
+    }
+    called.operation = [code = jit::Code(graph, "")](Stack& stack) {
+      jit::InterpreterState(code).run(stack);
     };
   } else if (node->getOperator().isC10Op()) {
     called.handle = c10::Dispatcher::singleton().findSchema(called.schema->operator_name());
   } else if (jit::Operation operation = node->getOperation(); called.schema->is_vararg()) {
-    called.operation = [operation, count](Stack& stack) mutable {
+    called.operation = [operation, count = node->inputs().size()](Stack& stack) mutable {
       stack.emplace_back(static_cast<int64_t>(count));
       operation(stack);
     };
@@ -88,7 +97,8 @@ class Translator {
     if (node->kind() == prim::Constant) {
       return {builder_.constant(jit::toIValue(node->output()).value())};
     }
-    builder_.locate({locator_of(node), [owner = graph_, node] { raise_at(node); }});
+    const std::function raise = [owner = graph_, node] { raise_at(node); };
+    builder_.locate({locator_of(node), needs_interpreter(node) ? nullptr : raise});
     switch (node->kind()) {
       case prim::If:
         return builder_.branch(in[0], results,
@@ -135,6 +145,13 @@ Operator describe(const jit::Node* node) {
   if (called.role == Role::Scalar && node->kind() != prim::RaiseException &&
       node->hasSideEffects()) {
     called.role = Role::Opaque;
+  } else if (called.name == "aten::index_put_.hacked_twin") {  // the dispatcher lacks its twin
+    const auto twin = jit::findOperatorFor({"aten::index_put", "hacked_twin"});
+    called.role = Role::Lowered;
+    called.meaning = {&aten::operators().entries().at("aten::index_put.hacked_twin"),
+                      {0},
+                      true,
+                      twin->getOperation()};
   }
   return called;
 }

@@ -1,8 +1,6 @@
 #include "trace/operator_tracer.h"
 
 #include <ATen/core/Tensor.h>
-#include <ATen/core/function_schema.h>
-#include <ATen/core/jit_type.h>
 
 #include "aten/table.h"
 #include "trace/scalars.h"

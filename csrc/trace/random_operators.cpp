@@ -59,7 +59,7 @@ void run_privately(const Instruction& instruction, bool as_twin, c10::Device dev
     values = {keep_all(values[0].toTensor(), name, instruction.meaning.in_place && !as_twin)};
     return;
   }
-  as_twin ? instruction.meaning.twin->callBoxed(values) : instruction(values);
+  as_twin ? instruction.meaning.twin(values) : instruction(values);
 }
 
 }  // namespace jitfuse

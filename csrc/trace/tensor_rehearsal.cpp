@@ -110,7 +110,7 @@ void TensorTracer::run(const Attempt& attempt, bool as_twin, Stack& values) {
         if (attempt.generator) {
           run_privately(instruction, as_twin, *attempt.generator, stack);
         } else {
-          as_twin ? instruction.meaning.twin->callBoxed(stack) : instruction(stack);
+          as_twin ? instruction.meaning.twin(stack) : instruction(stack);
         }
       },
       values);
@@ -198,6 +198,10 @@ void TensorTracer::observe_results(Attempt& attempt, const Stack& results) {
   aten::Rehearsal& rehearsal = attempt.rehearsal;
   const std::vector<at::Tensor> tensors = tensors_in(results);
   rehearsal.on_host = !tensors.empty() && tensors[0].is_cpu() && is_on_host(attempt);
+  if (tensors.empty() && attempt.instruction.meaning.entry->role == aten::Entry::Role::View &&
+      attempt.given[0].isTensor() && can_fuse(attempt.given[0].toTensor().device())) {
+    adopt(attempt.given[0].toTensor().device());  // `unbind` of an empty axis
+  }
   for (const at::Tensor& result : tensors) {
     require_rank(result.dim(), recorder_.settings);
     const bool fusible = rehearsal.on_host || can_fuse(result.device());

@@ -1,7 +1,5 @@
 #include "trace/tensor_tracer.h"
 
-#include <ATen/core/function_schema.h>
-
 #include "aten/table.h"
 #include "autodiff/reverse.h"
 #include "support/error.h"
