@@ -21,7 +21,6 @@ from harness import (
     fresh_script,
     make,
     run_python,
-    unfused,
 )
 
 EMULATE = DEVICE == "cpu"

@@ -146,7 +146,7 @@ class Driver : Request {
     }
     k = pass("bind_sizes", kernel::bind_sizes, std::move(k));
     Description description(k, parts, device);
-    description.folded_blocks = folded;
+    description.folded_blocks = std::move(folded);
     return {std::move(k), std::move(parts), std::move(description)};
   }
 

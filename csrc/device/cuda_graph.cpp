@@ -71,7 +71,7 @@ class CudaGraph : public CommandGraph, Noncopyable {
     check(api_.cuGraphCreate(&graph_, 0), "cuGraphCreate");
   }
 
-  ~CudaGraph() override {
+  ~CudaGraph() override {  // NOLINT(bugprone-exception-escape): the driver is loaded
     const BesideCapture harmless;
     if (executable_ != nullptr) {
       api_.cuGraphExecDestroy(executable_);

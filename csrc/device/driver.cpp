@@ -35,7 +35,7 @@ ContextGuard::ContextGuard(CUcontext context) {
   }
 }
 
-ContextGuard::~ContextGuard() {
+ContextGuard::~ContextGuard() {  // NOLINT(bugprone-exception-escape): the driver is loaded
   if (pushed_) {
     CUcontext popped = nullptr;
     driver().cuCtxPopCurrent(&popped);
