@@ -25,6 +25,7 @@ def test_random_program(seed):
     assert jitfuse.counters()["plans"] > 0
 
 
+@pytest.mark.cuts  # ATen writes to the views through which gradients flow
 def test_gradients_of_a_random_program(seed):
     sketch = differentiable_sketch(seed)
     if gradient_difference(sketch):
@@ -33,6 +34,7 @@ def test_gradients_of_a_random_program(seed):
     assert jitfuse.counters()["plans"] > 0
 
 
+@pytest.mark.cuts
 @pytest.mark.parametrize("known", [5452, 52283, 70086])
 def test_programs_with_nan_or_with_views_alone(known):
     test_random_program(known)

@@ -1,7 +1,7 @@
 """Size arithmetic, containers, attributes and control flow; and that later calls are guarded."""
 
 import itertools
-from typing import NamedTuple
+from typing import Any, NamedTuple, Optional
 
 import pytest
 import torch
@@ -216,6 +216,27 @@ def test_an_operator_without_a_lowering_splits_the_work():
         return y.sort(-1)[0].exp() + y
 
     assert_matches_eager(f, make(3, 5), make(4, 2), launches=2)
+
+
+def test_a_dead_branch_behind_a_conjunction_splits_nothing():
+    def resize(x: Tensor, mode: str):
+        return x.sort(-1)[0] if x.dim() == 2 and mode == "sorted" else x * 2
+
+    def f(x: Tensor):
+        return resize(x.sin(), "doubled").exp()
+
+    assert_matches_eager(f, make(3, 5), make(4))
+
+
+def test_an_argument_of_any_type_may_be_none():
+    def choose(x: Tensor, flag: Optional[Any]):  # noqa: UP045
+        y = x.sin() if flag is None else x.cos()
+        return y + 1 if flag is not None else y * 2
+
+    def f(x: Tensor, flag: Any):
+        return choose(x, flag)
+
+    assert_matches_eager(f, (make(5), None), (make(5), 1), (make(5), make(2)))
 
 
 @pytest.mark.cuts

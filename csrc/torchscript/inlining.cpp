@@ -31,15 +31,19 @@ jit::GraphFunction* callee_of(jit::Node* node) {
                           : nullptr;
 }
 
-/// The answer to `a is b`, if their types give it.
-std::optional<bool> are_identical(const jit::Value* a, const jit::Value* b) {
-  if (a->mustBeNone() && b->mustBeNone()) {
-    return true;
+/// PyTorch's own test overlooks that a value of the type `Any` may be `None`.
+bool is_never_none(const jit::Value* value) {
+  return value->mustNotBeNone() && !c10::NoneType::get()->isSubtypeOf(*value->type());
+}
+
+/// `x.dim() == 4 and False` is a branch whose sides agree, and what it guards is dead.
+void fold_agreeing_sides(jit::Node* node) {
+  for (size_t at = 0; node->kind() == prim::If && at < node->outputs().size(); ++at) {
+    const auto one = jit::toIValue(node->blocks()[0]->outputs()[at]);
+    if (one && one->isBool() && one == jit::toIValue(node->blocks()[1]->outputs()[at])) {
+      node->output(at)->replaceAllUsesWith(node->owningGraph()->insertConstant(*one));
+    }
   }
-  if ((a->mustBeNone() && b->mustNotBeNone()) || (b->mustBeNone() && a->mustNotBeNone())) {
-    return false;
-  }
-  return std::nullopt;
 }
 
 /// The tracer has made a 0-dim tensor of the number in `x * 2.0`, which would promote differently.
@@ -74,10 +78,10 @@ std::optional<std::vector<jit::Value*>> known_outputs(jit::Node* node) {
     return taken->outputs().vec();
   }
   if (kind == c10::aten::__is__ || kind == c10::aten::__isnot__) {
-    const auto same = are_identical(node->input(0), node->input(1));
-    return same ? std::optional(
-                      std::vector{graph.insertConstant(*same == (kind == c10::aten::__is__))})
-                : std::nullopt;
+    const auto nones = std::ranges::count_if(node->inputs(), &jit::Value::mustBeNone);
+    if (nones == 2 || (nones == 1 && std::ranges::any_of(node->inputs(), is_never_none))) {
+      return std::vector{graph.insertConstant((nones == 2) == (kind == c10::aten::__is__))};
+    }
   }
   if (kind == prim::unchecked_cast && node->input()->type()->isSubtypeOf(*node->output()->type())) {
     return std::vector{node->input()};
@@ -147,22 +151,17 @@ class Inliner {
       jit::inlineCallTo(node, callee, body.get());
       return true;
     }
-    std::optional<std::vector<jit::Value*>> known;
-    {
-      const jit::WithInsertPoint here(node);
-      restore_number(node);
-      known = known_outputs(node);
-    }
-    if (known) {
+    const jit::WithInsertPoint here(node);
+    restore_number(node);
+    if (const auto known = known_outputs(node)) {
       for (size_t at = 0; at < known->size(); ++at) {
         node->output(at)->replaceAllUsesWith((*known)[at]);
       }
       node->destroy();
       return true;
     }
-    for (jit::Block* inner : node->blocks()) {
-      simplify(inner);
-    }
+    std::ranges::for_each(node->blocks(), [&](jit::Block* inner) { simplify(inner); });
+    fold_agreeing_sides(node);
     if (node->hasAttribute(c10::attr::Subgraph)) {
       node->g_(c10::attr::Subgraph, flatten(*node->g(c10::attr::Subgraph)));
     }
