@@ -166,6 +166,16 @@ def test_one_function_under_each_mode():
     on_both(expression("(x + c).sin()", "x, c"), lambda function, x: grad(function(x, constant).sum(), x), x)
 
 
+@pytest.mark.parametrize("view", ["[:, 9:]", "[9:].t()", ".split([0, 4])[0]", ".diagonal(9)"])
+def test_an_empty_view_of_a_detached_result_has_no_history(view):
+    def observe(function, x):
+        empty, y = function(x)
+        assert (empty.requires_grad, empty.grad_fn) == (False, None)
+        return grad(y.sum(), x)
+
+    on_both(statements(f"y = x.sin(); return y.detach(){view}, y"), observe, leaf(4, 2))
+
+
 def test_an_unused_result_calls_none_of_its_hooks():
     def observe(function, x):
         first, second = function(x)

@@ -308,7 +308,7 @@ TensorRef Call::view(const TensorRef& source, const Shape& sizes, const std::vec
   result.offset = source->offset + skip;
   result.strides = explain_strides(seen, result.sizes, strides, {&source, 1}, guards_);
   if (seen.empty()) {
-    result.memory = source->memory;
+    look_through(result, source, {});
   } else {
     look_at(result, source, locate(axes_of(result.sizes)), absorb);
   }

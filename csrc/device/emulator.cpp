@@ -128,6 +128,7 @@ class Emulator : public Target {
             "-fPIC",
             "-shared",
             "-nostdlib",
+            "-fno-exceptions",
             "-fvisibility=hidden",
             "-ffp-contract=off",
             "-fno-strict-aliasing"};
