@@ -58,16 +58,16 @@ std::vector<std::string> Bytecode::names_at(int pc) const {
 }
 
 Stack Bytecode::arguments(int pc, const Frame& frame) const {
-  Stack values;
-  values.reserve(instructions_[pc].inputs.size());
-  for (const int input : instructions_[pc].inputs) {
-    values.push_back(read(input, frame));
-  }
-  return values;
+  return c10::fmap(instructions_[pc].inputs, [&](int input) { return read(input, frame); });
 }
 
 int Bytecode::step(int pc, Frame& frame) const {
   const Instruction& instruction = instructions_[pc];
+  if (instruction.role == Role::Attribute) {  // most of a module's instructions
+    const auto& owner = read(instruction.inputs[0], frame).toObjectRef();
+    frame[instruction.outputs[0]] = owner.getSlot(instruction.attribute);
+    return arrive(pc + 1, frame);
+  }
   Scratch<IValue> scratch;
   Stack& values = *scratch;
   for (const int input : instruction.inputs) {

@@ -12,14 +12,14 @@ template <class T>
 class Scratch : Noncopyable {
  public:
   Scratch() {
-    if (!spares().empty()) {
-      items_ = std::move(spares().back());
-      spares().pop_back();
+    if (!spares_.empty()) {
+      items_ = std::move(spares_.back());
+      spares_.pop_back();
     }
   }
   ~Scratch() {
     items_.clear();
-    spares().push_back(std::move(items_));
+    spares_.push_back(std::move(items_));
   }
 
   std::vector<T>& operator*() { return items_; }
@@ -30,7 +30,7 @@ class Scratch : Noncopyable {
     thread_local std::vector<std::vector<T>> kept;
     return kept;
   }
-
+  std::vector<std::vector<T>>& spares_ = spares();
   std::vector<T> items_;
 };
 
