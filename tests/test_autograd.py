@@ -34,6 +34,18 @@ def test_gradient_with_respect_to_what_left_the_region(text):
     on_both(statements(text), observe, leaf(3, 4))
 
 
+@pytest.mark.parametrize(
+    "view", ["a.reshape(2, -1)", "a.view(-1)[1:]", "torch.view_as_complex(a.view(-1, 2))", "a.t()"]
+)
+@pytest.mark.parametrize("order", ["b = {}; b.mul_(2)", "b = {}; y[0].mul_(2)", "y.mul_(2); b = {}"])
+def test_a_write_leads_earlier_views_straight_to_their_base(view, order):
+    def observe(function, x):
+        y, a, b = function(x)
+        return grad(a.sum() + b.abs().sum(), [x, y, a, b])
+
+    on_both(statements(f"y = x.sin(); a = y[0:]; {order.format(view)}; return y, a, b"), observe, leaf(3, 4))
+
+
 def test_hooks_and_retain_grad():
     def observe(function, x):
         inner, outer = function(x)

@@ -101,7 +101,10 @@ Patch surroundings(const Tensor& tensor, Guards& guards) {
     return read(*tensor.memory, box_of(tensor), guards);
   }
   if (lens->shown.after != tensor.memory->writes) {
-    lens->shown = {lens->show(read(*lens->source, guards)), tensor.memory->writes};
+    Tensor unmarked = *lens->source;  // after a write, autograd leads a view straight to its base
+    unmarked.mark = {};
+    const Tensor& source = tensor.made_after == tensor.memory->writes ? *lens->source : unmarked;
+    lens->shown = {lens->show(read(source, guards)), tensor.memory->writes};
   }
   return {lens->shown.value, std::vector<Size>(lens->shape.size())};
 }
@@ -289,15 +292,14 @@ void look_at(Tensor& view, const TensorRef& source, const std::vector<Size>& coo
     view.lens = source->lens;
     return;
   }
-  const auto show = [shape = view.sizes, coordinates](Value x) {
-    return reindex(x, shape, coordinates);
-  };
+  const auto show = [=, shape = view.sizes](Value x) { return reindex(x, shape, coordinates); };
   look_through(view, source, {show, absorb});
 }
 
 void look_through(Tensor& view, const TensorRef& source, Lens lens) {
   view.detached = source->detached;
   view.memory = source->memory;
+  view.made_after = source->memory->writes;
   if (view.observed.empty()) {
     return;
   }

@@ -101,9 +101,7 @@ std::optional<std::vector<jit::Value*>> known_outputs(jit::Node* node) {
 
 bool is_dead(jit::Node* node) {
   const c10::Symbol kind = node->kind();
-  const auto is_empty = [](jit::Block* block) {
-    return block->nodes().begin() == block->nodes().end();
-  };
+  const auto is_empty = [](jit::Block* b) { return b->nodes().begin() == b->nodes().end(); };
   return !node->hasUses() && (kind == prim::Constant || kind == prim::GetAttr ||
                               kind == prim::ListConstruct || kind == prim::TupleConstruct ||
                               kind == prim::unchecked_cast || kind == prim::Uninitialized ||
