@@ -63,11 +63,6 @@ Stack Bytecode::arguments(int pc, const Frame& frame) const {
 
 int Bytecode::step(int pc, Frame& frame) const {
   const Instruction& instruction = instructions_[pc];
-  if (instruction.role == Role::Attribute) {  // most of a module's instructions
-    const auto& owner = read(instruction.inputs[0], frame).toObjectRef();
-    frame[instruction.outputs[0]] = owner.getSlot(instruction.attribute);
-    return arrive(pc + 1, frame);
-  }
   Scratch<IValue> scratch;
   Stack& values = *scratch;
   for (const int input : instruction.inputs) {
