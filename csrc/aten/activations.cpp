@@ -24,11 +24,6 @@ Value operand(Call& call, double at_nan) {
   });
 }
 
-Value relu(Value x) {
-  return with_gradient(max(x, 0), x,
-                       [](Value g, Value /*x*/, Value y) { return where(y <= 0, 0, g); });
-}
-
 /// `y`, whose gradient passes only where `x` is strictly between the bounds.
 Value passing_between(Value y, Value x, Value low, Value high) {
   return with_gradient(y, {x, low, high}, [](const Pullback& p) {
@@ -89,28 +84,6 @@ Value elu(Value x, ir::Operand alpha, ir::Operand scale, ir::Operand input_scale
     const Value x = p.inputs[0];
     const Value curve = p.inputs[3] * p.inputs[1] * exp(where(x < 0, x, 0) * p.inputs[3]);
     return Gradients{p.gradient * where(x <= 0, curve, p.inputs[2])};
-  });
-}
-
-Value exact_gelu(Value x) {
-  const auto twice_below = [](Value z) { return 1 + erf(z * (1 / std::numbers::sqrt2)); };
-  return with_gradient(x * 0.5 * twice_below(x), x, [=](Value g, Value x, Value /*y*/) {
-    const Value density = exp(-0.5 * x * x) * (std::numbers::inv_sqrtpi / std::numbers::sqrt2);
-    return g * multiply_add(x, density, 0.5 * twice_below(x));
-  });
-}
-
-/// (1 + tanh(u)) / 2 is sigmoid(2 u), which does not cancel and so may be approximated.
-Value tanh_gelu(Value x, bool is_reduced) {
-  constexpr double kScale = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
-  constexpr double kCubic = 0.044715;
-  const Value y = is_reduced
-                      ? x / (1 + exp(x * multiply_add(-2 * kScale * kCubic, x * x, -2 * kScale)))
-                      : 0.5 * x * (1 + tanh(kScale * multiply_add(kCubic, x * x * x, x)));
-  return with_gradient(y, x, [](Value g, Value x, Value /*y*/) {
-    const Value gate = sigmoid(x * multiply_add(2 * kScale * kCubic, x * x, 2 * kScale));
-    const Value slope = multiply_add(6 * kScale * kCubic, x * x, 2 * kScale);
-    return g * multiply_add(x * (gate * (1 - gate)), slope, gate);
   });
 }
 

@@ -12,13 +12,14 @@ BorderedRead::BorderedRead(Value x, Shape shape)
   wanted_ = coordinates_;
 }
 
-void BorderedRead::place(int axis, const Size& coordinate, int64_t before, bool overruns) {
+void BorderedRead::place(int axis, const Size& coordinate, const Size& before, bool overruns) {
   const auto value_of = [&](const Size& index) { return index_value(*x_.graph, shape_, index); };
   const auto number = [&](const Size& size) { return argument(*x_.graph, size, DType::I64); };
   wanted_[axis] = coordinate - before;
   Size& at = coordinates_[axis];
-  at = coordinate - (before > 0 ? minimum(coordinate, before) : before);
-  if (before > 0) {
+  const bool has_border = before.constant().value_or(1) > 0;
+  at = coordinate - (has_border ? minimum(coordinate, before) : before);
+  if (has_border) {
     restrict_to(number(before) <= value_of(coordinate));
   }
   if (overruns) {

@@ -14,8 +14,8 @@ class BorderedRead {
   BorderedRead(Value x, Shape shape);
 
   /// Reads `axis` at `coordinate`, which is not negative and counts from the start of a border of
-  /// `before` elements; a negative `before` crops. If it `overruns`, it may be past the end.
-  void place(int axis, const Size& coordinate, int64_t before = 0, bool overruns = false);
+  /// `before` elements; a negative constant crops. If it `overruns`, it may be past the end.
+  void place(int axis, const Size& coordinate, const Size& before = 0, bool overruns = false);
 
   /// Where `x` is read: at the element that is nearest.
   const std::vector<Size>& coordinates() const { return coordinates_; }

@@ -6,6 +6,7 @@
 
 #include "aten/layout.h"
 #include "ir/complex.h"
+#include "ir/library.h"
 #include "support/error.h"
 #include "support/match.h"
 
@@ -77,8 +78,13 @@ bool Call::is_scalar(size_t at) const {
 
 std::vector<TensorRef> Call::tensors(size_t at) const { return items_of<TensorRef>((*this)[at]); }
 
-Value Call::elements(const Tensor& tensor) const {
+Value Call::value_of(const Tensor& tensor) const {
   const Value value = read(tensor, guards_);
+  return rehearsal_.untracked ? detach(value) : value;
+}
+
+Value Call::elements(const Tensor& tensor) const {
+  const Value value = value_of(tensor);
   return broadcast(value, guards_.resolve(tensor.sizes));
 }
 
@@ -183,7 +189,7 @@ Value Call::in(size_t at, DType dtype) {
   if (tensor == nullptr) {
     return widen(scalar((*this)[at], dtype));
   }
-  const Value value = read(**tensor, guards_);
+  const Value value = value_of(**tensor);
   return widen(cast((*tensor)->rank() == 0 ? value : broadcast(value, shape()), dtype));
 }
 
@@ -277,7 +283,7 @@ TensorRef Call::fresh(Value value, const Shape& sizes, Tensor::Kind kind) {
   hold(result, value);
   result.memory->version = seen.version;
   ++made_;
-  auto made = std::make_shared<const Tensor>(std::move(result));
+  auto made = std::make_shared<Tensor>(std::move(result));
   if (is_active(value)) {
     marks_[made.get()] = value.id;
   }
@@ -312,23 +318,30 @@ TensorRef Call::view(const TensorRef& source, const Shape& sizes, const std::vec
   } else {
     look_at(result, source, locate(axes_of(result.sizes)), absorb);
   }
+  result.untracked = rehearsal_.untracked;
+  result.detached = result.detached || (result.untracked && seen.requires_grad);
   ++made_;
-  return std::make_shared<const Tensor>(std::move(result));
+  return std::make_shared<Tensor>(std::move(result));
 }
 
 TensorRef Call::detached(const TensorRef& source) {
   Tensor result = *source;
+  result.is_new_leaf = false;
+  result.slot = -1;
   result.kind = Tensor::Kind::Replayed;
   result.observed = observed();
   result.detached = true;
   ++made_;
-  return std::make_shared<const Tensor>(std::move(result));
+  return std::make_shared<Tensor>(std::move(result));
 }
 
 TensorRef Call::converted(const TensorRef& source, const Shape& sizes,
                           const std::vector<Size>& strides, Lens lens) {
   supported_if(source->memory != nullptr && observed().dtype.has_value(),
                "the tensor has a dtype or a layout that kernels do not have");
+  if (rehearsal_.untracked && observed().requires_grad) {
+    throw Unsupported("it converts a view with grad mode off", Remedy::NewPlan);
+  }
   ensure(returns_view(source), "it returns a new tensor, not a view");
   Tensor result = begin_result(sizes);
   result.kind = Tensor::Kind::Replayed;
@@ -337,7 +350,37 @@ TensorRef Call::converted(const TensorRef& source, const Shape& sizes,
   lens.converts = true;
   look_through(result, source, std::move(lens));
   ++made_;
-  return std::make_shared<const Tensor>(std::move(result));
+  return std::make_shared<Tensor>(std::move(result));
+}
+
+Value Call::by_aten(int which, const Shape& shape, bool is_guess, std::optional<ir::SizeArgument> size) {
+  const Observed& result = rehearsal_.results.at(which);
+  supported_if(result.dtype && !result.empty(), "a result is empty, or kernels lack its dtype");
+  if (!step_) {
+    std::vector<Value> values;
+    for (const TensorRef& operand : operands_) {
+      supported_if(!operand->on_host && !operand->observed.empty() && !operand->observed.lazy,
+                   "an operand is empty, lazily conjugated, or on the CPU");
+      values.push_back(detach(elements(*operand)));
+    }
+    step_.emplace(rehearsal_.as_step(size), std::move(values));
+    step_->first.is_guess = is_guess;
+  }
+  return library_result({{step_->first}, result.order()}, which, step_->second,
+                        guards_.resolve(shape), *result.dtype);
+}
+
+Size Call::read_count(const TensorRef& subject, Question question,
+                      const std::function<Value()>& total) const {
+  if (const std::optional<Size> known = rehearsal_.counted(subject, question)) {
+    return *known;
+  }
+  supported_if(!subject->on_host && !subject->observed.empty(),
+               "it counts in a tensor that is empty or on the CPU");
+  Unsupported pause("the host reads one number from the device, and the next plan goes on with it",
+                    Remedy::Read);
+  pause.count = {subject, question, total()};
+  throw pause;
 }
 
 void Call::overwrite(const TensorRef& target, Value value) {

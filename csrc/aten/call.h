@@ -24,12 +24,22 @@ struct Rehearsal {
   bool remembers = false;      ///< as in the operator's entry
   bool in_place = false;       ///< the result will replace the first argument
   bool on_host = false;        ///< so are all tensors among the arguments, and the results
+  bool untracked = false;      ///< grad mode is off, although the plan began with it on
   /// The first result's elements, from a copy that the plan keeps on the device. It is for results
   /// that are the same in each call, and is empty while the device is not known.
   std::function<Value()> keep;
   std::set<const void*> saved;  ///< the tensors that autograd has kept for backward, by identity
   /// The key and the counter for one more tensor of random numbers, as int64 scalars.
   std::function<std::pair<Value, Value>()> draw;
+  /// This call as a library step. It fixes the arguments that are not tensors, but for one that
+  /// is a size of the results.
+  std::function<ir::Foreign(std::optional<ir::SizeArgument>)> as_step;
+  /// For a result that is an undefined tensor, which is not among the `results`.
+  std::function<Traced()> undefined;
+  /// `extent * factor` rounded down, as the host computes it in each call.
+  std::function<Size(const Size& extent, const Real& factor)> scaled;
+  /// What the plan before this one has counted in a tensor, if it has.
+  std::function<std::optional<Size>(const TensorRef&, Question)> counted;
 };
 
 /// One call of an operator, as its lowering sees it. Arguments are numbered as in the schema.
@@ -75,6 +85,13 @@ class Call {
   /// Guards that those of the `tensors` that are not None have `shape`.
   void require_shape(std::initializer_list<size_t> tensors, const Shape& shape) const;
 
+  /// The tensors among the arguments and in their lists.
+  const std::vector<TensorRef>& operands() const { return operands_; }
+  /// The host's copy of the `total`, which answers `question` about `subject`. If it has none yet,
+  /// the plan ends with computing that.
+  Size read_count(const TensorRef& subject, Question question,
+                  const std::function<Value()>& total) const;
+
   // Pointwise operands. Each is broadcast, converted to `dtype` and given in its compute type.
 
   /// The shape that all tensor arguments broadcast to.
@@ -117,6 +134,9 @@ class Call {
   /// `source` itself, where its layout lets ATen do without a copy.
   TensorRef same(const TensorRef& source);
 
+  /// Result number `which`, without a history, as a library step that runs this very call gives it.
+  Value by_aten(int which, const Shape& shape, bool is_guess = false, std::optional<ir::SizeArgument> size = {});
+
   /// Writes to an argument. `value` has its dtype, and is guarded to have its shape.
   void overwrite(const TensorRef& target, Value value);
 
@@ -125,6 +145,7 @@ class Call {
 
  private:
   Tensor begin_result(const Shape& sizes);
+  Value value_of(const Tensor& tensor) const;
   Value with_history(Value value) const;
 
   std::vector<Traced> arguments_;
@@ -133,6 +154,7 @@ class Call {
   ir::Graph& graph_;
   Guards& guards_;
   std::optional<Shape> shape_;
+  std::optional<std::pair<ir::Foreign, std::vector<Value>>> step_;
   size_t made_ = 0;
   std::map<const aten::Tensor*, Id> marks_;
 };

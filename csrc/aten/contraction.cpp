@@ -339,4 +339,21 @@ Value contract(Call& call, const Equation& equation, std::span<const TensorRef> 
   return addend ? result + broadcast(widen(addend->value), result.shape()) : result;
 }
 
+Value dense_layer(Value x, Value weight, Value bias, Guards& guards) {
+  const bool has_bias = bias.graph != nullptr;
+  supported_if(weight.shape().size() == 2 && !is_empty(weight.shape()) && !is_empty(x.shape()) &&
+                   guards.equal(x.shape().back(), weight.shape()[1]) &&
+                   (!has_bias || (bias.shape().size() == 1 && bias.dtype() == weight.dtype() &&
+                                  guards.equal(bias.shape()[0], weight.shape()[0]))),
+               "a weight or a bias is empty, or has an unusual shape or dtype");
+  const auto resolved = [&](Value each) { return broadcast(each, guards.resolve(each.shape())); };
+  weight = resolved(weight);
+  x = resolved(x);
+  Shape shape = x.shape();
+  const Value rows = reshaped(narrow(widen(x), weight.dtype()),
+                              {product(std::span(shape).first(shape.size() - 1)), shape.back()});
+  shape.back() = weight.shape()[0];
+  return reshaped(widen(matmul(rows, transposed(weight), has_bias ? resolved(bias) : bias)), shape);
+}
+
 }  // namespace jitfuse::aten

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "aten/border.h"
+#include "aten/elementary.h"
 #include "aten/statistics.h"
 #include "aten/table.h"
 #include "ir/library.h"
@@ -70,8 +71,8 @@ Shape result_shape(const ir::Convolution& c, const Shape& input, const Shape& we
   return guards.resolve(shape);
 }
 
-Traced convolve(Call& call, const ir::Convolution& convolution,
-                const std::vector<int>& uneven = {}) {
+Value convolve(Call& call, const ir::Convolution& convolution, const std::vector<int>& uneven = {},
+               size_t bias_at = 2) {
   Guards& guards = call.guards();
   supported_if(
       is_floating(call.dtype()) && !call.observed().empty() && !call.tensor(0)->observed.empty(),
@@ -83,7 +84,7 @@ Traced convolve(Call& call, const ir::Convolution& convolution,
   };
   const Shape shape =
       result_shape(convolution, input().shape(), guards.resolve(call.tensor(1)->sizes), guards);
-  call.require_shape({2}, {shape[1]});
+  call.require_shape({bias_at}, {shape[1]});
   std::vector<int> order = call.observed().order();
   if (!batched) {
     std::ranges::for_each(order, [](int& axis) { ++axis; });
@@ -92,8 +93,8 @@ Traced convolve(Call& call, const ir::Convolution& convolution,
   std::vector<Value> operands{input(), cast(call.elements(1), call.dtype())};
   Value result = widen(
       library_result({{convolution}, order}, 0, operands, guards.resolve(shape), call.dtype()));
-  if (call.has(2)) {
-    const Value bias = cast(call.elements(2), call.dtype());
+  if (call.has(bias_at)) {
+    const Value bias = cast(call.elements(bias_at), call.dtype());
     result = result + along(widen(bias), 1, result.shape());
     // Unlike cuDNN, ATen's own kernels add the bias before they round to 16 bits.
     const bool is_depthwise =
@@ -108,21 +109,21 @@ Traced convolve(Call& call, const ir::Convolution& convolution,
           result);
     }
   }
-  return call.fresh(batched ? result : drop(result, {0}));
+  return batched ? result : drop(result, {0});
 }
 
 Traced plain(Call& call) {
   const std::vector<int64_t> dilation = per_axis(call, 5);
   const Padding padding = padding_of(call, 4, dilation);
-  return convolve(call,
+  return call.fresh(convolve(call,
                   {per_axis(call, 3), padding.around, dilation, false,
                    std::vector<int64_t>(dilation.size()), call.integer(6)},
-                  padding.uneven);
+                  padding.uneven));
 }
 
 Traced transposed(Call& call) {
-  return convolve(call, {per_axis(call, 3), per_axis(call, 4), per_axis(call, 7), true,
-                         per_axis(call, 5), call.integer(6)});
+  return call.fresh(convolve(call, {per_axis(call, 3), per_axis(call, 4), per_axis(call, 7), true,
+                         per_axis(call, 5), call.integer(6)}));
 }
 
 Traced general(Call& call) {
@@ -131,7 +132,24 @@ Traced general(Call& call) {
   if (call.has(9)) {
     convolution.cudnn = {call.flag(9), call.flag(10), call.flag(11), call.flag(12)};
   }
-  return convolve(call, convolution);
+  return call.fresh(convolve(call, convolution));
+}
+
+/// What `optimize_for_inference` makes of a convolution, perhaps an addition, and a ReLU.
+Traced with_relu(Call& call, bool adds) {
+  const size_t bias_at = adds ? 4 : 2;
+  const std::vector<int64_t> stride = per_axis(call, bias_at + 1);
+  Value total = convolve(call,
+                         {stride, per_axis(call, bias_at + 2), per_axis(call, bias_at + 3), false,
+                          std::vector<int64_t>(stride.size()), call.integer(bias_at + 4)},
+                         {}, bias_at);
+  if (adds) {
+    call.require_shape({2}, total.shape());
+    total = broadcast(total, call.guards().resolve(total.shape()));
+    const Value other = widen(cast(call.elements(2), call.dtype()));
+    total = call.has(3) ? multiply_add(call.parameter(3), other, total) : total + other;
+  }
+  return call.fresh(relu(total));
 }
 
 }  // namespace
@@ -141,6 +159,8 @@ void define_convolutions(Table& table) {
       "conv1d conv2d conv3d conv1d.padding conv2d.padding conv3d.padding _convolution_mode", plain);
   table.define("conv_transpose1d conv_transpose2d.input conv_transpose3d.input", transposed);
   table.define("convolution _convolution", general);
+  table.define("cudnn_convolution_relu", [](Call& call) { return with_relu(call, false); });
+  table.define("cudnn_convolution_add_relu", [](Call& call) { return with_relu(call, true); });
 }
 
 }  // namespace jitfuse::aten

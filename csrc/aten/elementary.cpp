@@ -1,5 +1,7 @@
 #include "aten/elementary.h"
 
+#include <numbers>
+
 #include "ir/complex.h"
 #include "support/torch_release.h"
 
@@ -18,6 +20,33 @@ Value clamped(Value x, ir::Operand bound, bool from_below) {
 }
 
 }  // namespace
+
+Value relu(Value x) {
+  return with_gradient(max(x, 0), x,
+                       [](Value g, Value /*x*/, Value y) { return where(y <= 0, 0, g); });
+}
+
+Value exact_gelu(Value x) {
+  const auto twice_below = [](Value z) { return 1 + erf(z * (1 / std::numbers::sqrt2)); };
+  return with_gradient(x * 0.5 * twice_below(x), x, [=](Value g, Value x, Value /*y*/) {
+    const Value density = exp(-0.5 * x * x) * (std::numbers::inv_sqrtpi / std::numbers::sqrt2);
+    return g * multiply_add(x, density, 0.5 * twice_below(x));
+  });
+}
+
+/// (1 + tanh(u)) / 2 is sigmoid(2 u), which does not cancel and so may be approximated.
+Value tanh_gelu(Value x, bool is_reduced) {
+  constexpr double kScale = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+  constexpr double kCubic = 0.044715;
+  const Value y = is_reduced
+                      ? x / (1 + exp(x * multiply_add(-2 * kScale * kCubic, x * x, -2 * kScale)))
+                      : 0.5 * x * (1 + tanh(kScale * multiply_add(kCubic, x * x * x, x)));
+  return with_gradient(y, x, [](Value g, Value x, Value /*y*/) {
+    const Value gate = sigmoid(x * multiply_add(2 * kScale * kCubic, x * x, 2 * kScale));
+    const Value slope = multiply_add(6 * kScale * kCubic, x * x, 2 * kScale);
+    return g * multiply_add(x * (gate * (1 - gate)), slope, gate);
+  });
+}
 
 Value sigmoid(Value x) {
   return with_gradient(1 / (1 + exp(-x)), x,

@@ -7,6 +7,9 @@
 
 namespace jitfuse::aten {
 
+Value relu(Value x);
+Value exact_gelu(Value x);
+Value tanh_gelu(Value x, bool is_reduced);
 Value sigmoid(Value x);
 Value log_sigmoid(Value x);
 

@@ -277,6 +277,20 @@ void make_variable(const Tensor& tensor, Guards& guards) {
   memory.differentiable = true;
 }
 
+void make_leaf(Tensor& tensor, Guards& guards) {
+  const Value elements = read(tensor, guards);
+  const int64_t version = tensor.memory->version;
+  tensor.memory->is_frozen = true;
+  tensor.lens = nullptr;
+  tensor.parent = nullptr;
+  tensor.detached = false;
+  tensor.mark = {};
+  hold(tensor, elements);
+  tensor.memory->is_frozen = true;
+  tensor.memory->version = version;
+  make_variable(tensor, guards);
+}
+
 void look_at(Tensor& view, const TensorRef& source, const std::vector<Size>& coordinates,
              const Absorb& absorb) {
   view.parent = source;

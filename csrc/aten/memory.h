@@ -51,6 +51,7 @@ struct Memory {
   Snapshot whole;
   bool bypassed = false;      ///< a view has read pieces since the last write
   bool always_joins = false;  ///< so that none does
+  bool is_frozen = false;     ///< a new leaf shares it, whose `Memory` would miss a write
   SavedByEager saved;
 };
 
@@ -79,6 +80,9 @@ void hold(Tensor& tensor, ir::Graph& graph, int buffer, const Size& address);
 
 /// Makes the elements of a given tensor something that gradients are taken with respect to.
 void make_variable(const Tensor& tensor, Guards& guards);
+
+/// Does so for any tensor that has no history, as `requires_grad_`. Earlier views get none.
+void make_leaf(Tensor& tensor, Guards& guards);
 
 /// Lets `view` show `source` at `coordinates`, which are in terms of the view's axes.
 void look_at(Tensor& view, const TensorRef& source, const std::vector<Size>& coordinates,

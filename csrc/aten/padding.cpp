@@ -9,16 +9,29 @@
 namespace jitfuse::aten {
 namespace {
 
+/// A width that may be another in each call, but keeps its sign.
+struct Width {
+  Size size;
+  bool adds = false;  ///< it may be positive, and is not negative
+
+  Width(const Size& given, Guards& guards)
+      : size(given), adds(given != 0 && !guards.less(given, 0)) {}
+  Size cropped() const { return adds ? 0 : size; }
+  Size added() const { return !adds ? 0 : size.constant() ? size : Size::opaque(size, 0); }
+};
+
 struct Margin {
   int axis = 0;
-  int64_t before = 0;
-  int64_t after = 0;
+  Width before;
+  Width after;
   Size extent;  ///< of the input
   Size place;   ///< the result's coordinate
 
   /// How much of the input is not cropped.
-  Size kept() const { return extent + std::min<int64_t>(before, 0) + std::min<int64_t>(after, 0); }
-  int64_t widest() const { return std::max(before, after); }
+  Size kept() const { return extent + before.cropped() + after.cropped(); }
+  bool is_narrower_than(const Size& limit, Guards& guards) const {
+    return guards.less(before.size, limit) && guards.less(after.size, limit);
+  }
 };
 
 struct Padding {
@@ -29,13 +42,13 @@ struct Padding {
 
 /// The widths come in pairs, from the last axis backwards.
 Padding padding_of(Call& call) {
-  const std::vector<int64_t> widths = call.integers(1);
+  const Shape widths = call.sizes(1);
   Padding padding{call.elements(0)};
   padding.shape = padding.x.shape();
   for (size_t pair = 0; pair < widths.size() / 2; ++pair) {
     const int axis = static_cast<int>(padding.shape.size() - 1 - pair);
-    Margin margin{axis, widths[2 * pair], widths[2 * pair + 1], padding.shape[axis]};
-    padding.shape[axis] = call.guards().extent(margin.extent + margin.before + margin.after);
+    Margin margin{axis, {widths[2 * pair], call.guards()}, {widths[2 * pair + 1], call.guards()}, padding.shape[axis]};
+    padding.shape[axis] = call.guards().extent(margin.extent + margin.before.size + margin.after.size);
     margin.place = axes_of(padding.shape)[axis];
     padding.margins.push_back(margin);
   }
@@ -45,7 +58,7 @@ Padding padding_of(Call& call) {
 BorderedRead bordered(const Padding& padding) {
   BorderedRead read(padding.x, padding.shape);
   for (const Margin& margin : padding.margins) {
-    read.place(margin.axis, margin.place, margin.before, margin.after > 0);
+    read.place(margin.axis, margin.place - margin.before.cropped(), margin.before.added(), margin.after.adds);
   }
   return read;
 }
@@ -68,11 +81,12 @@ Traced reflect(Call& call) {
   const auto [x, shape, margins] = padding_of(call);
   std::vector<Size> at = axes_of(shape);
   for (const Margin& margin : margins) {
-    call.guards().less(margin.widest(), margin.extent);
+    margin.is_narrower_than(margin.extent, call.guards());
     Size& index = at[margin.axis];
-    index = margin.before > 0 ? index + margin.before - 2 * minimum(index, margin.before)
-                              : index - margin.before;
-    if (margin.after > 0) {
+    const Size before = margin.before.added();
+    index = margin.before.adds ? index + before - 2 * minimum(index, before)
+                               : index - margin.before.size;
+    if (margin.after.adds) {
       index = 2 * minimum(index, margin.extent - 1) - index;
     }
   }
@@ -81,14 +95,15 @@ Traced reflect(Call& call) {
 
 /// What is cropped does not come round again.
 Traced wrap_around(Call& call) {
+  call.integers(1);  // the gradient of a remainder needs them
   const auto [x, shape, margins] = padding_of(call);
   std::vector<Size> at = axes_of(shape);
   for (const Margin& margin : margins) {
-    supported_if(!call.guards().less(margin.kept(), std::max<int64_t>(margin.widest(), 1)),
+    supported_if(call.guards().less(0, margin.kept()) && margin.is_narrower_than(margin.kept() + 1, call.guards()),
                  "the padding is wider than what is kept");
     const Size period = call.guards().extent(margin.kept());
-    const Size turned = margin.before > 0 ? margin.place + period - margin.before : margin.place;
-    at[margin.axis] = remainder(turned, period) - std::min<int64_t>(margin.before, 0);
+    const Size turned = margin.before.adds ? margin.place + period - margin.before.size : margin.place;
+    at[margin.axis] = remainder(turned, period) - margin.before.cropped();
   }
   return call.fresh(reindex(x, shape, at));
 }

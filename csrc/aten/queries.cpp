@@ -24,10 +24,8 @@ void define_queries(Table& table) {
   table.query(
       "dim element_size is_floating_point is_complex prim::dtype prim::device prim::layout "
       "prim::is_cuda prim::is_cpu prim::is_meta prim::is_sparse prim::is_nested "
-      "prim::is_quantized prim::requires_grad");
-  // torch.nn.functional has warnings in branches that are rarely taken. They must not end a region.
-  table.query("warn");
-  table.effect("warn", [](const auto& /*is_set*/) { return true; });
+      "prim::is_quantized prim::requires_grad prim::is_xpu prim::is_mps prim::is_xla "
+      "prim::is_mkldnn prim::is_sparse_csr get_device is_signed is_conj is_neg");
   table.query("size", [](Call& call) { return list_of(call.tensor(0)->sizes); });
   table.query("stride", [](Call& call) { return list_of(call.tensor(0)->strides); });
   table.query("size.int", [](Call& call) {

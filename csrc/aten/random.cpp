@@ -106,6 +106,20 @@ Traced bernoulli(Call& call, size_t at) {
   return call.fresh(cast(asserted((probability >= 0) & (probability <= 1), hit), call.dtype()));
 }
 
+/// One sample of each row: the class whose waiting time, at the rate of its weight, ends first.
+Traced multinomial(Call& call) {
+  supported_if(call.guards().equal(call.size(1), 1), "it draws several samples of a row");
+  const Value weights = widen(detach(call.elements(0)));
+  const Shape shape = weights.shape();
+  const Axes last{static_cast<int>(shape.size()) - 1};
+  const DType dtype = weights.dtype();
+  const Value wait = -log1p(-Draw(call, shape).uniform(dtype));
+  const Value speed = where(weights > 0, weights / wait, -1);
+  const Value position = index_value(call.graph(), shape, axes_of(shape).back());
+  const Value is_valid = amin((weights >= 0) & (weights < HUGE_VAL), last) & amax(weights > 0, last);
+  return call.fresh(asserted(is_valid, argmax(speed, last, position, shape.back(), call.guards())));
+}
+
 /// Which elements a dropout keeps. With `by_channel`, one draw decides for all of a channel.
 Value kept(Call& call, bool by_channel) {
   const Shape shape = call.guards().resolve(call.tensor(0)->sizes);
@@ -184,8 +198,9 @@ void define_random(Table& table) {
   table.update("bernoulli.p bernoulli_.float bernoulli_.Tensor",
                [](Call& call) { return bernoulli(call, 1); });
   table.define("native_dropout", native_dropout);
+  table.define("multinomial", multinomial);
   table.random(
-      "rand rand_like uniform_ randn randn_like normal_ normal.Tensor_float normal.float_float "
+      "multinomial rand rand_like uniform_ randn randn_like normal_ normal.Tensor_float normal.float_float "
       "bernoulli bernoulli.p bernoulli_.float bernoulli_.Tensor native_dropout");
 
   table.define("dropout", dropout(false, dropped_out));

@@ -16,6 +16,18 @@ Value sliced(Value x, int axis, const Size& start, const Size& length) {
   return reindex(x, shape, at);
 }
 
+Value permuted(Value x, const std::vector<int>& order) {
+  Shape shape;
+  for (const int axis : order) {
+    shape.push_back(x.shape()[axis]);
+  }
+  std::vector<Size> at(order.size());
+  for (size_t own = 0; own < order.size(); ++own) {
+    at[order[own]] = axes_of(shape)[own];
+  }
+  return reindex(x, shape, at);
+}
+
 Value joined(const std::vector<Value>& pieces, int axis, DType dtype, Guards& guards) {
   Shape shape = pieces.at(0).shape();
   Size total;

@@ -13,6 +13,9 @@ inline Value flattened(Value x) { return reshaped(x, {product(x.shape())}); }
 /// `length` elements along `axis`, from `start` on.
 Value sliced(Value x, int axis, const Size& start, const Size& length);
 
+/// `x` with its axes in `order`.
+Value permuted(Value x, const std::vector<int>& order);
+
 /// The `pieces` as `dtype`, one after another along `axis`. Their other sizes are guarded equal.
 Value joined(const std::vector<Value>& pieces, int axis, DType dtype, Guards& guards);
 

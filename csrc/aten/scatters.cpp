@@ -221,8 +221,13 @@ Traced index_put(Call& call) {
   if (const auto first = std::ranges::find_if(items, is_tensor);
       std::count_if(first, items.end(), is_tensor) == 1 &&
       std::get<TensorRef>(*first)->observed.dtype == DType::Bool) {
-    return assign_by_mask(call, static_cast<int>(first - items.begin()),
-                          *std::get<TensorRef>(*first));
+    const Tensor& mask = *std::get<TensorRef>(*first);
+    const int axis = static_cast<int>(first - items.begin());
+    const Shape& given = call.tensor(2)->sizes;
+    const size_t back = call.tensor(0)->rank() - axis - mask.rank() + 1;  // of the selected places
+    if (given.size() < back || given[given.size() - back] == 1) {
+      return assign_by_mask(call, axis, mask);
+    }
   }
   Update update{call.elements(0)};
   update.selection = select_by_subscripts(call, update.base.shape(), call[1]);

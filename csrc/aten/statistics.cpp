@@ -128,6 +128,22 @@ Value extreme_or_nan(Op op, Value x, const Axes& axes) {
   });
 }
 
+Value standardize(Value x, const Axes& axes, Value epsilon) {
+  const Value square = variance(x, axes);
+  const Value scale = rsqrt(square + epsilon);
+  // The mean of equal elements may be rounded, and the scale would magnify that.
+  const Value factor = scale * cast(ne(square, 0), scale.dtype());
+  const Value y = (x - broadcast(mean(x, axes), x.shape())) * broadcast(factor, x.shape());
+  const Value result = with_gradient(y, {x, scale}, [axes](const Pullback& p) {
+    const Value g = p.gradient;
+    const auto spread = [&](Value each) { return broadcast(each, g.shape()); };
+    const Value centered = g - spread(mean(g, axes));
+    return Gradients{multiply_add(p.result, spread(-mean(g * p.result, axes)), centered) *
+                     spread(p.inputs[1])};
+  });
+  return distinct(result);  // so that the rule reads it before it is rounded to 16 bits
+}
+
 Value softmax(Value x, const Axes& axes) {
   const Value e = exp(x - broadcast(amax(detach(x), axes), x.shape()));
   const Value y = e * broadcast(1 / sum(e, axes), x.shape());

@@ -44,6 +44,9 @@ Value vector_norm(Value x, const Axes& axes, double order);
 /// Amax or Amin, whose gradient is shared by the NaNs if there are any.
 Value extreme_or_nan(Op op, Value x, const Axes& axes);
 
+/// With a mean of 0 and a variance of 1.
+Value standardize(Value x, const Axes& axes, Value epsilon);
+
 Value softmax(Value x, const Axes& axes);
 Value log_softmax(Value x, const Axes& axes);
 

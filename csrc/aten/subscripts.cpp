@@ -2,11 +2,21 @@
 
 #include <algorithm>
 
+#include "aten/reshaping.h"
+#include "aten/selection.h"
+
 namespace jitfuse::aten {
 namespace {
 
 std::vector<ir::Coordinate> as_coordinates(const std::vector<Size>& axes) {
   return {axes.begin(), axes.end()};
+}
+
+ptrdiff_t count_masks(const Traced& subscripts) {
+  return std::ranges::count_if(std::get<ListRef>(subscripts)->items, [](const Traced& item) {
+    const auto* index = std::get_if<TensorRef>(&item);
+    return index != nullptr && (*index)->observed.dtype == DType::Bool;
+  });
 }
 
 }  // namespace
@@ -44,21 +54,34 @@ Selection select_slices(const Shape& sizes, int axis, Value index) {
 Selection select_by_subscripts(const Call& call, const Shape& sizes, const Traced& subscripts) {
   supported_if(sizes.size() <= ir::kMostIndexedAxes, "the tensor has too many axes");
   std::vector<int> indexed;
-  std::vector<TensorRef> indices;
-  const std::vector<Traced>& items = std::get<ListRef>(subscripts)->items;
-  for (int axis = 0; axis < std::ssize(items); ++axis) {
-    if (const auto* index = std::get_if<TensorRef>(&items[axis])) {
-      // How many elements a mask selects is known only on the device.
-      supported_if((*index)->observed.dtype == DType::I64 || (*index)->observed.dtype == DType::I32,
-                   "an index is a mask, so that sizes depend on data");
-      indexed.push_back(axis);
-      indices.push_back(*index);
+  std::vector<Value> indices;
+  int next = 0;
+  for (const Traced& item : std::get<ListRef>(subscripts)->items) {
+    const auto* index = std::get_if<TensorRef>(&item);
+    if (index == nullptr) {
+      ++next;
+    } else if ((*index)->observed.dtype == DType::I64 || (*index)->observed.dtype == DType::I32) {
+      indices.push_back(wrapped(call.elements(**index), sizes[next]));
+      indexed.push_back(next++);
+    } else {
+      supported_if((*index)->observed.dtype == DType::Bool && 
+                       count_masks(subscripts) == 1,
+                   "an index is a mask of bytes, or there are several masks");
+      std::ranges::copy(nonzero_coordinates(call, *index), std::back_inserter(indices));
+      for (const Size& extent : (*index)->sizes) {
+        call.guards().require_equal(extent, sizes[next]);
+        indexed.push_back(next++);
+      }
     }
   }
   supported_if(!indexed.empty(), "it has no index");
 
   // The indices' axes take the place of the indexed ones if those are neighbours, or else go first.
-  const Shape common = broadcast_shape(indices, call.guards());
+  Value widest = indices[0];
+  for (const Value index : indices) {
+    widest = broadcast_together(widest, index, call.guards()).first;
+  }
+  const Shape common = call.guards().resolve(widest.shape());
   const int first = indexed.back() - indexed[0] + 1 == std::ssize(indexed) ? indexed[0] : 0;
   std::vector<int> others = ir::natural_order(sizes.size());
   std::erase_if(others, [&](int axis) { return std::ranges::count(indexed, axis); });
@@ -75,8 +98,7 @@ Selection select_by_subscripts(const Call& call, const Shape& sizes, const Trace
   }
   const std::vector<Size> own(axes.begin() + first, axes.begin() + first + std::ssize(common));
   for (size_t at = 0; at < indexed.size(); ++at) {
-    const Value index = wrapped(call.elements(*indices[at]), sizes[indexed[at]]);
-    selection.coordinates[indexed[at]] = reindex(broadcast(index, common), selection.shape, own);
+    selection.coordinates[indexed[at]] = reindex(broadcast(indices[at], common), selection.shape, own);
   }
   return selection;
 }

@@ -23,7 +23,7 @@ Selection select_elements(const Call& call, const Shape& sizes, int axis, Value 
 /// As `index_select` does: `index` has one axis, which takes the place of `axis`.
 Selection select_slices(const Shape& sizes, int axis, Value index);
 
-/// As `x[...]` does, given a list of integer tensors and None.
+/// As `x[...]` does, given a list of integer tensors, None, and at most one mask.
 Selection select_by_subscripts(const Call& call, const Shape& sizes, const Traced& subscripts);
 
 /// Guards that `value` can be broadcast to `shape`, after it has lost leading axes of size 1.

@@ -107,7 +107,7 @@ const Table& operators() {
           define_upsampling, define_special,      define_matmuls,        define_assembly,
           define_indexing,   define_scatters,     define_literals,       define_complex_views,
           define_synonyms,   define_differences,  define_distances,      define_searching,
-          define_random,     define_convolutions, define_attention,      define_complex_numbers}) {
+          define_random,     define_convolutions, define_attention, define_ordering, define_recurrent, define_transformers, define_selection, define_sampling, define_small_matrices, define_windows, define_complex_numbers}) {
       define(all);
     }
     return all;

@@ -10,7 +10,7 @@ namespace jitfuse::aten {
 using Lowering = std::function<Traced(Call&)>;
 
 /// Says whether a call would leave a mark, as by warning or by drawing random numbers.
-/// It may ask whether an argument `is_set`: neither None nor false.
+/// It may ask whether an argument `is_set`: neither None, false nor 0.0.
 using Effect = std::function<bool(const std::function<bool(size_t)>& is_set)>;
 
 struct Entry {
@@ -82,6 +82,9 @@ class Table {
 
 const Table& operators();
 
+/// For a pure operator that is not in the table.
+const Entry& foreign_entry();
+
 // One for each file of operators.
 using Family = void(Table& table);
 Family define_arithmetic, define_logic, define_transcendental, define_activations, define_copies,
@@ -90,6 +93,7 @@ Family define_arithmetic, define_logic, define_transcendental, define_activation
     define_upsampling, define_special, define_matmuls, define_complex_numbers, define_assembly,
     define_indexing, define_scatters, define_literals, define_complex_views, define_random,
     define_synonyms, define_differences, define_distances, define_searching, define_convolutions,
-    define_attention;
+    define_attention, define_ordering, define_recurrent, define_transformers, define_selection,
+    define_sampling, define_small_matrices, define_windows;
 
 }  // namespace jitfuse::aten

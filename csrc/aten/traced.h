@@ -64,10 +64,15 @@ struct Tensor {
 
   // Its place in autograd's graph.
   bool detached = false;  ///< it shares memory with a tensor, but not that tensor's history
+  bool untracked = false;  ///< it is a view that was made while grad mode was off
+  bool is_new_leaf = false;  ///< `requires_grad_` has made it one
   TensorRef parent;       ///< what it is a view of, at `in_parent`, until the memory is written to
   std::vector<Size> in_parent;
   int64_t made_after = 0;  ///< so many writes
   mutable Snapshot mark;   ///< the node that all who read it use
+
+  /// If it stands for a nested tensor, which of its rows `[batch, position]` that has.
+  std::optional<Value> nested_rows;
 
   int rank() const { return static_cast<int>(sizes.size()); }
 };
@@ -101,18 +106,30 @@ using ListRef = std::shared_ptr<List>;
 using Traced = std::variant<None, bool, Size, Real, std::complex<double>, std::string, TensorRef,
                             ListRef, Outside, Constant>;
 
-/// A list, a tuple, or a dict. The items of a dict are its keys and values in turn.
+/// A list, a tuple, an object, or a dict. The items of a dict are its keys and values in turn.
 struct List {
   std::vector<Traced> items;
   int type = -1;  ///< its number in the tracer's table of types
+  int slot = -1;  ///< of the caller's list or dict, if this is what the plan makes of that
 };
 
 /// How a trace goes on where it cannot take the next operator.
 enum class Remedy : uint8_t {
   Cut,            ///< it has no lowering for these arguments, so ATen runs it between two plans
   NewPlan,        ///< it must not share a plan with what that plan has done or read so far
+  Read,           ///< the plan ends with a `Count`, and the next one begins with this operator
   Interpret,      ///< such calls cannot be fused at all; the plan says so, and keeps its guards
+  TraceAgain,     ///< the trace has learnt what it should have done earlier
   InterpretOnce,  ///< this call raises an error or is being captured, and nothing is learnt from it
+};
+
+/// What a plan counts in a tensor, for the host to read.
+enum class Question : uint8_t { Nonzeros, Repeats, Misplaced, Singular };
+
+struct Count {
+  TensorRef subject;
+  Question question;
+  Value total;  ///< an int64 without axes
 };
 
 /// Unwinds a lowering, which is one expression. The tracer makes a return value of it.
@@ -120,6 +137,7 @@ struct Unsupported : std::runtime_error {
   explicit Unsupported(const std::string& reason, Remedy remedy = Remedy::Cut)
       : std::runtime_error(reason), remedy(remedy) {}
   Remedy remedy;
+  std::optional<Count> count;
 };
 
 /// The user is told the `reason` for which the `condition` can be false.

@@ -13,6 +13,14 @@ namespace {
 struct Resize {
   Size size;
   std::optional<double> factor;  ///< if it was given, it is used in place of the sizes' ratio
+  std::optional<Value> inverse;  ///< of that in float64, if later calls may give another
+
+  /// The distance in the input between two neighbours in the result.
+  Value step(Value model, const Size& extent) const {
+    return inverse  ? cast(*inverse, model.dtype())
+           : factor ? model.like(1 / *factor)
+                    : number_like(model, extent) / number_like(model, size);
+  }
 };
 
 /// `extent * factor` rounded down, which ATen computes in float64.
@@ -41,8 +49,14 @@ Resize resize_of(Call& call, size_t k, size_t factors_at) {
     return {call.sizes(1)[k], has_factor ? std::optional(call.real(factors_at + k)) : std::nullopt};
   }
   const auto& factor = std::get<Real>(std::get<ListRef>(call[factors_at])->items[k]);
+  const Size extent = guards.resolve(call.tensor(0)->sizes[2 + k]);
+  // A whole factor allows a simpler kernel, and seldom changes.
+  if (!guards.resolve(factor.bits).constant() && factor.value != std::trunc(factor.value)) {
+    return {call.rehearsal().scaled(extent, factor), factor.value,
+            1 / call.scalar(factor, DType::F64)};
+  }
   guards.pin(factor.bits);
-  return {scaled(guards.resolve(call.tensor(0)->sizes[2 + k]), factor.value, guards), factor.value};
+  return {scaled(extent, factor.value, guards), factor.value};
 }
 
 /// The whole number by which an axis grows, if ATen's arithmetic then equals a division by it.
@@ -50,7 +64,7 @@ std::optional<int64_t> whole_factor(const Size& extent, const Resize& resize, Gu
   constexpr int64_t kExactUpTo = 1 << 21;
   const int64_t factor = guards.hint(resize.size) / guards.hint(extent);
   const auto times = static_cast<double>(factor);
-  const bool divides = factor > 0 && resize.factor.value_or(times) == times &&
+  const bool divides = factor > 0 && !resize.inverse && resize.factor.value_or(times) == times &&
                        static_cast<float>(1 / times) * times >= 1 &&
                        guards.hint(resize.size) == factor * guards.hint(extent);
   return divides && guards.equal(resize.size, extent * factor) &&
@@ -75,9 +89,7 @@ Value resized(Call& call, Value x, int axis, const Resize& resize, double center
                "ATen's kernels differ on a scale factor at this size");
   supported_if(call.on_gpu() || x.dtype() != DType::F64, "ATen computes its indices in float64");
   const Value place = cast(index_value(call.graph(), shape, at[axis]), DType::F32);
-  const Value step = resize.factor ? place.like(1 / *resize.factor)
-                                   : number_like(place, extent) / number_like(place, shape[axis]);
-  const Value source = cast((place + center) * step, DType::I64);
+  const Value source = cast((place + center) * resize.step(place, extent), DType::I64);
   return gather(x, axis, min(source, number_like(source, extent - 1)));
 }
 
@@ -115,9 +127,7 @@ std::vector<Tap> taps_of(Call& call, const Size& extent, const Resize& resize, b
     source =
         place * (number_like(place, extent - 1) / number_like(place, size == 1 ? 1 : size - 1));
   } else {
-    const Value step = resize.factor ? place.like(1 / *resize.factor)
-                                     : number_like(place, extent) / number_like(place, size);
-    source = multiply_add(step, place + 0.5, -0.5);
+    source = multiply_add(resize.step(place, extent), place + 0.5, -0.5);
     source = cubic ? source : max(source, 0);
   }
   const Value t = source - floor(source);
@@ -170,6 +180,16 @@ Traced interpolate(Call& call, bool cubic) {
   return call.fresh(blend(x, shape, taps, {axes[0], axes[1]}));
 }
 
+/// Its window grows with the ratio of the sizes, so ATen computes it.
+Traced antialiased(Call& call) {
+  supported_if(!call.observed().requires_grad, "it has no lowering under gradients");
+  Shape shape = call.tensor(0)->sizes;
+  for (size_t axis = 2; axis < shape.size(); ++axis) {
+    shape[axis] = call.guards().extent(resize_of(call, axis - 2, 3).size);
+  }
+  return call.fresh(call.by_aten(0, shape));
+}
+
 }  // namespace
 
 void define_upsampling(Table& table) {
@@ -177,6 +197,10 @@ void define_upsampling(Table& table) {
     table.define("upsample_" + mode + " upsample_" + mode + ".vec",
                  [cubic = mode == "bicubic2d"](Call& call) { return interpolate(call, cubic); });
   }
+  table.define(
+      "_upsample_bilinear2d_aa _upsample_bilinear2d_aa.vec _upsample_bicubic2d_aa "
+      "_upsample_bicubic2d_aa.vec",
+      antialiased);
   for (const std::string suffix : {"1d", "2d", "3d", "1d.vec", "2d.vec", "3d.vec"}) {
     table.define("upsample_nearest" + suffix, [](Call& call) { return upsample(call, 0); });
     table.define("_upsample_nearest_exact" + suffix,

@@ -12,7 +12,7 @@ namespace {
 
 /// Such a node hands its gradient to its first input as it is.
 bool passes_through(const ir::Node& node) {
-  return (node.op == Op::Mark && !node.rule) || node.op == Op::Exact || node.op == Op::Narrow;
+  return (node.op == Op::Mark && !node.rule && !node.has(ir::MarkKind::Freed)) || node.op == Op::Exact || node.op == Op::Narrow;
 }
 
 /// Eager's formulas read the result as it was rounded, and that is also the smaller thing to save.
@@ -160,6 +160,9 @@ class Sweep {
   void step(Id id, std::vector<Share> shares) {
     const ir::Node node = graph_[id];
     const std::span<const Id> inputs = inputs_of(node);
+    if (node.has(ir::MarkKind::Freed)) {
+      throw GraphFreed();
+    }
     const bool remembers = node.has(ir::MarkKind::Remembering);
     if (remembers && differentiable_ && !shares.empty()) {
       std::vector<Value> saved;
@@ -217,7 +220,8 @@ std::vector<Value> pull_back(Tape& tape, const Function& function,
 std::vector<Need> values_needed(Tape& tape, Id id, Guards& guards) {
   ir::Graph& graph = tape.marked();
   const ir::Node node = graph[id];
-  if (passes_through(node) || node.op == Op::Reindex || node.op == Op::Concat) {
+  if (passes_through(node) || node.op == Op::Reindex || node.op == Op::Concat ||
+      node.has(ir::MarkKind::Freed)) {
     return {};
   }
   take_origin(graph, node);

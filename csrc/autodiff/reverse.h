@@ -6,6 +6,14 @@
 
 namespace jitfuse::autodiff {
 
+/// The user's error, in eager's words.
+struct GraphFreed : std::runtime_error {
+  GraphFreed()
+      : std::runtime_error(
+            "Trying to backward through the graph a second time: the script's own call of "
+            "torch.autograd.grad has freed it. Give that call retain_graph=True.") {}
+};
+
 /// Adds the backward pass of `function` to the tape. It takes a gradient for each output and gives
 /// one for each input, in its dtype; `Value()` is none. Only the `wanted` ones are computed.
 /// With `differentiable`, they depend on all that eager's would, if only with a slope of zero.

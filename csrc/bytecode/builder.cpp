@@ -1,5 +1,7 @@
 #include "bytecode/builder.h"
 
+#include <ATen/core/class_type.h>
+
 #include "support/error.h"
 
 namespace jitfuse {
@@ -78,6 +80,8 @@ Values BytecodeBuilder::call_opaque(std::string name, Operation operation, const
                                     size_t results) {
   Operator called(Role::Opaque);
   called.name = std::move(name);
+  called.obstacle = "it is an opaque call";
+  called.has_effect = true;
   called.operation = std::move(operation);
   return call(std::move(called), arguments, std::vector<c10::TypePtr>(results));
 }
@@ -88,6 +92,7 @@ int BytecodeBuilder::pack(const c10::TypePtr& type, const Values& items) {
   };
   const char* name = type->castRaw<c10::TupleType>()  ? "prim::TupleConstruct"
                      : type->castRaw<c10::DictType>() ? "prim::DictConstruct"
+                     : type->castRaw<c10::ClassType>() ? "prim::CreateObject"
                                                       : "prim::ListConstruct";
   return call({name, nullptr, make}, items, {type})[0];
 }
@@ -118,6 +123,18 @@ void BytecodeBuilder::set_attribute(int object, size_t slot, int value) {
     given[0].toObjectRef().setSlot(slot, given[1]);
   };
   add({"prim::SetAttr", nullptr, set}, {object, value}, {}).attribute = slot;
+}
+
+void BytecodeBuilder::protect(int value, Operation clean_up) {
+  protecting_.push_back({pc(), 0, value, std::move(clean_up)});
+}
+
+void BytecodeBuilder::end_protection() {
+  ensure(!protecting_.empty(), "a protection ends that has not begun");
+  Bytecode::Protection& ended = code_.protections_.emplace_back(std::move(protecting_.back()));
+  protecting_.pop_back();
+  ended.end = pc();
+  use({ended.input});
 }
 
 Values BytecodeBuilder::branch(int condition, size_t results,
@@ -193,6 +210,10 @@ Bytecode BytecodeBuilder::finish(const Values& results) {
     rename(instruction.outputs);
   }
   rename(code_.results_);
+  for (Bytecode::Protection& each : code_.protections_) {
+    each.input = each.input >= 0 ? slots[each.input] : each.input;
+  }
+  code_.slots_ += Bytecode::kReadingSlots;
   return std::move(code_);
 }
 

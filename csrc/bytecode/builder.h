@@ -33,6 +33,11 @@ class BytecodeBuilder {
   int attribute(int object, size_t slot);
   void set_attribute(int object, size_t slot, int value);
 
+  /// If an instruction raises before the protection ends, `clean_up` is called with `value`.
+  /// Protections nest, and each ends in the block in which it has begun.
+  void protect(int value, Operation clean_up);
+  void end_protection();
+
   /// `block` is called with true and then with false, and writes that branch.
   Values branch(int condition, size_t results, const std::function<Values(bool)>& block);
   /// `start` has the most iterations, the first condition, and what is carried. `body` takes the
@@ -62,6 +67,7 @@ class BytecodeBuilder {
   Bytecode code_;
   Site site_;
   std::vector<Life> lives_;
+  std::vector<Bytecode::Protection> protecting_;
   std::vector<Values> loops_;  ///< for each open loop, what it uses from just outside
 };
 

@@ -1,5 +1,7 @@
 #include "bytecode/bytecode.h"
 
+#include <ATen/core/class_type.h>
+
 #include "support/scratch.h"
 
 namespace jitfuse {
@@ -23,6 +25,32 @@ void call(const Instruction& instruction, Stack& values) {
 bool Bytecode::writes() const {
   return std::ranges::any_of(instructions_,
                              [](const Instruction& each) { return !each.meaning.written.empty(); });
+}
+
+std::vector<bool> Bytecode::leads_to_kernels() const {
+  std::vector<bool> leads(size() + 1);
+  for (bool has_grown = true; std::exchange(has_grown, false);) {  // once more for a loop
+    for (int pc = size() - 1; pc >= 0; --pc) {
+      const Instruction& each = instructions_[pc];
+      const bool jumps = each.is_control() && each.role != Role::EnterLoop;
+      const bool goes_on =
+          each.role != Role::Opaque && each.role != Role::Jump && each.role != Role::RepeatLoop;
+      if (!leads[pc] &&
+          (each.computes() || (jumps && leads[each.target]) || (goes_on && leads[pc + 1]))) {
+        leads[pc] = has_grown = true;
+      }
+    }
+  }
+  return leads;
+}
+
+void Bytecode::unwind(int pc, const Frame& frame) const {
+  for (const auto& [begin, end, input, clean_up] : protections_) {
+    if (begin <= pc && pc < end) {
+      Stack stack{read(input, frame)};
+      clean_up(stack);
+    }
+  }
 }
 
 void Bytecode::load(Stack& stack, Frame& frame) const {
@@ -49,6 +77,9 @@ std::vector<int> Bytecode::live_at(int pc) const {
 
 std::vector<std::string> Bytecode::names_at(int pc) const {
   std::vector<std::string> names(slots_);
+  names[reading().subject] = "the tensor that was counted in";
+  names[reading().question] = "the kind of count";
+  names[reading().count] = "the count";
   for (const Lifetime& lifetime : lifetimes_) {
     if (lifetime.first <= pc && pc <= lifetime.last) {
       names[lifetime.slot] = lifetime.name;
@@ -118,17 +149,46 @@ IValue make_container(const c10::TypePtr& type, Stack items) {
     return tuple->name() ? c10::ivalue::Tuple::createNamed(std::move(items), type)
                          : c10::ivalue::Tuple::create(std::move(items));
   }
-  if (const auto* entry = type->castRaw<c10::DictType>()) {
-    c10::impl::GenericDict dict(entry->getKeyType(), entry->getValueType());
-    for (size_t at = 0; at < items.size(); at += 2) {
-      dict.insert_or_assign(items[at], items[at + 1]);
+  if (const auto own = type->cast<c10::ClassType>()) {
+    auto object =
+        c10::ivalue::Object::create(own, items.size());
+    for (size_t at = 0; at < items.size(); ++at) {
+      object->setSlot(at, std::move(items[at]));
     }
-    return dict;
+    return object;
   }
-  c10::impl::GenericList list(type->containedType(0));
-  list.reserve(items.size());
-  std::move(items.begin(), items.end(), std::back_inserter(list));
-  return list;
+  const auto* entry = type->castRaw<c10::DictType>();
+  IValue container = entry != nullptr
+                         ? IValue(c10::impl::GenericDict(entry->getKeyType(), entry->getValueType()))
+                         : IValue(c10::impl::GenericList(type->containedType(0)));
+  refill(container, std::move(items));
+  return container;
+}
+
+Stack contents_of(const IValue& container) {
+  if (!container.isGenericDict()) {
+    return items_of(container).vec();
+  }
+  Stack items;
+  for (const auto& entry : container.toGenericDict()) {
+    items.insert(items.end(), {entry.key(), entry.value()});
+  }
+  return items;
+}
+
+void refill(const IValue& container, Stack items) {
+  if (container.isList()) {
+    c10::impl::GenericList list = container.toList();
+    list.clear();
+    list.reserve(items.size());
+    std::move(items.begin(), items.end(), std::back_inserter(list));
+    return;
+  }
+  const c10::impl::GenericDict dict = container.toGenericDict();
+  dict.clear();
+  for (size_t at = 0; at < items.size(); at += 2) {
+    dict.insert_or_assign(std::move(items[at]), std::move(items[at + 1]));
+  }
 }
 
 c10::ArrayRef<IValue> items_of(const IValue& sequence) {

@@ -39,8 +39,18 @@ class Bytecode {
   int inputs() const { return inputs_; }
   /// Whether any instruction writes to a tensor.
   bool writes() const;
-  bool has_opaque_call() const {
-    return std::ranges::count(instructions_, Role::Opaque, &Operator::role) > 0;
+  /// For each instruction, whether one that computes may follow before an opaque one does.
+  std::vector<bool> leads_to_kernels() const;
+
+  /// The last slots of a frame, in which a plan tells the next one what it has counted.
+  struct Reading {
+    int subject;  ///< a tensor
+    int question;
+    int count;
+  };
+  Reading reading() const {
+    const int first = static_cast<int>(slots_) - kReadingSlots;
+    return {first, first + 1, first + 2};
   }
 
   /// Moves the inputs from the end of `stack` into an empty frame.
@@ -63,9 +73,21 @@ class Bytecode {
   int step(int pc, Frame& frame) const;
   /// The same for an operator whose results are at hand.
   int finish(int pc, Stack results, Frame& frame) const;
+  /// Ends the protections around instruction `pc`, which has raised.
+  void unwind(int pc, const Frame& frame) const;
 
  private:
   friend class BytecodeBuilder;
+
+  static constexpr int kReadingSlots = 3;
+
+  /// Of the instructions from `begin` up to `end`.
+  struct Protection {
+    int begin;
+    int end;
+    int input;
+    Operation clean_up;
+  };
 
   /// A value is in `slot` from instruction `first` to instruction `last`.
   struct Lifetime {
@@ -80,13 +102,18 @@ class Bytecode {
   std::vector<Instruction> instructions_;
   std::vector<IValue> constants_;
   std::vector<Lifetime> lifetimes_;
+  std::vector<Protection> protections_;  ///< inner ones first
   std::vector<int> results_;
   size_t slots_ = 0;
   int inputs_ = 0;
 };
 
-/// A list, a tuple, or a dict of keys and values in turn.
+/// A list, a tuple, an object of its attributes, or a dict of keys and values in turn.
 IValue make_container(const c10::TypePtr& type, Stack items);
+/// The reverse of that.
+Stack contents_of(const IValue& container);
+/// Gives a list or a dict other contents.
+void refill(const IValue& container, Stack items);
 /// Of a list or a tuple.
 c10::ArrayRef<IValue> items_of(const IValue& sequence);
 

@@ -83,6 +83,47 @@ Meaning meaning_of(const std::string& name, const c10::FunctionSchema* schema) {
   return {};
 }
 
+bool holds_tensor(const c10::TypePtr& type) {
+  return type->kind() == c10::TypeKind::TensorType ||
+         (type->kind() != c10::TypeKind::ClassType &&
+          std::ranges::any_of(type->containedTypes(), holds_tensor));
+}
+
+/// A schema cannot tell of hidden state. An author who has written a kernel for shapes, or has used
+/// `torch.library.custom_op`, has promised that there is none. Collectives have both.
+bool is_pure_function_of_tensors(const c10::OperatorHandle& handle) {
+  const c10::FunctionSchema& schema = handle.schema();
+  const auto is_new_tensor = [](const c10::Argument& each) {
+    return each.alias_info() == nullptr &&
+           (each.type()->kind() == c10::TypeKind::TensorType ||
+            (each.type()->kind() == c10::TypeKind::ListType && holds_tensor(each.type())));
+  };
+  const bool is_promised = schema.name().starts_with("aten::") ||
+                           handle.hasTag(at::Tag::pt2_compliant_tag) ||
+                           handle.hasKernelForDispatchKey(c10::DispatchKey::Meta);
+  return is_promised && !schema.is_mutable() && !schema.returns().empty() &&
+         std::ranges::all_of(schema.returns(), is_new_tensor) &&
+         std::ranges::any_of(schema.arguments(), holds_tensor, &c10::Argument::type) &&
+         schema.aliasAnalysis() != c10::AliasAnalysisKind::CONSERVATIVE &&
+         !handle.hasTag(at::Tag::nondeterministic_seeded) &&
+         schema.name().find("c10d") == std::string::npos;
+}
+
+const char* obstacle_of(const c10::FunctionSchema& schema) {
+  const auto has_tensors = [](const std::vector<c10::Argument>& all) {
+    return std::ranges::any_of(all, holds_tensor, &c10::Argument::type);
+  };
+  const std::string& name = schema.name();
+  if (!has_tensors(schema.arguments()) && !has_tensors(schema.returns())) {
+    return nullptr;
+  }
+  if (name == "aten::item" || name == "aten::Bool") {
+    return "it reads a tensor's value on the host";
+  }
+  return name.starts_with("aten::") || name.starts_with("prim::") ? "it has no lowering"
+                                                                  : "it is a custom operator";
+}
+
 Role role_of(const Operator& called) {
   static const std::map<std::string, Role> named = [] {
     std::map<std::string, Role> roles;
@@ -91,8 +132,10 @@ Role role_of(const Operator& called) {
         roles.emplace(name, role);
       }
     };
-    assign(Role::Scalar, "aten::format prim::RaiseException prim::Uninitialized");
-    assign(Role::Construct, "prim::ListConstruct prim::TupleConstruct");
+    assign(Role::Scalar, 
+           "aten::format prim::RaiseException prim::Uninitialized aten::is_scripting "
+           "aten::has_torch_function");
+    assign(Role::Construct, "prim::ListConstruct prim::TupleConstruct prim::CreateObject");
     assign(Role::Unpack, "prim::ListUnpack prim::TupleUnpack");
     assign(Role::Attribute, "prim::GetAttr");
     assign(Role::SetAttribute, "prim::SetAttr");
@@ -105,13 +148,19 @@ Role role_of(const Operator& called) {
     assign(Role::Dictionary, "prim::DictConstruct aten::dict");
     for (const std::string key : {"str", "int"}) {
       for (const std::string& stem : words("__getitem__.Dict_ len.Dict_ copy.Dict_ __contains__. "
-                                           "_set_item. keys. values. items. get. get.default_")) {
+                                           "_set_item. keys. values. items. get. get.default_ "
+                                           "update. setdefault. clear. popitem. Delete.Dict_ "
+                                           "pop.Dict_ pop.Dict_default_ dict.Dict_")) {
         roles.emplace(str("aten::", stem, key), Role::Dictionary);
       }
     }
     assign(Role::Number,
            "aten::Int.Tensor aten::Float.Tensor aten::IntImplicit aten::FloatImplicit "
            "aten::ScalarImplicit");
+    assign(Role::Mode,
+           "aten::is_grad_enabled aten::set_grad_enabled aten::is_autocast_enabled "
+           "aten::is_autocast_cpu_enabled aten::get_autocast_dtype");
+    assign(Role::Gradient, "aten::requires_grad_ aten::grad");
     return roles;
   }();
   const auto found = named.find(called.name);
@@ -126,6 +175,11 @@ Role role_of(const Operator& called) {
 Operator::Operator(const c10::OperatorHandle& handle)
     : Operator(c10::toString(handle.operator_name()), &handle.schema(), nullptr) {
   this->handle = handle;
+  if (role == Role::Opaque && is_pure_function_of_tensors(handle)) {
+    role = Role::Foreign;
+    has_effect = false;
+    meaning.entry = &aten::foreign_entry();
+  }
 }
 
 Operator::Operator(std::string name, const c10::FunctionSchema* schema, Operation operation)
@@ -134,6 +188,23 @@ Operator::Operator(std::string name, const c10::FunctionSchema* schema, Operatio
       operation(std::move(operation)),
       meaning(meaning_of(this->name, schema)) {
   role = role_of(*this);
+  if (role == Role::Opaque) {
+    obstacle = schema != nullptr ? obstacle_of(*schema) : nullptr;
+    has_effect = !this->name.starts_with("aten::") || schema == nullptr || schema->returns().empty();
+  }
+}
+
+bool Operator::computes() const {
+  return role == Role::Lowered && meaning.entry->role == aten::Entry::Role::Compute;
+}
+
+bool Operator::is_view() const {
+  return role == Role::Lowered && meaning.entry->role == aten::Entry::Role::View;
+}
+
+void Operator::leave_out(const char* reason) {
+  role = Role::Opaque;
+  obstacle = reason;
 }
 
 std::string without_in_place(const std::string& name) {

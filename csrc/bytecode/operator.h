@@ -22,15 +22,18 @@ enum class Role : uint8_t {
   RepeatLoop,  ///< inputs and outputs: counter, condition, carried; back to the test at `target`
   Lowered,     ///< an operator of the aten/ table
   Scalar,      ///< a pure function of numbers and strings
-  Construct,   ///< of a list or tuple
+  Construct,   ///< of a list, a tuple or an object
   Unpack,
   Attribute,
   SetAttribute,
   Container,  ///< works on lists or tuples without looking at their items
   Inspect,    ///< asks a question about any value
   Dictionary,
-  Number,  ///< takes the one number out of a tensor
-  Opaque,  ///< nothing is known of it, so it runs by itself between two plans
+  Number,    ///< takes the one number out of a tensor
+  Mode,      ///< asks about the thread's modes, or sets grad mode
+  Gradient,  ///< `requires_grad_` or `torch.autograd.grad`
+  Foreign,   ///< a pure function of tensors without a lowering, which may become a library step
+  Opaque,    ///< nothing is known of it, so it runs by itself between two plans
 };
 
 /// Replaces its arguments, at the end of the stack, with its results.
@@ -53,13 +56,24 @@ struct Operator {
 
   void operator()(Stack& stack) const { handle ? handle->callBoxed(stack) : operation(stack); }
 
+  /// Whether it is worth a plan.
+  bool computes() const;
+  bool is_view() const;
+  /// Makes it opaque.
+  void leave_out(const char* reason);
+
   Role role = Role::Opaque;
+  /// Why a plan ends before it, if it is opaque. Null if that is of no interest.
+  const char* obstacle = nullptr;
+  bool has_effect = false;  ///< that copies of its arguments would not contain
   std::string name;  ///< such as "aten::add.Tensor"
   const c10::FunctionSchema* schema = nullptr;
   std::optional<c10::OperatorHandle> handle;
   Operation operation;  ///< if it has no handle
   Meaning meaning;
 };
+
+constexpr const char* kOnlyAView = "it is a view, and nothing beside it needs a kernel";
 
 /// `add_` gives `add`, and `__ior__` gives `__or__`. Other names stay.
 std::string without_in_place(const std::string& name);

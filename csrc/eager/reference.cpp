@@ -368,12 +368,12 @@ class Reference {
                    ? rounded_to_tf32(in[0]).matmul(rounded_to_tf32(in[1]))
                    : in[0].matmul(in[1]);
       case Op::Library: {
-        Wanted wanted{};
-        wanted[node.result()] = true;
+        Wanted wanted;
+        wanted.insert(node.result());
         for (size_t at = 0; at < in.size(); ++at) {
           in[at] = in[at].to(scalar_type_of(graph_[node.operands[at]].dtype)).contiguous();
         }
-        return run_routine(node.library->routine, in, wanted)[node.result()].to(
+        return run_routine(node.library->routine, in, wanted, numbers(node.shape))[node.result()].to(
             held_type(node.dtype));
       }
       case Op::CumSum:

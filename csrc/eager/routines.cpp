@@ -34,11 +34,49 @@ at::Tensor convolve(const ir::Convolution& c, const Tensors& in) {
 Tensors convolve_backward(const ir::Convolution& c, const Tensors& in, const Wanted& wanted) {
   auto [of_input, of_weight, of_bias] =
       at::convolution_backward(in[0], in[1], in[2], std::nullopt, c.stride, c.padding, c.dilation,
-                               c.transposed, c.output_padding, c.groups, wanted);
+                               c.transposed, c.output_padding, c.groups, {wanted.contains(0), wanted.contains(1), false});
   return {std::move(of_input), std::move(of_weight)};
 }
 
+struct Silence : c10::WarningHandler {
+  void process(const c10::Warning& /*warning*/) override {}
+};
+
+Tensors call_boxed(const ir::BoxedCall& call, const Tensors& operands, c10::IntArrayRef sizes) {
+  Stack stack = with_tensors(call.arguments, [next = operands.begin()] () mutable { return *next++; });
+  if (call.size) {
+    stack[call.size->at] = sizes[call.size->axis];
+  }
+  // The rehearsal has given its warnings. cuDNN would add one, as operands share no storage.
+  Silence silence;
+  const c10::WarningUtils::WarningHandlerGuard quiet(&silence);
+  call.handle.callBoxed(stack);
+  Tensors results = tensors_in(stack);
+  for (at::Tensor& result : results) {  // a plan takes over their memory
+    if (std::ranges::any_of(operands, [&](const auto& each) { return result.is_alias_of(each); })) {
+      result = result.clone();
+    }
+    result = result.resolve_conj().resolve_neg();
+  }
+  return results;
+}
+
 }  // namespace
+
+Stack with_tensors(Stack values, const std::function<at::Tensor()>& next) {
+  for (IValue& value : values) {
+    if (value.isTensor()) {
+      value = next();
+    } else if (value.isList()) {
+      c10::impl::GenericList list(value.toList().elementType());
+      for (const IValue& item : value.toListRef()) {
+        list.push_back(item.isTensor() ? next() : item);
+      }
+      value = list;
+    }
+  }
+  return values;
+}
 
 LibrarySettings LibrarySettings::current(c10::Device device) {
   // NVIDIA's libraries read this once, and it wins over what PyTorch asks of them.
@@ -69,7 +107,7 @@ LibrarySettings LibrarySettings::current(c10::Device device) {
   return settings;
 }
 
-Tensors run_routine(const ir::Routine& routine, const Tensors& operands, const Wanted& wanted) {
+Tensors run_routine(const ir::Routine& routine, const Tensors& operands, const Wanted& wanted, c10::IntArrayRef sizes) {
   return match(
       routine.kind, [&](const ir::Matmul& /*plain*/) { return Tensors{multiply(operands)}; },
       [&](const ir::Convolution& c) {
@@ -77,8 +115,9 @@ Tensors run_routine(const ir::Routine& routine, const Tensors& operands, const W
                                 : Tensors{convolve(c, operands)};
       },
       [&](const ir::Attention& a) {
-        return routine.backward ? attend_backward(a, operands) : attend(a, operands, wanted[1]);
-      });
+        return routine.backward ? attend_backward(a, operands) : attend(a, operands, wanted.contains(1));
+      },
+      [&](const ir::Foreign& foreign) { return call_boxed(*foreign.call, operands, sizes); });
 }
 
 }  // namespace jitfuse

@@ -1,5 +1,6 @@
 #include "eager/tensors.h"
 
+#include <torch/csrc/autograd/variable.h>
 #include <ATen/Context.h>
 #include <ATen/ops/empty_strided.h>
 #include <c10/core/CPUAllocator.h>
@@ -42,6 +43,11 @@ bool is_shared_lazily(const at::Tensor& tensor) {
 
 bool is_rewritable(const at::Tensor& tensor) {
   return !tensor.is_view() && !(tensor.requires_grad() && tensor.is_leaf());
+}
+
+bool is_bare_leaf(const at::Tensor& tensor) {
+  const auto* meta = torch::autograd::impl::get_autograd_meta(tensor);
+  return tensor.is_leaf() && (meta == nullptr || meta->hooks_.empty());
 }
 
 c10::Allocator* allocator_of(c10::Device device) {

@@ -54,6 +54,9 @@ bool is_shared_lazily(const at::Tensor& tensor);
 /// Whether it is neither a view nor a leaf that requires a gradient.
 bool is_rewritable(const at::Tensor& tensor);
 
+/// Whether it is a leaf of autograd's graph that has no hooks.
+bool is_bare_leaf(const at::Tensor& tensor);
+
 /// The one that PyTorch's own operators use, which the user may have replaced.
 c10::Allocator* allocator_of(c10::Device device);
 

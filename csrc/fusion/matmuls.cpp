@@ -133,6 +133,9 @@ class Chooser {
 
   /// The step's result in its compute type, unless the library is faster.
   std::optional<Value> own(ir::Graph& graph, const ir::Node& node) {
+    if (node.operands.size() < 2) {
+      return std::nullopt;
+    }
     ir::Origin origin = origin_of(node);
     origin.order = node.library->order;
     graph.set_origin(std::move(origin));

@@ -29,7 +29,7 @@ void Explainer::enters(const Bytecode& region) {
   if (fresh) {
     std::vector<Facts::Operator>& operators = facts_.regions.emplace_back();
     for (int pc = 0; pc < region.size(); ++pc) {
-      if (region[pc].role == Role::Lowered) {
+      if (region[pc].role == Role::Lowered || region[pc].role == Role::Gradient) {
         operators.push_back({region[pc].name, locate(region[pc].line)});
       }
     }

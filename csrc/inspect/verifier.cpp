@@ -22,6 +22,9 @@ using at::Tensor;
 
 Tensor cloned(const Tensor& storage) { return storage.clone(); }
 
+/// The call has run an operator that must not run again.
+struct Unrepeatable : std::exception {};
+
 /// A check that cannot be made is no reason to stop the user's program.
 template <class Check>
 void attempt(const Check& check) {
@@ -29,6 +32,8 @@ void attempt(const Check& check) {
     check();
   } catch (const Unrecoverable&) {
     throw;
+  } catch (const Unrepeatable&) {
+    return;
   } catch (const c10::Error& error) {
     say("verification skipped", error.what_without_backtrace());
   } catch (const std::exception& error) {
@@ -203,6 +208,7 @@ class Interpretation {
 
   template <class Observe>
   Tensors run(std::optional<int> trial, const Observe& observe) {
+    const at::AutoGradMode restored(at::GradMode::is_enabled());
     GeneratorRewind on_host(c10::kCPU);
     GeneratorRewind on_device(device_);
     seed_ = int64_t{trial.value_or(0)} << 32;
@@ -213,6 +219,9 @@ class Interpretation {
     frame.resize(code_.slots());
     for (int pc = 0; pc < code_.size();) {
       const Instruction& instruction = code_[pc];
+      if (instruction.has_effect) {
+        throw Unrepeatable();
+      }
       pc = code_.step(pc, frame);
       for (const int slot :
            trial&& instruction.role == Role::Lowered ? instruction.outputs : std::vector<int>()) {
@@ -365,7 +374,8 @@ void verify(const Suspect& region, Stack& stack) {
   if (verifier && !verifier->kernels.empty() && !verifier->has_fallen_back &&
       !is_capturing(verifier->device)) {
     const Stack results(stack.begin() + below, stack.end());
-    if (verifier->is_determined && !region.code.has_opaque_call()) {  // which must not run again
+    if (verifier->is_determined) {
+      const at::AutoGradMode as_before(verifier->incident.grad_mode);
       attempt([&] { compare(region, *verifier, arguments, results); });
     }
     note_gradients(verifier, arguments, results);

@@ -93,6 +93,14 @@ Id Graph::add(Node node) {
   return size() - 1;
 }
 
+void Graph::free(Id mark, const std::vector<Id>& variables) {
+  Node& node = nodes_[mark];
+  node.attribute = MarkKind::Freed;
+  node.rule = nullptr;
+  node.operands.resize(1);
+  node.operands.insert(node.operands.end(), variables.begin(), variables.end());
+}
+
 bool Graph::is_like(const Graph& other) const {
   return std::ranges::equal(nodes_, other.nodes_, [](const Node& a, const Node& b) {
     return same(a, b) &&

@@ -39,6 +39,7 @@ enum class MarkKind : uint8_t {
   Plain,
   Variable,     ///< gradients end here
   Remembering,  ///< the gradient goes to operand 1, and its own history includes the later ones
+  Freed,  ///< eager has let go of what it saved, so a gradient that comes for an input is an error
 };
 using Attribute = std::variant<std::monostate, BufferNumber, AxisNumber, AxisBits, ResultNumber,
                                Rounding, MarkKind>;
@@ -104,6 +105,9 @@ class Graph {
 
   /// Whether a gradient can flow from the node to a variable.
   bool is_active(Id id) const { return active_[id]; }
+
+  /// Makes a mark `Freed`. It leads straight to `variables`, so that nothing is saved for the way.
+  void free(Id mark, const std::vector<Id>& variables);
 
   /// Whether it has the same nodes in the same order, from operators of the same names.
   bool is_like(const Graph& other) const;

@@ -95,7 +95,8 @@ Size multiplications(const Graph& graph, const Node& node) {
       },
       [&](const Attention& /*any*/) {
         return 2 * product(shape(0)) * shape(routine.backward ? 4 : 1)[2];
-      });
+      },
+      [](const Foreign& /*unknown*/) { return Size(0); });
 }
 
 }  // namespace jitfuse::ir

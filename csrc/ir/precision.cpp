@@ -22,6 +22,9 @@ bool observes(const Graph& graph, const Node& node) {
 }
 
 Need need_of_operands(const Graph& graph, const Node& node, Need own) {
+  if (node.op == Op::Library && std::holds_alternative<Foreign>(node.library->routine.kind)) {
+    return Need::Eager;  // it may compare them
+  }
   if (node.op == Op::Library || node.op == Op::Matmul) {
     return Need::Full;  // its sums are not eager's to the bit, however its operands round
   }

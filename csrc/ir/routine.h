@@ -52,14 +52,36 @@ struct Attention {
   bool operator==(const Attention&) const = default;
 };
 
+/// The operator and its other arguments, which eager/routines.h defines.
+struct BoxedCall;
+
+/// An argument that is the size of each result along `axis`.
+struct SizeArgument {
+  size_t at;
+  int axis;
+};
+
+/// Any pure operator of the dispatcher. It takes the tensors among its arguments, in their order.
+struct Foreign {
+  std::string name;
+  std::shared_ptr<const BoxedCall> call;
+  bool is_custom = false;  ///< so it may do work on the host, which a graph would leave out
+  bool is_guess = false;   ///< the results' sizes are, so each call tests them
+
+  bool operator==(const Foreign&) const = default;
+};
+
 struct Routine {
-  std::variant<Matmul, Convolution, Attention> kind;
+  std::variant<Matmul, Convolution, Attention, Foreign> kind;
   bool backward = false;
 
   bool operator==(const Routine&) const = default;
 };
 
 inline std::string name_of(const Routine& routine) {
+  if (const auto* foreign = std::get_if<Foreign>(&routine.kind)) {
+    return foreign->name;
+  }
   constexpr std::array kKinds = {"matmul", "convolution", "attention"};
   return std::string(kKinds[routine.kind.index()]) + (routine.backward ? "_backward" : "");
 }

@@ -114,9 +114,9 @@ Fault check_matmul(const Graph& graph, const Node& node) {
 }
 
 Fault check_library(const Graph& graph, const Node& node) {
-  if (!node.library || node.operands.size() < 2 ||
+  if (!node.library || node.operands.empty() ||
       node.library->order.size() != node.shape.size()) {
-    return "no routine, too few operands, or an order of other axes";
+    return "no routine, no operand, or an order of other axes";
   }
   return std::holds_alternative<Matmul>(node.library->routine.kind) ? check_matmul(graph, node)
                                                                     : nullptr;

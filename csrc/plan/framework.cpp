@@ -19,8 +19,9 @@ using runtime::LibraryStep;
 /// A library step with the sizes of one call.
 class Call {
  public:
-  Call(const LibraryStep& step, std::span<const int64_t> registers, c10::Device device)
-      : step_(step), registers_(registers), device_(device) {}
+  Call(const LibraryStep& step, std::span<const int64_t> registers, c10::Device device,
+       bool is_recorded = false)
+      : step_(step), registers_(registers), device_(device), is_recorded_(is_recorded) {}
 
   /// The memory of each wanted result, which is laid out as the step says.
   std::vector<c10::DataPtr> run(std::span<void* const> buffers) const {
@@ -32,13 +33,15 @@ class Call {
       Tensors results = compute(buffers);
       std::vector<c10::DataPtr> memory;
       for (const auto& [number, described] : step_.results) {
-        memory.push_back(memory_of(std::move(results[number]), described));
+        memory.push_back(memory_of(std::move(results.at(number)), described));
       }
       return memory;
     } catch (const c10::OutOfMemoryError&) {
       throw;
     } catch (const c10::Error& error) {
-      fail("a library step failed: ", error.what_without_backtrace());
+      give_up(error.what_without_backtrace());
+    } catch (const std::exception& error) {
+      give_up(error.what());
     }
   }
 
@@ -47,6 +50,15 @@ class Call {
   }
 
  private:
+  /// While a graph is recorded, the error may be the capture's.
+  [[noreturn]] void give_up(const char* error) const {
+    const auto* foreign = std::get_if<ir::Foreign>(&step_.routine.kind);
+    if (foreign != nullptr && foreign->is_guess && !is_recorded_) {
+      throw WrongGuess(error);
+    }
+    fail("a library step failed: ", error);
+  }
+
   at::TensorOptions options_of(const LibraryStep::Tensor& described) const {
     return at::TensorOptions(device_).dtype(scalar_type_of(described.dtype));
   }
@@ -65,16 +77,16 @@ class Call {
                              .target_device(device_)
                              .make_tensor());
     }
-    Wanted wanted{};
+    Wanted wanted;
     for (const auto& [number, described] : step_.results) {
-      wanted[number] = true;
+      wanted.insert(number);
     }
     if (const auto& strides = step_.results[0].second.strides;
         std::holds_alternative<ir::Matmul>(step_.routine.kind) && operands.size() == 2 &&
         registers_[strides.back()] > 1) {
       return {run_routine(step_.routine, {operands[1].mT(), operands[0].mT()}, wanted)[0].mT()};
     }
-    return run_routine(step_.routine, operands, wanted);
+    return run_routine(step_.routine, operands, wanted, gather(step_.results[0].second.sizes, registers_));
   }
 
   /// An axis of size 1 has no stride in the IR, but ATen reads a memory format from it. It gets the
@@ -104,7 +116,7 @@ class Call {
     const Numbers strides = gather(described.strides, registers_);
     ensure(result.sizes() == c10::IntArrayRef(sizes) &&
                result.dtype() == scalar_type_of(described.dtype),
-           "a library step has given a ", result.toString(),
+           "it has given a ", result.toString(),
            " of other sizes or another dtype than were planned");
     bool fits = result.storage_offset() == 0 && result.use_count() == 1 &&
                 result.storage().use_count() == 1;
@@ -120,6 +132,7 @@ class Call {
   const LibraryStep& step_;
   std::span<const int64_t> registers_;
   c10::Device device_;
+  bool is_recorded_;
 };
 
 class GpuReservation : public runtime::Reservation {
@@ -136,7 +149,7 @@ class GpuReservation : public runtime::Reservation {
   void record(const LibraryStep& step, std::span<const int64_t> registers, std::span<void*> buffers,
               device::CommandGraph& graph) override {
     std::vector<c10::DataPtr> memory;
-    graph.capture([&] { memory = Call(step, registers, device_).run(buffers); }, in_pool_.stream());
+    graph.capture([&] { memory = Call(step, registers, device_, /*is_recorded=*/true).run(buffers); }, in_pool_.stream());
     for (size_t at = 0; at < memory.size(); ++at) {
       const int buffer = step.results[at].second.buffer;
       buffers[buffer] = holdings_.hold(buffer, std::move(memory[at]));

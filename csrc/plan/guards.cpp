@@ -29,7 +29,11 @@ std::string describe(const IValue& value) {
   if (value.isList() || value.isTuple()) {
     return jitfuse::str("a sequence of ", items_of(value).size());
   }
-  return value.isObject() || value.isGenericDict() ? value.tagKind() : jitfuse::str(value);
+  if (value.isGenericDict()) {
+    return jitfuse::str("a dict with the keys ",
+                        join(value.toGenericDict(), ", ", [](auto& each) { return each.key(); }));
+  }
+  return value.isObject() ? value.tagKind() : jitfuse::str(value);
 }
 
 std::vector<std::string> describe(const Mode& mode) {
@@ -74,6 +78,12 @@ Need need_of(const Step& any, const std::vector<std::string>& names) {
       [&](const step::ExpectRewritable& s) {
         return Need{
             of(s.slot, s.rewritable ? "neither a view nor a leaf" : "a view or a leaf").text};
+      },
+      [&](const step::ExpectBareLeaf& s) {
+        return Need{of(s.slot, s.bare ? "a leaf without hooks" : "no leaf without hooks").text};
+      },
+      [&](const step::UnpackDict& s) {
+        return of(s.slot, jitfuse::str("a dict with the keys ", join(s.keys)));
       },
       [](const step::ExpectApart& /*s*/) {
         return Need{"the tensors that it writes to overlap no other"};

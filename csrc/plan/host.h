@@ -1,6 +1,7 @@
 #pragma once
 
 #include <ATen/EmptyTensor.h>
+#include <ATen/core/grad_mode.h>
 
 #include "eager/generator.h"
 #include "plan/steps.h"
@@ -26,7 +27,7 @@ class Host {
   }
 
   bool operator()(const step::ReadNumber& s) const {
-    const IValue number = s.from_tensor ? IValue(frame_[s.slot].toTensor().item()) : frame_[s.slot];
+    const IValue number = s.from_tensor ? item_of(frame_[s.slot].toTensor()) : frame_[s.slot];
     if (s.real && number.isDouble()) {
       registers_[s.first_symbol] = std::bit_cast<int64_t>(number.toDouble());
       registers_[s.first_symbol + 1] = registers_[s.first_symbol] & INT64_MAX;
@@ -42,6 +43,10 @@ class Host {
       return true;
     }
     return false;
+  }
+
+  void operator()(const step::Scale& s) const {
+    registers_[s.symbol] = step::Scale::of(registers_[s.extent], std::bit_cast<double>(registers_[s.factor]));
   }
 
   bool operator()(const step::ExpectValue& s) const {
@@ -93,6 +98,10 @@ class Host {
     return is_rewritable(frame_[s.slot].toTensor()) == s.rewritable;
   }
 
+  bool operator()(const step::ExpectBareLeaf& s) const {
+    return is_bare_leaf(frame_[s.slot].toTensor()) == s.bare;
+  }
+
   bool operator()(const step::ExpectCurrentDevice& s) const {
     return c10::impl::getDeviceGuardImpl(s.device.type())->getDevice() == s.device;
   }
@@ -111,6 +120,20 @@ class Host {
       return false;
     }
     std::copy(items.begin(), items.end(), frame_.begin() + s.first_result);
+    return true;
+  }
+
+  bool operator()(const step::UnpackDict& s) const {
+    if (!frame_[s.slot].isGenericDict() || frame_[s.slot].toGenericDict().size() != s.keys.size()) {
+      return false;
+    }
+    int at = 0;
+    for (const auto& entry : frame_[s.slot].toGenericDict()) {
+      if (entry.key() != s.keys[at]) {
+        return false;
+      }
+      frame_[s.first_result + at++] = entry.value();
+    }
     return true;
   }
 
@@ -153,6 +176,7 @@ class Host {
   }
 
   void operator()(const step::MakeView& s) const {
+    const at::AutoGradMode mode(at::GradMode::is_enabled() && !s.untracked);
     const at::Tensor& base = frame_[s.base].toTensor();
     frame_[s.result] = base.as_strided(gather(s.sizes, registers_), gather(s.strides, registers_),
                                        base.storage_offset() + registers_[s.skip]);
@@ -169,6 +193,12 @@ class Host {
     frame_[s.list].toList().push_back(frame_[s.item]);
   }
 
+  void operator()(const step::Refill& s) const { refill(frame_[s.container], values(s.items)); }
+
+  void operator()(const step::RequireGradient& s) const {
+    frame_[s.slot].toTensor().set_requires_grad(true);
+  }
+
   void operator()(const step::SetAttribute& s) const {
     frame_[s.owner].toObjectRef().setSlot(s.attribute, frame_[s.value]);
   }
@@ -180,6 +210,13 @@ class Host {
   }
 
  private:
+  /// A traced model has hundreds of these, in the two dtypes that need no call of ATen.
+  static IValue item_of(const at::Tensor& scalar) {
+    return scalar.scalar_type() == at::kLong     ? IValue(*scalar.const_data_ptr<int64_t>())
+           : scalar.scalar_type() == at::kDouble ? IValue(*scalar.const_data_ptr<double>())
+                                                 : IValue(scalar.item());
+  }
+
   c10::DispatchKeySet keys() const {
     return c10::DispatchKeySet(device_.is_cuda() ? c10::DispatchKey::CUDA : c10::DispatchKey::CPU);
   }

@@ -253,6 +253,9 @@ void Plan::hand_over(Frame& frame) const {
   for (size_t at = 0; at < results.size(); ++at) {
     frame[results[at].first] = std::move(values[at]);
   }
+  if (grad_mode) {
+    at::GradMode::set_enabled(*grad_mode);
+  }
 }
 
 }  // namespace jitfuse

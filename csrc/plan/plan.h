@@ -58,6 +58,7 @@ struct Plan {
   enum class End : uint8_t {
     Continue,   ///< at `exit`, with another plan unless that is the region's end
     Cut,        ///< ATen runs instruction `exit`
+    Read,       ///< the host reads the count of `Bytecode::reading`, and goes on at `exit`
     Interpret,  ///< such calls cannot be fused at all
   };
 
@@ -114,6 +115,7 @@ struct Plan {
   std::vector<std::pair<int, int>> results;  ///< a slot of the frame, and where its new value is
   int exit = 0;
   End end = End::Continue;
+  std::optional<bool> grad_mode;  ///< that it leaves, if it has changed that
   bool is_backward = false;
 
   // For people:
@@ -123,6 +125,7 @@ struct Plan {
   ir::Legend legend;
   /// Set when its kernels turn out not to compile or launch, so that this is tried only once.
   std::atomic<bool> failed = false;
+  std::atomic<bool> has_guessed_wrong = false;  ///< so another has taken its place
 
  private:
   template <class Checker>

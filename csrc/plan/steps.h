@@ -38,6 +38,18 @@ struct ReadNumber {
   bool real;
   bool from_tensor;
 };
+/// Multiplies a size by a float, as `interpolate` does.
+struct Scale {
+  Register extent;
+  Register factor;  ///< its bits
+  int symbol;
+
+  /// What is no size gives 0, which no plan with a result accepts.
+  static int64_t of(int64_t extent, double factor) {
+    const double product = static_cast<double>(extent) * factor;
+    return 0 <= product && product < 0x1p53 ? static_cast<int64_t>(product) : 0;
+  }
+};
 /// None, a bool, a string or a device.
 struct ExpectValue {
   int slot;
@@ -72,6 +84,11 @@ struct ExpectRewritable {
   int slot;
   bool rewritable;
 };
+/// Whether it is a leaf without hooks.
+struct ExpectBareLeaf {
+  int slot;
+  bool bare;
+};
 struct ExpectCurrentDevice {
   c10::Device device;
 };
@@ -83,6 +100,12 @@ struct Unpack {
   int slot;
   int first_result;
   size_t count;
+};
+/// The values of a dict that has these keys, in this order.
+struct UnpackDict {
+  int slot;
+  int first_result;
+  Stack keys;
 };
 struct ReadAttribute {
   int slot;
@@ -106,7 +129,7 @@ struct MakeInt {
 struct MakeList {
   int result;
   std::vector<int> items;
-  c10::TypePtr type;  ///< of a list, a tuple or a dict
+  c10::TypePtr type;  ///< as for `make_container`
 };
 struct Allocate {
   int result;
@@ -121,6 +144,7 @@ struct MakeView {
   std::vector<Register> sizes;
   std::vector<Register> strides;
   Register skip;
+  bool untracked = false;  ///< as under `no_grad`
 };
 /// Advances the generator, and leaves a `RandomState` in two symbols and a slot.
 struct Draw {
@@ -134,6 +158,13 @@ struct Append {
   int list;
   int item;
 };
+struct Refill {
+  int container;
+  std::vector<int> items;
+};
+struct RequireGradient {
+  int slot;
+};
 struct SetAttribute {
   int owner;
   size_t attribute;
@@ -146,11 +177,11 @@ struct BumpVersion {
 
 }  // namespace step
 
-using Step = std::variant<step::ExpectTensor, step::ReadLayout, step::ReadNumber, step::ExpectValue,
+using Step = std::variant<step::ExpectTensor, step::ReadLayout, step::ReadNumber, step::Scale, step::ExpectValue,
                           step::ExpectSameTensor, step::ExpectBytes, step::ExpectApart,
-                          step::ExpectDistinct, step::ExpectRewritable, step::ExpectCurrentDevice,
-                          step::ExpectSettings, step::Unpack, step::ReadAttribute, step::Replay,
+                          step::ExpectDistinct, step::ExpectRewritable, step::ExpectBareLeaf, step::ExpectCurrentDevice,
+                          step::ExpectSettings, step::Unpack, step::UnpackDict, step::ReadAttribute, step::Replay,
                           step::MakeConstant, step::MakeInt, step::MakeList, step::Allocate,
-                          step::MakeView, step::Append, step::SetAttribute, step::BumpVersion>;
+                          step::MakeView, step::Append, step::Refill, step::RequireGradient, step::SetAttribute, step::BumpVersion>;
 
 }  // namespace jitfuse

@@ -20,10 +20,10 @@ namespace jitfuse {
 
 class Region;
 
-/// The plans that a call has run, with what they read of it. The interpreter has done the rest.
+/// The plans that a call has run, with what they read of it.
 struct Route {
   struct Leg {
-    Plan* plan;
+    Plan* plan;  ///< null where the interpreter has taken over
     Registers registers;
   };
 
@@ -63,9 +63,8 @@ class Region : public std::enable_shared_from_this<Region> {
     if (journal) {
       journal->write(fingerprint_, route = std::make_shared<Route>(Route{shared_from_this()}));
     }
-    walk({settings, is_refused(stack, state) ? std::nullopt : mode_to_fuse_in(state, settings),
-          route.get()},
-         stack);
+    const bool refused = is_refused(stack, state);
+    walk({settings, may_fuse(state), state == State::Emulating, refused, route.get()}, stack);
   }
 
  private:
@@ -80,7 +79,9 @@ class Region : public std::enable_shared_from_this<Region> {
   /// How one call is to run.
   struct Course {
     const Settings& settings;
-    std::optional<Mode> mode;  ///< nothing if it is interpreted
+    bool fuses;
+    bool emulating;
+    bool is_refused = false;  ///< the first plan is known to fall back
     Route* written = nullptr;
     std::optional<std::span<Route::Leg>> followed;  ///< what is left of its forward's route
   };
@@ -92,7 +93,7 @@ class Region : public std::enable_shared_from_this<Region> {
     return refusals_.find(covers) != nullptr && !keeps_reasons() && !Observer::current();
   }
 
-  std::optional<Mode> mode_to_fuse_in(State now, const Settings& settings) const {
+  bool may_fuse(State now) const {
     if (const auto& observer = Observer::current()) {
       observer->enters(code_);
     }
@@ -103,39 +104,66 @@ class Region : public std::enable_shared_from_this<Region> {
                                : nullptr;
     if (obstacle != nullptr) {
       tell("", 0, obstacle);
-      return std::nullopt;
     }
-    return Mode::current(now == State::Emulating, settings);
+    return obstacle == nullptr;
   }
 
   void repeat(std::span<Route::Leg> legs, const Settings& settings, Stack& stack) {
     if (const auto& observer = Observer::current()) {
       observer->enters(code_);
     }
-    walk({settings, legs.empty() ? std::nullopt : std::optional(legs[0].plan->mode), nullptr, legs},
-         stack);
+    const auto first = std::ranges::find_if(legs, &Route::Leg::plan);
+    const bool fuses = first != legs.end();
+    walk({settings, fuses, fuses && first->plan->mode.emulating, false, nullptr, legs}, stack);
   }
 
   void walk(Course course, Stack& stack) {
     Scratch<IValue> scratch;
     Frame& frame = *scratch;
     code_.load(stack, frame);
-    if (int pc = course.mode ? run_plans(course, frame) : 0; pc < code_.size()) {
-      count(Counter::fallbacks);
-      course.mode.reset();
+    int pc = 0;
+    try {
       while (pc < code_.size()) {
-        pc = have_kernels_drawn() ? step(pc, course, frame) : code_.step(pc, frame);
+        if (course.fuses && !leads_to_kernels_[pc]) {
+          tell_of_lone(pc);
+          pc = step(pc, course, frame, course.fuses);
+        } else if (!course.fuses || !advance(pc, course, frame)) {
+          fall_back(pc, course, frame);
+        }
       }
+    } catch (const std::exception&) {
+      code_.unwind(pc, frame);
+      throw;
     }
     code_.unload(frame, stack);
   }
 
-  /// Runs one instruction outside any plan; with a mode, as a cut. Random numbers come from a
+  /// Interprets up to an operator without a lowering, which may give tensors of another kind.
+  void fall_back(int& pc, const Course& course, Frame& frame) {
+    count(Counter::fallbacks);
+    frame[code_.reading().subject] = IValue();
+    for (bool goes_on = true; goes_on && pc < code_.size();) {
+      goes_on = !course.fuses || code_[pc].role < Role::Foreign;
+      pc = have_kernels_drawn() ? step(pc, course, frame, false) : code_.step(pc, frame);
+    }
+  }
+
+  /// Of an instruction that has no kernel before it or after it.
+  void tell_of_lone(int pc) const {
+    const Instruction& instruction = code_[pc];
+    if (Observer::current() && instruction.is_view()) {
+      tell(instruction.name, pc, kOnlyAView);
+    } else if (instruction.role >= Role::Foreign && instruction.obstacle != nullptr) {
+      tell(instruction.name, pc, instruction.obstacle);
+    }
+  }
+
+  /// Runs one instruction outside any plan. Random numbers come from a
   /// kernel where they have in a recomputation's forward, and where only gradients cause the cut.
-  int step(int pc, const Course& course, Frame& frame) {
+  int step(int pc, const Course& course, Frame& frame, bool is_cut) {
     const Instruction& instruction = code_[pc];
     const aten::Entry* entry = instruction.meaning.entry;
-    if (entry == nullptr || !entry->draws) {
+    if (instruction.role != Role::Lowered || !entry->draws) {
       return code_.step(pc, frame);
     }
     Stack values = code_.arguments(pc, frame);
@@ -143,12 +171,11 @@ class Region : public std::enable_shared_from_this<Region> {
     if (!device) {
       return code_.step(pc, frame);
     }
-    const std::optional<Mode>& mode = course.mode;
     const bool recomputes = is_recomputing();
     if ((recomputes ? did_kernels_draw(*device, 1)
-                    : mode && !instruction.meaning.written.empty()) &&
+                    : is_cut && !instruction.meaning.written.empty()) &&
         draw_alone(pc,
-                   Mode::current(recomputes ? device->is_cpu() : mode->emulating, course.settings),
+                   Mode::current(recomputes ? device->is_cpu() : course.emulating, course.settings),
                    values)) {
       return code_.finish(pc, std::move(values), frame);
     }
@@ -212,28 +239,33 @@ class Region : public std::enable_shared_from_this<Region> {
     tell_left_out(name, code_[pc].line, reason);
   }
 
-  /// Goes as far as there are plans, and says which instruction is next.
-  int run_plans(Course& course, Frame& frame) {
+  /// Runs a plan and what ends it, unless there is none.
+  bool advance(int& pc, Course& course, Frame& frame) {
     Scratch<int64_t> scratch;
     Registers& registers = *scratch;
-    int pc = 0;
-    while (pc < code_.size()) {
-      const Plan* plan = course.followed ? follow(course, frame, registers) : nullptr;
-      if (!course.followed) {
-        plan = run_plan(pc, course, frame, registers);
-      }
-      frame.resize(code_.slots());
-      if (plan == nullptr) {
-        break;
-      }
-      pc = plan->exit;
-      if (plan->end == Plan::End::Cut) {
-        count(Counter::cuts);
-        tell(code_[pc].name, pc, plan->reason);
-        pc = step(pc, course, frame);
-      }
+    Plan* plan = course.followed ? follow(course, frame, registers) : nullptr;
+    if (!course.followed && !std::exchange(course.is_refused, false)) {
+      plan = run_plan(pc, course, frame, registers);
     }
-    return pc;
+    if (course.written != nullptr) {
+      course.written->legs.push_back({plan, registers});
+    }
+    frame.resize(code_.slots());
+    if (plan == nullptr) {
+      return false;
+    }
+    pc = plan->exit;
+    if (plan->end != Plan::End::Continue && !plan->reason.empty()) {
+      tell(code_[pc].name, pc, plan->reason);
+    }
+    if (plan->end == Plan::End::Read) {
+      IValue& total = frame[code_.reading().count];
+      total = total.toTensor().item();
+    } else if (plan->end == Plan::End::Cut) {
+      count(Counter::cuts, plan->reason.empty() ? 0 : 1);
+      pc = step(pc, course, frame, /*is_cut=*/true);
+    }
+    return true;
   }
 
   static void conclude(const Plan& plan, Frame& frame, const Registers& registers) {
@@ -244,12 +276,15 @@ class Region : public std::enable_shared_from_this<Region> {
   }
 
   /// Runs the next plan of the route, if it has one. A call that is not the same again leaves it.
-  static const Plan* follow(Course& course, Frame& frame, Registers& registers) {
+  static Plan* follow(Course& course, Frame& frame, Registers& registers) {
     if (course.followed->empty()) {
       return nullptr;
     }
     const auto& [plan, model] = course.followed->front();
     course.followed = course.followed->subspan(1);
+    if (plan == nullptr) {
+      return nullptr;
+    }
     Plan::Copies copies;
     std::optional<ObserverGuard> unreplayed;  // a graph is recorded for the plan's own settings
     if (!plan->accepts(plan->mode, frame, registers)) {
@@ -270,30 +305,43 @@ class Region : public std::enable_shared_from_this<Region> {
   }
 
   /// The plan that ran, or null if the interpreter has to take over.
-  const Plan* run_plan(int pc, const Course& course, Frame& frame, Registers& registers) {
+  Plan* run_plan(int pc, const Course& course, Frame& frame, Registers& registers) {
     Plan* found = nullptr;
+    const auto find_and_run = [&]() -> Plan* {
+      found = find_plan(pc, Mode::current(course.emulating, course.settings), frame, registers);
+      if (found == nullptr) {
+        return nullptr;
+      }
+      const char* obstacle = obstacle_to(*found);
+      if (obstacle == nullptr && found->run(frame, registers, course.settings)) {
+        return found;
+      }
+      tell("", pc, obstacle != nullptr ? obstacle : kStillCompiling);
+      return nullptr;
+    };
     Plan* plan = attempt(
         pc,
-        [&]() -> Plan* {
-          found = find_plan(pc, *course.mode, frame, registers);
-          if (found == nullptr) {
-            return nullptr;
+        [&] {
+          for (;;) {  // each plan guesses wrong once
+            try {
+              return find_and_run();
+            } catch (const WrongGuess&) {
+              stop_guessing(pc, *std::exchange(found, nullptr));
+            }
           }
-          const char* obstacle = obstacle_to(*found);
-          if (obstacle == nullptr && found->run(frame, registers, course.settings)) {
-            return found;
-          }
-          tell("", pc, obstacle != nullptr ? obstacle : kStillCompiling);
-          return nullptr;
         },
         &found);
     if (plan != nullptr) {
-      if (course.written != nullptr) {
-        course.written->legs.push_back({plan, registers});
-      }
       conclude(*plan, frame, registers);
     }
     return plan;
+  }
+
+  void stop_guessing(int pc, Plan& plan) {
+    const Compiling marked;
+    const std::lock_guard lock(planning_);
+    stages_[pc].experience.cuts_foreign = true;
+    plan.has_guessed_wrong = true;
   }
 
   static const char* obstacle_to(const Plan& plan) {
@@ -336,7 +384,7 @@ class Region : public std::enable_shared_from_this<Region> {
 
   Plan* find_plan(int pc, const Mode& mode, Frame& frame, Registers& registers) {
     Stage& stage = stages_[pc];
-    const auto accepts = [&](const Plan& plan) { return plan.accepts(mode, frame, registers); };
+    const auto accepts = [&](const Plan& plan) { return !plan.has_guessed_wrong && plan.accepts(mode, frame, registers); };
     if (Plan* plan = stage.plans.find(accepts)) {
       return plan;
     }
@@ -360,7 +408,7 @@ class Region : public std::enable_shared_from_this<Region> {
         *plan,
         [&] {
           return stage.plans.map(
-              [&](const Plan& each) { return each.objection(mode, frame, registers); });
+              [&](const Plan& each) { return each.has_guessed_wrong ? "has guessed wrong about an operator without a lowering" : each.objection(mode, frame, registers); });
         },
         settings_.current());
     ensure(accepts(*plan), "a plan does not accept the call that it was made for");
@@ -372,6 +420,7 @@ class Region : public std::enable_shared_from_this<Region> {
   }
 
   Bytecode code_;
+  std::vector<bool> leads_to_kernels_ = code_.leads_to_kernels();
   RegionSettings settings_;
   Reproducer reproduce_;
   std::vector<Stage> stages_ = std::vector<Stage>(code_.size());

@@ -80,7 +80,7 @@ Replayer::Replayer(const Sequence& sequence, const Target& target)
 }
 
 bool Replayer::replay(const Run& run) {
-  if (sequence_.steps.size() < 2 || run.settings.no_graphs ||
+  if (sequence_.steps.size() < 2 || sequence_.has_custom_step || run.settings.no_graphs ||
       !sequence_.is_bound_by_host(run.registers, target_.properties()) ||
       target_.is_capturing(run.stream)) {
     return false;

@@ -62,6 +62,8 @@ Sequence::Sequence(compile::Partition whole, size_t given_buffers, ir::SizeProgr
       step.library = describe(step.bundle[0], sizes);
       add_work(work_of(step.bundle[0]));
       ++library_steps;
+      const auto* foreign = std::get_if<ir::Foreign>(&step.library->routine.kind);
+      has_custom_step = has_custom_step || (foreign != nullptr && foreign->is_custom);
     }
     for (const fusion::Segment& segment : step.bundle) {
       for (const int number : segment.buffers) {

@@ -31,6 +31,12 @@ struct Unrecoverable : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+/// An operator without a lowering has raised, or has given other sizes than its plan guessed.
+/// Nothing has been written by then, and the call is planned again with a cut.
+struct WrongGuess : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
 template <class... Parts>
 [[noreturn]] void fail(const Parts&... parts) {
   throw Failure(str(parts...));

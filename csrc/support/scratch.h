@@ -30,6 +30,7 @@ class Scratch : Noncopyable {
     thread_local std::vector<std::vector<T>> kept;
     return kept;
   }
+
   std::vector<std::vector<T>>& spares_ = spares();
   std::vector<T> items_;
 };

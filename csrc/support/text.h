@@ -44,7 +44,7 @@ std::string join(const Range& items, std::string_view separator, Show show) {
   std::string text;
   bool first = true;
   for (const auto& item : items) {
-    text += str(first ? "" : separator, show(item));
+    text += jitfuse::str(first ? "" : separator, show(item));
     first = false;
   }
   return text;

@@ -7,7 +7,6 @@
 #include <torch/csrc/jit/passes/tensorexpr_fuser.h>
 #include <torch/csrc/jit/runtime/custom_operator.h>
 
-#include "aten/table.h"
 #include "plan/observer.h"
 #include "region/region.h"
 #include "support/counters.h"
@@ -31,7 +30,7 @@ c10::Symbol region_symbol() {
         [](const jit::Node* node) -> jit::Operation {
           const auto graph = node->g(c10::attr::Subgraph)->copy();
           const auto region =
-              make_region(translate(graph), {}, std::bind_front(write_reproducer, graph));
+              make_region(translate(*graph), {}, std::bind_front(write_reproducer, graph));
           return [region](Stack& stack) { region(stack, state()); };
         },
         c10::AliasAnalysisKind::CONSERVATIVE));
@@ -57,63 +56,44 @@ bool is_constant(const jit::Node* node) {
   return node->kind() == prim::Constant && jit::toIValue(node->output()).has_value();
 }
 
-/// All that JITFUSE_EXCLUDE may call an operator.
-std::vector<std::string> spellings_of(const c10::OperatorName& name) {
-  std::vector<std::string> all;
-  for (const std::string& stem : {name.name, without_in_place(name.name)}) {
-    for (const std::string& full : {stem, str(stem, '.', name.overload_name)}) {
-      all.push_back(lower_case(full));
-      all.push_back(lower_case(full.substr(full.rfind(':') + 1)));
+/// Whether it may suspend TorchScript's interpreter, or has code that another executor runs.
+bool needs_torchscript(const jit::Node* node) {
+  static const std::set<c10::Symbol> kinds = {
+      c10::aten::wait, prim::awaitable_wait, prim::rpc_async, prim::rpc_sync,
+      prim::rpc_remote, prim::CallFunction,   prim::Closure};
+  const c10::Symbol kind = node->kind();
+  return kinds.contains(kind) || node->hasAttribute(c10::attr::Subgraph) ||
+         (kind == prim::Constant && !is_constant(node)) ||
+         (kind == prim::CallMethod && node->input(0)->type()->kind() != c10::TypeKind::ClassType) ||
+         (!node->blocks().empty() && kind != prim::If && kind != prim::Loop);
+}
+
+/// The nodes of `block` that no region can hold. A `with` block is in one region, or in none.
+std::set<const jit::Node*> outsiders_of(const jit::Block* block) {
+  std::set<const jit::Node*> outsiders;
+  std::vector<const jit::Node*> open;
+  for (const jit::Node* node : block->nodes()) {
+    if (node->kind() == prim::Enter) {
+      open.push_back(node);
+    } else if (node->kind() == prim::Exit) {
+      if (outsiders.contains(open.back())) {
+        outsiders.insert(node);
+      }
+      open.pop_back();
+    } else if (node->kind() != prim::Constant && any_within(node, needs_torchscript)) {
+      outsiders.insert(node);
+      outsiders.insert(open.begin(), open.end());
     }
   }
-  return all;
+  return outsiders;
 }
 
-bool is_excluded(const jit::Node* node) {
-  const Settings::Names& excluded = process_settings().exclude;
-  const c10::FunctionSchema* schema = excluded.empty() ? nullptr : node->maybeSchema();
-  return schema != nullptr && describe(node).role != Role::Scalar &&
-         std::ranges::any_of(spellings_of(schema->operator_name()),
-                             [&](const std::string& name) { return excluded.contains(name); });
-}
-
-bool is_foreign(const jit::Node* node) {
-  const c10::Symbol kind = node->kind();
-  return kind != prim::If && kind != prim::Loop && kind != prim::ConstantChunk &&
-         kind != prim::unchecked_cast && !is_constant(node) &&
-         (describe(node).role == Role::Opaque || is_excluded(node));
-}
-
-bool holds_tensor(const c10::TypePtr& type) {
-  return type->kind() == c10::TypeKind::TensorType ||
-         (type->kind() != c10::TypeKind::ClassType &&
-          std::ranges::any_of(type->containedTypes(), holds_tensor));
-}
-
-const char* why_foreign(const jit::Node* node) {
-  const auto has_tensors = [](at::ArrayRef<const jit::Value*> values) {
-    return std::ranges::any_of(values, holds_tensor, &jit::Value::type);
-  };
-  const c10::Symbol kind = node->kind();
-  const c10::FunctionSchema* schema = node->maybeSchema();
-  if (is_excluded(node)) {
-    return "JITFUSE_EXCLUDE names it";
-  }
-  if (kind == prim::PythonOp || kind == prim::CallMethod || kind == prim::CallFunction ||
-      kind == prim::fork) {
-    return "it calls code that is not inlined";
-  }
-  if (node->hasSideEffects()) {
-    return "it has a side effect";
-  }
-  if (!has_tensors(node->inputs()) && !has_tensors(node->outputs())) {
-    return nullptr;
-  }
-  if (kind == c10::aten::item || kind == c10::aten::Bool || kind == prim::tolist) {
-    return "it reads a tensor's value on the host";
-  }
-  return schema != nullptr && !kind.is_aten() && !kind.is_prim() ? "it is a custom operator"
-                                                                 : "it has no lowering";
+/// Why it runs by itself, if that is of interest.
+const char* obstacle_to(const jit::Node* node) {
+  const bool is_structure = !node->blocks().empty() || node->kind() == prim::Constant ||
+                            node->kind() == prim::Enter || node->kind() == prim::Exit;
+  const Operator called = describe(node);
+  return is_structure || called.role < Role::Foreign ? nullptr : called.obstacle;
 }
 
 void leave_out(const jit::Node* node, const char* reason) {
@@ -129,10 +109,7 @@ void leave_out(const jit::Node* node, const char* reason) {
   }
 }
 
-bool computes(const jit::Node* node) {
-  const aten::Entry* entry = describe(node).meaning.entry;
-  return entry != nullptr && entry->role == aten::Entry::Role::Compute;
-}
+bool computes(const jit::Node* node) { return describe(node).computes(); }
 
 /// A traced or frozen graph has one node for `chunk` and its unpacking. This makes two again.
 void undo_constant_chunks(jit::Block* block) {
@@ -203,18 +180,17 @@ void wrap(const std::vector<jit::Node*>& run) {
 }
 
 void capture(jit::Block* block) {
+  const std::set<const jit::Node*> outsiders = outsiders_of(block);
   std::vector<std::vector<jit::Node*>> runs(1);
   for (jit::Node* node : block->nodes()) {
     if (node->kind() == prim::Constant) {
       continue;
     }
-    if (!any_within(node, is_foreign)) {
+    if (!outsiders.contains(node)) {
       runs.back().push_back(node);
       continue;
     }
-    if (is_foreign(node)) {
-      leave_out(node, why_foreign(node));
-    }
+    leave_out(node, obstacle_to(node));
     runs.emplace_back();
     for (jit::Block* inner : node->blocks()) {
       capture(inner);
@@ -231,10 +207,7 @@ void capture(jit::Block* block) {
     }
     for (const jit::Node* node : run) {
       any_within(node, [](const jit::Node* inner) {
-        const aten::Entry* entry = describe(inner).meaning.entry;
-        if (entry != nullptr && entry->role == aten::Entry::Role::View) {
-          leave_out(inner, "it is a view, and nothing beside it needs a kernel");
-        }
+        leave_out(inner, describe(inner).is_view() ? kOnlyAView : obstacle_to(inner));
         return false;
       });
     }
@@ -248,11 +221,11 @@ void check_block(jit::Block* block, bool is_strict) {
       manager = node->input();
     } else if (node->kind() == prim::Exit && node->input() == manager) {
       manager = nullptr;
-    } else if ((is_strict || manager != nullptr) && node->kind().is_aten() && is_foreign(node) &&
-               why_foreign(node) != nullptr && !jit::tensorexpr::isSupported(node)) {
+    } else if ((is_strict || manager != nullptr) && node->kind().is_aten() &&
+               obstacle_to(node) != nullptr && !jit::tensorexpr::isSupported(node)) {
       // NOLINTNEXTLINE(bugprone-exception-copy-constructor-throws): PyTorch's own error
       throw jit::ErrorReport(node->sourceRange())
-          << "Found unfused operators: " << name_of(node) << ", because " << why_foreign(node);
+          << "Found unfused operators: " << name_of(node) << ", because " << obstacle_to(node);
     }
     for (jit::Block* inner : node->blocks()) {
       check_block(inner, is_strict || manager != nullptr);
@@ -268,20 +241,6 @@ void capture_regions(jit::Graph& graph) {
   GRAPH_DUMP("After capturing regions:", graph.shared_from_this());
 }
 
-void check_strict_fusion(jit::Graph& captured) { check_block(captured.block(), false); }
-
-void check_exclusions() {
-  std::set<std::string> unknown = process_settings().exclude;
-  for (const auto& each :
-       unknown.empty() ? std::vector<std::shared_ptr<jit::Operator>>() : jit::getAllOperators()) {
-    for (const std::string& name : spellings_of(each->schema().operator_name())) {
-      unknown.erase(name);
-    }
-  }
-  if (!unknown.empty()) {
-    throw std::invalid_argument(
-        str("JITFUSE_EXCLUDE has what is no operator's name: ", join(unknown)));
-  }
-}
+void check_strict_fusion(jit::Graph& graph) { check_block(graph.block(), false); }
 
 }  // namespace jitfuse::torchscript

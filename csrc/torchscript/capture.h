@@ -6,15 +6,15 @@ struct Graph;
 
 namespace jitfuse::torchscript {
 
-/// Wraps each maximal run of nodes that a region can hold, if it may need a kernel. It looks at no
-/// tensor type. Where an `If` or a `Loop` holds something else, it works inside the blocks.
+/// Wraps the graph's nodes in a region, if they may need a kernel. It looks at no tensor type. What
+/// can suspend TorchScript's interpreter, as `wait` does, stays outside, between regions.
 ///
-///   y = x * 2; z = relu(y); w = sort(z)   =>   z = jitfuse::Region(x); w = sort(z)
+///   y = x * 2; z = wait(future); w = y + z   =>   y = Region(x); z = wait(future); w = Region(y, z)
 void capture_regions(torch::jit::Graph& graph);
 
-/// Raises as TorchScript does if a `strict_fusion` block holds an operator that is in no region,
+/// Raises as TorchScript does if a `strict_fusion` block holds an operator that has no lowering,
 /// and that PyTorch's own fuser would not have taken either.
-void check_strict_fusion(torch::jit::Graph& captured);
+void check_strict_fusion(torch::jit::Graph& graph);
 
 /// Throws std::invalid_argument if JITFUSE_EXCLUDE has a name that no operator has.
 void check_exclusions();

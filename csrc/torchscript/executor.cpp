@@ -60,8 +60,9 @@ void give_plan(jit::GraphFunction& function, jit::ProfilingGraphExecutorImpl& ex
   std::optional<jit::ExecutionPlan> ours;
   try {
     graph = inlined(*function.graph());
-    capture_regions(*graph);
-    ours.emplace(graph, function.name());
+    const std::shared_ptr<jit::Graph> captured = graph->copy();
+    capture_regions(*captured);
+    ours.emplace(captured, function.name());
   } catch (const std::exception& failure) {
     report_failure(Failure(failure.what()), process_settings());
     return;

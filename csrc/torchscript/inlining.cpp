@@ -48,11 +48,11 @@ void fold_agreeing_sides(jit::Node* node) {
 
 /// The tracer has made a 0-dim tensor of the number in `x * 2.0`, which would promote differently.
 void restore_number(jit::Node* node) {
-  const c10::Symbol kind = node->kind();
-  if ((kind != c10::aten::add && kind != c10::aten::sub && kind != c10::aten::mul &&
-       kind != c10::aten::div) ||
-      node->inputs().size() < 2 || node->input(1)->node()->kind() != prim::Constant ||
-      !name_of(node).ends_with(".Tensor")) {
+  static const std::set<std::string> names = {
+      "aten::add.Tensor",      "aten::sub.Tensor",   "aten::mul.Tensor",      "aten::div.Tensor",
+      "aten::div.Tensor_mode", "aten::floor_divide", "aten::remainder.Tensor"};
+  if (node->inputs().size() < 2 || node->input(1)->node()->kind() != prim::Constant ||
+      !node->kind().is_aten() || !names.contains(name_of(node))) {
     return;
   }
   const at::Tensor other = jit::toIValue(node->input(1))->toTensor();
@@ -171,7 +171,42 @@ class Inliner {
   bool has_autocast_block_ = false;
 };
 
+/// What a manager's own `with` blocks bring in is met in turn.
+void inline_managers(jit::Block* block, std::set<const jit::Node*>& done) {
+  for (jit::Node* node = *block->nodes().begin(); node != block->return_node();) {
+    const bool opens = node->kind() == prim::Enter;
+    if ((!opens && node->kind() != prim::Exit) || !done.insert(node).second) {
+      std::ranges::for_each(node->blocks(), [&](jit::Block* inner) { inline_managers(inner, done); });
+      node = node->next();
+      continue;
+    }
+    jit::Graph& graph = *block->owningGraph();
+    jit::Node* const before = node->prev();
+    const jit::WithInsertPoint here(opens ? node : node->next());
+    std::vector arguments{node->input()};
+    while (!opens && arguments.size() < 4) {  // the error's type, value and traceback
+      arguments.push_back(graph.insertConstant(IValue()));
+    }
+    const char* name = opens ? "__enter__" : "__exit__";
+    jit::Function& method = node->input()->type()->expectRef<c10::ClassType>().getMethod(name);
+    jit::Node* call = graph.insertNode(graph.create(prim::CallMethod, arguments))->copyMetadata(node);
+    call->s_(c10::attr::name, name)->output()->setType(method.getSchema().returns().at(0).type());
+    node->output()->replaceAllUsesWith(call->output());
+    if (jit::GraphFunction* callee = tryToGraphFunction(method)) {
+      jit::inlineCallTo(call, callee, Inliner().flatten(*callee->graph()).get());
+    }
+    node = before->next();
+  }
+}
+
 }  // namespace
+
+std::shared_ptr<jit::Graph> with_managers_inlined(jit::Graph& graph) {
+  std::shared_ptr<jit::Graph> copy = graph.copy();
+  std::set<const jit::Node*> done;
+  inline_managers(copy->block(), done);
+  return copy;
+}
 
 std::shared_ptr<jit::Graph> inlined(jit::Graph& written) {
   Inliner inliner;

@@ -16,4 +16,8 @@ namespace jitfuse::torchscript {
 /// move, and takes `x * 1.0` for `x` whatever the dtype.
 std::shared_ptr<torch::jit::Graph> inlined(torch::jit::Graph& written);
 
+/// A copy of such a graph in which `with` blocks call their managers' methods as ordinary code.
+/// `prim::Enter` and `prim::Exit` stay, to mark where an error must call `__exit__`.
+std::shared_ptr<torch::jit::Graph> with_managers_inlined(torch::jit::Graph& graph);
+
 }  // namespace jitfuse::torchscript

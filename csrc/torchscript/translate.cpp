@@ -5,6 +5,9 @@
 
 #include "aten/table.h"
 #include "bytecode/builder.h"
+#include "support/settings.h"
+#include "torchscript/capture.h"
+#include "torchscript/inlining.h"
 
 namespace jitfuse::torchscript {
 namespace {
@@ -31,23 +34,30 @@ void raise_at(jit::Node* node) {
 /// Whether it is an instruction of TorchScript's interpreter, with no operator that does the same.
 bool needs_interpreter(const jit::Node* node) {
   return node->kind() == prim::RaiseException || node->kind() == c10::aten::warn ||
-         node->kind() == prim::isinstance;
+         node->kind() == prim::isinstance || node->maybeOperator() == nullptr;
+}
+
+/// Has TorchScript's interpreter run a copy of `node`.
+Operation interpreted(jit::Node* node) {
+  const auto graph = std::make_shared<jit::Graph>();
+  jit::Node* copy = graph->createClone(node, [&](jit::Value* /*value*/) { return graph->addInput(); });
+  for (size_t at = 0; at < node->inputs().size(); ++at) {
+    copy->input(at)->copyMetadata(node->input(at));
+  }
+  for (jit::Value* output : graph->appendNode(copy)->outputs()) {
+    graph->registerOutput(output);
+  }
+  return [code = jit::Code(graph, "")](Stack& stack) { jit::InterpreterState(code).run(stack); };
 }
 
 Operator operator_of(jit::Node* node) {
   Operator called = describe(node);
   if (needs_interpreter(node)) {
-    const auto graph = std::make_shared<jit::Graph>();
-    const auto input = [&](jit::Value* value) { return graph->addInput()->copyMetadata(value); };
-    for (jit::Value* output : graph->appendNode(graph->createClone(node, input))->outputs()) {
-      graph->registerOutput(output);
-    }
-    called.operation = [code = jit::Code(graph, "")](Stack& stack) {
-      jit::InterpreterState(code).run(stack);
-    };
-  } else if (node->getOperator().isC10Op()) {
-    called.handle = c10::Dispatcher::singleton().findSchema(called.schema->operator_name());
-  } else if (jit::Operation operation = node->getOperation(); called.schema->is_vararg()) {
+    called.operation = interpreted(node);
+  } else if (called.handle) {
+    return called;
+  } else if (jit::Operation operation = node->getOperation();
+             node->getOperator().hasOperation() && called.schema->is_vararg()) {
     called.operation = [operation, count = node->inputs().size()](Stack& stack) mutable {
       stack.emplace_back(static_cast<int64_t>(count));
       operation(stack);
@@ -56,6 +66,38 @@ Operator operator_of(jit::Node* node) {
     called.operation = std::move(operation);
   }
   return called;
+}
+
+/// As TorchScript leaves a `with` block after an error.
+void exit_after_error(Stack& manager) {
+  jit::Function& exit = manager[0].toObjectRef().type()->getMethod("__exit__");
+  manager.resize(4);
+  exit.run(manager);
+}
+
+/// An object that can hold itself cannot be put together from its attributes.
+bool may_hold_anything(const c10::TypePtr& type) {
+  return type->kind() == c10::TypeKind::AnyType || type->kind() == c10::TypeKind::InterfaceType ||
+         std::ranges::any_of(type->containedTypes(), may_hold_anything);
+}
+
+/// All that JITFUSE_EXCLUDE may call an operator.
+std::vector<std::string> spellings_of(const c10::OperatorName& name) {
+  std::vector<std::string> all;
+  for (const std::string& stem : {name.name, without_in_place(name.name)}) {
+    for (const std::string& full : {stem, str(stem, '.', name.overload_name)}) {
+      all.push_back(lower_case(full));
+      all.push_back(lower_case(full.substr(full.rfind(':') + 1)));
+    }
+  }
+  return all;
+}
+
+bool is_excluded(const Operator& called) {
+  const Settings::Names& excluded = process_settings().exclude;
+  return !excluded.empty() && called.schema != nullptr && called.role != Role::Scalar &&
+         std::ranges::any_of(spellings_of(called.schema->operator_name()),
+                             [&](const std::string& name) { return excluded.contains(name); });
 }
 
 class Translator {
@@ -99,6 +141,10 @@ class Translator {
     }
     const std::function raise = [owner = graph_, node] { raise_at(node); };
     builder_.locate({locator_of(node), needs_interpreter(node) ? nullptr : raise});
+    if (node->kind() == prim::CreateObject && describe(node).role == Role::Construct) {
+      const c10::TypePtr type = node->output()->type();
+      return {builder_.pack(type, Values(type->containedTypes().size(), builder_.constant({})))};
+    }
     switch (node->kind()) {
       case prim::If:
         return builder_.branch(in[0], results,
@@ -112,6 +158,12 @@ class Translator {
       case prim::TupleConstruct:
       case prim::DictConstruct:
         return {builder_.pack(node->output()->type(), in)};
+      case prim::Enter:
+        builder_.protect(in[0], exit_after_error);
+        return in;
+      case prim::Exit:
+        builder_.end_protection();
+        return in;
       case prim::ListUnpack:
       case prim::TupleUnpack:
         return builder_.unpack(in[0], results);
@@ -133,7 +185,7 @@ class Translator {
 
 }  // namespace
 
-Bytecode translate(const std::shared_ptr<jit::Graph>& graph) { return Translator(graph).run(); }
+Bytecode translate(jit::Graph& graph) { return Translator(with_managers_inlined(graph)).run(); }
 
 std::string name_of(const jit::Node* node) {
   const c10::FunctionSchema* schema = node->maybeSchema();
@@ -141,19 +193,50 @@ std::string name_of(const jit::Node* node) {
 }
 
 Operator describe(const jit::Node* node) {
-  Operator called(name_of(node), node->maybeSchema(), nullptr);
-  if (called.role == Role::Scalar && node->kind() != prim::RaiseException &&
-      node->hasSideEffects()) {
-    called.role = Role::Opaque;
+  const c10::Symbol kind = node->kind();
+  const jit::Operator* found = node->maybeOperator();
+  Operator called =
+      found != nullptr && found->isC10Op()
+          ? Operator(c10::Dispatcher::singleton().findSchema(found->schema().operator_name()).value())
+          : Operator(name_of(node), node->maybeSchema(), nullptr);
+  if (is_excluded(called)) {
+    called.leave_out("JITFUSE_EXCLUDE names it");
+  } else if (kind == prim::PythonOp || kind == prim::CallMethod || kind == prim::CallFunction ||
+             kind == prim::fork) {
+    called.leave_out("it calls code that is not inlined");
+  } else if (kind == prim::tolist) {
+    called.leave_out("it reads a tensor's value on the host");
+    called.has_effect = false;
+  } else if (kind == prim::CreateObject && may_hold_anything(node->output()->type())) {
+    called.leave_out(nullptr);
+  } else if ((called.role == Role::Scalar || called.role == Role::Opaque) &&
+             kind != prim::RaiseException && node->hasSideEffects()) {
+    called.leave_out("it has a side effect");
+    called.has_effect = true;
   } else if (called.name == "aten::index_put_.hacked_twin") {  // the dispatcher lacks its twin
     const auto twin = jit::findOperatorFor({"aten::index_put", "hacked_twin"});
     called.role = Role::Lowered;
+    called.has_effect = false;
     called.meaning = {&aten::operators().entries().at("aten::index_put.hacked_twin"),
                       {0},
                       true,
                       twin->getOperation()};
   }
   return called;
+}
+
+void check_exclusions() {
+  std::set<std::string> unknown = process_settings().exclude;
+  for (const auto& each :
+       unknown.empty() ? std::vector<std::shared_ptr<jit::Operator>>() : jit::getAllOperators()) {
+    for (const std::string& name : spellings_of(each->schema().operator_name())) {
+      unknown.erase(name);
+    }
+  }
+  if (!unknown.empty()) {
+    throw std::invalid_argument(
+        str("JITFUSE_EXCLUDE has what is no operator's name: ", join(unknown)));
+  }
 }
 
 bool enters(const jit::Node* node, std::string_view name) {

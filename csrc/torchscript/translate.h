@@ -8,7 +8,7 @@
 
 namespace jitfuse::torchscript {
 
-Bytecode translate(const std::shared_ptr<torch::jit::Graph>& graph);
+Bytecode translate(torch::jit::Graph& graph);
 
 /// Such as "aten::add.Tensor".
 std::string name_of(const torch::jit::Node* node);

@@ -50,6 +50,16 @@ void Aliasing::claim(const Tensor& target) {
   claimed_.push_back(number->second);
 }
 
+bool Aliasing::has_written() const {
+  return std::ranges::any_of(claimed_,
+                             [&](size_t at) { return inputs_[at].tensor->memory->writes > 0; });
+}
+
+void Aliasing::keep_as_it_is(const Tensor& given) {
+  claim(given);
+  inputs_[input_numbers_.at(given.memory.get())].tensor = std::make_shared<Tensor>(given);
+}
+
 void Aliasing::require_rewritable(const Tensor& target) {
   if (const auto number = input_numbers_.find(target.memory.get());
       number != input_numbers_.end()) {
@@ -64,7 +74,8 @@ void Aliasing::require_rewritable(const Tensor& target) {
 
 void Aliasing::require_current(const Traced& value) {
   const auto* outside = std::get_if<aten::Outside>(&value);
-  if (outside == nullptr || !plan_[outside->slot].value.isList()) {
+  if (outside == nullptr ||
+      !(plan_[outside->slot].value.isList() || plan_[outside->slot].value.isGenericDict())) {
     return;
   }
   for (const auto& [changed, others] : changed_) {

@@ -23,15 +23,18 @@ class Aliasing {
   const std::vector<Input>& tensors() const { return inputs_; }
   /// Says that the plan writes to the memory of `target`.
   void claim(const aten::Tensor& target);
+  /// Claims a tensor from outside that is about to get another memory in the trace.
+  void keep_as_it_is(const aten::Tensor& given);
   /// The tensors from outside that it writes to.
   std::vector<TensorRef> claimed() const;
+  bool has_written() const;
   /// Autograd must let a write give `target` a new history by itself.
   void require_rewritable(const aten::Tensor& target);
 
-  /// Says that the plan changes the list or the object in `slot`.
+  /// Says that the plan changes the list, the dict or the object in `slot`.
   void note_change(int slot) { changed_.try_emplace(slot); }
   void require_distinct(int slot, int changed);
-  /// `value` must be no list that the plan has changed.
+  /// `value` must be no list or dict that the plan has changed.
   void require_current(const Traced& value);
   /// The same for all that `value` holds, for an operator that looks into its items.
   void require_current_within(const Traced& value);

@@ -10,8 +10,26 @@
 namespace jitfuse {
 
 void Effects::append(aten::Outside list, Traced item) {
+  for (const auto& [slot, shadow] : shadows_) {
+    aliasing_.require_distinct(list.slot, slot);
+  }
   appends_.emplace_back(list.slot, std::move(item));
   aliasing_.note_change(list.slot);
+}
+
+const Effects::Shadow& Effects::add_shadow(aten::Outside container, std::vector<Traced> contents) {
+  const IValue& real = plan_[container.slot].value;
+  aliasing_.note_change(container.slot);
+  return shadows_[container.slot] = {
+             std::make_shared<aten::List>(
+                 aten::List{std::move(contents), outputs_.type_number(real.type()), container.slot}),
+             make_container(real.type(), contents_of(real))};
+}
+
+const Effects::Shadow* Effects::shadow_of(const Traced& value) const {
+  const auto* outside = std::get_if<aten::Outside>(&value);
+  const auto found = outside != nullptr ? shadows_.find(outside->slot) : shadows_.end();
+  return found != shadows_.end() ? &found->second : nullptr;
 }
 
 void Effects::assign(const Traced& owner, size_t attribute, Traced value, IValue rehearsed) {
@@ -69,6 +87,11 @@ std::pair<Value, Value> Effects::draw(c10::Device device) {
 }
 
 void Effects::change_containers(Outputs::Memo& memo) {
+  for (const auto& [slot, shadow] : shadows_) {
+    plan_.add(step::Refill{slot, c10::fmap(shadow.traced->items, [&](const Traced& item) {
+                             return outputs_.place(item, &memo);
+                           })});
+  }
   for (const auto& [list, item] : appends_) {
     plan_.add(step::Append{list, outputs_.place(item, &memo)});
   }
@@ -78,6 +101,9 @@ void Effects::change_containers(Outputs::Memo& memo) {
 }
 
 void Effects::write_tensors() {
+  for (const int slot : requiring_) {
+    plan_.add(step::RequireGradient{slot});
+  }
   for (const TensorRef& tensor : aliasing_.claimed()) {
     if (tensor->memory->writes > 0) {
       const std::vector<ir::Store> stores = store_given(*tensor->memory, plan_.guards);

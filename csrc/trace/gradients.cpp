@@ -7,7 +7,7 @@ using autodiff::Keeping;
 using Input = Aliasing::Input;
 using Leaving = Outputs::Leaving;
 
-bool mark_leaving(Recorder& recorder) {
+bool mark_leaving(Recorder& recorder, Outputs::Memo& memo) {
   std::vector<Leaving>& leaving = recorder.outputs.leaving;
   for (const TensorRef& tensor : recorder.aliasing.claimed()) {
     if (tensor->memory->writes > 0) {
@@ -15,8 +15,14 @@ bool mark_leaving(Recorder& recorder) {
     }
   }
   const auto has_history = [](const aten::Tensor& tensor) {
-    return tensor.memory && tensor.memory->differentiable && !tensor.detached;
+    return tensor.memory && tensor.memory->differentiable && !tensor.detached &&
+           !tensor.is_new_leaf;
   };
+  if (std::ranges::any_of(leaving, [&](const Leaving& each) { return has_history(*each.tensor); })) {
+    for (const TensorRef& leaf : recorder.leaves) {  // where that history may end
+      recorder.outputs.place(Traced(leaf), &memo);
+    }
+  }
   for (const Leaving& each : leaving) {
     // What has read its pieces would be missing from a gradient with respect to it.
     if (has_history(*each.tensor) && each.tensor->memory->bypassed) {
@@ -44,11 +50,13 @@ std::optional<AutogradPlanner> differentiate(Recorder& recorder, c10::Device dev
       variables.emplace_back(variable->id, input.tensor.get());
     }
   }
+  for (const TensorRef& leaf : recorder.leaves) {
+    variables.emplace_back(leaf->memory->variable.value().id, leaf.get());
+  }
   if (variables.empty()) {
     return std::nullopt;
   }
   std::vector<Id*> roots;
-
   for (auto& [id, tensor] : variables) {
     roots.push_back(&id);
   }
@@ -100,8 +108,11 @@ std::optional<AutogradPlanner> differentiate(Recorder& recorder, c10::Device dev
     autograd.locate(draw->buffer, {draw->result});
   }
   for (const auto& [id, tensor] : variables) {
-    autograd.add_source(id, tensor->slot);
-    forward->orders[id] = tensor->observed.order();
+    const auto made = std::ranges::find(leaving, tensor, [](auto& each) { return each.tensor.get(); });
+    if (const int slot = made != leaving.end() ? made->slot : tensor->slot; slot >= 0) {
+      autograd.add_source(id, slot);
+      forward->orders[id] = tensor->observed.order();
+    }
   }
   for (const Leaving& each : leaving) {
     if (each.buffer >= 0) {

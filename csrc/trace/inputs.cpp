@@ -27,6 +27,11 @@ bool is_frozen(const IValue& value) {
 
 }  // namespace
 
+std::string name_of_item(const std::string& container, const IValue& key) {
+  return key.isString() ? jitfuse::str(container, "[\"", key.toStringRef(), "\"]")
+                        : jitfuse::str(container, '[', key, ']');
+}
+
 Traced Inputs::constant(const IValue& value) {
   if (value.isNone()) {
     return aten::None{};
@@ -136,6 +141,9 @@ Traced Inputs::open(int slot) {
   if (is_sequence(value)) {
     return open_list(slot);
   }
+  if (value.isGenericDict()) {
+    return open_dict(slot);
+  }
   aten::supported_if(value.isNone() || value.isBool() || value.isString() || value.isDevice() ||
                          value.isComplexDouble(),
                      "an argument is of a type that lowerings do not take");
@@ -151,7 +159,7 @@ Traced Inputs::open_number(int slot, const IValue& number, bool from_tensor) {
   }
   const auto bits = std::bit_cast<int64_t>(number.toDouble());
   const std::string& name = plan_[slot].name;
-  aten::Real real{number.toDouble(), plan_.symbol(bits, 0, "bits(" + name + ")"),
+  aten::Real real{number.toDouble(), plan_.symbol(bits, mix(plan_[slot].source, 3), "bits(" + name + ")"),
                   plan_.symbol(bits & INT64_MAX, 0, "bits(abs(" + name + "))")};
   real_slots_.emplace(real.bits, slot);
   return real;
@@ -168,6 +176,20 @@ Traced Inputs::open_list(int slot) {
     known_[plan_.slots() - 1].constant = known_[slot].constant;
   }
   return list;
+}
+
+Traced Inputs::open_dict(int slot) {
+  const c10::impl::GenericDict dict = plan_[slot].value.toGenericDict();
+  step::UnpackDict unpack{slot, plan_.slots()};
+  auto opened = std::make_shared<aten::List>();
+  for (const auto& entry : dict) {
+    const std::string name = name_of_item(plan_[slot].name, unpack.keys.emplace_back(entry.key()));
+    opened->items.push_back(constant(entry.key()));
+    opened->items.emplace_back(
+        aten::Outside{plan_.add_slot(entry.value(), std::hash<std::string>()(name), name)});
+  }
+  plan_.add(std::move(unpack));
+  return opened;
 }
 
 TensorRef Inputs::open_tensor(int slot) {
@@ -214,7 +236,7 @@ TensorRef Inputs::open_tensor(int slot) {
     look_through(tensor, std::make_shared<const Tensor>(tensor),
                  {ir::conj, [](Value /*old*/, Value z) { return conj(z); }, /*converts=*/true});
   }
-  auto opened = std::make_shared<const Tensor>(std::move(tensor));
+  auto opened = std::make_shared<Tensor>(std::move(tensor));
   if (opened->memory) {
     aliasing_.add_tensor(opened, address,
                          address + (real.numel() > 0 ? length * real.element_size() : 0));
@@ -233,6 +255,9 @@ Value Inputs::read_item(int slot, const IValue& item, DType dtype) {
     return ir::complex(first, part(item.toComplexDouble().imag()));
   }
   const Traced number = open_number(slot, item, /*from_tensor=*/true);
+  if (dtype == DType::I64) {
+    known_[slot].integer = std::get<Size>(number);
+  }
   return narrow(
       is_floating(dtype)
           ? argument(plan_.program.graph, std::get<aten::Real>(number).bits, compute_type(dtype))
@@ -256,6 +281,16 @@ Traced Inputs::read_scalar(const Traced& tensor) {
     slot.scalar = std::make_shared<const Tensor>(std::move(scalar));
   }
   return *slot.scalar;
+}
+
+std::optional<Size> Inputs::integer_in(const Traced& value) {
+  const auto* outside = std::get_if<aten::Outside>(&value);
+  if (outside != nullptr && plan_[outside->slot].value.isTensor()) {
+    return known_[outside->slot].integer;
+  }
+  const Traced seen = look(value);
+  const auto* size = std::get_if<Size>(&seen);
+  return size != nullptr ? std::optional(*size) : std::nullopt;
 }
 
 bool Inputs::is_constant_tensor(const Traced& value) const {
@@ -284,6 +319,14 @@ Traced Inputs::upload(const Traced& tensor, c10::Device device) {
     known_[number].scalar = std::make_shared<const Tensor>(std::move(copy));
   }
   return *known_[number].scalar;
+}
+
+Size Inputs::scaled(const Size& extent, const aten::Real& factor) {
+  plan_.add_sized([extent, bits = factor.bits, symbol = plan_.symbols()](ir::SizeProgram& sizes) {
+    return step::Scale{sizes.compute(extent), sizes.compute(bits), symbol};
+  });
+  return plan_.symbol(step::Scale::of(plan_.guards.hint(extent), factor.value),
+                      mix(extent.hash(), factor.bits.hash()), "a scaled size");
 }
 
 Value Inputs::keep(const at::Tensor& tensor) {

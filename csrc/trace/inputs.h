@@ -5,10 +5,13 @@
 
 namespace jitfuse {
 
+/// Such as `data["positions"]`.
+std::string name_of_item(const std::string& container, const IValue& key);
+
 /// From outside in: how a plan reads and guards the values that the trace looks at.
 class Inputs {
  public:
-  Inputs(PlanBuilder& plan, Aliasing& aliasing) : plan_(plan), aliasing_(aliasing) {}
+  Inputs(PlanBuilder& plan, Aliasing& aliasing) : stand_ins(plan.mode.grad), plan_(plan), aliasing_(aliasing) {}
 
   Traced constant(const IValue& value);
   bool is_constant(const Traced& value) const;
@@ -21,12 +24,16 @@ class Inputs {
   std::vector<TensorKind> kinds_in(const Traced& value);
   /// As `look` on a 0-dim CPU tensor, whose value is then read on each call.
   Traced read_scalar(const Traced& tensor);
+  /// The value of an int, or of an int64 scalar that has been read so.
+  std::optional<Size> integer_in(const Traced& value);
   /// Whether it is a tensor among the graph's constants.
   bool is_constant_tensor(const Traced& value) const;
   /// As `look` on such a tensor on the CPU, whose elements the plan keeps on `device`.
   Traced upload(const Traced& tensor, c10::Device device);
   /// The elements of `tensor`, which the plan keeps for all its calls.
   Value keep(const at::Tensor& tensor);
+  /// As `aten::Rehearsal::scaled`.
+  Size scaled(const Size& extent, const aten::Real& factor);
   bool is_kept(int buffer) const { return kept_.contains(buffer); }
 
   const IValue& value_of(aten::Constant known) const { return constants_[known.number]; }
@@ -41,12 +48,14 @@ class Inputs {
     bool constant = false;
     std::optional<Traced> seen;
     std::optional<Traced> scalar;
+    std::optional<Size> integer;  ///< in that scalar
   };
 
   Traced open(int slot);
   Traced open_number(int slot, const IValue& number, bool from_tensor);
   Value read_item(int slot, const IValue& item, DType dtype);
   Traced open_list(int slot);
+  Traced open_dict(int slot);
   TensorRef open_tensor(int slot);
   TensorKind guard_kind(int slot);
 

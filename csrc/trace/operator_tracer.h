@@ -1,5 +1,7 @@
 #pragma once
 
+#include "trace/containers.h"
+#include "trace/size_tensors.h"
 #include "trace/tensor_tracer.h"
 
 namespace jitfuse {
@@ -13,7 +15,7 @@ class OperatorTracer {
 
   /// Turns `values` from the arguments into the results, and gives those as they are traced.
   /// Throws aten::Unsupported, with no effect, if the plan must end before this operator.
-  std::vector<Traced> trace(const Instruction& instruction, const std::vector<Traced>& arguments,
+  std::vector<Traced> trace(const Instruction& instruction, std::vector<Traced> arguments,
                             Stack& values);
 
   const TensorTracer& tensors() const { return tensors_; }
@@ -22,19 +24,16 @@ class OperatorTracer {
   using Results = std::vector<Traced>;
 
   Results trace_scalar(const Instruction& instruction, const Results& arguments, Stack& values);
-  Results trace_container(const Instruction& instruction, const Results& arguments, Stack& values);
   Results trace_inspection(const Instruction& instruction, const Results& arguments, Stack& values);
-  Results trace_dictionary(const Instruction& instruction, const Results& arguments, Stack& values);
-  Traced key_of(const Traced& value);
-  Results shuffle_items(const Instruction& instruction, const Results& arguments);
-  /// Folds a pure operator if its arguments are constants, and has the plan replay it otherwise.
-  Results fold_or_replay(const Instruction& instruction, const Results& arguments,
-                         const Stack& results);
+  Results trace_attribute(const Instruction& instruction, const Results& arguments, Stack& values);
+  Results trace_mode(const Instruction& instruction, const Results& arguments, Stack& values);
 
   Recorder& recorder_;
   Inputs& inputs_ = recorder_.inputs;
   Guards& guards_ = recorder_.plan.guards;
   TensorTracer tensors_;
+  ContainerTracer containers_{recorder_};
+  SizeTensors size_tensors_{inputs_, guards_};
 };
 
 }  // namespace jitfuse

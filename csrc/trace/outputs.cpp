@@ -17,7 +17,7 @@ Traced snapshot(const Traced& value) {
   if (list == nullptr) {
     return value;
   }
-  auto copy = std::make_shared<aten::List>(**list);
+  auto copy = std::make_shared<aten::List>(aten::List{(*list)->items, (*list)->type});
   std::transform(copy->items.begin(), copy->items.end(), copy->items.begin(), snapshot);
   return copy;
 }
@@ -55,6 +55,9 @@ int Outputs::place(const Traced& value, Memo* memo) {
       },
       [&](const TensorRef& tensor) { return place(tensor, memo); },
       [&](const ListRef& list) {
+        if (memo != nullptr && list->slot >= 0) {
+          return list->slot;
+        }
         if (memo != nullptr && memo->contains(list.get())) {
           return memo->at(list.get());
         }
@@ -74,6 +77,7 @@ int Outputs::place(const TensorRef& tensor, Memo* memo, bool visible) {
   }
   aten::supported_if(memo != nullptr || tensor->on_host,
                      "the host needs a value that a kernel computes");
+  has_nested = has_nested || tensor->nested_rows;
   if (const auto number = leaving_numbers_.find(tensor.get()); number != leaving_numbers_.end()) {
     Leaving& known = leaving[number->second];
     known.visible = known.visible || visible;
@@ -92,12 +96,15 @@ int Outputs::place(const TensorRef& tensor, Memo* memo, bool visible) {
     plan_.add_sized([=](ir::SizeProgram& sizes) {
       return step::MakeView{slot, base, sizes.compute(tensor->sizes),
                             sizes.compute(tensor->strides),
-                            sizes.compute(tensor->offset - tensor->base->offset)};
+                            sizes.compute(tensor->offset - tensor->base->offset), tensor->untracked};
     });
   } else {
     own.slot = allocate(*tensor, own.buffer);
   }
   if (memo != nullptr) {
+    if (tensor->is_new_leaf) {
+      plan_.add(step::RequireGradient{own.slot});
+    }
     leaving_numbers_[tensor.get()] = leaving.size();
     leaving.push_back(own);
   }
@@ -124,12 +131,13 @@ int Outputs::allocate(const Tensor& tensor, int& buffer) {
 }
 
 std::vector<Traced> Outputs::replay(const Instruction& instruction,
-                                    const std::vector<Traced>& arguments, const Stack& results) {
+                                    const std::vector<Traced>& arguments, const Stack& results,
+                                    const std::string& name) {
   const uint64_t source = add_replay(instruction, arguments, nullptr);
   std::vector<Traced> traced;
   for (const IValue& result : results) {
     traced.emplace_back(aten::Outside{
-        plan_.add_slot(result, mix(source, traced.size()), "the result of " + instruction.name)});
+        plan_.add_slot(result, mix(source, traced.size()), name.empty() ? "the result of " + instruction.name : name)});
   }
   return traced;
 }

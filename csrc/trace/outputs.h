@@ -25,7 +25,7 @@ class Outputs {
 
   /// Has each call run the instruction again. Throws Unsupported if it needs a kernel's result.
   std::vector<Traced> replay(const Instruction& instruction, const std::vector<Traced>& arguments,
-                             const Stack& results);
+                             const Stack& results, const std::string& name = {});
   /// Says how ATen can make a tensor of the kind Replayed.
   void note_recipe(const TensorRef& result, const Instruction& instruction,
                    std::vector<Traced> arguments);
@@ -34,6 +34,7 @@ class Outputs {
   int type_number(const c10::TypePtr& type);
 
   std::vector<Leaving> leaving;
+  bool has_nested = false;  ///< one of them only stands for a nested tensor
 
  private:
   struct Recipe {

@@ -30,6 +30,17 @@ Size PlanBuilder::symbol(int64_t value, uint64_t source, std::string name) {
   return guards.symbol(value, std::move(name));
 }
 
+bool PlanBuilder::has_varied(const Traced& value) const {
+  if (const auto* list = std::get_if<ListRef>(&value)) {
+    return std::ranges::any_of((*list)->items, [&](const Traced& each) { return has_varied(each); });
+  }
+  const auto* real = std::get_if<aten::Real>(&value);
+  const Size* number = real != nullptr ? &real->bits : std::get_if<Size>(&value);
+  return number != nullptr && number->mentions([&](const ir::Atom& atom) {
+    return atom->kind == ir::Atom::Kind::Symbol && history.varied[atom->id];
+  });
+}
+
 void PlanBuilder::add(Step step) {
   add_sized([step = std::move(step)](ir::SizeProgram& /*sizes*/) { return step; });
 }
@@ -67,6 +78,8 @@ void PlanBuilder::build(Plan& plan) const {
       plan.allocations.push_back(std::move(*allocation));
     } else {
       const bool is_effect = std::holds_alternative<step::Append>(step) ||
+                             std::holds_alternative<step::Refill>(step) ||
+                             std::holds_alternative<step::RequireGradient>(step) ||
                              std::holds_alternative<step::SetAttribute>(step) ||
                              std::holds_alternative<step::BumpVersion>(step);
       (is_effect ? plan.effects : plan.assembly).push_back(std::move(step));

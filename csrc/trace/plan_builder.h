@@ -19,6 +19,10 @@ struct Experience {
   /// A scatter into an argument begins a plan, which writes no more to that. Otherwise it may work
   /// on a copy, and store the elements that it does not update too.
   bool isolates_scatters = false;
+  /// Operators without a lowering are cuts: a plan has guessed wrong about one.
+  bool cuts_foreign = false;
+  /// Nested tensors are ATen's: one has met an operator that does not take it padded.
+  bool cuts_nested = false;
 };
 
 /// A plan while it is being traced: its slots, symbols and steps, and the program of its kernels.
@@ -48,6 +52,9 @@ class PlanBuilder {
   /// A `source` of 0 marks a number whose changes say nothing about sizes.
   Size symbol(int64_t value, uint64_t source, std::string name = {});
 
+  /// Whether it is a number that has been another in an earlier trace.
+  bool has_varied(const Traced& value) const;
+
   /// Steps are among the checks until `end_checks`, and then make the results.
   void add(Step step);
   void add_sized(Pending step);
@@ -61,6 +68,8 @@ class PlanBuilder {
   ir::Program program;
   Guards guards;
   schedule::History history;
+  std::set<Id> savers;       ///< the marks of operators for which eager saves tensors
+  bool has_guessed = false;  ///< so it must be able to stop at any step, and leave no mark
 
  private:
   std::deque<Slot> slots_;

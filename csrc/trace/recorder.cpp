@@ -27,6 +27,18 @@ bool scatters_into_copy(const compile::Partition& kernels, const Aliasing& alias
 
 }  // namespace
 
+std::vector<Traced> Recorder::fold_or_replay(const Instruction& instruction,
+                                             const std::vector<Traced>& arguments,
+                                             const Stack& results) {
+  const bool known =
+      std::ranges::all_of(arguments, [&](const Traced& each) { return inputs.is_constant(each); });
+  // A list that is made here may be changed later, so each call needs its own.
+  if (!known || std::ranges::any_of(results, std::mem_fn(&IValue::isList))) {
+    return outputs.replay(instruction, arguments, results);
+  }
+  return c10::fmap(results, [&](const IValue& result) { return inputs.constant(result); });
+}
+
 std::unique_ptr<Plan> Recorder::finish(const std::vector<std::pair<int, Traced>>& results,
                                        c10::Device device, device::Target* target) {
   auto made = std::make_unique<Plan>();
@@ -38,7 +50,11 @@ std::unique_ptr<Plan> Recorder::finish(const std::vector<std::pair<int, Traced>>
     }
   }
   effects.change_containers(memo);
-  if (!mark_leaving(*this)) {
+  if (!mark_leaving(*this, memo)) {
+    return nullptr;
+  }
+  if (outputs.has_nested) {
+    plan.experience.cuts_nested = true;
     return nullptr;
   }
   effects.write_tensors();

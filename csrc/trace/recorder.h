@@ -12,17 +12,23 @@ struct Recorder {
   std::unique_ptr<Plan> finish(const std::vector<std::pair<int, Traced>>& results,
                                c10::Device device, device::Target* target);
 
+  /// Folds a pure operator if its arguments are constants, and has the plan replay it otherwise.
+  std::vector<Traced> fold_or_replay(const Instruction& instruction,
+                                     const std::vector<Traced>& arguments, const Stack& results);
+
   const RegionSettings& settings;
+  Bytecode::Reading reading;
   PlanBuilder plan;
   Aliasing aliasing{plan};
   Inputs inputs{plan, aliasing};
   Outputs outputs{plan, inputs};
   Effects effects{plan, aliasing, outputs};
+  std::vector<TensorRef> leaves;  ///< that `requires_grad_` has made variables of
 };
 
 /// Finds the marks of what leaves the plan, before the stores into inputs are made. It is false if
 /// the trace must be done again.
-bool mark_leaving(Recorder& recorder);
+bool mark_leaving(Recorder& recorder, Outputs::Memo& memo);
 
 /// If gradients can flow, takes the marks out of the program and has it store what backward needs.
 std::optional<AutogradPlanner> differentiate(Recorder& recorder, c10::Device device,

@@ -5,6 +5,9 @@
 
 namespace jitfuse {
 
+/// Arithmetic that has grown past this is no size, and is not worth reasoning about.
+constexpr int64_t kHeaviestSize = 64;
+
 using ScalarRule = std::function<Traced(const std::vector<Traced>&, Guards&)>;
 
 /// What an operator on ints means for symbolic ones, if that is known. A plan runs every other

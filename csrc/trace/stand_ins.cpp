@@ -2,7 +2,6 @@
 
 #include <ATen/MemoryOverlap.h>
 #include <ATen/core/List.h>
-#include <ATen/core/grad_mode.h>
 #include <c10/core/InferenceMode.h>
 
 #include <bit>
@@ -27,7 +26,7 @@ at::Tensor StandIns::of(const at::Tensor& tensor) {
     stand_in.unsafeGetTensorImpl()->set_storage_keep_dtype(
         c10::Storage(c10::Storage::use_byte_size_t(), real.nbytes(),
                      c10::DataPtr(real.data_ptr().get(), real.device())));
-    if (tensor.requires_grad() && at::GradMode::is_enabled() && !tensor.is_inference()) {
+    if (tensor.requires_grad() && tracks_ && !tensor.is_inference()) {
       give_some_history(stand_in);
     } else if (tensor.requires_grad() &&
                (!tensor.is_inference() || c10::InferenceMode::is_enabled())) {

@@ -13,6 +13,8 @@ namespace jitfuse {
 /// undone. Once they add up to as much, the tensor and its views move to a private copy instead.
 class StandIns : Noncopyable {
  public:
+  /// With `tracks`, tensors that require a gradient get a history.
+  explicit StandIns(bool tracks) : tracks_(tracks) {}
   ~StandIns();
 
   /// `tensor` itself if the rehearsal has made it.
@@ -34,6 +36,7 @@ class StandIns : Noncopyable {
     std::set<std::vector<int64_t>> undone_views;  ///< each as its offset, sizes and strides
   };
 
+  bool tracks_;
   std::unordered_map<const void*, at::Tensor> by_real_;
   std::unordered_map<const void*, Root> by_storage_;
   std::unordered_set<const void*> made_;

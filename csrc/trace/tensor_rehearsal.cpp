@@ -1,5 +1,6 @@
 // The part of the tensor tracer that runs an operator through ATen, and observes what it does.
 
+#include <ATen/core/grad_mode.h>
 #include <ATen/ops/result_type.h>
 #include <c10/core/impl/LocalDispatchKeySet.h>
 
@@ -7,6 +8,7 @@
 #include "backward/autograd_node.h"
 #include "eager/dtypes.h"
 #include "support/warnings.h"
+#include "trace/nested.h"
 #include "trace/random_operators.h"
 #include "trace/tensor_tracer.h"
 
@@ -84,7 +86,9 @@ void TensorTracer::admit(Attempt& attempt) {
     }
   }
   Stack& given = attempt.given;
-  supported_if(!entry.has_effect || !entry.has_effect([&](size_t at) { return is_set(given[at]); }),
+  supported_if(!entry.has_effect || !entry.has_effect([&](size_t at) {
+    return is_set(given[at]) && !(given[at].isDouble() && given[at].toDouble() == 0);
+  }),
                "with these arguments it has a side effect, such as a warning");
   if (!entry.writes.empty() && is_set(given[entry.writes_if])) {
     std::ranges::copy_if(entry.writes, std::back_inserter(attempt.written),
@@ -98,9 +102,35 @@ void TensorTracer::admit(Attempt& attempt) {
                                                              !each.toDevice().is_cuda();
                                                     }),
                "it draws numbers on a device without kernels");
-  attempt.tracked = mode_.grad && entry.role != aten::Entry::Role::Query &&
-                    std::ranges::any_of(tensors_in(given), &at::Tensor::requires_grad);
   inputs_.stand_ins.substitute(given);
+  attempt.tracked = at::GradMode::is_enabled() && entry.role != aten::Entry::Role::Query &&
+                    std::ranges::any_of(tensors_in(given), &at::Tensor::requires_grad);
+  attempt.rehearsal.untracked = mode_.grad && !at::GradMode::is_enabled();
+  admit_nested(attempt);
+  admit_in_this_plan(attempt);
+}
+
+void TensorTracer::admit_nested(const Attempt& attempt) {
+  bool& cuts = recorder_.plan.experience.cuts_nested;
+  const bool is_nested = std::ranges::any_of(attempt.arguments, holds_nested);
+  if (is_nested && (attempt.tracked || !takes_padded(attempt.instruction))) {
+    cuts = true;
+    throw aten::Unsupported("", aten::Remedy::TraceAgain);
+  }
+  const std::string& name = attempt.instruction.name;
+  supported_if(name != "aten::_nested_tensor_from_mask" || !(cuts || attempt.tracked),
+               "its nested result is used in a way that has no lowering");
+  supported_if(name != "aten::to_padded_tensor" || is_nested, "its argument is not nested");
+}
+
+/// Under `no_grad`, a write changes a tensor's values but not its history.
+void TensorTracer::admit_in_this_plan(const Attempt& attempt) {
+  for (const size_t at : attempt.written) {
+    if (attempt.rehearsal.untracked && attempt.given[at].toTensor().requires_grad()) {
+      throw aten::Unsupported("it writes to a tensor with a history while grad mode is off",
+                              aten::Remedy::NewPlan);
+    }
+  }
 }
 
 void TensorTracer::run(const Attempt& attempt, bool as_twin, Stack& values) {
@@ -109,7 +139,7 @@ void TensorTracer::run(const Attempt& attempt, bool as_twin, Stack& values) {
       [&](Stack& stack) {
         if (attempt.generator) {
           run_privately(instruction, as_twin, *attempt.generator, stack);
-        } else {
+        } else if (!rehearse_padded(instruction, stack)) {
           as_twin ? instruction.meaning.twin(stack) : instruction(stack);
         }
       },
@@ -196,7 +226,10 @@ void TensorTracer::rehearse_writes(const Attempt& attempt, Stack& values) {
 
 void TensorTracer::observe_results(Attempt& attempt, const Stack& results) {
   aten::Rehearsal& rehearsal = attempt.rehearsal;
-  const std::vector<at::Tensor> tensors = tensors_in(results);
+  std::vector<at::Tensor> tensors = tensors_in(results);
+  if (attempt.instruction.role == Role::Lowered) {
+    std::erase_if(tensors, [](const at::Tensor& each) { return !each.defined(); });
+  }
   rehearsal.on_host = !tensors.empty() && tensors[0].is_cpu() && is_on_host(attempt);
   if (tensors.empty() && attempt.instruction.meaning.entry->role == aten::Entry::Role::View &&
       attempt.given[0].isTensor() && can_fuse(attempt.given[0].toTensor().device())) {
@@ -211,7 +244,8 @@ void TensorTracer::observe_results(Attempt& attempt, const Stack& results) {
     TensorKind kind = TensorKind::of(result);
     kind.keys = kind.keys.remove(c10::DispatchKey::Negative);  // of `z.conj().imag`
     supported_if(fusible && kind.is_plain(), "its result is no plain tensor on the GPU");
-    if (mode_.grad && result.requires_grad() && !is_argument(result, attempt.given)) {
+    if (mode_.grad && result.requires_grad() && !is_argument(result, attempt.given) &&
+        !(rehearsal.untracked && result.is_view())) {
       supported_if(attempt.tracked && !rehearsal.on_host,
                    "its result is a new leaf of autograd's graph");
       attempt.is_atens = attempt.is_atens || !is_differentiable(result, attempt.given);

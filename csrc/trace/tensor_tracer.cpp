@@ -3,6 +3,8 @@
 #include "aten/table.h"
 #include "autodiff/reverse.h"
 #include "support/error.h"
+#include "support/match.h"
+#include "trace/nested.h"
 
 namespace jitfuse {
 
@@ -23,6 +25,17 @@ bool is_option(const c10::Argument& argument) {
   static const std::set<std::string> options = {"dtype", "layout", "cuda_dtype", "memory_format",
                                                 "cpu_dtype"};
   return options.contains(argument.name());
+}
+
+Traced grouped_as_schema(const c10::FunctionSchema& schema, const ListRef& tensors) {
+  const auto is_tensor = [](const c10::Argument& each) {
+    return each.type()->kind() == c10::TypeKind::TensorType;
+  };
+  if (schema.returns().size() == 1) {
+    return is_tensor(schema.returns()[0]) ? tensors->items[0] : tensors;
+  }
+  supported_if(std::ranges::all_of(schema.returns(), is_tensor), "it gives a list among others");
+  return tensors;
 }
 
 /// Puts memories back as they were, unless it is told that all writes to them have succeeded.
@@ -60,23 +73,91 @@ std::vector<Traced> TensorTracer::trace(const Instruction& instruction, const Re
   attempt.rehearsal.saved = attempt.kept.all;
   attempt.rehearsal.remembers = entry.remembers;
   if (!entry.lower) {
+    if (instruction.name == "prim::is_nested" && holds_nested(arguments[0])) {
+      values[0] = true;
+    }
     return {inputs_.constant(values[0])};
   }
   supported_if(entry.takes_complex || !(holds_complex(attempt.given) || holds_complex(values)),
                "it has no lowering for complex numbers");
-  if (device_ && !attempt.rehearsal.on_host && attempt.written.empty() && !values.empty() &&
-      values[0].isTensor()) {
-    attempt.rehearsal.keep = [&] { return inputs_.keep(values[0].toTensor().clone()); };
-  }
-  if (attempt.generator) {
-    attempt.rehearsal.draw = [&] { return recorder_.effects.draw(device()); };
-  }
+  offer_services(attempt, values);
   look_at_arguments(attempt);
   try {
     return lower(attempt);
   } catch (const Failure& failure) {
     fail("the lowering of ", instruction.name, " went wrong: ", failure.what());
   }
+}
+
+void TensorTracer::offer_services(Attempt& attempt, const Stack& results) {
+  aten::Rehearsal& rehearsal = attempt.rehearsal;
+  if (device_ && !rehearsal.on_host && attempt.written.empty() && !results.empty() &&
+      results[0].isTensor()) {
+    rehearsal.keep = [&] { return inputs_.keep(results[0].toTensor().clone()); };
+  }
+  if (attempt.generator) {
+    rehearsal.draw = [this] {
+      if (recorder_.plan.has_guessed) {
+        throw aten::Unsupported(kCannotBeUndone, aten::Remedy::NewPlan);
+      }
+      return recorder_.effects.draw(device());
+    };
+  }
+  rehearsal.as_step = std::bind_front(&TensorTracer::as_step, this, std::cref(attempt));
+  rehearsal.undefined = [this] { return inputs_.constant(at::Tensor()); };
+  rehearsal.scaled = std::bind_front(&Inputs::scaled, &inputs_);
+  rehearsal.counted = std::bind_front(&TensorTracer::counted, this);
+}
+
+ir::Foreign TensorTracer::as_step(const Attempt& attempt, std::optional<ir::SizeArgument> size) {
+  const Instruction& instruction = attempt.instruction;
+  supported_if(instruction.handle && attempt.written.empty(), "it writes to an argument");
+  const std::function<void(const Traced&)> fix = [&](const Traced& value) {
+    match(
+        value, [&](const Size& number) { guards_.pin(number); },
+        [&](const aten::Real& number) { guards_.pin(number.bits); },
+        [&](const ListRef& list) { std::ranges::for_each(list->items, fix); },
+        [](const auto& /*guarded*/) {});
+  };
+  Results fixed = attempt.seen;
+  if (size) {
+    fixed[size->at] = aten::None{};
+  }
+  supported_if(std::ranges::none_of(fixed, std::bind_front(&PlanBuilder::has_varied, &recorder_.plan)),
+               "ATen computes it, and it takes a number that changes");
+  std::ranges::for_each(fixed, fix);
+  const std::string& name = instruction.schema->name();
+  const bool is_custom = !name.starts_with("aten::");
+  const Stack others = with_tensors(attempt.given, [] { return at::Tensor(); });
+  return {is_custom ? name : name.substr(name.rfind(':') + 1),
+          std::make_shared<const ir::BoxedCall>(ir::BoxedCall{*instruction.handle, others, size}),
+          is_custom};
+}
+
+std::optional<Size> TensorTracer::counted(const TensorRef& subject, aten::Question question) {
+  const auto& [last_subject, last_question, count] = recorder_.reading;
+  const Traced last = inputs_.look(aten::Outside{last_subject});
+  const auto* tensor = std::get_if<TensorRef>(&last);
+  if (tensor == nullptr || *tensor != subject || subject->memory->writes > 0 ||
+      !guards_.equal(std::get<Size>(inputs_.look(aten::Outside{last_question})),
+                     static_cast<int64_t>(question))) {
+    return std::nullopt;
+  }
+  return std::get<Size>(inputs_.look(aten::Outside{count}));
+}
+
+TensorRef TensorTracer::look_on_device(const Traced& tensor, const at::Tensor& value) {
+  inputs_.kinds_in(tensor);
+  if (!TensorKind::of(value).is_plain() || (!can_fuse(value.device()) && !is_beside_gpu())) {
+    throw aten::Unsupported("a tensor is not plain, or not on a GPU", aten::Remedy::Interpret);
+  }
+  supported_if(can_fuse(value.device()), "a tensor is on the CPU");
+  adopt(value.device());
+  supported_if(value.device() == device_, "a tensor is on another device");
+  TensorRef seen = std::get<TensorRef>(inputs_.look(tensor));
+  supported_if(seen->memory && !seen->on_host && !seen->observed.empty() && !seen->nested_rows,
+               "a tensor is empty, or kernels cannot read it");
+  return seen;
 }
 
 void TensorTracer::look_at_arguments(Attempt& attempt) {
@@ -115,7 +196,13 @@ Traced TensorTracer::look_at_tensor(const Attempt& attempt, const Traced& tensor
     return tensor;
   }
   if (!attempt.rehearsal.on_host && value.device() == device_) {
-    return inputs_.look(tensor);
+    Traced seen = inputs_.look(tensor);
+    const aten::Tensor& own = *std::get<TensorRef>(seen);
+    if (attempt.tracked && value.requires_grad() && own.memory && !own.observed.empty() &&
+        attempt.written.empty() && (own.detached || !own.memory->differentiable)) {
+      throw aten::Unsupported("a view requires a gradient, but has no history", aten::Remedy::NewPlan);
+    }
+    return seen;
   }
   supported_if(value.is_cpu() && std::holds_alternative<aten::Outside>(tensor),
                "an operand is on another device");
@@ -132,6 +219,12 @@ std::vector<TensorRef> TensorTracer::claim_targets(const Attempt& attempt) {
     targets.push_back(std::get<TensorRef>(attempt.seen[at]));
     supported_if(targets.back()->memory != nullptr,
                  "it writes to a tensor whose dtype or layout kernels do not have");
+    if (targets.back()->memory->is_frozen) {
+      throw aten::Unsupported("it writes to the memory of a new leaf", aten::Remedy::NewPlan);
+    }
+    if (recorder_.plan.has_guessed && targets.back()->memory->buffer >= 0) {
+      throw aten::Unsupported(kCannotBeUndone, aten::Remedy::NewPlan);
+    }
     if (attempt.tracked && attempt.given[at].toTensor().requires_grad()) {
       recorder_.aliasing.require_rewritable(*targets.back());
     }
@@ -162,7 +255,10 @@ std::vector<Traced> TensorTracer::lower(Attempt& attempt) {
   inputs.resize(inputs.size() - (meaning.in_place ? 0 : meaning.written.size()));
   aten::Call call(std::move(inputs), std::move(attempt.rehearsal), recorder_.plan.program.graph,
                   guards_);
-  const Traced result = meaning.entry->lower(call);
+  Traced result = meaning.entry->lower(call);
+  if (instruction.role == Role::Foreign) {
+    result = grouped_as_schema(*instruction.schema, std::get<ListRef>(result));
+  }
   const auto* list = std::get_if<ListRef>(&result);
   Results results = instruction.outputs.size() > 1 ? (*list)->items : Results{result};
   const Results made = results;
@@ -207,6 +303,11 @@ std::vector<Traced> TensorTracer::lower(Attempt& attempt) {
   const bool computes = meaning.entry->role == aten::Entry::Role::Compute;
   has_computed_ = has_computed_ || computes;
   if (mode_.grad && computes) {
+    for (const auto& [tensor, mark] : call.marks()) {
+      if (!attempt.kept.all.empty()) {
+        recorder_.plan.savers.insert(mark);
+      }
+    }
     note_use(attempt.seen, attempt.kept, call.marks());
     note_use(meaning.written.empty() ? results : Results(), attempt.kept, call.marks());
     for (size_t at = 0; at < results.size(); ++at) {

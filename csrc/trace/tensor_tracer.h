@@ -1,13 +1,16 @@
 #pragma once
 
 #include "aten/call.h"
-#include "trace/inputs.h"
+#include "trace/recorder.h"
 #include "trace/saved_by_eager.h"
 
 namespace jitfuse {
 
 /// Runs `operation`, and leaves this call to the interpreter if it raises an error.
 void rehearse(c10::function_ref<void(Stack&)> operation, Stack& values);
+
+constexpr const char* kCannotBeUndone =
+    "a plan that guesses an operator's sizes must not write to an argument or draw numbers";
 
 /// Rehearses the operators of the aten/ table, and has their lowerings record what they mean.
 class TensorTracer {
@@ -18,6 +21,9 @@ class TensorTracer {
   /// As `OperatorTracer::trace`.
   std::vector<Traced> trace(const Instruction& instruction, const std::vector<Traced>& arguments,
                             Stack& values);
+
+  /// As `Inputs::look`, for a tensor with elements that kernels can read. `value` is the real one.
+  TensorRef look_on_device(const Traced& tensor, const at::Tensor& value);
 
   /// Where the tensors that were traced live, and what runs their kernels.
   c10::Device device() const { return device_.value_or(c10::kCPU); }
@@ -42,6 +48,11 @@ class TensorTracer {
   };
 
   void admit(Attempt& attempt);
+  void admit_nested(const Attempt& attempt);
+  void admit_in_this_plan(const Attempt& attempt);
+  void offer_services(Attempt& attempt, const Stack& results);
+  ir::Foreign as_step(const Attempt& attempt, std::optional<ir::SizeArgument> size);
+  std::optional<Size> counted(const TensorRef& subject, aten::Question question);
   void rehearse_call(Attempt& attempt, Stack& values);
   void run(const Attempt& attempt, bool as_twin, Stack& values);
   void rehearse_twin(Attempt& attempt);

@@ -1,5 +1,7 @@
 #include "trace/tracer.h"
 
+#include <ATen/core/grad_mode.h>
+
 #include "backward/autograd_node.h"
 #include "plan/observer.h"
 #include "support/debug_stream.h"
@@ -13,11 +15,21 @@ constexpr int64_t kUnrollBudget = 4096;
 /// A loop that has had this many trip counts will have more, so it is no longer unrolled.
 constexpr size_t kMostTripCounts = 3;
 
-bool holds_gpu_tensor(const IValue& value) {
-  if (value.isList()) {
-    return std::any_of(value.toListRef().begin(), value.toListRef().end(), holds_gpu_tensor);
+/// Objects can refer to each other, so this looks only so deep.
+bool holds_gpu_tensor(const IValue& value, int depth = 8) {
+  if (value.isTensor()) {
+    return value.toTensor().defined() && value.toTensor().is_cuda();
   }
-  return value.isTensor() && value.toTensor().defined() && value.toTensor().is_cuda();
+  const bool has_contents = value.isList() || value.isTuple() || value.isGenericDict();
+  return depth > 0 && (has_contents || value.isObject()) &&
+         std::ranges::any_of(has_contents ? contents_of(value) : value.toObjectRef().slots(),
+                             [&](const IValue& each) { return holds_gpu_tensor(each, depth - 1); });
+}
+
+TensorRef as_tensor(Value scalar) {
+  aten::Tensor tensor{.observed = {scalar.dtype()}};
+  hold(tensor, scalar);
+  return std::make_shared<aten::Tensor>(std::move(tensor));
 }
 
 class Tracer {
@@ -28,8 +40,8 @@ class Tracer {
         start_(start),
         experience_(experience),
         real_(frame.begin(), frame.begin() + static_cast<int>(code.slots())),
-        recorder_{settings, {frame, code.names_at(start), mode, experience}},
-        operators_(recorder_, std::ranges::any_of(real_, holds_gpu_tensor)) {
+        recorder_{settings, code.reading(), {frame, code.names_at(start), mode, experience}},
+        operators_(recorder_, std::ranges::any_of(real_, [](auto& each) { return holds_gpu_tensor(each); })) {
     for (size_t slot = 0; slot < code.slots(); ++slot) {
       traced_.emplace_back(aten::Outside{static_cast<int>(slot)});
     }
@@ -37,10 +49,14 @@ class Tracer {
 
   /// Goes as far as one plan can, and says what has stopped it short of its end.
   std::optional<aten::Unsupported> advance() {
+    const bool tracks = recorder_.plan.mode.grad;
+    const at::AutoGradMode restored(tracks);
     try {
-      while (pc_ < code_.size() && !stops_at(pc_)) {
+      // A plan that began without gradients has no variables.
+      while (pc_ < code_.size() && (tracks || !grad_mode_) && !stops_at(pc_)) {
         unrolled_ += loops_.empty() ? 0 : 1;
         pc_ = code_[pc_].is_control() ? follow(pc_) : apply(pc_);
+        grad_mode_ = at::GradMode::is_enabled();
       }
       return std::nullopt;
     } catch (const aten::Unsupported& stop) {
@@ -54,6 +70,13 @@ class Tracer {
   std::unique_ptr<Plan> finish(const std::optional<aten::Unsupported>& stop) {
     if (stop && stop->remedy == aten::Remedy::Interpret) {
       return finish(start_, Plan::End::Interpret, stop->what());
+    }
+    if (stop && stop->remedy == aten::Remedy::TraceAgain) {
+      return nullptr;
+    }
+    if (stop && stop->count && (has_applied_ || real_[code_.reading().subject].isNone())) {
+      count_ = stop->count;
+      return finish(pc_, Plan::End::Read, stop->what());
     }
     const bool cuts = stop && (stop->remedy == aten::Remedy::Cut || !has_applied_);
     return finish(pc_, cuts ? Plan::End::Cut : Plan::End::Continue, stop ? stop->what() : "");
@@ -189,6 +212,12 @@ class Tracer {
     for (const int slot : end == Plan::End::Interpret ? std::vector<int>() : live) {
       results.emplace_back(slot, traced_[slot]);
     }
+    const Bytecode::Reading reading = code_.reading();
+    if (count_) {
+      results.emplace_back(reading.subject, count_->subject);
+      results.emplace_back(reading.question, Size(static_cast<int64_t>(count_->question)));
+      results.emplace_back(reading.count, as_tensor(count_->total));
+    }
     auto plan =
         recorder_.finish(results, operators_.tensors().device(), operators_.tensors().target());
     if (!plan) {
@@ -200,14 +229,21 @@ class Tracer {
         plan->dropped.push_back(slot);
       }
     }
+    if (!count_) {
+      plan->dropped.push_back(reading.subject);
+    }
+    if (grad_mode_ != recorder_.plan.mode.grad) {
+      plan->grad_mode = grad_mode_;
+    }
     plan->exit = exit;
     plan->end = end;
     plan->reason = reason;
-    if (end != Plan::End::Continue) {
+    if (end != Plan::End::Continue && !plan->reason.empty()) {
       dump(recorder_.settings.current(), Dump::segments, "a region", [&] {
-        return end == Plan::End::Cut ? str("ATen runs ", code_[exit].name, ", because ", reason,
-                                           "\n  at ", locate(code_[exit].line))
-                                     : str("the interpreter runs it, because ", reason);
+        return end == Plan::End::Interpret
+                   ? str("the interpreter runs it, because ", reason)
+                   : str(end == Plan::End::Cut ? "ATen runs " : "a plan ends before ",
+                         code_[exit].name, ", because ", reason, "\n  at ", locate(code_[exit].line));
       });
     }
     return plan;
@@ -225,6 +261,8 @@ class Tracer {
   std::map<int, Loop> loops_;  ///< those that the trace is in, by their test
   int64_t unrolled_ = 0;
   bool has_applied_ = false;
+  bool grad_mode_ = recorder_.plan.mode.grad;
+  std::optional<aten::Count> count_;
 };
 
 }  // namespace
