@@ -1,5 +1,6 @@
 """The programs of faults/, each in a process of its own and under default settings."""
 
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -14,3 +15,12 @@ def test_ordinary_programs_do_what_they_do_in_eager(file):
     command = [sys.executable, FAULTS / "run.py", FAULTS / file, "--jobs", "4"]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_what_other_peoples_models_do_stays_in_one_plan():
+    """A library step cannot be patched, so the programs that ask for a replay at new sizes are left out."""
+    names = re.findall(r"^def ([a-z]\w+)\(device", (FAULTS / "reach.py").read_text(), re.MULTILINE)
+    only = ",".join(name for name in names if not name.endswith("_replays"))
+    command = [sys.executable, FAULTS / "run.py", FAULTS / "reach.py", "--only", only, "--jobs", "4"]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.returncode == 0 and "10 passed" in done.stdout, done.stdout + done.stderr

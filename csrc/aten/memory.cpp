@@ -1,5 +1,6 @@
 #include "aten/memory.h"
 
+#include "aten/border.h"
 #include "aten/layout.h"
 #include "ir/marks.h"
 #include "ir/simplify.h"
@@ -203,6 +204,23 @@ Patch project(const Tensor& tensor, Value value, Guards& guards) {
   return project(*lens->source, lens->absorb(read(*lens->source, guards), changed), guards);
 }
 
+/// All of the memory after a write of `patch` to `box`. Unlike pieces, this is the same math wherever
+/// the box lies, even at an edge.
+Value pasted(Memory& memory, const Box& box, const Patch& patch, Guards& guards) {
+  const Box whole = Box::whole(memory.sizes);
+  const Value old = read(memory, whole, guards).within(whole, guards);
+  const Shape shape = old.shape();
+  BorderedRead inner(patch.within(box, guards), shape);
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    const Size begin = guards.resolve(box.begin[axis]);
+    inner.place(static_cast<int>(axis), axes_of(shape)[axis],
+                begin.constant() ? begin : Size::opaque(begin, 0),
+                guards.resolve(box.end[axis]) != shape[axis]);
+  }
+  const Value inside = broadcast(inner.inside().value(), shape);
+  return narrow(where(inside, widen(inner.nearest_inside()), widen(old)), memory.dtype);
+}
+
 bool are_apart(const Box& a, const Box& b, Guards& guards) {
   for (size_t axis = 0; axis < a.begin.size(); ++axis) {
     for (const auto& [end, begin] :
@@ -247,6 +265,15 @@ Value make_mark(const Tensor& tensor, Guards& guards) {
     return distinct(reindex(read(*tensor.parent, guards), tensor.sizes, tensor.in_parent));
   }
   return distinct(read_elements(tensor, guards));
+}
+
+void note_write(Memory& memory, Value value, bool is_whole) {
+  ++memory.writes;
+  const bool scatters = is_scatter(value);
+  memory.scattered = memory.scattered || scatters;
+  memory.replaced = memory.replaced || (is_whole && !scatters);
+  memory.differentiable = memory.differentiable || is_active(value);
+  memory.bypassed = false;
 }
 
 void begin_memory(Tensor& tensor, ir::Graph& graph, DType dtype, std::optional<Patch> patch) {
@@ -357,6 +384,16 @@ void write(const Tensor& tensor, Value value, Guards& guards) {
                  "it writes to a tensor whose elements overlap");
   }
   const Box reach = reach_of(tensor);
+  constexpr int64_t kMostPastes = 4;  // each reads through all the earlier ones
+  if (memory.pastes && memory.buffer < 0 && memory.writes < kMostPastes && !tensor.lens &&
+      memory.contents.is_one_piece() &&
+      guards.resolve(reach.begin) != std::vector<Size>(memory.sizes.size())) {
+    const Box whole = Box::whole(memory.sizes);
+    const Value all = pasted(memory, reach, project(tensor, value, guards), guards);
+    memory.contents.write(whole, {Patch{all, whole.begin}}, guards);
+    note_write(memory, value, /*is_whole=*/false);
+    return;
+  }
   const Size elements = product(tensor.sizes);
   const Past past = past_of(tensor, guards);
   const auto is_same = [&](const Size& a, const Size& b) {
@@ -377,12 +414,7 @@ void write(const Tensor& tensor, Value value, Guards& guards) {
                    ir::Layout{tensor.offset, tensor.strides}};
   }
   memory.contents.write(reach, piece, guards);
-  ++memory.writes;
-  const bool scatters = is_scatter(value);
-  memory.scattered = memory.scattered || scatters;
-  memory.replaced = memory.replaced || (is_whole && !scatters);
-  memory.differentiable = memory.differentiable || is_active(value);
-  memory.bypassed = false;
+  note_write(memory, value, is_whole);
 }
 
 bool is_scatter(Value value) {

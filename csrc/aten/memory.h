@@ -51,6 +51,7 @@ struct Memory {
   Snapshot whole;
   bool bypassed = false;      ///< a view has read pieces since the last write
   bool always_joins = false;  ///< so that none does
+  bool pastes = false;        ///< the next write is to a place that changes from call to call
   bool is_frozen = false;     ///< a new leaf shares it, whose `Memory` would miss a write
   SavedByEager saved;
 };

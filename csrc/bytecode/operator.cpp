@@ -117,9 +117,6 @@ const char* obstacle_of(const c10::FunctionSchema& schema) {
   if (!has_tensors(schema.arguments()) && !has_tensors(schema.returns())) {
     return nullptr;
   }
-  if (name == "aten::item" || name == "aten::Bool") {
-    return "it reads a tensor's value on the host";
-  }
   return name.starts_with("aten::") || name.starts_with("prim::") ? "it has no lowering"
                                                                   : "it is a custom operator";
 }
@@ -156,7 +153,7 @@ Role role_of(const Operator& called) {
     }
     assign(Role::Number,
            "aten::Int.Tensor aten::Float.Tensor aten::IntImplicit aten::FloatImplicit "
-           "aten::ScalarImplicit");
+           "aten::ScalarImplicit aten::item aten::Bool.Tensor aten::is_nonzero");
     assign(Role::Mode,
            "aten::is_grad_enabled aten::set_grad_enabled aten::is_autocast_enabled "
            "aten::is_autocast_cpu_enabled aten::get_autocast_dtype");
@@ -188,7 +185,9 @@ Operator::Operator(std::string name, const c10::FunctionSchema* schema, Operatio
       operation(std::move(operation)),
       meaning(meaning_of(this->name, schema)) {
   role = role_of(*this);
-  if (role == Role::Opaque) {
+  if (role == Role::Number) {
+    obstacle = "it reads a tensor's value on the host";
+  } else if (role == Role::Opaque) {
     obstacle = schema != nullptr ? obstacle_of(*schema) : nullptr;
     has_effect = !this->name.starts_with("aten::") || schema == nullptr || schema->returns().empty();
   }

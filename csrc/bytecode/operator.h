@@ -29,9 +29,10 @@ enum class Role : uint8_t {
   Container,  ///< works on lists or tuples without looking at their items
   Inspect,    ///< asks a question about any value
   Dictionary,
-  Number,    ///< takes the one number out of a tensor
   Mode,      ///< asks about the thread's modes, or sets grad mode
   Gradient,  ///< `requires_grad_` or `torch.autograd.grad`
+  // Each of the rest may end a plan for any arguments.
+  Number,    ///< takes the one number out of a tensor
   Foreign,   ///< a pure function of tensors without a lowering, which may become a library step
   Opaque,    ///< nothing is known of it, so it runs by itself between two plans
 };
@@ -59,11 +60,12 @@ struct Operator {
   /// Whether it is worth a plan.
   bool computes() const;
   bool is_view() const;
+  bool is_unlowered() const { return role >= Role::Number; }
   /// Makes it opaque.
   void leave_out(const char* reason);
 
   Role role = Role::Opaque;
-  /// Why a plan ends before it, if it is opaque. Null if that is of no interest.
+  /// Why a plan ends before it, if it is unlowered. Null if that is of no interest.
   const char* obstacle = nullptr;
   bool has_effect = false;  ///< that copies of its arguments would not contain
   std::string name;  ///< such as "aten::add.Tensor"

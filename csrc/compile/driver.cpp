@@ -8,6 +8,7 @@
 #include "codegen/cuda_codegen.h"
 #include "compile/dumps.h"
 #include "compile/pass_runner.h"
+#include "fusion/cost_model.h"
 #include "fusion/library_layouts.h"
 #include "fusion/rebase.h"
 #include "fusion/two_way.h"
@@ -223,6 +224,13 @@ Partition partition(const Program& traced, fusion::Tf32 tf32, const Request& req
 }
 
 GeneratedBundle generate(const fusion::Bundle& bundle, bool starts_early, const Request& request) {
+  /// These move in a few microseconds, so a better kernel would never win back its compilation.
+  constexpr int64_t kFewBytes = 8 << 20;
+  Size bytes;
+  for (const fusion::Segment& segment : bundle) {
+    bytes = bytes + fusion::bytes_moved(segment.program);
+  }
+  request.guards.waive_remainders(bytes - kFewBytes);
   return Driver(request).generate(bundle, starts_early);
 }
 

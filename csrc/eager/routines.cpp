@@ -53,10 +53,10 @@ Tensors call_boxed(const ir::BoxedCall& call, const Tensors& operands, c10::IntA
   call.handle.callBoxed(stack);
   Tensors results = tensors_in(stack);
   for (at::Tensor& result : results) {  // a plan takes over their memory
-    if (std::ranges::any_of(operands, [&](const auto& each) { return result.is_alias_of(each); })) {
+    if (result.is_conj() || result.is_neg() ||
+        std::ranges::any_of(operands, [&](const auto& each) { return result.is_alias_of(each); })) {
       result = result.clone();
     }
-    result = result.resolve_conj().resolve_neg();
   }
   return results;
 }

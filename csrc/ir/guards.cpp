@@ -74,7 +74,8 @@ std::string Legend::objection(std::span<const Condition> conditions,
     const int64_t left = evaluate(condition.left, symbols);
     const int64_t right = evaluate(condition.right, symbols);
     if (std::array{left == right, left != right, left < right,
-                   left <= right}[static_cast<size_t>(condition.relation)]) {
+                   left <= right}[static_cast<size_t>(condition.relation)] ||
+        (condition.stake && evaluate(*condition.stake, symbols) <= 0)) {
       continue;
     }
     std::set<std::string> values;
@@ -211,7 +212,7 @@ bool Guards::divisible(const Size& index, int64_t divisor) {
   const auto host_divisible = [&](const Size& size, int64_t by) {
     const Size left = remainder(size, by);
     const bool exact = hint(left) == 0;
-    record({left, exact ? Relation::Equal : Relation::Unequal, 0});
+    record(exact ? Condition{left, Relation::Equal, 0} : Condition{left, Relation::Unequal, 0, stake_});
     return exact;
   };
   std::vector<Term> on_host;

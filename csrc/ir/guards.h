@@ -13,6 +13,8 @@ struct Condition {
   Size left;
   Relation relation = Relation::Equal;
   Size right;
+  /// Of a remainder that is Unequal to 0: the condition is waived unless this is positive.
+  std::optional<Size> stake;
 
   friend std::strong_ordering operator<=>(const Condition& a, const Condition& b) = default;
 };
@@ -77,6 +79,10 @@ class Guards {
   /// Whether `index` is a multiple of `divisor` at every value of its variables.
   bool divisible(const Size& index, int64_t divisor);
 
+  /// From now on, "not divisible" only chooses code that is slower, but right for any call. So it is
+  /// guarded only for calls in which `stake` is positive.
+  void waive_remainders(Size stake) { stake_ = std::move(stake); }
+
   /// `size` in the form that all extents and strides of tensors have: a constant, or a product
   /// that is at least 2. Sizes of 0 and 1 change how operators behave, so they are guarded.
   Size extent(const Size& size);
@@ -90,6 +96,7 @@ class Guards {
   std::vector<Condition> conditions_;
   std::set<Condition> recorded_;
   Legend legend_;
+  std::optional<Size> stake_;
   std::map<Atom, Size> replacements_;
 };
 

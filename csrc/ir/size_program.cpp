@@ -54,6 +54,11 @@ std::vector<SizeProgram::Register> SizeProgram::compute(const std::vector<Size>&
 }
 
 void SizeProgram::require(const Condition& condition) {
+  if (condition.stake) {
+    constexpr int64_t kAboveAnyStake = int64_t{1} << 44;
+    require({*condition.stake, Condition::Relation::LessEqual, condition.left * kAboveAnyStake});
+    return;
+  }
   const Register left = compute(condition.left);
   const Register right = compute(condition.right);
   instructions_.push_back({static_cast<Code>(condition.relation), 0, left, right, 0});

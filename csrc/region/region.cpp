@@ -143,7 +143,7 @@ class Region : public std::enable_shared_from_this<Region> {
     count(Counter::fallbacks);
     frame[code_.reading().subject] = IValue();
     for (bool goes_on = true; goes_on && pc < code_.size();) {
-      goes_on = !course.fuses || code_[pc].role < Role::Foreign;
+      goes_on = !course.fuses || !code_[pc].is_unlowered();
       pc = have_kernels_drawn() ? step(pc, course, frame, false) : code_.step(pc, frame);
     }
   }
@@ -153,7 +153,7 @@ class Region : public std::enable_shared_from_this<Region> {
     const Instruction& instruction = code_[pc];
     if (Observer::current() && instruction.is_view()) {
       tell(instruction.name, pc, kOnlyAView);
-    } else if (instruction.role >= Role::Foreign && instruction.obstacle != nullptr) {
+    } else if (instruction.is_unlowered() && instruction.obstacle != nullptr) {
       tell(instruction.name, pc, instruction.obstacle);
     }
   }

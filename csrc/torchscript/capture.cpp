@@ -93,7 +93,7 @@ const char* obstacle_to(const jit::Node* node) {
   const bool is_structure = !node->blocks().empty() || node->kind() == prim::Constant ||
                             node->kind() == prim::Enter || node->kind() == prim::Exit;
   const Operator called = describe(node);
-  return is_structure || called.role < Role::Foreign ? nullptr : called.obstacle;
+  return is_structure || !called.is_unlowered() ? nullptr : called.obstacle;
 }
 
 void leave_out(const jit::Node* node, const char* reason) {

@@ -62,6 +62,41 @@ void restore_number(jit::Node* node) {
   }
 }
 
+/// Whether `value` is a traced model's size, in a new tensor.
+bool is_size_tensor(const jit::Value* value, int depth = 8) {
+  static const std::set<c10::Symbol> arithmetic = {c10::aten::add, c10::aten::sub, c10::aten::mul,
+                                                   c10::aten::floor_divide};
+  const jit::Node* maker = value->node();
+  const auto is_size = [&](const jit::Value* each) {
+    return each->type()->kind() == c10::TypeKind::IntType || is_size_tensor(each, depth - 1);
+  };
+  return value->type()->kind() == c10::TypeKind::TensorType && depth > 0 &&
+         (maker->kind() == prim::NumToTensor || arithmetic.contains(maker->kind())) &&
+         std::ranges::all_of(maker->inputs(), is_size);
+}
+
+/// The tracer has made a write of `length += 1`. If nothing else can see that, it is an addition.
+jit::Value* without_write(jit::Node* node) {
+  static const std::map<c10::Symbol, c10::Symbol> twins = {{c10::aten::add_, c10::aten::add},
+                                                           {c10::aten::sub_, c10::aten::sub},
+                                                           {c10::aten::mul_, c10::aten::mul}};
+  const auto twin = twins.find(node->kind());
+  if (twin == twins.end() || !is_size_tensor(node->input(0)) ||
+      node->input(0)->node()->owningBlock() != node->owningBlock() ||
+      (node->input(1)->type()->kind() != c10::TypeKind::IntType && !is_size_tensor(node->input(1)))) {
+    return nullptr;
+  }
+  for (const jit::Use& use : node->input(0)->uses()) {
+    const bool copies = use.user->kind() == c10::aten::Int ||
+                        (use.user->outputs().size() == 1 && is_size_tensor(use.user->output()));
+    if (use.user != node && !(copies && use.user->isBefore(node))) {
+      return nullptr;
+    }
+  }
+  jit::Graph& graph = *node->owningGraph();
+  return graph.insertNode(graph.create(twin->second, node->inputs()))->copyMetadata(node)->output();
+}
+
 /// What the outputs of `node` are, if that is known without running it.
 std::optional<std::vector<jit::Value*>> known_outputs(jit::Node* node) {
   jit::Graph& graph = *node->owningGraph();
@@ -76,6 +111,9 @@ std::optional<std::vector<jit::Value*>> known_outputs(jit::Node* node) {
       taken->nodes().front()->moveBefore(node);
     }
     return taken->outputs().vec();
+  }
+  if (jit::Value* sum = without_write(node)) {
+    return std::vector{sum};
   }
   if (kind == c10::aten::__is__ || kind == c10::aten::__isnot__) {
     const auto nones = std::ranges::count_if(node->inputs(), &jit::Value::mustBeNone);

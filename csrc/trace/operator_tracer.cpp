@@ -46,14 +46,8 @@ std::vector<Traced> OperatorTracer::trace(const Instruction& instruction, Result
       return trace_inspection(instruction, arguments, values);
     case Role::Mode:
       return trace_mode(instruction, arguments, values);
-    case Role::Number: {
-      const auto* tensor = std::get_if<TensorRef>(arguments.data());
-      aten::supported_if(tensor != nullptr && (*tensor)->on_host,
-                         "it reads a tensor's value on the host");
-      rehearse(instruction, values);
-      const std::optional<Size> size = values[0].isInt() ? size_tensors_.size_of(*tensor) : std::nullopt;
-      return size ? Results{*size} : recorder_.outputs.replay(instruction, arguments, values);
-    }
+    case Role::Number:
+      return trace_number(instruction, arguments, values);
     case Role::Attribute:
     case Role::SetAttribute:
       return trace_attribute(instruction, arguments, values);
@@ -67,6 +61,28 @@ std::vector<Traced> OperatorTracer::trace(const Instruction& instruction, Result
     default:
       throw aten::Unsupported(instruction.obstacle != nullptr ? instruction.obstacle : "");
   }
+}
+
+/// What the plan has not computed can be read before it starts, among its guards.
+std::vector<Traced> OperatorTracer::trace_number(const Instruction& instruction,
+                                                 const Results& arguments, Stack& values) {
+  /// Each plan that a call tries would wait for the device again.
+  constexpr int kMostReadingPlans = 3;
+  const auto* made = std::get_if<TensorRef>(arguments.data());
+  Traced tensor = arguments[0];
+  if (made == nullptr || !(*made)->on_host) {
+    const at::Tensor& real = values[0].toTensor();
+    aten::supported_if(TensorKind::of(real).is_plain() && (real.is_cuda() || recorder_.plan.mode.emulating) &&
+                           !recorder_.plan.has_read_device && recorder_.plan.experience.reading_plans < kMostReadingPlans &&
+                           (made == nullptr || is_as_given(**made)),
+                       instruction.obstacle);
+    tensor = tensors_.look_on_device(tensor, real);
+    aten::supported_if(is_as_given(*std::get<TensorRef>(tensor)), instruction.obstacle);
+    recorder_.plan.has_read_device = true;
+  }
+  rehearse(instruction, values);
+  const std::optional<Size> size = values[0].isInt() ? size_tensors_.size_of(tensor) : std::nullopt;
+  return size ? Results{*size} : recorder_.outputs.replay(instruction, {tensor}, values);
 }
 
 std::vector<Traced> OperatorTracer::trace_attribute(const Instruction& instruction,
@@ -126,17 +142,27 @@ std::vector<Traced> OperatorTracer::trace_scalar(const Instruction& instruction,
 
 std::vector<Traced> OperatorTracer::trace_inspection(const Instruction& instruction,
                                                      const Results& arguments, Stack& values) {
-  rehearse(instruction, values);
-  // What was made here has a type that is known, and is not None.
-  const auto is_made_here = [](const Traced& value) {
-    return std::holds_alternative<TensorRef>(value) || std::holds_alternative<ListRef>(value);
+  // What was made here has a type that is known, is not None, and is nothing but itself.
+  const auto made_here = [](const Traced& value) -> const void* {
+    const auto* tensor = std::get_if<TensorRef>(&value);
+    const auto* list = std::get_if<ListRef>(&value);
+    return list != nullptr ? static_cast<const void*>(list->get())
+           : tensor != nullptr && (*tensor)->kind != aten::Tensor::Kind::Given ? tensor->get()
+                                                                               : nullptr;
   };
-  if (std::ranges::none_of(arguments, is_made_here)) {
+  for (size_t at = 0; at < arguments.size(); ++at) {
+    const auto* tensor = std::get_if<TensorRef>(&arguments[at]);
+    if (tensor != nullptr && made_here(*tensor) == nullptr) {
+      values[at] = recorder_.plan[(*tensor)->slot].value;  // and not its stand-in
+    }
+  }
+  rehearse(instruction, values);
+  if (std::ranges::none_of(arguments, made_here)) {
     return recorder_.fold_or_replay(instruction, arguments, values);
   }
-  aten::supported_if(arguments.size() == 1 || std::holds_alternative<aten::None>(arguments[0]) ||
-                         std::holds_alternative<aten::None>(arguments[1]),
-                     "it compares the identity of values that are made in the region");
+  if (arguments.size() == 2) {
+    values[0] = (made_here(arguments[0]) == made_here(arguments[1])) == (instruction.name == "aten::__is__");
+  }
   return {inputs_.constant(values[0])};
 }
 

@@ -26,6 +26,7 @@ class OperatorTracer {
   Results trace_scalar(const Instruction& instruction, const Results& arguments, Stack& values);
   Results trace_inspection(const Instruction& instruction, const Results& arguments, Stack& values);
   Results trace_attribute(const Instruction& instruction, const Results& arguments, Stack& values);
+  Results trace_number(const Instruction& instruction, const Results& arguments, Stack& values);
   Results trace_mode(const Instruction& instruction, const Results& arguments, Stack& values);
 
   Recorder& recorder_;

@@ -24,6 +24,12 @@ Traced snapshot(const Traced& value) {
 
 }  // namespace
 
+bool is_as_given(const Tensor& tensor) {
+  const Tensor& owner = tensor.kind == Tensor::Kind::View ? *tensor.base : tensor;
+  return owner.kind == Tensor::Kind::Given && !owner.is_new_leaf && tensor.memory &&
+         tensor.memory->writes == 0;
+}
+
 void Outputs::note_recipe(const TensorRef& result, const Instruction& instruction,
                           std::vector<Traced> arguments) {
   std::transform(arguments.begin(), arguments.end(), arguments.begin(), snapshot);
@@ -75,7 +81,7 @@ int Outputs::place(const TensorRef& tensor, Memo* memo, bool visible) {
   if (tensor->kind == Tensor::Kind::Given) {
     return tensor->slot;
   }
-  aten::supported_if(memo != nullptr || tensor->on_host,
+  aten::supported_if(memo != nullptr || tensor->on_host || is_as_given(*tensor),
                      "the host needs a value that a kernel computes");
   has_nested = has_nested || tensor->nested_rows;
   if (const auto number = leaving_numbers_.find(tensor.get()); number != leaving_numbers_.end()) {

@@ -4,6 +4,9 @@
 
 namespace jitfuse {
 
+/// Whether it is a tensor from outside that the plan has not changed so far, or a view of one.
+bool is_as_given(const aten::Tensor& tensor);
+
 /// From inside out: how a plan makes real values of traced ones.
 class Outputs {
  public:

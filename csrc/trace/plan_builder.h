@@ -14,6 +14,7 @@ struct Experience {
   };
   std::unordered_map<uint64_t, Number> numbers;  ///< by where they were read from
   std::map<int, std::set<int64_t>> trip_counts;  ///< by the loop's test
+  int reading_plans = 0;                         ///< whose guards read from the device
   /// Views read through the whole of their tensor, however many pieces it was written in.
   bool joins_pieces = false;
   /// A scatter into an argument begins a plan, which writes no more to that. Otherwise it may work
@@ -69,6 +70,7 @@ class PlanBuilder {
   Guards guards;
   schedule::History history;
   std::set<Id> savers;       ///< the marks of operators for which eager saves tensors
+  bool has_read_device = false;  ///< in a guard
   bool has_guessed = false;  ///< so it must be able to stop at any step, and leave no mark
 
  private:

@@ -70,6 +70,7 @@ std::unique_ptr<Plan> Recorder::finish(const std::vector<std::pair<int, Traced>>
       return nullptr;
     }
   }
+  plan.experience.reading_plans += plan.has_read_device ? 1 : 0;
   made->device = device;
   made->draw = effects.drawn();
   plan.build(*made);

@@ -231,9 +231,9 @@ void TensorTracer::observe_results(Attempt& attempt, const Stack& results) {
     std::erase_if(tensors, [](const at::Tensor& each) { return !each.defined(); });
   }
   rehearsal.on_host = !tensors.empty() && tensors[0].is_cpu() && is_on_host(attempt);
-  if (tensors.empty() && attempt.instruction.meaning.entry->role == aten::Entry::Role::View &&
+  if (tensors.empty() && attempt.instruction.meaning.entry->role != aten::Entry::Role::Query &&
       attempt.given[0].isTensor() && can_fuse(attempt.given[0].toTensor().device())) {
-    adopt(attempt.given[0].toTensor().device());  // `unbind` of an empty axis
+    adopt(attempt.given[0].toTensor().device());  // a count, or `unbind` of an empty axis
   }
   for (const at::Tensor& result : tensors) {
     require_rank(result.dim(), recorder_.settings);

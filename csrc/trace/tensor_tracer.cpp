@@ -234,6 +234,11 @@ std::vector<TensorRef> TensorTracer::claim_targets(const Attempt& attempt) {
       throw aten::Unsupported(kScattersAlone, aten::Remedy::NewPlan);
     }
     memory.always_joins = recorder_.plan.experience.joins_pieces;
+    memory.pastes = targets.back()->offset.mentions([&](const ir::Atom& atom) {
+      // An int that is no tensor's size has no least value.
+      return atom->kind == ir::Atom::Kind::Symbol && !atom->minimum &&
+             recorder_.plan.history.varied[atom->id];
+    });
   }
   return targets;
 }

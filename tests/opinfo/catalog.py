@@ -42,6 +42,8 @@ FAMILIES = {
         __getitem__ F.embedding F.one_hot gather index_add index_copy index_fill index_put index_reduce index_select
         scatter scatter_add scatter_reduce select_scatter slice_scatter take take_along_dim
     """,
+    "selection and order": "argsort argwhere masked_scatter masked_select nonzero sort topk tril_indices triu_indices",
+    "small matrices": "linalg.det linalg.inv linalg.solve",
     "activations": """
         F.celu F.elu F.gelu F.glu F.hardshrink F.hardsigmoid F.hardswish F.hardtanh F.leaky_relu F.logsigmoid F.mish
         F.prelu F.relu F.relu6 F.selu F.silu F.softplus F.softshrink F.softsign F.tanhshrink F.threshold sigmoid
@@ -75,8 +77,8 @@ FAMILIES = {
     """,
     "windows": """
         F.adaptive_avg_pool1d F.adaptive_avg_pool2d F.adaptive_avg_pool3d F.adaptive_max_pool1d F.adaptive_max_pool2d
-        F.adaptive_max_pool3d F.avg_pool1d F.avg_pool2d F.avg_pool3d F.interpolate F.max_pool1d F.max_pool2d
-        F.max_pool3d F.pad=constant_pad_nd F.unfold
+        F.adaptive_max_pool3d F.avg_pool1d F.avg_pool2d F.avg_pool3d F.grid_sample F.interpolate F.max_pool1d
+        F.max_pool2d F.max_pool3d F.pad=constant_pad_nd F.unfold
     """,
     "views": """
         atleast_1d atleast_2d atleast_3d broadcast_tensors chunk conj diagonal=linalg.diagonal dsplit
