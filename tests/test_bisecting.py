@@ -12,7 +12,8 @@ from harness import assert_same, counting, dumped, expression, make, run_python,
 
 @pytest.mark.parametrize("name", ["tanh", "aten::tanh", "TANH, erf"])
 @pytest.mark.parametrize("middle", ["y.tanh()", "y.tanh_()"])
-def test_an_excluded_operator_stays_outside(name, middle):
+@pytest.mark.cuts
+def test_an_excluded_operator_is_left_to_aten(name, middle):
     program = statements(f"y = x.sin() * 2; return {middle}.cos() + 1")
     with jitfuse.configured(exclude=name):
         assert_same(program.scripted, program.eager, make(9), launches=2)

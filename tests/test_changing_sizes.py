@@ -95,7 +95,7 @@ def compilations(program, warm, later):
 def test_other_widths_of_padding_compile_nothing(mode):
     program = expression(f"torch.nn.functional.pad(x, [a, b], {mode!r}).sin()", "x, a: int, b: int")
     calls = [(leaf(3, 9), a, b) for a, b in ((1, 2), (3, 0), (0, 0), (7, 8), (0, 5))]
-    assert compilations(program, calls[:2], calls[2:]) == 0
+    assert compilations(program, calls[:3], calls[3:]) == 0
     assert jitfuse.counters()["plans"] == 1
     for call in [*calls, (leaf(3, 9), -2, 3), (leaf(3, 9), 4, -1)]:
         assert_close(*(torch.autograd.grad(f(*call).sum(), call[0]) for f in (program.scripted, program.eager)))

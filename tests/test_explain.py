@@ -15,7 +15,7 @@ from harness import DEVICE, expression, fresh_script, make, statements
 
 def mixed(x, scale: float = 2.0):
     y = functional.gelu(x * scale)
-    ranked = torch.sort(y, 1)[0]
+    ranked = torch.unique_consecutive(y)[0]
     kept = ranked[ranked > 0]
     return kept.exp().sum() < 3.0
 
@@ -27,7 +27,7 @@ FIRST = mixed.__code__.co_firstlineno
 @pytest.mark.cuts
 def test_kernels_lines_and_reasons(prepare):
     report = jitfuse.explain(prepare(mixed), make(30, 40), 2.0)
-    assert len(report.regions) == 2
+    assert len(report.regions) == 1
     (first,) = report.kernels_with("gelu")
     assert (first.operators, first.bytes, first.backward) == (["mul", "gelu"], 2 * 30 * 40 * 4, False)
     assert [(line.file, line.number, line.text) for line in first.lines] == [
@@ -36,11 +36,11 @@ def test_kernels_lines_and_reasons(prepare):
     assert first.schedule.startswith("pointwise")
     assert report.kernels_at(FIRST + 1) == [first]
     assert [(each.name, each.line.number - FIRST, each.reason) for each in report.left_out] == [
-        ("aten::sort", 2, "it has no lowering"),
-        ("aten::index.Tensor", 3, "an index is a mask, so that sizes depend on data"),
+        ("aten::unique_consecutive", 2, "it waits for the device, or its sizes depend on data"),
+        ("aten::index.Tensor", 3, "the host reads one number from the device, and the next plan goes on with it"),
     ]
     assert all(
-        text in str(report) for text in (first.label, "aten::sort: it has no lowering", f"test_explain.py:{FIRST + 1}")
+        text in str(report) for text in (first.label, "unique_consecutive: it waits", f"test_explain.py:{FIRST + 1}")
     )
 
 
@@ -49,7 +49,7 @@ def test_kernels_lines_and_reasons(prepare):
     [
         ("return x.sin() * x.sum().item()", "it reads a tensor's value on the host"),
         ("print(x.dim()); return x.sin()", "it has a side effect"),
-        ("return torch.sort(x.sin())[0].t()", "it is a view, and nothing beside it needs a kernel"),
+        ("return torch.linalg.cholesky(x.cos() @ x.cos().t() + 9 * torch.eye(20, device=x.device)).t()", "it is a view, and nothing beside it needs a kernel"),
         ("z = torch.complex(x, x); return z @ z", "it is a long matmul"),
     ],
 )

@@ -7,7 +7,7 @@ from torch.testing import assert_close
 
 import jitfuse
 from gradients import leaf
-from harness import assert_same, counting, expression, make, refused, statements
+from harness import assert_same, assert_same_effects, counting, expression, make, refused, statements
 
 SCALE = [1.0]
 CALLS = []
@@ -28,6 +28,12 @@ def halved(x: Tensor) -> Tensor:
 @torch.library.custom_op("jitfuse_tests::noisy", mutates_args=())
 def noisy(x: Tensor) -> Tensor:
     return x + torch.rand_like(x)
+
+
+@torch.library.custom_op("jitfuse_tests::raw", mutates_args=())
+def raw(x: Tensor) -> Tensor:
+    """As a kernel does that takes its operand for contiguous and aligned."""
+    return x.as_strided([x.numel()], [1]).view(x.shape) + x.data_ptr() % 16
 
 
 LIBRARY = torch.library.Library("jitfuse_tests", "FRAGMENT")
@@ -132,3 +138,22 @@ def test_a_number_that_keeps_changing_makes_no_more_plans():
     assert counted["plans"] == 3
     with refused():
         program.scripted(make(3, 12), 13)
+
+
+@pytest.mark.cuts
+def test_a_guess_is_tested_although_only_its_size_is_used():
+    program = statements("y = x.sin(); return y * torch.ops.jitfuse_tests.halved(y).size(0)")
+    for length in (8, 12, 20):
+        assert_same(program.scripted, program.eager, make(length))
+
+
+@pytest.mark.parametrize("operand", ["y.t().contiguous()", "y.view(-1)[1:].clone()", "x[:, 1:].contiguous()"])
+def test_a_custom_operator_gets_eagers_layouts(operand):
+    program = between_kernels(f"torch.ops.jitfuse_tests.raw({operand})")
+    assert_same(program.scripted, program.eager, make(5, 7))
+
+
+@pytest.mark.cuts
+def test_a_hidden_write_happens_once():
+    program = expression("torch.native_batch_norm(x.sin(), None, None, a, b, True, 0.1, 1e-5)[0].cos()", "x, a, b")
+    assert_same_effects(program.scripted, program.eager, make(6, 3), make(3), make(3).abs(), cuts=1)

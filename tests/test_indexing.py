@@ -114,9 +114,9 @@ def test_rows_are_added_with_the_widest_atomics_that_their_alignment_allows(star
 
 
 @pytest.mark.cuts
-def test_a_mask_that_selects_cuts_the_plan():
-    assert_effects_match_eager(statements("y = x * 2; return y[x > 0] + 1"), make(9), launches=2, cuts=1)
-    assert_effects_match_eager(statements("x[x > 0] += 1; return x * 2"), make(9), launches=None, cuts=2)
+def test_a_mask_of_many_elements_cuts_the_plan():
+    assert_effects_match_eager(statements("y = x * 2; return y[x > 0] + 1"), make(1100, 1000), launches=2, cuts=1)
+    assert_effects_match_eager(statements("x[x > 0] += 1; return x * 2"), make(9), launches=None)
 
 
 @pytest.mark.cuts

@@ -6,6 +6,7 @@ import pytest
 import torch
 from torch import Tensor
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
 
 from gradients import leaf
 from harness import DEVICE, counting, describe, fresh_script, make, refused
@@ -147,3 +148,12 @@ def test_a_second_pass_through_a_freed_graph_raises():
 
     with refused():
         fresh_script(f)(leaf(3))
+
+
+def test_a_checkpoint_recomputes_a_call_that_has_made_its_argument_a_leaf():
+    def f(x, w):
+        return (x.requires_grad_() * w).sin().exp().sum()
+
+    x, w = make(6), leaf(6)
+    checkpoint(fresh_script(f), x, w, use_reentrant=False).backward()
+    assert_close((x.grad, w.grad), torch.autograd.grad(f(x, w), (x, w)))

@@ -46,7 +46,7 @@ def test_an_encoder_is_one_plan_for_each_kind_of_mask(norm_first, activation):
     assert_serves(model, (make(2, 5, 16),), (make(3, 7, 16),))
     calls = (make(2, 21, 16), None, padding([21, 2], 21)), (make(3, 19, 16), None, padding([1, 0, 3], 19))
     assert_serves(model, *calls)
-    assert_serves(model, (make(2, 5, 16), torch.ones(5, 5, device=DEVICE).triu(1).bool(), padding([5, 2], 5)))
+    assert_serves(model, (make(2, 5, 16), torch.ones(5, 5, device=DEVICE).triu(1).bool(), padding([5, 2], 5), False))
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.float16, 1e-2)])

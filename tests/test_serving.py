@@ -32,12 +32,12 @@ def test_executor_settings_do_not_stop_fusion(setter, value):
 
 
 def test_strict_fusion_refuses_what_is_left_out():
-    def sorting(x):
+    def inverting(x):
         with torch.jit.strict_fusion():
-            return torch.linalg.inv(x + 1) * 2
+            return torch.linalg.pinv(x + 1) * 2
 
-    with pytest.raises(RuntimeError, match=r"(?s)unfused.*linalg_inv"):
-        fresh_script(sorting)(make(3, 3))
+    with pytest.raises(RuntimeError, match=r"(?s)unfused.*linalg_pinv"):
+        fresh_script(inverting)(make(3, 3))
 
 
 class Twins(nn.Module):

@@ -12,6 +12,7 @@ from torch import nn
 import cases  # noqa: F401  (it fills CASES)
 import jitfuse
 from case import CASES
+from test_cases import NAMES
 from check import observe
 from harness import DEVICE, counting, expression, fresh_script, make, messages, statements
 
@@ -23,7 +24,7 @@ def verifying(capfd):
     assert messages(capfd.readouterr().err) == []  # no check was skipped
 
 
-@pytest.mark.parametrize("name", sorted(CASES))
+@pytest.mark.parametrize("name", NAMES)
 def test_no_false_alarm_on_a_case(verifying, name):
     case = CASES[name]
     scripted = fresh_script(case.function)

@@ -31,10 +31,12 @@ def test_a_branch_that_is_not_taken_is_neither_a_cut_nor_explained():
         x = x.sin()
         if loud:
             print("loud")
+            x = x.tan()
         return x.cos()
 
     assert_one_plan(f, make(9), False)
-    assert jitfuse.explain(fresh_script(f), make(9), False).left_out == []
+    report = jitfuse.explain(fresh_script(f), make(9), False)
+    assert report.left_out == [] and [each.name for each in report.regions[0].operators] == ["aten::sin", "aten::cos"]
 
 
 @pytest.mark.cuts

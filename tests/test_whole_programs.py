@@ -52,7 +52,7 @@ def test_a_dict_from_outside_is_really_changed():
     """)
     x = make(4)
     assert torch.equal(program.scripted(x, {"first": x}), x * 2 + x)
-    assert (jitfuse.counters()["launches"], jitfuse.counters()["fallbacks"]) == (2, 0)
+    assert (jitfuse.counters()["launches"], jitfuse.counters()["fallbacks"]) == (1, 0)
 
 
 LITERALS = [

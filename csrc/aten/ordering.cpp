@@ -33,6 +33,13 @@ Lowering sort(size_t axis_at) {
   };
 }
 
+Lowering argsort(size_t axis_at) {
+  return [=](Call& call) {
+    sorted_axis(call, axis_at);
+    return call.fresh(call.by_aten(0, call.tensor(0)->sizes));
+  };
+}
+
 Traced topk(Call& call) {
   const int axis = sorted_axis(call, 2);
   Shape shape = call.tensor(0)->sizes;
@@ -47,8 +54,8 @@ void define_ordering(Table& table) {
   table.define("sort", sort(1));
   table.define("sort.stable", sort(2));
   table.define("topk", topk);
-  table.define("argsort argsort.stable",
-               [](Call& call) { return call.fresh(call.by_aten(0, call.tensor(0)->sizes)); });
+  table.define("argsort", argsort(1));
+  table.define("argsort.stable", argsort(2));
 }
 
 }  // namespace jitfuse::aten

@@ -8,10 +8,11 @@
 namespace jitfuse::aten {
 namespace {
 
+constexpr int64_t kLargest = 3;
+
 class SmallMatrix {
  public:
   explicit SmallMatrix(Call& call) : guards_(call.guards()) {
-    constexpr int64_t kLargest = 3;
     const Shape& sizes = call.tensor(0)->sizes;
     supported_if(is_floating(call.dtype()) && !call.tensor(0)->observed.empty() &&
                      !guards_.less(kLargest, sizes.back()),
@@ -77,6 +78,11 @@ class SmallMatrix {
 
 Traced determinant(Call& call) {
   const int rank = call.tensor(0)->rank();
+  const Shape& sizes = call.tensor(0)->sizes;
+  if (!call.observed().requires_grad && call.guards().less(kLargest, sizes.back())) {
+    call.guards().require_equal(sizes[rank - 2], sizes.back());
+    return call.fresh(call.by_aten(0, {sizes.begin(), sizes.end() - 2}));
+  }
   return call.fresh(cast(drop(SmallMatrix(call).determinant(), {rank - 2, rank - 1}), call.dtype()));
 }
 
@@ -111,6 +117,7 @@ void define_small_matrices(Table& table) {
   table.define("det linalg_det", determinant);
   table.define("inverse linalg_inv", inverse);
   table.define("linalg_solve", solve);
+  table.remembers("det linalg_det");
 }
 
 }  // namespace jitfuse::aten

@@ -89,6 +89,14 @@ bool holds_tensor(const c10::TypePtr& type) {
           std::ranges::any_of(type->containedTypes(), holds_tensor));
 }
 
+/// Norms move their running statistics without saying so, and the others look past their elements.
+bool does_more_than_its_schema(const c10::FunctionSchema& schema) {
+  static const std::set<std::string> names = {"aten::as_strided_copy", "aten::as_strided_scatter",
+                                              "aten::_reshape_alias_copy", "aten::set",
+                                              "aten::resize", "aten::resize_as"};
+  return schema.argumentIndexWithName("running_mean") || names.contains(schema.name());
+}
+
 /// A schema cannot tell of hidden state. An author who has written a kernel for shapes, or has used
 /// `torch.library.custom_op`, has promised that there is none. Collectives have both.
 bool is_pure_function_of_tensors(const c10::OperatorHandle& handle) {
@@ -101,7 +109,7 @@ bool is_pure_function_of_tensors(const c10::OperatorHandle& handle) {
   const bool is_promised = schema.name().starts_with("aten::") ||
                            handle.hasTag(at::Tag::pt2_compliant_tag) ||
                            handle.hasKernelForDispatchKey(c10::DispatchKey::Meta);
-  return is_promised && !schema.is_mutable() && !schema.returns().empty() &&
+  return is_promised && !schema.is_mutable() && !does_more_than_its_schema(schema) && !schema.returns().empty() &&
          std::ranges::all_of(schema.returns(), is_new_tensor) &&
          std::ranges::any_of(schema.arguments(), holds_tensor, &c10::Argument::type) &&
          schema.aliasAnalysis() != c10::AliasAnalysisKind::CONSERVATIVE &&

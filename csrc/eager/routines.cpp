@@ -6,6 +6,7 @@
 #include <ATen/ops/addmm.h>
 #include <ATen/ops/convolution.h>
 #include <ATen/ops/convolution_backward.h>
+#include <ATen/ops/empty_permuted.h>
 #include <c10/util/env.h>
 
 #include "support/hash.h"
@@ -42,7 +43,21 @@ struct Silence : c10::WarningHandler {
   void process(const c10::Warning& /*warning*/) override {}
 };
 
-Tensors call_boxed(const ir::BoxedCall& call, const Tensors& operands, c10::IntArrayRef sizes) {
+/// A plan may give a view where eager has made a new tensor.
+at::Tensor as_if_new(const at::Tensor& operand, const std::vector<int>& order) {
+  constexpr uintptr_t kAlignment = 16;
+  const std::vector<int64_t> axes(order.begin(), order.end());
+  if (operand.permute(axes).is_contiguous() &&
+      reinterpret_cast<uintptr_t>(operand.const_data_ptr()) % kAlignment == 0) {
+    return operand;
+  }
+  return at::empty_permuted(operand.sizes(), axes, operand.options()).copy_(operand);
+}
+
+Tensors call_boxed(const ir::BoxedCall& call, Tensors operands, c10::IntArrayRef sizes) {
+  for (size_t at = 0; at < call.orders.size(); ++at) {
+    operands[at] = as_if_new(operands[at], call.orders[at]);
+  }
   Stack stack = with_tensors(call.arguments, [next = operands.begin()] () mutable { return *next++; });
   if (call.size) {
     stack[call.size->at] = sizes[call.size->axis];

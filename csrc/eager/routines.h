@@ -14,6 +14,8 @@ struct ir::BoxedCall {
   c10::OperatorHandle handle;
   Stack arguments;  ///< whose tensors are only placeholders
   std::optional<ir::SizeArgument> size;
+  /// For a custom operator, which may count on them: how eager lays out each operand's axes.
+  std::vector<std::vector<int>> orders;
 };
 
 /// `values` with each tensor that is among them or in their lists replaced, in order.

@@ -27,12 +27,7 @@ void Explainer::enters(const Bytecode& region) {
   const auto [number, fresh] = numbers_.try_emplace(&region, numbers_.size());
   region_ = number->second;
   if (fresh) {
-    std::vector<Facts::Operator>& operators = facts_.regions.emplace_back();
-    for (int pc = 0; pc < region.size(); ++pc) {
-      if (region[pc].role == Role::Lowered || region[pc].role == Role::Gradient) {
-        operators.push_back({region[pc].name, locate(region[pc].line)});
-      }
-    }
+    facts_.regions.emplace_back();
   }
 }
 
@@ -41,7 +36,14 @@ void Explainer::planned(const Plan& plan, const std::string& reason) {
       {region_, plan.is_backward ? "backward plan" : "plan", reason, plan.guards()});
 }
 
-void Explainer::runs(const Plan& plan) { backward_ = plan.is_backward; }
+void Explainer::runs(const Plan& plan) {
+  backward_ = plan.is_backward;
+  for (const Instruction* each : plan.operators) {
+    if (listed_.insert(each).second) {
+      facts_.regions[region_].push_back({each->name, locate(each->line)});
+    }
+  }
+}
 
 void Explainer::recompiles(const std::string& reason) {
   facts_.compilations.push_back({region_, "kernel", reason});

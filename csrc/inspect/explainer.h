@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 
 #include "plan/observer.h"
 
@@ -38,7 +39,7 @@ struct Facts {
     std::vector<std::string> guards;
   };
 
-  std::vector<std::vector<Operator>> regions;  ///< that have run, by their numbers
+  std::vector<std::vector<Operator>> regions;  ///< what their plans have run, by their numbers
   std::vector<Work> work;
   std::vector<Omission> omissions;
   std::vector<Compilation> compilations;
@@ -63,6 +64,7 @@ class Explainer : public Observer {
  private:
   Facts facts_;
   std::map<const Bytecode*, int> numbers_;
+  std::set<const void*> listed_;  ///< instructions
   int region_ = 0;
   bool backward_ = false;
   const char* apart_ = "";

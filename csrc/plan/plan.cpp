@@ -47,6 +47,13 @@ class Imitator {
     }
     host_(s);
   }
+  /// Forward may have called `requires_grad_`.
+  bool operator()(step::ExpectTensor s) const {
+    const IValue& value = frame_[s.slot];
+    s.kind.requires_grad = s.kind.requires_grad || (value.isTensor() && value.toTensor().requires_grad());
+    return host_(s);
+  }
+  bool operator()(const step::ExpectBareLeaf& /*s*/) const { return true; }
   bool operator()(const step::ExpectSameTensor& /*s*/) const { return true; }
   bool operator()(const step::ExpectRewritable& /*s*/) const { return true; }
   bool operator()(const step::ExpectSettings& /*s*/) const { return true; }

@@ -120,6 +120,7 @@ struct Plan {
 
   // For people:
   std::string reason;  ///< for an `end` other than Continue
+  std::vector<const Instruction*> operators;  ///< those on tensors that it stands for
   std::vector<std::string> slot_names;
   std::vector<ir::Condition> conditions;
   ir::Legend legend;

@@ -93,10 +93,14 @@ class Region : public std::enable_shared_from_this<Region> {
     return refusals_.find(covers) != nullptr && !keeps_reasons() && !Observer::current();
   }
 
-  bool may_fuse(State now) const {
+  void tell_entry() const {
     if (const auto& observer = Observer::current()) {
       observer->enters(code_);
     }
+  }
+
+  bool may_fuse(State now) const {
+    tell_entry();
     const char* obstacle = now == State::Off  ? "jitfuse is off"
                            : has_lost_locks() ? "the process was forked while jitfuse was compiling"
                            : Mode::sees_each_operator()
@@ -109,9 +113,7 @@ class Region : public std::enable_shared_from_this<Region> {
   }
 
   void repeat(std::span<Route::Leg> legs, const Settings& settings, Stack& stack) {
-    if (const auto& observer = Observer::current()) {
-      observer->enters(code_);
-    }
+    tell_entry();
     const auto first = std::ranges::find_if(legs, &Route::Leg::plan);
     const bool fuses = first != legs.end();
     walk({settings, fuses, fuses && first->plan->mode.emulating, false, nullptr, legs}, stack);
@@ -241,6 +243,7 @@ class Region : public std::enable_shared_from_this<Region> {
 
   /// Runs a plan and what ends it, unless there is none.
   bool advance(int& pc, Course& course, Frame& frame) {
+    tell_entry();  // again, as an opaque call may have run other regions
     Scratch<int64_t> scratch;
     Registers& registers = *scratch;
     Plan* plan = course.followed ? follow(course, frame, registers) : nullptr;

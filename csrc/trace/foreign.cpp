@@ -76,9 +76,15 @@ std::vector<Traced> trace_foreign(TensorTracer& tensors, Recorder& recorder,
     const WaitDetector detector;
     // Under this key ATen's random operators raise, and all others run as usual.
     const c10::impl::IncludeDispatchKeyGuard without_draws(c10::DispatchKey::VmapMode);
+    ir::Graph& graph = recorder.plan.program.graph;
+    const Id first = graph.size();
     std::vector<Traced> results = tensors.trace(instruction, arguments, values);
     supported_if(!WaitDetector::has_waited(), kWaits);
-    recorder.plan.has_guessed = true;
+    for (Id id = first; id < graph.size(); ++id) {
+      if (graph[id].op == Op::Library) {
+        recorder.plan.guesses.push_back({&graph, id});
+      }
+    }
     return results;
   } catch (const aten::Unsupported& stop) {
     if (stop.remedy != aten::Remedy::Interpret && stop.remedy != aten::Remedy::InterpretOnce) {

@@ -30,6 +30,14 @@ bool is_as_given(const Tensor& tensor) {
          tensor.memory->writes == 0;
 }
 
+TensorRef as_tensor(Value value, const Guards& guards) {
+  Tensor tensor{.sizes = value.shape()};
+  tensor.strides = dense_strides(tensor.sizes, ir::natural_order(tensor.rank()));
+  tensor.observed = {value.dtype(), guards.hints(tensor.sizes), guards.hints(tensor.strides)};
+  hold(tensor, value);
+  return std::make_shared<Tensor>(std::move(tensor));
+}
+
 void Outputs::note_recipe(const TensorRef& result, const Instruction& instruction,
                           std::vector<Traced> arguments) {
   std::transform(arguments.begin(), arguments.end(), arguments.begin(), snapshot);

@@ -7,6 +7,9 @@ namespace jitfuse {
 /// Whether it is a tensor from outside that the plan has not changed so far, or a view of one.
 bool is_as_given(const aten::Tensor& tensor);
 
+/// A new, contiguous tensor that no operator has made.
+TensorRef as_tensor(Value value, const Guards& guards);
+
 /// From inside out: how a plan makes real values of traced ones.
 class Outputs {
  public:

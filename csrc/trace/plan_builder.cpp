@@ -36,7 +36,7 @@ bool PlanBuilder::has_varied(const Traced& value) const {
   }
   const auto* real = std::get_if<aten::Real>(&value);
   const Size* number = real != nullptr ? &real->bits : std::get_if<Size>(&value);
-  return number != nullptr && number->mentions([&](const ir::Atom& atom) {
+  return number != nullptr && guards.resolve(*number).mentions([&](const ir::Atom& atom) {
     return atom->kind == ir::Atom::Kind::Symbol && history.varied[atom->id];
   });
 }

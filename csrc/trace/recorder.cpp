@@ -25,6 +25,24 @@ bool scatters_into_copy(const compile::Partition& kernels, const Aliasing& alias
   });
 }
 
+/// A guess is tested when its step runs. The plan may have used nothing but its sizes.
+void keep_guesses(Recorder& recorder, Outputs::Memo& memo) {
+  const ir::Program& program = recorder.plan.program;
+  if (recorder.plan.guesses.empty()) {
+    return;
+  }
+  const std::vector<Id> computed = autodiff::reach(
+      c10::fmap(program.stores, [](const ir::Store& store) { return store.value; }), [&](Id id) {
+        const std::span operands(program.graph[id].operands);
+        return program.graph[id].op == Op::Mark ? operands.first(1) : operands;
+      });
+  for (const Value guess : recorder.plan.guesses) {
+    if (!std::ranges::binary_search(computed, guess.id)) {
+      recorder.outputs.place(Traced(as_tensor(guess, recorder.plan.guards)), &memo);
+    }
+  }
+}
+
 }  // namespace
 
 std::vector<Traced> Recorder::fold_or_replay(const Instruction& instruction,
@@ -58,6 +76,7 @@ std::unique_ptr<Plan> Recorder::finish(const std::vector<std::pair<int, Traced>>
     return nullptr;
   }
   effects.write_tensors();
+  keep_guesses(*this, memo);
   std::optional<AutogradPlanner> autograd = differentiate(*this, device, target);
   std::optional<compile::Partition> kernels;
   if (!plan.program.stores.empty()) {

@@ -97,7 +97,7 @@ void TensorTracer::offer_services(Attempt& attempt, const Stack& results) {
   }
   if (attempt.generator) {
     rehearsal.draw = [this] {
-      if (recorder_.plan.has_guessed) {
+      if (!recorder_.plan.guesses.empty()) {
         throw aten::Unsupported(kCannotBeUndone, aten::Remedy::NewPlan);
       }
       return recorder_.effects.draw(device());
@@ -128,10 +128,12 @@ ir::Foreign TensorTracer::as_step(const Attempt& attempt, std::optional<ir::Size
   std::ranges::for_each(fixed, fix);
   const std::string& name = instruction.schema->name();
   const bool is_custom = !name.starts_with("aten::");
-  const Stack others = with_tensors(attempt.given, [] { return at::Tensor(); });
+  ir::BoxedCall call{*instruction.handle, with_tensors(attempt.given, [] { return at::Tensor(); }), size};
+  for (const at::Tensor& operand : is_custom ? tensors_in(attempt.given) : Tensors()) {
+    call.orders.push_back(observe(operand).order());
+  }
   return {is_custom ? name : name.substr(name.rfind(':') + 1),
-          std::make_shared<const ir::BoxedCall>(ir::BoxedCall{*instruction.handle, others, size}),
-          is_custom};
+          std::make_shared<const ir::BoxedCall>(std::move(call)), is_custom};
 }
 
 std::optional<Size> TensorTracer::counted(const TensorRef& subject, aten::Question question) {
@@ -222,7 +224,7 @@ std::vector<TensorRef> TensorTracer::claim_targets(const Attempt& attempt) {
     if (targets.back()->memory->is_frozen) {
       throw aten::Unsupported("it writes to the memory of a new leaf", aten::Remedy::NewPlan);
     }
-    if (recorder_.plan.has_guessed && targets.back()->memory->buffer >= 0) {
+    if (!recorder_.plan.guesses.empty() && targets.back()->memory->buffer >= 0) {
       throw aten::Unsupported(kCannotBeUndone, aten::Remedy::NewPlan);
     }
     if (attempt.tracked && attempt.given[at].toTensor().requires_grad()) {

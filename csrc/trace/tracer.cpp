@@ -26,12 +26,6 @@ bool holds_gpu_tensor(const IValue& value, int depth = 8) {
                              [&](const IValue& each) { return holds_gpu_tensor(each, depth - 1); });
 }
 
-TensorRef as_tensor(Value scalar) {
-  aten::Tensor tensor{.observed = {scalar.dtype()}};
-  hold(tensor, scalar);
-  return std::make_shared<aten::Tensor>(std::move(tensor));
-}
-
 class Tracer {
  public:
   Tracer(const Bytecode& code, int start, const Frame& frame, const Mode& mode,
@@ -114,6 +108,9 @@ class Tracer {
     Stack values = code_.arguments(pc, real_);
     write(instruction, operators_.trace(instruction, read(instruction), values));
     has_applied_ = true;
+    if (instruction.meaning.entry != nullptr || instruction.role == Role::Gradient) {
+      applied_.push_back(&instruction);
+    }
     return code_.finish(pc, std::move(values), real_);
   }
 
@@ -216,7 +213,7 @@ class Tracer {
     if (count_) {
       results.emplace_back(reading.subject, count_->subject);
       results.emplace_back(reading.question, Size(static_cast<int64_t>(count_->question)));
-      results.emplace_back(reading.count, as_tensor(count_->total));
+      results.emplace_back(reading.count, as_tensor(count_->total, recorder_.plan.guards));
     }
     auto plan =
         recorder_.finish(results, operators_.tensors().device(), operators_.tensors().target());
@@ -235,6 +232,7 @@ class Tracer {
     if (grad_mode_ != recorder_.plan.mode.grad) {
       plan->grad_mode = grad_mode_;
     }
+    plan->operators = std::move(applied_);
     plan->exit = exit;
     plan->end = end;
     plan->reason = reason;
@@ -261,6 +259,7 @@ class Tracer {
   std::map<int, Loop> loops_;  ///< those that the trace is in, by their test
   int64_t unrolled_ = 0;
   bool has_applied_ = false;
+  std::vector<const Instruction*> applied_;
   bool grad_mode_ = recorder_.plan.mode.grad;
   std::optional<aten::Count> count_;
 };

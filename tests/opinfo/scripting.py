@@ -33,12 +33,17 @@ SPELLINGS = {
 #: TorchScript does not convert an int for a `float` parameter of a Python function.
 TAKE_FLOATS = {"F.huber_loss", "F.smooth_l1_loss", "F.threshold"}
 
+#: Options that TorchScript lacks, with the values that say nothing.
+DEFAULTS = [("requires_grad", False), ("as_tuple", False)]
+
 #: TorchScript takes several outputs by their names in the schema.
 OUTPUTS = {
     "frexp": ("mantissa", "exponent"),
     "max": ("max", "max_values"),
     "min": ("min", "min_indices"),
     "aminmax": ("min", "max"),
+    "sort": ("values", "indices"),
+    "topk": ("values", "indices"),
 }
 
 
@@ -77,7 +82,7 @@ class Script:
         # A flag may choose the type of a Python function's result.
         self.fixes_flags = name.startswith("F.")
         self.joins = name.endswith(("cat", "stack"))
-        kwargs = {key: value for key, value in kwargs.items() if (key, value) != ("requires_grad", False)}
+        kwargs = {key: value for key, value in kwargs.items() if (key, value) not in DEFAULTS}
         if isinstance(kwargs.get("out"), tuple):
             kwargs.update(zip(OUTPUTS[name], kwargs.pop("out"), strict=True))
         if name in TAKE_FLOATS:

@@ -38,9 +38,10 @@ def on_gpu(trial: Any) -> bool:
     return bool(trial.device == "cuda")
 
 
-def has_mask_or_host_index(trial: Any) -> bool:
+def has_masks_or_host_index(trial: Any) -> bool:
     indices = trial.tensors[1:] if trial.name == "__getitem__" else trial.args[1]
-    return any(index.dtype == torch.bool or index.device.type != trial.device for index in indices)
+    masks = sum(index.dtype == torch.bool for index in indices)
+    return masks > 1 or any(index.device.type != trial.device for index in indices)
 
 
 def is_long_matmul(trial: Any) -> bool:
@@ -114,6 +115,10 @@ SKIPS = [
         "`max_norm`, with which TorchScript leaves the weight's version as it is",
         has_max_norm,
     ),
+    Skip(
+        UNDEFINED, "nonzero", "`as_tuple=True` with `out=`", lambda t: t.kwargs.get("as_tuple") and t.form == "out"
+    ),
+    Skip(UNSCRIPTABLE, "nonzero", "`as_tuple=True`", lambda t: t.kwargs.get("as_tuple")),
     Skip(CUT, "F.embedding", "`max_norm`", has_max_norm),
     Skip(
         UNDEFINED,
@@ -163,7 +168,7 @@ SKIPS = [
         "`float64`, in which ATen's own values are off by up to 1e-6",
         lambda t: t.dtype == torch.float64,
     ),
-    Skip(CUT, "__getitem__ index_put", "a mask, or an index on the CPU", has_mask_or_host_index),
+    Skip(CUT, "__getitem__ index_put", "several masks, or an index on the CPU", has_masks_or_host_index),
     Skip(
         CUT,
         "__getitem__",
@@ -213,8 +218,22 @@ SKIPS = [
     Skip(
         CUT,
         "repeat_interleave",
-        "a tensor of counts, on which the result's size depends",
-        lambda t: not isinstance(t.argument(1, "repeats"), int),
+        "a tensor of counts that is broadcast, or complex numbers with one",
+        lambda t: isinstance(counts := t.argument(1, "repeats"), torch.Tensor) and (counts.numel() == 1 or is_complex(t)),
+    ),
+    Skip(
+        CUT,
+        "argsort argwhere linalg.det linalg.inv linalg.solve masked_scatter masked_select nonzero sort topk",
+        "complex numbers, `out=`, or an operand without axes or elements",
+        lambda t: is_complex(t) or t.form == "out" or not t.args[0].dim() or not all(map(torch.numel, t.tensors)),
+    ),
+    Skip(CUT, "masked_select", "a mask that is broadcast", lambda t: t.args[0].shape != t.args[1].shape),
+    Skip(CUT, "tril_indices triu_indices", "no elements", lambda t: not t.eager().numel()),
+    Skip(
+        CUT,
+        "linalg.inv linalg.solve",
+        "`float64`, or more than three unknowns",
+        lambda t: t.dtype == torch.float64 or t.args[0].size(-1) > 3,
     ),
     Skip(CUT, "searchsorted", "a sorter, which ATen checks on the host", lambda t: t.kwargs.get("sorter") is not None),
 ]
@@ -229,6 +248,13 @@ GRADIENT_SKIPS = [
         "F.embedding",
         "a sparse gradient, or one that is scaled by frequency",
         lambda t: t.kwargs.get("sparse") or t.kwargs.get("scale_grad_by_freq"),
+    ),
+    Skip(CUT, "linalg.det", "more than three rows", lambda t: t.args[0].size(-1) > 3),
+    Skip(
+        CUT,
+        "F.grid_sample",
+        "cubic, reflecting or 16-bit samples",
+        lambda t: t.kwargs["mode"] == "bicubic" or t.kwargs["padding_mode"] == "reflection" or t.dtype.itemsize == 2,
     ),
     Skip(CUT, "index_reduce scatter_reduce", "products", lambda t: "prod" in (*t.args[3:], t.kwargs.get("reduce"))),
     Skip(CUT, "index_fill", "a value that requires a gradient", lambda t: isinstance(t.args[3], torch.Tensor)),

@@ -7,7 +7,7 @@ import re
 import torch
 
 from harness import copier
-from programs.steps import COMPUTING, REPEATING, VIEWING, WRITING, table_steps
+from programs.steps import COMPUTING, REPEATING, SELECTING, VIEWING, WRITING, table_steps
 
 DTYPES = ["int8", "int32", "int64", "float16", "bfloat16", "float32", "float64"]
 INPUTS = ("v0", "v1", "v2")
@@ -60,13 +60,13 @@ def copies_on(device, call):
     return [*map(copier(device), call[:-1]), call[-1]]
 
 
-def random_steps(rng, call, dtype_names):
+def random_steps(rng, call, dtype_names, selects):
     """Keeps the steps that eager accepts for `call`."""
     scope = {"torch": torch, **dict(zip((*INPUTS, "n"), copies_on("cpu", call), strict=True))}
     names, read_only, steps = list(INPUTS), {"v1"}, []
     wanted = rng.randint(5, 40)
     while len(steps) < wanted:
-        family = rng.choices([COMPUTING, table_steps(), VIEWING, REPEATING, WRITING], [30, 20, 28, 2, 20])[0]
+        family = rng.choices([COMPUTING, SELECTING if selects else table_steps(), VIEWING, REPEATING, WRITING], [30, 20, 28, 2, 20])[0]
         operands = {key: rng.choice(names[-3:] if key == "a" and rng.random() < 0.8 else names) for key in "abc"}
         if family is WRITING and operands["a"] in read_only:
             continue
@@ -132,7 +132,7 @@ def random_sketch(seed, dtype_names=DTYPES):
     dtypes = [getattr(torch, rng.choice(dtype_names)) for _ in INPUTS]
     large = {1: [100, 128, 203], 2: [3, 4, 32, 45], 3: [2, 3, 8, 12], 4: [2, 3, 4, 5]}[rank]
     first = random_call(rng, kept, dtypes, large if seed % 3 == 0 else [2, 3, 4, 6])
-    steps = random_steps(rng, first, dtype_names)
+    steps = random_steps(rng, first, dtype_names, selects=seed % 5 == 4)
     names = [name for name, _ in steps]
     sketch = with_work(Sketch(tuple(steps), (names[-1], *rng.sample(names, 2)), (first,)))
     return dataclasses.replace(sketch, calls=(first, *later_calls(rng, sketch, kept, dtypes)))

@@ -58,6 +58,24 @@ COMPUTING = [
     "{a}.scatter_reduce({axis}, {a}.long() % {a}.size({axis}), -{a}, 'amax', include_self=False)",
 ]
 
+# Their sizes depend on data or on `n`, or ATen computes them inside the plan.
+SELECTING = [
+    "{a}[{a} > {small}]",
+    "{a}[{a}.unsqueeze(-1).flatten(1).amax(1) > 3]",
+    "{a}.nonzero() % 9",
+    "{a}.masked_select({b} != 0)",
+    "{a}.masked_scatter({b} > 0, -{a})",
+    "{a}.repeat_interleave({b}.long().flatten()[:1].expand({a}.size(0)) % 3, dim=0)",
+    "{a}.sort({axis})[0]",
+    "{a}.sort(stable=True, dim={axis})[1] % 9",
+    "{a}.topk(n, {axis})[0]",
+    "{a}.cummax({axis})[0]",
+    "torch.constant_pad_nd({a}, [n, {small} - n], 2)",
+    "torch.nn.functional.pad({a}, [{small}, n], '{border}')",
+    "({a} + int({b}.flatten()[0])).clamp(-9, 9)",
+    "torch.triu_indices({a}.size(0), {a}.size(-1), n, device={a}.device) % 9",
+]
+
 # They may share memory with `a`.
 VIEWING = [
     "{a}.to(torch.{dtype})",
@@ -119,6 +137,9 @@ WRITING = [
 # Their results are undefined or random, or other operands than these are an assertion on a GPU. PyTorch's own choice
 # among the overloads of `to` can crash.
 LEFT_OUT = "empty|binary_cross_entropy|dropout|warn|rand|bernoulli|::normal$|::to$"
+# These need operands that belong together, or are among the steps above.
+LEFT_OUT += "|transformer|multi_head|nested|padded|multinomial|cudnn|lstm|gru|rnn|grid|_aa$|::(linalg_)?(det|inv|solve)"
+LEFT_OUT += "|::(arg)?sort|topk|argwhere|::nonzero|masked_s"
 
 
 def argument_for(formal, operands, cast):
@@ -158,6 +179,8 @@ def table_steps():
         base, _, overload = name.partition(".")
         for schema in torch._C._jit_get_schemas_for_operator(base):
             if schema.overload_name != overload or schema.is_mutable or not base.startswith("aten::"):
+                continue
+            if name in ("aten::where", "aten::repeat_interleave.Tensor", "aten::repeat_interleave.self_Tensor"):
                 continue
             if re.search(LEFT_OUT, base) or "Tensor" not in str(schema.arguments[0].type):
                 continue

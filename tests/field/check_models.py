@@ -1,0 +1,65 @@
+"""The small sizes of benchmarks/field. They need its packages, so only scripts/test-field runs them."""
+
+import json
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from harness import DEVICE
+
+FIELD = Path(__file__).parents[2] / "benchmarks" / "field"
+
+#: For one step of each model: how many plans run, and how many cuts there are.
+EXPECTED = {
+    ("serving", "silero_stream"): (3, 0),  # one for each chunk
+    ("serving", "bert_lengths"): (1, 0),
+    ("serving", "llama_decode"): (1, 0),
+    ("serving", "transformer_encoder"): (2, 0),  # it asks whether its mask has gaps
+    ("serving", "lstm_policy"): (2, 0),  # one for each tick
+    ("serving", "resnet_frozen"): (1, 0),
+    ("serving", "ssdlite_detect"): (8, 1),
+    ("molecules", "mace_forces"): (1, 0),
+    ("molecules", "mace_training"): (1, 0),
+    ("molecules", "ani_forces"): (11, 2),
+    ("molecules", "painn_forces"): (1, 0),
+    ("molecules", "gnn_training"): (1, 0),
+    ("others", "timm_vit"): (1, 0),
+    ("others", "monai_unet"): (1, 0),
+    ("others", "kornia_edges"): (1, 0),
+}
+
+# The suites put stubs among the modules, so each model gets a process.
+PROGRAM = """
+import json, sys, torch, jitfuse, run
+
+suite, name, device = sys.argv[1:]
+torch.manual_seed(0)
+built = run.models_of(suite)[name](device, True)
+theirs, ours = (run.Runner(backend, built, device) for backend in ("eager", "jitfuse"))
+with theirs.active():
+    want = theirs.results()
+with ours.active():
+    error = run.distance(ours.results(), want)
+    ours.step(ours.calls[0])
+    counters, cuts = jitfuse.counters(), jitfuse.cuts()
+    with torch.autograd.profiler.profile() as profile:
+        ours.step(ours.calls[0])
+plans = [each for each in profile.function_events if each.name == "jitfuse::plan"]
+forward = [each for each in plans if each.cpu_parent is None or "Backward" not in each.cpu_parent.name]
+coarsest = max(torch.finfo(each.dtype).eps for each in want if each.is_floating_point())
+print(json.dumps([error, min(0.03, 4 * coarsest**0.5), counters, len(forward), jitfuse.cuts() - cuts]))
+"""
+
+
+@pytest.mark.parametrize(("suite", "name"), EXPECTED)
+def test_a_model_is_right_and_whole(suite, name):
+    command = [sys.executable, "-c", PROGRAM, FIELD / f"{suite}.py", name, DEVICE]
+    done = subprocess.run(command, cwd=FIELD, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+    error, allowed, counters, plans, cuts = json.loads(done.stdout.splitlines()[-1])
+    assert error <= allowed
+    assert counters["launches"] > 0 and counters["fallbacks"] == 0
+    assert (plans, cuts) == EXPECTED[suite, name]
