@@ -10,7 +10,6 @@ from case import CASES
 from check import check
 from harness import DEVICE
 
-
 #: They call an operator that has no lowering.
 CUT = {"as_strided_sees_eager_layout"}
 NAMES = [pytest.param(name, marks=[pytest.mark.cuts] * (name in CUT)) for name in sorted(CASES)]

@@ -156,7 +156,7 @@ def run_page(folder, page):
     return "".join(lines), counters["launches"]
 
 
-LAUNCHES = {"README.md": 1, "architecture.md": 2, "usage.md": 1, "training.md": 3}
+LAUNCHES = {"README.md": 1, "architecture.md": 2, "serving.md": 24, "usage.md": 1, "training.md": 3}
 
 
 @pytest.mark.parametrize("page", sorted({block.page for block in blocks("python")} - {"debugging.md"}))
@@ -182,7 +182,7 @@ def test_explaining(tmp_path):
     assert_printed(printed, shown("Why did it recompile?"))
     assert "fused_softmax_mul_tanh" in (tmp_path / "top_scores.html").read_text()
     (command,) = runnable("debugging.md")
-    assert "2 regions, 2 launches, 0 library steps, 1 operator left out" in run(tmp_path, command).stdout
+    assert "1 region, 2 launches, 1 library step, 0 operators left out" in run(tmp_path, command).stdout
     assert "fused_softmax_mul_tanh" in (tmp_path / "saved.html").read_text()
 
 

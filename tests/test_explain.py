@@ -15,7 +15,7 @@ from harness import DEVICE, expression, fresh_script, make, statements
 
 def mixed(x, scale: float = 2.0):
     y = functional.gelu(x * scale)
-    ranked = torch.unique_consecutive(y)[0]
+    ranked = torch.unique_consecutive(y)
     kept = ranked[ranked > 0]
     return kept.exp().sum() < 3.0
 
@@ -49,7 +49,10 @@ def test_kernels_lines_and_reasons(prepare):
     [
         ("return x.sin() * x.sum().item()", "it reads a tensor's value on the host"),
         ("print(x.dim()); return x.sin()", "it has a side effect"),
-        ("return torch.linalg.cholesky(x.cos() @ x.cos().t() + 9 * torch.eye(20, device=x.device)).t()", "it is a view, and nothing beside it needs a kernel"),
+        (
+            "return torch.linalg.cholesky(x.cos() @ x.cos().t() + 9 * torch.eye(20, device=x.device)).t()",
+            "it is a view, and nothing beside it needs a kernel",
+        ),
         ("z = torch.complex(x, x); return z @ z", "it is a long matmul"),
     ],
 )

@@ -117,7 +117,7 @@ def test_hidden_random_numbers_are_eagers_from_the_first_call():
 @pytest.mark.parametrize(
     ("call", "argument", "reason"),
     [
-        ("torch.unique_consecutive(y)[0]", make, "waits for the device"),
+        ("torch.unique_consecutive(y)", make, "waits for the device"),
         ("torch.linalg.cholesky(y.square().diag() + torch.eye(5, device=y.device))", make, "waits for the device"),
         ("torch.logcumsumexp(y, 0)", leaf, "a gradient flows"),
     ],

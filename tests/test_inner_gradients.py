@@ -1,7 +1,5 @@
 """`requires_grad_` and `torch.autograd.grad` inside a script."""
 
-from typing import List, Optional
-
 import pytest
 import torch
 from torch import Tensor
@@ -24,7 +22,7 @@ def potential(x, pairs, w, trains: bool):
     moved = x + x @ (strain + strain.t())
     lengths = (moved[pairs[0]] - moved[pairs[1]]).norm(2, dim=1, keepdim=True)
     energy = (lengths * w[0] + w[1]).tanh().square().sum(1)
-    ones: List[Optional[Tensor]] = [torch.ones_like(energy)]
+    ones: list[Tensor | None] = [torch.ones_like(energy)]
     slope, stress = torch.autograd.grad([energy], [x, strain], ones, retain_graph=trains, create_graph=trains)
     assert slope is not None and stress is not None
     return energy, -slope, stress

@@ -76,6 +76,7 @@ def test_functions_and_modules_scripted_or_not():
         ("x.sin()", {"fallbacks": 1}, "fell back 0 times, not 1"),
     ],
 )
+@pytest.mark.cuts
 def test_counts_are_checked(text, expected, message):
     with pytest.raises(AssertionError, match=message):
         assert_matches_eager(expression(text).scripted, make(9), **expected)

@@ -10,7 +10,7 @@ import torch
 
 import jitfuse
 from programs.checking import difference, shrink
-from programs.derivatives import differentiable_sketch, gradient_difference
+from programs.derivatives import differentiable_sketch, gradient_difference, inner_difference
 from programs.generator import Sketch, random_sketch, with_work
 
 # ATen deprecates some of the arguments that chance gives it.
@@ -32,6 +32,14 @@ def test_gradients_of_a_random_program(seed):
         smallest = shrink(sketch, gradient_difference)
         pytest.fail(f"{smallest}{gradient_difference(smallest)}", pytrace=False)
     assert jitfuse.counters()["plans"] > 0
+
+
+@pytest.mark.cuts
+def test_a_random_program_differentiates_itself(seed):
+    sketch = differentiable_sketch(seed)
+    if inner_difference(sketch):
+        smallest = shrink(sketch, inner_difference)
+        pytest.fail(f"{smallest}{inner_difference(smallest)}", pytrace=False)
 
 
 @pytest.mark.cuts

@@ -27,7 +27,9 @@ def assert_serves(model, *calls, plans=1, tolerance=1e-4):
     scripted = fresh_script(model)
     with counting() as counted:
         for call in calls:
-            assert_close(scripted(*call), model(*call), rtol=tolerance, atol=tolerance, equal_nan=True, check_stride=True)
+            assert_close(
+                scripted(*call), model(*call), rtol=tolerance, atol=tolerance, equal_nan=True, check_stride=True
+            )
     assert counted["plans"] == plans and counted["launches"] + counted["library_steps"] > 0
 
 

@@ -12,9 +12,9 @@ from torch import nn
 import cases  # noqa: F401  (it fills CASES)
 import jitfuse
 from case import CASES
-from test_cases import NAMES
 from check import observe
 from harness import DEVICE, counting, expression, fresh_script, make, messages, statements
+from test_cases import NAMES
 
 
 @pytest.fixture

@@ -1,7 +1,7 @@
 """A graph is one region, and only what runs can end a plan."""
 
 import copy
-from typing import Any, Dict, List, Optional
+from typing import Any
 
 import pytest
 import torch
@@ -49,8 +49,8 @@ def test_an_effect_happens_once_and_in_its_place(capfd):
 
 @pytest.mark.cuts
 def test_code_without_kernels_needs_no_plans():
-    def f(x, words: List[str]):
-        seen: List[str] = []
+    def f(x, words: list[str]):
+        seen: list[str] = []
         for word in words:
             if word not in seen:
                 seen.append(word)
@@ -138,6 +138,30 @@ def test_views_and_writes_under_no_grad_have_eagers_history():
     assert_close(*(torch.autograd.grad(each[0].sum(), x) for each in (got, want)))
 
 
+def test_a_view_that_is_made_without_gradients_after_a_write_can_be_used_with_them():
+    def inside(x):
+        y = x.exp().add_(1)
+        with torch.no_grad():
+            row = y[0]
+        return row
+
+    def of_a_parameter(x):
+        return x.add_(1)[0]
+
+    assert (fresh_script(inside)(leaf(2, 3)) * 2).requires_grad
+    with torch.no_grad():
+        row = fresh_script(of_a_parameter)(leaf(2, 3))
+    assert (row * 2).requires_grad
+
+
+def test_a_view_that_autograd_refuses_may_still_lend_its_shape():
+    x = leaf(4).exp()
+    with torch.no_grad():
+        view = x[::2].neg_()
+    program = statements("return torch.ones_like(v) * w", "v, w")
+    assert program.scripted(view, leaf(2)).requires_grad
+
+
 @pytest.mark.parametrize("before", [False, True])
 def test_grad_mode_that_a_script_sets_outlasts_it(before):
     def f(x, mode: bool):
@@ -173,7 +197,7 @@ def test_an_error_leaves_a_no_grad_block(cut):
 
 @torch.jit.script
 class Tally:
-    def __init__(self, log: List[int]):
+    def __init__(self, log: list[int]):
         self.log = log
         self.total = torch.zeros(())
 
@@ -187,7 +211,7 @@ class Tally:
 
 def test_an_object_that_is_made_in_the_script_stays_inside():
     def f(x):
-        log: List[int] = []
+        log: list[int] = []
         with Tally(log) as tally:
             tally.total = x.sum()
             tally.total = tally.total * 2
@@ -200,7 +224,7 @@ def test_an_object_that_is_made_in_the_script_stays_inside():
     assert_close(tally.total, x.sum() * 2)
 
 
-def rearranges(data: Dict[str, Tensor], states: List[Tensor]):
+def rearranges(data: dict[str, Tensor], states: list[Tensor]):
     data["length"] = data["x"].norm(2, dim=1)
     data.update({"twice": data.pop("old") * 2})
     data.setdefault("x", data["twice"])
@@ -215,9 +239,9 @@ def test_the_callers_dict_and_list_change_inside_a_plan():
 
 
 class Remembers(nn.Module):
-    cache: Dict[str, Tensor]
-    first: List[Tensor]
-    second: List[Tensor]
+    cache: dict[str, Tensor]
+    first: list[Tensor]
+    second: list[Tensor]
 
     def __init__(self):
         super().__init__()
@@ -228,7 +252,7 @@ class Remembers(nn.Module):
         self.second = self.first
 
     def forward(self, x):
-        last: Optional[Tensor] = self.cache.get("last")
+        last: Tensor | None = self.cache.get("last")
         self.cache["last"] = x.sin() if last is None else last + x
         self.first[0] = self.first[0] * 0.5 + x
         return self.cache["last"] + self.second[0]
@@ -244,7 +268,7 @@ def test_a_modules_containers_keep_their_identity():
 
 
 def test_a_guard_names_a_dicts_key():
-    def f(data: Dict[str, Tensor]):
+    def f(data: dict[str, Tensor]):
         return data["positions"].sin()
 
     (plan,) = jitfuse.explain(fresh_script(f), {"positions": make(4)}).plans
@@ -291,7 +315,8 @@ def test_a_traced_models_size_arithmetic_runs_nothing_in_aten():
     def f(x, past):
         length = x.shape[1] * 2
         length += past.shape[1] - 1
-        return x[:, x.shape[1] // 2 :].sin() + torch.arange(length % 5 + 2, device=x.device).sum()
+        rows = torch.maximum(torch._shape_as_tensor(x)[0], torch._shape_as_tensor(past)[0])
+        return x[:rows, x.shape[1] // 2 :].sin() + torch.arange(length % 5 + 2, device=x.device).sum()
 
     traced = torch.jit.trace(f, (make(2, 8), make(2, 3)), check_trace=False)
     assert_same(traced, f, make(2, 8), make(2, 3))
@@ -304,7 +329,7 @@ def test_a_traced_models_size_arithmetic_runs_nothing_in_aten():
 
 def test_a_wait_stays_outside_with_the_block_around_it():
     def f(x):
-        log: List[int] = []
+        log: list[int] = []
         with Tally(log):
             y = torch.jit.wait(torch.jit.fork(torch.sin, x * 2)).cos()
         return y * x, log

@@ -353,7 +353,8 @@ TensorRef Call::converted(const TensorRef& source, const Shape& sizes,
   return std::make_shared<Tensor>(std::move(result));
 }
 
-Value Call::by_aten(int which, const Shape& shape, bool is_guess, std::optional<ir::SizeArgument> size) {
+Value Call::by_aten(int which, const Shape& shape, bool is_guess,
+                    std::optional<ir::SizeArgument> size) {
   const Observed& result = rehearsal_.results.at(which);
   supported_if(result.dtype && !result.empty(), "a result is empty, or kernels lack its dtype");
   if (!step_) {

@@ -135,7 +135,8 @@ class Call {
   TensorRef same(const TensorRef& source);
 
   /// Result number `which`, without a history, as a library step that runs this very call gives it.
-  Value by_aten(int which, const Shape& shape, bool is_guess = false, std::optional<ir::SizeArgument> size = {});
+  Value by_aten(int which, const Shape& shape, bool is_guess = false,
+                std::optional<ir::SizeArgument> size = {});
 
   /// Writes to an argument. `value` has its dtype, and is guarded to have its shape.
   void overwrite(const TensorRef& target, Value value);

@@ -33,8 +33,8 @@ std::map<int, Size> extents_of(const Equation& equation, std::span<const TensorR
 Value contract(Call& call, const Equation& equation, std::span<const TensorRef> tensors,
                const TensorRef& bias = nullptr);
 
-/// `torch.nn.functional.linear` of values, in the compute type. `x` is rounded to the weight's dtype,
-/// `bias` may be `Value()`, and the sizes are guarded to fit.
+/// `torch.nn.functional.linear` of values, in the compute type. `x` is rounded to the weight's
+/// dtype, `bias` may be `Value()`, and the sizes are guarded to fit.
 Value dense_layer(Value x, Value weight, Value bias, Guards& guards);
 
 }  // namespace jitfuse::aten

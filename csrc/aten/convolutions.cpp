@@ -116,14 +116,14 @@ Traced plain(Call& call) {
   const std::vector<int64_t> dilation = per_axis(call, 5);
   const Padding padding = padding_of(call, 4, dilation);
   return call.fresh(convolve(call,
-                  {per_axis(call, 3), padding.around, dilation, false,
-                   std::vector<int64_t>(dilation.size()), call.integer(6)},
-                  padding.uneven));
+                             {per_axis(call, 3), padding.around, dilation, false,
+                              std::vector<int64_t>(dilation.size()), call.integer(6)},
+                             padding.uneven));
 }
 
 Traced transposed(Call& call) {
   return call.fresh(convolve(call, {per_axis(call, 3), per_axis(call, 4), per_axis(call, 7), true,
-                         per_axis(call, 5), call.integer(6)}));
+                                    per_axis(call, 5), call.integer(6)}));
 }
 
 Traced general(Call& call) {

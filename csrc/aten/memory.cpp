@@ -204,8 +204,8 @@ Patch project(const Tensor& tensor, Value value, Guards& guards) {
   return project(*lens->source, lens->absorb(read(*lens->source, guards), changed), guards);
 }
 
-/// All of the memory after a write of `patch` to `box`. Unlike pieces, this is the same math wherever
-/// the box lies, even at an edge.
+/// All of the memory after a write of `patch` to `box`. Unlike pieces, this is the same math
+/// wherever the box lies, even at an edge.
 Value pasted(Memory& memory, const Box& box, const Patch& patch, Guards& guards) {
   const Box whole = Box::whole(memory.sizes);
   const Value old = read(memory, whole, guards).within(whole, guards);

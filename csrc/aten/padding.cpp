@@ -47,8 +47,12 @@ Padding padding_of(Call& call) {
   padding.shape = padding.x.shape();
   for (size_t pair = 0; pair < widths.size() / 2; ++pair) {
     const int axis = static_cast<int>(padding.shape.size() - 1 - pair);
-    Margin margin{axis, {widths[2 * pair], call.guards()}, {widths[2 * pair + 1], call.guards()}, padding.shape[axis]};
-    padding.shape[axis] = call.guards().extent(margin.extent + margin.before.size + margin.after.size);
+    Margin margin{axis,
+                  {widths[2 * pair], call.guards()},
+                  {widths[2 * pair + 1], call.guards()},
+                  padding.shape[axis]};
+    padding.shape[axis] =
+        call.guards().extent(margin.extent + margin.before.size + margin.after.size);
     margin.place = axes_of(padding.shape)[axis];
     padding.margins.push_back(margin);
   }
@@ -58,7 +62,8 @@ Padding padding_of(Call& call) {
 BorderedRead bordered(const Padding& padding) {
   BorderedRead read(padding.x, padding.shape);
   for (const Margin& margin : padding.margins) {
-    read.place(margin.axis, margin.place - margin.before.cropped(), margin.before.added(), margin.after.adds);
+    read.place(margin.axis, margin.place - margin.before.cropped(), margin.before.added(),
+               margin.after.adds);
   }
   return read;
 }
@@ -99,10 +104,12 @@ Traced wrap_around(Call& call) {
   const auto [x, shape, margins] = padding_of(call);
   std::vector<Size> at = axes_of(shape);
   for (const Margin& margin : margins) {
-    supported_if(call.guards().less(0, margin.kept()) && margin.is_narrower_than(margin.kept() + 1, call.guards()),
+    supported_if(call.guards().less(0, margin.kept()) &&
+                     margin.is_narrower_than(margin.kept() + 1, call.guards()),
                  "the padding is wider than what is kept");
     const Size period = call.guards().extent(margin.kept());
-    const Size turned = margin.before.adds ? margin.place + period - margin.before.size : margin.place;
+    const Size turned =
+        margin.before.adds ? margin.place + period - margin.before.size : margin.place;
     at[margin.axis] = remainder(turned, period) - margin.before.cropped();
   }
   return call.fresh(reindex(x, shape, at));

@@ -116,7 +116,8 @@ Traced multinomial(Call& call) {
   const Value wait = -log1p(-Draw(call, shape).uniform(dtype));
   const Value speed = where(weights > 0, weights / wait, -1);
   const Value position = index_value(call.graph(), shape, axes_of(shape).back());
-  const Value is_valid = amin((weights >= 0) & (weights < HUGE_VAL), last) & amax(weights > 0, last);
+  const Value is_valid =
+      amin((weights >= 0) & (weights < HUGE_VAL), last) & amax(weights > 0, last);
   return call.fresh(asserted(is_valid, argmax(speed, last, position, shape.back(), call.guards())));
 }
 
@@ -200,7 +201,8 @@ void define_random(Table& table) {
   table.define("native_dropout", native_dropout);
   table.define("multinomial", multinomial);
   table.random(
-      "multinomial rand rand_like uniform_ randn randn_like normal_ normal.Tensor_float normal.float_float "
+      "multinomial rand rand_like uniform_ randn randn_like normal_ normal.Tensor_float "
+      "normal.float_float "
       "bernoulli bernoulli.p bernoulli_.float bernoulli_.Tensor native_dropout");
 
   table.define("dropout", dropout(false, dropped_out));

@@ -19,25 +19,24 @@ using State = std::vector<Value>;
 struct Cell {
   int gates;
   /// From all gates' sums of the input and of the hidden state, and from the state.
-  State (*next)(const std::vector<Value>& input, const std::vector<Value>& hidden, const State& old);
+  State (*next)(const std::vector<Value>& input, const std::vector<Value>& hidden,
+                const State& old);
 };
 
 constexpr Cell kLstm{4, [](const auto& x, const auto& h, const State& old) {
-  const auto gate = [&](int at) { return x[at] + h[at]; };
-  const Value kept = sigmoid(gate(1)) * old[1];
-  const Value cell = kept + sigmoid(gate(0)) * tanh(gate(2));
-  return State{sigmoid(gate(3)) * tanh(cell), cell};
-}};
+                       const auto gate = [&](int at) { return x[at] + h[at]; };
+                       const Value kept = sigmoid(gate(1)) * old[1];
+                       const Value cell = kept + sigmoid(gate(0)) * tanh(gate(2));
+                       return State{sigmoid(gate(3)) * tanh(cell), cell};
+                     }};
 constexpr Cell kGru{3, [](const auto& x, const auto& h, const State& old) {
-  const Value candidate = tanh(x[2] + sigmoid(x[0] + h[0]) * h[2]);
-  return State{candidate + sigmoid(x[1] + h[1]) * (old[0] - candidate)};
-}};
-constexpr Cell kTanh{1, [](const auto& x, const auto& h, const State& /*old*/) {
-  return State{tanh(x[0] + h[0])};
-}};
-constexpr Cell kRelu{1, [](const auto& x, const auto& h, const State& /*old*/) {
-  return State{relu(x[0] + h[0])};
-}};
+                      const Value candidate = tanh(x[2] + sigmoid(x[0] + h[0]) * h[2]);
+                      return State{candidate + sigmoid(x[1] + h[1]) * (old[0] - candidate)};
+                    }};
+constexpr Cell kTanh{
+    1, [](const auto& x, const auto& h, const State& /*old*/) { return State{tanh(x[0] + h[0])}; }};
+constexpr Cell kRelu{
+    1, [](const auto& x, const auto& h, const State& /*old*/) { return State{relu(x[0] + h[0])}; }};
 
 /// One layer in one direction. What it lacks is `Value()`.
 struct Weights {
@@ -103,7 +102,9 @@ class Recurrence {
                  "it has an unusual number of weights");
     std::vector<Weights> layers;
     for (size_t first = 0; first < all.size(); first += each) {
-      const auto take = [&](bool has, size_t at) { return has ? operand(*all[first + at]) : Value(); };
+      const auto take = [&](bool has, size_t at) {
+        return has ? operand(*all[first + at]) : Value();
+      };
       layers.push_back({take(true, 0), take(true, 1), take(has_biases, 2), take(has_biases, 3),
                         take(each % 2 == 1, each - 1)});
     }

@@ -55,8 +55,8 @@ class Sampler {
     at.emplace_back(std::ssize(shape_) - 1 - axis);
     const Value given = reindex(grid_, shape_, at);
     const Value extent = number_like(given, image_.shape()[axis]);
-    const Value place = call_.flag(4) ? (given + 1) / 2 * (extent - 1)
-                                      : multiply_add(given + 1, extent, -1) / 2;
+    const Value place =
+        call_.flag(4) ? (given + 1) / 2 * (extent - 1) : multiply_add(given + 1, extent, -1) / 2;
     if (static_cast<Outside>(call_.integer(3)) == Outside::Border) {
       return where(place > 0, where(place < extent - 1, place, extent - 1), 0);
     }
@@ -91,17 +91,21 @@ Traced affine_grid(Call& call) {
   Shape shape = call.sizes(1);
   const int64_t axes = std::ssize(shape) - 2;
   shape.erase(shape.begin() + 1);
-  std::ranges::transform(shape, shape.begin(), [&](const Size& each) { return guards.extent(each); });
+  std::ranges::transform(shape, shape.begin(),
+                         [&](const Size& each) { return guards.extent(each); });
   call.require_shape({0}, {shape[0], axes, axes + 1});
   shape.emplace_back(axes);
   shape = guards.resolve(shape);
   const std::vector<Size> at = axes_of(shape);
   const Value theta = widen(cast(call.elements(0), call.dtype()));
-  const auto column = [&](int64_t number) { return reindex(theta, shape, {at[0], at.back(), number}); };
+  const auto column = [&](int64_t number) {
+    return reindex(theta, shape, {at[0], at.back(), number});
+  };
   Value total = column(axes);
   for (int64_t number = 0; number < axes; ++number) {
     const Size& extent = shape[axes - number];
-    const Value twice = cast(index_value(call.graph(), shape, 2 * at[axes - number]), theta.dtype());
+    const Value twice =
+        cast(index_value(call.graph(), shape, 2 * at[axes - number]), theta.dtype());
     const Value span = number_like(theta, call.flag(2) && extent != 1 ? extent - 1 : extent);
     total = multiply_add((twice - number_like(theta, extent - 1)) / span, column(number), total);
   }

@@ -72,7 +72,8 @@ Traced masked_select(Call& call) {
 }
 
 Traced masked_scatter(Call& call) {
-  supported_if(!call.observed().empty() && !call.tensor(2)->observed.empty(), "an operand is empty");
+  supported_if(!call.observed().empty() && !call.tensor(2)->observed.empty(),
+               "an operand is empty");
   const auto [x, mask] = broadcast_together(call.elements(0), call.elements(1), call.guards());
   require_small(product(x.shape()), call.guards());
   const Value flat = flattened(mask);
@@ -97,8 +98,8 @@ Value repeated_positions(Call& call, size_t at, size_t size_at) {
   }
   // The position moves on by one wherever a run ends.
   const Value one = broadcast(constant(call.graph(), int64_t{1}, DType::I32), ends.shape());
-  const Value moves =
-      scatter(Op::PutSum, zeros(call.graph(), {guards.extent(length + 1)}, DType::I32), {ends}, one);
+  const Value moves = scatter(
+      Op::PutSum, zeros(call.graph(), {guards.extent(length + 1)}, DType::I32), {ends}, one);
   return cast(cumsum(sliced(moves, 0, 0, length), 0), DType::I64);
 }
 
@@ -122,7 +123,8 @@ Size lower_count(const Size& rows, const Size& columns, const Size& offset, Guar
   const Size empty = clamped(0 - offset, rows);
   const Size partial = clamped(columns - offset, rows) - empty;
   const Size first = empty + offset + 1;
-  return partial * first + quotient(partial * (partial - 1), 2) + (rows - empty - partial) * columns;
+  return partial * first + quotient(partial * (partial - 1), 2) +
+         (rows - empty - partial) * columns;
 }
 
 Traced triangle_indices(Call& call, bool upper) {
@@ -132,7 +134,9 @@ Traced triangle_indices(Call& call, bool upper) {
   require_small(product(shape), guards);
   const Size last = call.size(2) - (upper ? 1 : 0);
   const Size lower = lower_count(shape[0], shape[1], last, guards);
-  const auto position = [&](int axis) { return index_value(call.graph(), shape, axes_of(shape)[axis]); };
+  const auto position = [&](int axis) {
+    return index_value(call.graph(), shape, axes_of(shape)[axis]);
+  };
   const Value is_lower = position(1) <= position(0) + argument(call.graph(), last, DType::I64);
   return call.fresh(as_rows(coordinates_of(broadcast(upper ? ~is_lower : is_lower, shape),
                                            upper ? product(shape) - lower : lower, guards),

@@ -1,6 +1,7 @@
 #pragma once
 
-// Elements that a mask selects. Their number comes from the host, which has read it from the device.
+// Elements that a mask selects. Their number comes from the host, which has read it from the
+// device.
 
 #include "aten/call.h"
 

@@ -83,7 +83,8 @@ Traced determinant(Call& call) {
     call.guards().require_equal(sizes[rank - 2], sizes.back());
     return call.fresh(call.by_aten(0, {sizes.begin(), sizes.end() - 2}));
   }
-  return call.fresh(cast(drop(SmallMatrix(call).determinant(), {rank - 2, rank - 1}), call.dtype()));
+  return call.fresh(
+      cast(drop(SmallMatrix(call).determinant(), {rank - 2, rank - 1}), call.dtype()));
 }
 
 Traced inverse(Call& call) {
@@ -99,7 +100,8 @@ Traced solve(Call& call) {
   const Shape& given = call.tensor(1)->sizes;
   const int rank = call.tensor(0)->rank();
   const bool is_vector = std::ssize(given) == rank - 1;
-  supported_if(call.flag(2) && !call.observed().empty() && (is_vector || std::ssize(given) == rank) &&
+  supported_if(call.flag(2) && !call.observed().empty() &&
+                   (is_vector || std::ssize(given) == rank) &&
                    std::equal(sizes.begin(), sizes.end() - 1, given.begin(),
                               [&](const Size& a, const Size& b) { return guards.equal(a, b); }),
                "it solves from the right, or its operands broadcast");
@@ -108,7 +110,8 @@ Traced solve(Call& call) {
   wanted = insert_axis(is_vector ? insert_axis(wanted, rank - 1) : wanted, rank - 2);
   const auto [a, b] = broadcast_together(insert_axis(matrix.inverse(), rank), wanted, guards);
   const Value result = sum(a * b, {rank - 1});
-  return call.fresh(cast(drop(result, is_vector ? Axes{rank - 1, rank} : Axes{rank - 1}), call.dtype()));
+  return call.fresh(
+      cast(drop(result, is_vector ? Axes{rank - 1, rank} : Axes{rank - 1}), call.dtype()));
 }
 
 }  // namespace

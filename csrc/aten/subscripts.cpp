@@ -64,8 +64,7 @@ Selection select_by_subscripts(const Call& call, const Shape& sizes, const Trace
       indices.push_back(wrapped(call.elements(**index), sizes[next]));
       indexed.push_back(next++);
     } else {
-      supported_if((*index)->observed.dtype == DType::Bool && 
-                       count_masks(subscripts) == 1,
+      supported_if((*index)->observed.dtype == DType::Bool && count_masks(subscripts) == 1,
                    "an index is a mask of bytes, or there are several masks");
       std::ranges::copy(nonzero_coordinates(call, *index), std::back_inserter(indices));
       for (const Size& extent : (*index)->sizes) {
@@ -98,7 +97,8 @@ Selection select_by_subscripts(const Call& call, const Shape& sizes, const Trace
   }
   const std::vector<Size> own(axes.begin() + first, axes.begin() + first + std::ssize(common));
   for (size_t at = 0; at < indexed.size(); ++at) {
-    selection.coordinates[indexed[at]] = reindex(broadcast(indices[at], common), selection.shape, own);
+    selection.coordinates[indexed[at]] =
+        reindex(broadcast(indices[at], common), selection.shape, own);
   }
   return selection;
 }

@@ -100,14 +100,16 @@ const Table& operators() {
   static const Table table = [] {
     Table all;
     for (const auto define :
-         {define_arithmetic, define_logic,        define_transcendental, define_activations,
-          define_copies,     define_factories,    define_views,          define_slices,
-          define_queries,    define_reductions,   define_extrema,        define_norms,
-          define_losses,     define_shuffles,     define_padding,        define_pooling,
-          define_upsampling, define_special,      define_matmuls,        define_assembly,
-          define_indexing,   define_scatters,     define_literals,       define_complex_views,
-          define_synonyms,   define_differences,  define_distances,      define_searching,
-          define_random,     define_convolutions, define_attention, define_ordering, define_recurrent, define_transformers, define_selection, define_sampling, define_small_matrices, define_windows, define_complex_numbers}) {
+         {define_arithmetic,     define_logic,        define_transcendental, define_activations,
+          define_copies,         define_factories,    define_views,          define_slices,
+          define_queries,        define_reductions,   define_extrema,        define_norms,
+          define_losses,         define_shuffles,     define_padding,        define_pooling,
+          define_upsampling,     define_special,      define_matmuls,        define_assembly,
+          define_indexing,       define_scatters,     define_literals,       define_complex_views,
+          define_synonyms,       define_differences,  define_distances,      define_searching,
+          define_random,         define_convolutions, define_attention,      define_ordering,
+          define_recurrent,      define_transformers, define_selection,      define_sampling,
+          define_small_matrices, define_windows,      define_complex_numbers}) {
       define(all);
     }
     return all;

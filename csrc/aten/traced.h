@@ -63,10 +63,10 @@ struct Tensor {
   std::vector<Size> coordinates;
 
   // Its place in autograd's graph.
-  bool detached = false;  ///< it shares memory with a tensor, but not that tensor's history
-  bool untracked = false;  ///< it is a view that was made while grad mode was off
+  bool detached = false;     ///< it shares memory with a tensor, but not that tensor's history
+  bool untracked = false;    ///< it is a view that was made while grad mode was off
   bool is_new_leaf = false;  ///< `requires_grad_` has made it one
-  TensorRef parent;       ///< what it is a view of, at `in_parent`, until the memory is written to
+  TensorRef parent;  ///< what it is a view of, at `in_parent`, until the memory is written to
   std::vector<Size> in_parent;
   int64_t made_after = 0;  ///< so many writes
   mutable Snapshot mark;   ///< the node that all who read it use

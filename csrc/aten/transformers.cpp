@@ -49,7 +49,9 @@ class MultiHead {
     has_nans_ = true;
   }
 
-  void show_only(Value rows) { shown_ = reshaped(broadcast(rows, {sizes_[0], sizes_[1]}), {sizes_[0], 1, 1, sizes_[1]}); }
+  void show_only(Value rows) {
+    shown_ = reshaped(broadcast(rows, {sizes_[0], sizes_[1]}), {sizes_[0], 1, 1, sizes_[1]});
+  }
 
   /// Query, key and value. One input gives all three in one matmul.
   std::array<Value, 3> project(const std::array<Value, 3>& inputs) const {
@@ -59,8 +61,9 @@ class MultiHead {
     std::array<Value, 3> parts;
     for (int at = 0; at < 3; ++at) {
       const auto own = [&](Value x, int axis) { return sliced(x, axis, at * width_, width_); };
-      const Value part = is_self ? own(dense_layer(inputs[0], weight, bias, call_.guards()), 2)
-                                 : dense_layer(inputs[at], own(weight, 0), own(bias, 0), call_.guards());
+      const Value part =
+          is_self ? own(dense_layer(inputs[0], weight, bias, call_.guards()), 2)
+                  : dense_layer(inputs[at], own(weight, 0), own(bias, 0), call_.guards());
       parts[at] = permuted(
           reshaped(narrow(part, call_.dtype()), {sizes_[0], sizes_[1], heads_, width_ / heads_}),
           {0, 2, 1, 3});
@@ -70,7 +73,8 @@ class MultiHead {
 
   Value weights(const std::array<Value, 3>& parts) const {
     const Value scores = widen(matmul(parts[0], transposed(parts[1]))) / std::sqrt(width_ / heads_);
-    return softmax(shown_ ? where(broadcast(*shown_, scores.shape()), scores, -HUGE_VAL) : scores, {3});
+    return softmax(shown_ ? where(broadcast(*shown_, scores.shape()), scores, -HUGE_VAL) : scores,
+                   {3});
   }
 
   Value mixed_by(Value weights, Value values) const {
@@ -86,16 +90,16 @@ class MultiHead {
       operands.push_back(*shown_);
     }
     const Shape shape = parts[0].shape();
-    const Value result = widen(
-        library_result({{ir::Attention{}}, {0, 2, 1, 3}}, 0, operands, shape, call_.dtype()));
+    const Value result =
+        widen(library_result({{ir::Attention{}}, {0, 2, 1, 3}}, 0, operands, shape, call_.dtype()));
     // Attention's kernels give zeros for a row that sees nothing, and this operator gives NaN.
     return merged(has_nans_ ? where(broadcast(amax(*shown_, {3}), shape), result, NAN) : result);
   }
 
  private:
   Value merged(Value by_head) const {
-    return dense_layer(reshaped(permuted(by_head, {0, 2, 1, 3}), sizes_), call_.elements(first_ + 4),
-                       call_.elements(first_ + 5), call_.guards());
+    return dense_layer(reshaped(permuted(by_head, {0, 2, 1, 3}), sizes_),
+                       call_.elements(first_ + 4), call_.elements(first_ + 5), call_.guards());
   }
 
   Call& call_;
@@ -113,11 +117,13 @@ Traced multi_head_attention(Call& call) {
   heads.hide(9, 12);
   const auto parts = heads.project({call.elements(0), call.elements(1), call.elements(2)});
   if (!call.flag(10)) {
-    return list_of(std::vector<Traced>{call.fresh(heads.mixed(parts)), call.rehearsal().undefined()});
+    return list_of(
+        std::vector<Traced>{call.fresh(heads.mixed(parts)), call.rehearsal().undefined()});
   }
   const Value weights = heads.weights(parts);
   const TensorRef result = call.fresh(heads.mixed_by(weights, parts[2]));
-  return list_of(std::vector{result, call.fresh(call.flag(11) ? drop(mean(weights, {1}), {1}) : weights)});
+  return list_of(
+      std::vector{result, call.fresh(call.flag(11) ? drop(mean(weights, {1}), {1}) : weights)});
 }
 
 TensorRef as_nested(const TensorRef& padded, std::optional<Value> rows) {
@@ -140,7 +146,7 @@ Traced encoder_layer(Call& call) {
   const auto feed_forward = [&](Value x) {
     const Value inner = dense_layer(x, call.elements(14), call.elements(15), call.guards());
     // On a GPU, ATen takes the GELU of cuBLAS.
-    const Value active = !call.flag(7)    ? relu(inner)
+    const Value active = !call.flag(7)   ? relu(inner)
                          : call.on_gpu() ? tanh_gelu(inner, is_reduced(call.dtype()))
                                          : exact_gelu(inner);
     return dense_layer(active, call.elements(16), call.elements(17), call.guards());

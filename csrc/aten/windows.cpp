@@ -16,7 +16,8 @@ Traced window(Call& call, bool periodic, const std::function<Value(Value)>& shap
   if (length == 0 || length == 1) {
     return call.fresh(broadcast(one, {length}));
   }
-  const Value place = cast(index_value(call.graph(), {length}, Size::variable(0, length)), one.dtype());
+  const Value place =
+      cast(index_value(call.graph(), {length}, Size::variable(0, length)), one.dtype());
   return call.fresh(shape(place / number_like(one, periodic ? length : length - 1)));
 }
 

@@ -12,7 +12,8 @@ namespace {
 
 /// Such a node hands its gradient to its first input as it is.
 bool passes_through(const ir::Node& node) {
-  return (node.op == Op::Mark && !node.rule && !node.has(ir::MarkKind::Freed)) || node.op == Op::Exact || node.op == Op::Narrow;
+  return (node.op == Op::Mark && !node.rule && !node.has(ir::MarkKind::Freed)) ||
+         node.op == Op::Exact || node.op == Op::Narrow;
 }
 
 /// Eager's formulas read the result as it was rounded, and that is also the smaller thing to save.

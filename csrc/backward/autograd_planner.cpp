@@ -74,9 +74,15 @@ AutogradNodes AutogradPlanner::autograd_nodes(
     std::ranges::for_each(parent_->inputs, add_edge);
     std::ranges::for_each(parent_->outputs, add_edge, &autodiff::Output::value);
   }
+  std::set<Id> used;  // asking for the edge of a view can raise
+  for (const autodiff::Function& function : functions_) {
+    used.insert(function.inputs.begin(), function.inputs.end());
+  }
   for (const auto& [variable, slot] : sources_) {
-    add_edge(variable);
-    result.sources.push_back(slot);
+    if (used.contains(variable)) {
+      add_edge(variable);
+      result.sources.push_back(slot);
+    }
   }
   std::map<Id, const Output*> outputs;
   for (const Output& output : outputs_) {

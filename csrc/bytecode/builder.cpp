@@ -90,10 +90,10 @@ int BytecodeBuilder::pack(const c10::TypePtr& type, const Values& items) {
   const auto make = [type, count = items.size()](Stack& stack) {
     stack.push_back(make_container(type, torch::jit::pop(stack, count)));
   };
-  const char* name = type->castRaw<c10::TupleType>()  ? "prim::TupleConstruct"
-                     : type->castRaw<c10::DictType>() ? "prim::DictConstruct"
+  const char* name = type->castRaw<c10::TupleType>()   ? "prim::TupleConstruct"
+                     : type->castRaw<c10::DictType>()  ? "prim::DictConstruct"
                      : type->castRaw<c10::ClassType>() ? "prim::CreateObject"
-                                                      : "prim::ListConstruct";
+                                                       : "prim::ListConstruct";
   return call({name, nullptr, make}, items, {type})[0];
 }
 

@@ -150,17 +150,16 @@ IValue make_container(const c10::TypePtr& type, Stack items) {
                          : c10::ivalue::Tuple::create(std::move(items));
   }
   if (const auto own = type->cast<c10::ClassType>()) {
-    auto object =
-        c10::ivalue::Object::create(own, items.size());
+    auto object = c10::ivalue::Object::create(own, items.size());
     for (size_t at = 0; at < items.size(); ++at) {
       object->setSlot(at, std::move(items[at]));
     }
     return object;
   }
   const auto* entry = type->castRaw<c10::DictType>();
-  IValue container = entry != nullptr
-                         ? IValue(c10::impl::GenericDict(entry->getKeyType(), entry->getValueType()))
-                         : IValue(c10::impl::GenericList(type->containedType(0)));
+  IValue container =
+      entry != nullptr ? IValue(c10::impl::GenericDict(entry->getKeyType(), entry->getValueType()))
+                       : IValue(c10::impl::GenericList(type->containedType(0)));
   refill(container, std::move(items));
   return container;
 }

@@ -91,9 +91,9 @@ bool holds_tensor(const c10::TypePtr& type) {
 
 /// Norms move their running statistics without saying so, and the others look past their elements.
 bool does_more_than_its_schema(const c10::FunctionSchema& schema) {
-  static const std::set<std::string> names = {"aten::as_strided_copy", "aten::as_strided_scatter",
-                                              "aten::_reshape_alias_copy", "aten::set",
-                                              "aten::resize", "aten::resize_as"};
+  static const std::set<std::string> names = {
+      "aten::as_strided_copy", "aten::as_strided_scatter", "aten::_reshape_alias_copy", "aten::set",
+      "aten::resize",          "aten::resize_as"};
   return schema.argumentIndexWithName("running_mean") || names.contains(schema.name());
 }
 
@@ -109,8 +109,8 @@ bool is_pure_function_of_tensors(const c10::OperatorHandle& handle) {
   const bool is_promised = schema.name().starts_with("aten::") ||
                            handle.hasTag(at::Tag::pt2_compliant_tag) ||
                            handle.hasKernelForDispatchKey(c10::DispatchKey::Meta);
-  return is_promised && !schema.is_mutable() && !does_more_than_its_schema(schema) && !schema.returns().empty() &&
-         std::ranges::all_of(schema.returns(), is_new_tensor) &&
+  return is_promised && !schema.is_mutable() && !does_more_than_its_schema(schema) &&
+         !schema.returns().empty() && std::ranges::all_of(schema.returns(), is_new_tensor) &&
          std::ranges::any_of(schema.arguments(), holds_tensor, &c10::Argument::type) &&
          schema.aliasAnalysis() != c10::AliasAnalysisKind::CONSERVATIVE &&
          !handle.hasTag(at::Tag::nondeterministic_seeded) &&
@@ -137,7 +137,7 @@ Role role_of(const Operator& called) {
         roles.emplace(name, role);
       }
     };
-    assign(Role::Scalar, 
+    assign(Role::Scalar,
            "aten::format prim::RaiseException prim::Uninitialized aten::is_scripting "
            "aten::has_torch_function");
     assign(Role::Construct, "prim::ListConstruct prim::TupleConstruct prim::CreateObject");
@@ -197,7 +197,8 @@ Operator::Operator(std::string name, const c10::FunctionSchema* schema, Operatio
     obstacle = "it reads a tensor's value on the host";
   } else if (role == Role::Opaque) {
     obstacle = schema != nullptr ? obstacle_of(*schema) : nullptr;
-    has_effect = !this->name.starts_with("aten::") || schema == nullptr || schema->returns().empty();
+    has_effect =
+        !this->name.starts_with("aten::") || schema == nullptr || schema->returns().empty();
   }
 }
 

@@ -32,9 +32,9 @@ enum class Role : uint8_t {
   Mode,      ///< asks about the thread's modes, or sets grad mode
   Gradient,  ///< `requires_grad_` or `torch.autograd.grad`
   // Each of the rest may end a plan for any arguments.
-  Number,    ///< takes the one number out of a tensor
-  Foreign,   ///< a pure function of tensors without a lowering, which may become a library step
-  Opaque,    ///< nothing is known of it, so it runs by itself between two plans
+  Number,   ///< takes the one number out of a tensor
+  Foreign,  ///< a pure function of tensors without a lowering, which may become a library step
+  Opaque,   ///< nothing is known of it, so it runs by itself between two plans
 };
 
 /// Replaces its arguments, at the end of the stack, with its results.
@@ -68,7 +68,7 @@ struct Operator {
   /// Why a plan ends before it, if it is unlowered. Null if that is of no interest.
   const char* obstacle = nullptr;
   bool has_effect = false;  ///< that copies of its arguments would not contain
-  std::string name;  ///< such as "aten::add.Tensor"
+  std::string name;         ///< such as "aten::add.Tensor"
   const c10::FunctionSchema* schema = nullptr;
   std::optional<c10::OperatorHandle> handle;
   Operation operation;  ///< if it has no handle

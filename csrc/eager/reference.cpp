@@ -373,8 +373,8 @@ class Reference {
         for (size_t at = 0; at < in.size(); ++at) {
           in[at] = in[at].to(scalar_type_of(graph_[node.operands[at]].dtype)).contiguous();
         }
-        return run_routine(node.library->routine, in, wanted, numbers(node.shape))[node.result()].to(
-            held_type(node.dtype));
+        return run_routine(node.library->routine, in, wanted, numbers(node.shape))[node.result()]
+            .to(held_type(node.dtype));
       }
       case Op::CumSum:
         return in[0].cumsum(node.axis(), in[0].scalar_type());

@@ -33,9 +33,9 @@ at::Tensor convolve(const ir::Convolution& c, const Tensors& in) {
 }
 
 Tensors convolve_backward(const ir::Convolution& c, const Tensors& in, const Wanted& wanted) {
-  auto [of_input, of_weight, of_bias] =
-      at::convolution_backward(in[0], in[1], in[2], std::nullopt, c.stride, c.padding, c.dilation,
-                               c.transposed, c.output_padding, c.groups, {wanted.contains(0), wanted.contains(1), false});
+  auto [of_input, of_weight, of_bias] = at::convolution_backward(
+      in[0], in[1], in[2], std::nullopt, c.stride, c.padding, c.dilation, c.transposed,
+      c.output_padding, c.groups, {wanted.contains(0), wanted.contains(1), false});
   return {std::move(of_input), std::move(of_weight)};
 }
 
@@ -58,7 +58,8 @@ Tensors call_boxed(const ir::BoxedCall& call, Tensors operands, c10::IntArrayRef
   for (size_t at = 0; at < call.orders.size(); ++at) {
     operands[at] = as_if_new(operands[at], call.orders[at]);
   }
-  Stack stack = with_tensors(call.arguments, [next = operands.begin()] () mutable { return *next++; });
+  Stack stack =
+      with_tensors(call.arguments, [next = operands.begin()]() mutable { return *next++; });
   if (call.size) {
     stack[call.size->at] = sizes[call.size->axis];
   }
@@ -122,7 +123,8 @@ LibrarySettings LibrarySettings::current(c10::Device device) {
   return settings;
 }
 
-Tensors run_routine(const ir::Routine& routine, const Tensors& operands, const Wanted& wanted, c10::IntArrayRef sizes) {
+Tensors run_routine(const ir::Routine& routine, const Tensors& operands, const Wanted& wanted,
+                    c10::IntArrayRef sizes) {
   return match(
       routine.kind, [&](const ir::Matmul& /*plain*/) { return Tensors{multiply(operands)}; },
       [&](const ir::Convolution& c) {
@@ -130,7 +132,8 @@ Tensors run_routine(const ir::Routine& routine, const Tensors& operands, const W
                                 : Tensors{convolve(c, operands)};
       },
       [&](const ir::Attention& a) {
-        return routine.backward ? attend_backward(a, operands) : attend(a, operands, wanted.contains(1));
+        return routine.backward ? attend_backward(a, operands)
+                                : attend(a, operands, wanted.contains(1));
       },
       [&](const ir::Foreign& foreign) { return call_boxed(*foreign.call, operands, sizes); });
 }

@@ -1,10 +1,10 @@
 #include "eager/tensors.h"
 
-#include <torch/csrc/autograd/variable.h>
 #include <ATen/Context.h>
 #include <ATen/ops/empty_strided.h>
 #include <c10/core/CPUAllocator.h>
 #include <c10/core/impl/COW.h>
+#include <torch/csrc/autograd/variable.h>
 
 #include "device/target.h"
 #include "eager/dtypes.h"
@@ -43,6 +43,13 @@ bool is_shared_lazily(const at::Tensor& tensor) {
 
 bool is_rewritable(const at::Tensor& tensor) {
   return !tensor.is_view() && !(tensor.requires_grad() && tensor.is_leaf());
+}
+
+void renew_view(const at::Tensor& view) {
+  if (auto* meta = torch::autograd::impl::get_view_autograd_meta(view);
+      meta && meta->has_bw_view()) {
+    meta->set_attr_version(view._version());
+  }
 }
 
 bool is_bare_leaf(const at::Tensor& tensor) {

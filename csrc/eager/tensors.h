@@ -54,6 +54,9 @@ bool is_shared_lazily(const at::Tensor& tensor);
 /// Whether it is neither a view nor a leaf that requires a gradient.
 bool is_rewritable(const at::Tensor& tensor);
 
+/// Has autograd take a view as made now, and so after all writes to its base.
+void renew_view(const at::Tensor& view);
+
 /// Whether it is a leaf of autograd's graph that has no hooks.
 bool is_bare_leaf(const at::Tensor& tensor);
 

@@ -212,7 +212,8 @@ bool Guards::divisible(const Size& index, int64_t divisor) {
   const auto host_divisible = [&](const Size& size, int64_t by) {
     const Size left = remainder(size, by);
     const bool exact = hint(left) == 0;
-    record(exact ? Condition{left, Relation::Equal, 0} : Condition{left, Relation::Unequal, 0, stake_});
+    record(exact ? Condition{left, Relation::Equal, 0}
+                 : Condition{left, Relation::Unequal, 0, stake_});
     return exact;
   };
   std::vector<Term> on_host;

@@ -79,8 +79,8 @@ class Guards {
   /// Whether `index` is a multiple of `divisor` at every value of its variables.
   bool divisible(const Size& index, int64_t divisor);
 
-  /// From now on, "not divisible" only chooses code that is slower, but right for any call. So it is
-  /// guarded only for calls in which `stake` is positive.
+  /// From now on, "not divisible" only chooses code that is slower, but right for any call. So it
+  /// is guarded only for calls in which `stake` is positive.
   void waive_remainders(Size stake) { stake_ = std::move(stake); }
 
   /// `size` in the form that all extents and strides of tensors have: a constant, or a product

@@ -114,8 +114,7 @@ Fault check_matmul(const Graph& graph, const Node& node) {
 }
 
 Fault check_library(const Graph& graph, const Node& node) {
-  if (!node.library || node.operands.empty() ||
-      node.library->order.size() != node.shape.size()) {
+  if (!node.library || node.operands.empty() || node.library->order.size() != node.shape.size()) {
     return "no routine, no operand, or an order of other axes";
   }
   return std::holds_alternative<Matmul>(node.library->routine.kind) ? check_matmul(graph, node)

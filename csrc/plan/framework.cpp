@@ -86,7 +86,8 @@ class Call {
         registers_[strides.back()] > 1) {
       return {run_routine(step_.routine, {operands[1].mT(), operands[0].mT()}, wanted)[0].mT()};
     }
-    return run_routine(step_.routine, operands, wanted, gather(step_.results[0].second.sizes, registers_));
+    return run_routine(step_.routine, operands, wanted,
+                       gather(step_.results[0].second.sizes, registers_));
   }
 
   /// An axis of size 1 has no stride in the IR, but ATen reads a memory format from it. It gets the
@@ -149,7 +150,9 @@ class GpuReservation : public runtime::Reservation {
   void record(const LibraryStep& step, std::span<const int64_t> registers, std::span<void*> buffers,
               device::CommandGraph& graph) override {
     std::vector<c10::DataPtr> memory;
-    graph.capture([&] { memory = Call(step, registers, device_, /*is_recorded=*/true).run(buffers); }, in_pool_.stream());
+    graph.capture(
+        [&] { memory = Call(step, registers, device_, /*is_recorded=*/true).run(buffers); },
+        in_pool_.stream());
     for (size_t at = 0; at < memory.size(); ++at) {
       const int buffer = step.results[at].second.buffer;
       buffers[buffer] = holdings_.hold(buffer, std::move(memory[at]));

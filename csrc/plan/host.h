@@ -46,7 +46,8 @@ class Host {
   }
 
   void operator()(const step::Scale& s) const {
-    registers_[s.symbol] = step::Scale::of(registers_[s.extent], std::bit_cast<double>(registers_[s.factor]));
+    registers_[s.symbol] =
+        step::Scale::of(registers_[s.extent], std::bit_cast<double>(registers_[s.factor]));
   }
 
   bool operator()(const step::ExpectValue& s) const {
@@ -208,6 +209,8 @@ class Host {
       frame_[s.slot].toTensor().unsafeGetTensorImpl()->bump_version();
     }
   }
+
+  void operator()(const step::RenewView& s) const { renew_view(frame_[s.slot].toTensor()); }
 
  private:
   /// A traced model has hundreds of these, in the two dtypes that need no call of ATen.

@@ -50,7 +50,8 @@ class Imitator {
   /// Forward may have called `requires_grad_`.
   bool operator()(step::ExpectTensor s) const {
     const IValue& value = frame_[s.slot];
-    s.kind.requires_grad = s.kind.requires_grad || (value.isTensor() && value.toTensor().requires_grad());
+    s.kind.requires_grad =
+        s.kind.requires_grad || (value.isTensor() && value.toTensor().requires_grad());
     return host_(s);
   }
   bool operator()(const step::ExpectBareLeaf& /*s*/) const { return true; }

@@ -119,7 +119,7 @@ struct Plan {
   bool is_backward = false;
 
   // For people:
-  std::string reason;  ///< for an `end` other than Continue
+  std::string reason;                         ///< for an `end` other than Continue
   std::vector<const Instruction*> operators;  ///< those on tensors that it stands for
   std::vector<std::string> slot_names;
   std::vector<ir::Condition> conditions;

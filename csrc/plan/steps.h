@@ -175,13 +175,21 @@ struct BumpVersion {
   int64_t times;
 };
 
+/// Of a view that eager makes after the writes to its base, and the plan before their versions
+/// move.
+struct RenewView {
+  int slot;
+};
+
 }  // namespace step
 
-using Step = std::variant<step::ExpectTensor, step::ReadLayout, step::ReadNumber, step::Scale, step::ExpectValue,
-                          step::ExpectSameTensor, step::ExpectBytes, step::ExpectApart,
-                          step::ExpectDistinct, step::ExpectRewritable, step::ExpectBareLeaf, step::ExpectCurrentDevice,
-                          step::ExpectSettings, step::Unpack, step::UnpackDict, step::ReadAttribute, step::Replay,
-                          step::MakeConstant, step::MakeInt, step::MakeList, step::Allocate,
-                          step::MakeView, step::Append, step::Refill, step::RequireGradient, step::SetAttribute, step::BumpVersion>;
+using Step =
+    std::variant<step::ExpectTensor, step::ReadLayout, step::ReadNumber, step::Scale,
+                 step::ExpectValue, step::ExpectSameTensor, step::ExpectBytes, step::ExpectApart,
+                 step::ExpectDistinct, step::ExpectRewritable, step::ExpectBareLeaf,
+                 step::ExpectCurrentDevice, step::ExpectSettings, step::Unpack, step::UnpackDict,
+                 step::ReadAttribute, step::Replay, step::MakeConstant, step::MakeInt,
+                 step::MakeList, step::Allocate, step::MakeView, step::Append, step::Refill,
+                 step::RequireGradient, step::SetAttribute, step::BumpVersion, step::RenewView>;
 
 }  // namespace jitfuse

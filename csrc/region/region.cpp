@@ -387,7 +387,9 @@ class Region : public std::enable_shared_from_this<Region> {
 
   Plan* find_plan(int pc, const Mode& mode, Frame& frame, Registers& registers) {
     Stage& stage = stages_[pc];
-    const auto accepts = [&](const Plan& plan) { return !plan.has_guessed_wrong && plan.accepts(mode, frame, registers); };
+    const auto accepts = [&](const Plan& plan) {
+      return !plan.has_guessed_wrong && plan.accepts(mode, frame, registers);
+    };
     if (Plan* plan = stage.plans.find(accepts)) {
       return plan;
     }
@@ -410,8 +412,10 @@ class Region : public std::enable_shared_from_this<Region> {
     announce(
         *plan,
         [&] {
-          return stage.plans.map(
-              [&](const Plan& each) { return each.has_guessed_wrong ? "has guessed wrong about an operator without a lowering" : each.objection(mode, frame, registers); });
+          return stage.plans.map([&](const Plan& each) {
+            return each.has_guessed_wrong ? "has guessed wrong about an operator without a lowering"
+                                          : each.objection(mode, frame, registers);
+          });
         },
         settings_.current());
     ensure(accepts(*plan), "a plan does not accept the call that it was made for");

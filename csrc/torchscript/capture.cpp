@@ -59,7 +59,7 @@ bool is_constant(const jit::Node* node) {
 /// Whether it may suspend TorchScript's interpreter, or has code that another executor runs.
 bool needs_torchscript(const jit::Node* node) {
   static const std::set<c10::Symbol> kinds = {
-      c10::aten::wait, prim::awaitable_wait, prim::rpc_async, prim::rpc_sync,
+      c10::aten::wait,  prim::awaitable_wait, prim::rpc_async, prim::rpc_sync,
       prim::rpc_remote, prim::CallFunction,   prim::Closure};
   const c10::Symbol kind = node->kind();
   return kinds.contains(kind) || node->hasAttribute(c10::attr::Subgraph) ||

@@ -83,7 +83,8 @@ jit::Value* without_write(jit::Node* node) {
   const auto twin = twins.find(node->kind());
   if (twin == twins.end() || !is_size_tensor(node->input(0)) ||
       node->input(0)->node()->owningBlock() != node->owningBlock() ||
-      (node->input(1)->type()->kind() != c10::TypeKind::IntType && !is_size_tensor(node->input(1)))) {
+      (node->input(1)->type()->kind() != c10::TypeKind::IntType &&
+       !is_size_tensor(node->input(1)))) {
     return nullptr;
   }
   for (const jit::Use& use : node->input(0)->uses()) {
@@ -95,6 +96,25 @@ jit::Value* without_write(jit::Node* node) {
   }
   jit::Graph& graph = *node->owningGraph();
   return graph.insertNode(graph.create(twin->second, node->inputs()))->copyMetadata(node)->output();
+}
+
+/// `_shape_as_tensor(x)[k]` is how a model keeps a size open for the tracer.
+jit::Value* as_one_size(jit::Node* node) {
+  if (node->kind() != c10::aten::select || name_of(node) != "aten::select.int" ||
+      jit::constant_as<int64_t>(node->input(1)) != 0) {
+    return nullptr;
+  }
+  jit::Node* shape = node->input(0)->node();
+  if (shape->kind() != c10::aten::_shape_as_tensor || shape->output()->uses().size() != 1 ||
+      shape->owningBlock() != node->owningBlock()) {
+    return nullptr;
+  }
+  jit::Graph& graph = *node->owningGraph();
+  jit::Value* sizes = graph.insert(c10::aten::size, {shape->input()});
+  sizes->node()->copyMetadata(shape)->moveBefore(shape);
+  jit::Value* size = graph.insert(c10::aten::__getitem__, {sizes, node->input(2)});
+  size->node()->copyMetadata(node);
+  return graph.insertNode(graph.createNumToTensor(size))->copyMetadata(node)->output();
 }
 
 /// What the outputs of `node` are, if that is known without running it.
@@ -114,6 +134,9 @@ std::optional<std::vector<jit::Value*>> known_outputs(jit::Node* node) {
   }
   if (jit::Value* sum = without_write(node)) {
     return std::vector{sum};
+  }
+  if (jit::Value* size = as_one_size(node)) {
+    return std::vector{size};
   }
   if (kind == c10::aten::__is__ || kind == c10::aten::__isnot__) {
     const auto nones = std::ranges::count_if(node->inputs(), &jit::Value::mustBeNone);
@@ -140,10 +163,11 @@ std::optional<std::vector<jit::Value*>> known_outputs(jit::Node* node) {
 bool is_dead(jit::Node* node) {
   const c10::Symbol kind = node->kind();
   const auto is_empty = [](jit::Block* b) { return b->nodes().begin() == b->nodes().end(); };
-  return !node->hasUses() && (kind == prim::Constant || kind == prim::GetAttr ||
-                              kind == prim::ListConstruct || kind == prim::TupleConstruct ||
-                              kind == prim::unchecked_cast || kind == prim::Uninitialized ||
-                              (kind == prim::If && std::ranges::all_of(node->blocks(), is_empty)));
+  return !node->hasUses() &&
+         (kind == prim::Constant || kind == prim::GetAttr || kind == prim::ListConstruct ||
+          kind == prim::TupleConstruct || kind == prim::unchecked_cast ||
+          kind == prim::Uninitialized || kind == c10::aten::_shape_as_tensor ||
+          (kind == prim::If && std::ranges::all_of(node->blocks(), is_empty)));
 }
 
 void sweep(jit::Block* block) {
@@ -214,7 +238,8 @@ void inline_managers(jit::Block* block, std::set<const jit::Node*>& done) {
   for (jit::Node* node = *block->nodes().begin(); node != block->return_node();) {
     const bool opens = node->kind() == prim::Enter;
     if ((!opens && node->kind() != prim::Exit) || !done.insert(node).second) {
-      std::ranges::for_each(node->blocks(), [&](jit::Block* inner) { inline_managers(inner, done); });
+      std::ranges::for_each(node->blocks(),
+                            [&](jit::Block* inner) { inline_managers(inner, done); });
       node = node->next();
       continue;
     }
@@ -227,7 +252,8 @@ void inline_managers(jit::Block* block, std::set<const jit::Node*>& done) {
     }
     const char* name = opens ? "__enter__" : "__exit__";
     jit::Function& method = node->input()->type()->expectRef<c10::ClassType>().getMethod(name);
-    jit::Node* call = graph.insertNode(graph.create(prim::CallMethod, arguments))->copyMetadata(node);
+    jit::Node* call =
+        graph.insertNode(graph.create(prim::CallMethod, arguments))->copyMetadata(node);
     call->s_(c10::attr::name, name)->output()->setType(method.getSchema().returns().at(0).type());
     node->output()->replaceAllUsesWith(call->output());
     if (jit::GraphFunction* callee = tryToGraphFunction(method)) {

@@ -40,7 +40,8 @@ bool needs_interpreter(const jit::Node* node) {
 /// Has TorchScript's interpreter run a copy of `node`.
 Operation interpreted(jit::Node* node) {
   const auto graph = std::make_shared<jit::Graph>();
-  jit::Node* copy = graph->createClone(node, [&](jit::Value* /*value*/) { return graph->addInput(); });
+  jit::Node* copy =
+      graph->createClone(node, [&](jit::Value* /*value*/) { return graph->addInput(); });
   for (size_t at = 0; at < node->inputs().size(); ++at) {
     copy->input(at)->copyMetadata(node->input(at));
   }
@@ -197,7 +198,8 @@ Operator describe(const jit::Node* node) {
   const jit::Operator* found = node->maybeOperator();
   Operator called =
       found != nullptr && found->isC10Op()
-          ? Operator(c10::Dispatcher::singleton().findSchema(found->schema().operator_name()).value())
+          ? Operator(
+                c10::Dispatcher::singleton().findSchema(found->schema().operator_name()).value())
           : Operator(name_of(node), node->maybeSchema(), nullptr);
   if (is_excluded(called)) {
     called.leave_out("JITFUSE_EXCLUDE names it");

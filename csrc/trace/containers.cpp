@@ -59,19 +59,21 @@ std::vector<Traced> ContainerTracer::trace(const Instruction& instruction, Resul
   }
   if (const auto* outside = std::get_if<aten::Outside>(arguments.data());
       outside != nullptr && instruction.schema->is_mutable()) {
-    const bool has_index = values.size() > 1 && values[1].isInt() &&
-                           instruction.schema->arguments()[1].type()->kind() == c10::TypeKind::IntType;
-    aten::supported_if(contents_of(values[0]).size() <= kMostShadowed &&
-                           !(has_index && recorder_.plan.has_varied(inputs_.look(arguments[1]))),
-                       "it changes a list or dict from outside that is long, or at changing places");
+    const bool has_index =
+        values.size() > 1 && values[1].isInt() &&
+        instruction.schema->arguments()[1].type()->kind() == c10::TypeKind::IntType;
+    aten::supported_if(
+        contents_of(values[0]).size() <= kMostShadowed &&
+            !(has_index && recorder_.plan.has_varied(inputs_.look(arguments[1]))),
+        "it changes a list or dict from outside that is long, or at changing places");
     const Effects::Shadow& shadow =
         recorder_.effects.add_shadow(*outside, std::get<ListRef>(inputs_.look(*outside))->items);
     arguments[0] = shadow.traced;
     values[0] = shadow.rehearsed;
   }
   const auto* own = std::get_if<ListRef>(arguments.data());
-  if (own == nullptr && (instruction.role == Role::Dictionary || picks_item(name) ||
-                         name == "aten::len.t")) {
+  if (own == nullptr &&
+      (instruction.role == Role::Dictionary || picks_item(name) || name == "aten::len.t")) {
     return ask_outside(instruction, arguments, values);  // so that any length will do
   }
   aten::supported_if(own != nullptr || !instruction.schema->is_mutable(), "it changes a constant");
@@ -127,7 +129,8 @@ std::vector<Traced> ContainerTracer::construct_dict(const Instruction& instructi
   for (size_t at = 0; at < arguments.size(); ++at) {
     items.push_back(at % 2 == 0 ? fixed(arguments[at]) : tokens.of(arguments[at]));
   }
-  const auto type = c10::DictType::create(instruction.type->containedType(0), c10::FloatType::get());
+  const auto type =
+      c10::DictType::create(instruction.type->containedType(0), c10::FloatType::get());
   return {tokens.behind(make_container(type, std::move(items)), instruction.type)};
 }
 
@@ -162,7 +165,8 @@ std::vector<Traced> ContainerTracer::shuffle_items(const Instruction& instructio
   if (stack.empty()) {
     return {};
   }
-  return {stack[0].isSameIdentity(first) ? arguments[0] : tokens.behind(stack[0], instruction.type)};
+  return {stack[0].isSameIdentity(first) ? arguments[0]
+                                         : tokens.behind(stack[0], instruction.type)};
 }
 
 }  // namespace jitfuse

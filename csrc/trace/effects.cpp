@@ -21,8 +21,8 @@ const Effects::Shadow& Effects::add_shadow(aten::Outside container, std::vector<
   const IValue& real = plan_[container.slot].value;
   aliasing_.note_change(container.slot);
   return shadows_[container.slot] = {
-             std::make_shared<aten::List>(
-                 aten::List{std::move(contents), outputs_.type_number(real.type()), container.slot}),
+             std::make_shared<aten::List>(aten::List{
+                 std::move(contents), outputs_.type_number(real.type()), container.slot}),
              make_container(real.type(), contents_of(real))};
 }
 
@@ -111,6 +111,13 @@ void Effects::write_tensors() {
     }
     if (tensor->memory->version > 0) {
       plan_.add(step::BumpVersion{tensor->slot, tensor->memory->version});
+    }
+  }
+  for (const Outputs::Leaving& each : outputs_.leaving) {
+    const aten::Tensor& tensor = *each.tensor;
+    if (tensor.kind == aten::Tensor::Kind::View && (tensor.untracked || !plan_.mode.grad) &&
+        tensor.memory->version > 0 && tensor.made_after == tensor.memory->writes) {
+      plan_.add(step::RenewView{each.slot});
     }
   }
 }

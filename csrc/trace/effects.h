@@ -4,7 +4,8 @@
 
 namespace jitfuse {
 
-/// What a plan changes outside itself, at its end: containers, attributes, tensors and the generator.
+/// What a plan changes outside itself, at its end: containers, attributes, tensors and the
+/// generator.
 class Effects {
  public:
   Effects(PlanBuilder& plan, Aliasing& aliasing, Outputs& outputs)

@@ -18,7 +18,8 @@ bool mark_leaving(Recorder& recorder, Outputs::Memo& memo) {
     return tensor.memory && tensor.memory->differentiable && !tensor.detached &&
            !tensor.is_new_leaf;
   };
-  if (std::ranges::any_of(leaving, [&](const Leaving& each) { return has_history(*each.tensor); })) {
+  if (std::ranges::any_of(leaving,
+                          [&](const Leaving& each) { return has_history(*each.tensor); })) {
     for (const TensorRef& leaf : recorder.leaves) {  // where that history may end
       recorder.outputs.place(Traced(leaf), &memo);
     }
@@ -108,7 +109,8 @@ std::optional<AutogradPlanner> differentiate(Recorder& recorder, c10::Device dev
     autograd.locate(draw->buffer, {draw->result});
   }
   for (const auto& [id, tensor] : variables) {
-    const auto made = std::ranges::find(leaving, tensor, [](auto& each) { return each.tensor.get(); });
+    const auto made =
+        std::ranges::find(leaving, tensor, [](auto& each) { return each.tensor.get(); });
     if (const int slot = made != leaving.end() ? made->slot : tensor->slot; slot >= 0) {
       autograd.add_source(id, slot);
       forward->orders[id] = tensor->observed.order();

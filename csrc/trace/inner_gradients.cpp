@@ -18,7 +18,7 @@ class GradientTracer {
       : tensors_(tensors), recorder_(recorder), instruction_(instruction) {}
 
   Traced require(const std::vector<Traced>& arguments, Stack& values) {
-    const TensorRef tensor = tensors_.look_on_device(arguments[0], values[0].toTensor());
+    TensorRef tensor = tensors_.look_on_device(arguments[0], values[0].toTensor());
     const bool wanted = std::get<bool>(inputs_.look(arguments[1]));
     inputs_.stand_ins.substitute(values);
     const bool had = values[0].toTensor().requires_grad();
@@ -96,8 +96,8 @@ class GradientTracer {
                    "eager's graph has a way that ours lacks");
       results.push_back(exists ? Traced(call.fresh(gradient, gradient.shape())) : aten::None{});
     }
-    supported_if(!differentiable || autodiff::can_differentiate(graph_, first, plan_.mode.deterministic,
-                                                                plan_.guards),
+    supported_if(!differentiable || autodiff::can_differentiate(
+                                        graph_, first, plan_.mode.deterministic, plan_.guards),
                  "its gradient cannot be fused, or would add atomically in deterministic mode");
     if (!retains) {
       pass.free(plan_.savers);
@@ -163,10 +163,11 @@ class GradientTracer {
     if (!given) {
       return broadcast(narrow(widen(value).like(1.0), value.dtype()), value.shape());
     }
-    supported_if(given->observed.dtype == value.dtype() &&
-                     std::ranges::equal(given->sizes, output.sizes,
-                                        [&](auto& a, auto& b) { return call.guards().equal(a, b); }),
-                 "an incoming gradient has another dtype or shape than its output");
+    supported_if(
+        given->observed.dtype == value.dtype() &&
+            std::ranges::equal(given->sizes, output.sizes,
+                               [&](auto& a, auto& b) { return call.guards().equal(a, b); }),
+        "an incoming gradient has another dtype or shape than its output");
     return call.elements(*given);
   }
 

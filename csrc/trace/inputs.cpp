@@ -159,7 +159,8 @@ Traced Inputs::open_number(int slot, const IValue& number, bool from_tensor) {
   }
   const auto bits = std::bit_cast<int64_t>(number.toDouble());
   const std::string& name = plan_[slot].name;
-  aten::Real real{number.toDouble(), plan_.symbol(bits, mix(plan_[slot].source, 3), "bits(" + name + ")"),
+  aten::Real real{number.toDouble(),
+                  plan_.symbol(bits, mix(plan_[slot].source, 3), "bits(" + name + ")"),
                   plan_.symbol(bits & INT64_MAX, 0, "bits(abs(" + name + "))")};
   real_slots_.emplace(real.bits, slot);
   return real;

@@ -11,7 +11,8 @@ std::string name_of_item(const std::string& container, const IValue& key);
 /// From outside in: how a plan reads and guards the values that the trace looks at.
 class Inputs {
  public:
-  Inputs(PlanBuilder& plan, Aliasing& aliasing) : stand_ins(plan.mode.grad), plan_(plan), aliasing_(aliasing) {}
+  Inputs(PlanBuilder& plan, Aliasing& aliasing)
+      : stand_ins(plan.mode.grad), plan_(plan), aliasing_(aliasing) {}
 
   Traced constant(const IValue& value);
   bool is_constant(const Traced& value) const;

@@ -72,8 +72,10 @@ std::vector<Traced> OperatorTracer::trace_number(const Instruction& instruction,
   Traced tensor = arguments[0];
   if (made == nullptr || !(*made)->on_host) {
     const at::Tensor& real = values[0].toTensor();
-    aten::supported_if(TensorKind::of(real).is_plain() && (real.is_cuda() || recorder_.plan.mode.emulating) &&
-                           !recorder_.plan.has_read_device && recorder_.plan.experience.reading_plans < kMostReadingPlans &&
+    aten::supported_if(TensorKind::of(real).is_plain() &&
+                           (real.is_cuda() || recorder_.plan.mode.emulating) &&
+                           !recorder_.plan.has_read_device &&
+                           recorder_.plan.experience.reading_plans < kMostReadingPlans &&
                            (made == nullptr || is_as_given(**made)),
                        instruction.obstacle);
     tensor = tensors_.look_on_device(tensor, real);
@@ -161,7 +163,8 @@ std::vector<Traced> OperatorTracer::trace_inspection(const Instruction& instruct
     return recorder_.fold_or_replay(instruction, arguments, values);
   }
   if (arguments.size() == 2) {
-    values[0] = (made_here(arguments[0]) == made_here(arguments[1])) == (instruction.name == "aten::__is__");
+    values[0] = (made_here(arguments[0]) == made_here(arguments[1])) ==
+                (instruction.name == "aten::__is__");
   }
   return {inputs_.constant(values[0])};
 }

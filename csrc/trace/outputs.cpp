@@ -108,9 +108,12 @@ int Outputs::place(const TensorRef& tensor, Memo* memo, bool visible) {
     const int base = place(tensor->base, memo, /*visible=*/false);
     const int slot = own.slot = plan_.add_slot({}, 0);
     plan_.add_sized([=](ir::SizeProgram& sizes) {
-      return step::MakeView{slot, base, sizes.compute(tensor->sizes),
+      return step::MakeView{slot,
+                            base,
+                            sizes.compute(tensor->sizes),
                             sizes.compute(tensor->strides),
-                            sizes.compute(tensor->offset - tensor->base->offset), tensor->untracked};
+                            sizes.compute(tensor->offset - tensor->base->offset),
+                            tensor->untracked};
     });
   } else {
     own.slot = allocate(*tensor, own.buffer);
@@ -150,8 +153,9 @@ std::vector<Traced> Outputs::replay(const Instruction& instruction,
   const uint64_t source = add_replay(instruction, arguments, nullptr);
   std::vector<Traced> traced;
   for (const IValue& result : results) {
-    traced.emplace_back(aten::Outside{
-        plan_.add_slot(result, mix(source, traced.size()), name.empty() ? "the result of " + instruction.name : name)});
+    traced.emplace_back(
+        aten::Outside{plan_.add_slot(result, mix(source, traced.size()),
+                                     name.empty() ? "the result of " + instruction.name : name)});
   }
   return traced;
 }

@@ -32,7 +32,8 @@ Size PlanBuilder::symbol(int64_t value, uint64_t source, std::string name) {
 
 bool PlanBuilder::has_varied(const Traced& value) const {
   if (const auto* list = std::get_if<ListRef>(&value)) {
-    return std::ranges::any_of((*list)->items, [&](const Traced& each) { return has_varied(each); });
+    return std::ranges::any_of((*list)->items,
+                               [&](const Traced& each) { return has_varied(each); });
   }
   const auto* real = std::get_if<aten::Real>(&value);
   const Size* number = real != nullptr ? &real->bits : std::get_if<Size>(&value);
@@ -80,6 +81,7 @@ void PlanBuilder::build(Plan& plan) const {
       const bool is_effect = std::holds_alternative<step::Append>(step) ||
                              std::holds_alternative<step::Refill>(step) ||
                              std::holds_alternative<step::RequireGradient>(step) ||
+                             std::holds_alternative<step::RenewView>(step) ||
                              std::holds_alternative<step::SetAttribute>(step) ||
                              std::holds_alternative<step::BumpVersion>(step);
       (is_effect ? plan.effects : plan.assembly).push_back(std::move(step));

@@ -53,7 +53,8 @@ class PlanBuilder {
   /// A `source` of 0 marks a number whose changes say nothing about sizes.
   Size symbol(int64_t value, uint64_t source, std::string name = {});
 
-  /// Whether it is a number that has been another in an earlier trace, and is not fixed in this one.
+  /// Whether it is a number that has been another in an earlier trace, and is not fixed in this
+  /// one.
   bool has_varied(const Traced& value) const;
 
   /// Steps are among the checks until `end_checks`, and then make the results.
@@ -69,7 +70,7 @@ class PlanBuilder {
   ir::Program program;
   Guards guards;
   schedule::History history;
-  std::set<Id> savers;       ///< the marks of operators for which eager saves tensors
+  std::set<Id> savers;           ///< the marks of operators for which eager saves tensors
   bool has_read_device = false;  ///< in a guard
   /// Results whose sizes are guessed. With any, the plan must be able to stop without a mark.
   std::vector<Value> guesses;

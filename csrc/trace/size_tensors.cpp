@@ -36,6 +36,9 @@ std::optional<Size> SizeTensors::compute(const std::string& name,
   if (name == "aten::mul" || name == "aten::remainder") {
     return apply(name + ".int", arguments);
   }
+  if (name == "aten::maximum" || name == "aten::minimum") {
+    return apply(name == "aten::maximum" ? "prim::max.int" : "prim::min.int", arguments);
+  }
   if (name == "aten::floor_divide") {
     return apply("aten::floordiv.int", arguments);
   }
@@ -52,7 +55,8 @@ std::optional<Size> SizeTensors::compute(const std::string& name,
   return std::nullopt;
 }
 
-std::optional<Size> SizeTensors::apply(const std::string& rule, const std::vector<Traced>& numbers) {
+std::optional<Size> SizeTensors::apply(const std::string& rule,
+                                       const std::vector<Traced>& numbers) {
   std::vector<Traced> sizes;
   for (const Traced& number : numbers) {
     const std::optional<Size> size = size_of(number);

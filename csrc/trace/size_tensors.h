@@ -1,7 +1,7 @@
 #pragma once
 
-// A traced model does its arithmetic on sizes with int64 CPU tensors that have no axes. This follows
-// them as sizes, so that `int` of one asks nothing of ATen.
+// A traced model does its arithmetic on sizes with int64 CPU tensors that have no axes. This
+// follows them as sizes, so that `int` of one asks nothing of ATen.
 
 #include "trace/inputs.h"
 

@@ -123,12 +123,14 @@ ir::Foreign TensorTracer::as_step(const Attempt& attempt, std::optional<ir::Size
   if (size) {
     fixed[size->at] = aten::None{};
   }
-  supported_if(std::ranges::none_of(fixed, std::bind_front(&PlanBuilder::has_varied, &recorder_.plan)),
-               "ATen computes it, and it takes a number that changes");
+  supported_if(
+      std::ranges::none_of(fixed, std::bind_front(&PlanBuilder::has_varied, &recorder_.plan)),
+      "ATen computes it, and it takes a number that changes");
   std::ranges::for_each(fixed, fix);
   const std::string& name = instruction.schema->name();
   const bool is_custom = !name.starts_with("aten::");
-  ir::BoxedCall call{*instruction.handle, with_tensors(attempt.given, [] { return at::Tensor(); }), size};
+  ir::BoxedCall call{*instruction.handle, with_tensors(attempt.given, [] { return at::Tensor(); }),
+                     size};
   for (const at::Tensor& operand : is_custom ? tensors_in(attempt.given) : Tensors()) {
     call.orders.push_back(observe(operand).order());
   }
@@ -202,7 +204,8 @@ Traced TensorTracer::look_at_tensor(const Attempt& attempt, const Traced& tensor
     const aten::Tensor& own = *std::get<TensorRef>(seen);
     if (attempt.tracked && value.requires_grad() && own.memory && !own.observed.empty() &&
         attempt.written.empty() && (own.detached || !own.memory->differentiable)) {
-      throw aten::Unsupported("a view requires a gradient, but has no history", aten::Remedy::NewPlan);
+      throw aten::Unsupported("a view requires a gradient, but has no history",
+                              aten::Remedy::NewPlan);
     }
     return seen;
   }

@@ -35,7 +35,8 @@ class Tracer {
         experience_(experience),
         real_(frame.begin(), frame.begin() + static_cast<int>(code.slots())),
         recorder_{settings, code.reading(), {frame, code.names_at(start), mode, experience}},
-        operators_(recorder_, std::ranges::any_of(real_, [](auto& each) { return holds_gpu_tensor(each); })) {
+        operators_(recorder_,
+                   std::ranges::any_of(real_, [](auto& each) { return holds_gpu_tensor(each); })) {
     for (size_t slot = 0; slot < code.slots(); ++slot) {
       traced_.emplace_back(aten::Outside{static_cast<int>(slot)});
     }
@@ -241,7 +242,8 @@ class Tracer {
         return end == Plan::End::Interpret
                    ? str("the interpreter runs it, because ", reason)
                    : str(end == Plan::End::Cut ? "ATen runs " : "a plan ends before ",
-                         code_[exit].name, ", because ", reason, "\n  at ", locate(code_[exit].line));
+                         code_[exit].name, ", because ", reason, "\n  at ",
+                         locate(code_[exit].line));
       });
     }
     return plan;

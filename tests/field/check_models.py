@@ -1,7 +1,6 @@
 """The small sizes of benchmarks/field. They need its packages, so only scripts/test-field runs them."""
 
 import json
-
 import subprocess
 import sys
 from pathlib import Path
@@ -14,11 +13,11 @@ FIELD = Path(__file__).parents[2] / "benchmarks" / "field"
 
 #: For one step of each model: how many plans run, and how many cuts there are.
 EXPECTED = {
-    ("serving", "silero_stream"): (3, 0),  # one for each chunk
+    ("serving", "silero_stream"): (4, 0),  # a reset, and three chunks
     ("serving", "bert_lengths"): (1, 0),
     ("serving", "llama_decode"): (1, 0),
     ("serving", "transformer_encoder"): (2, 0),  # it asks whether its mask has gaps
-    ("serving", "lstm_policy"): (2, 0),  # one for each tick
+    ("serving", "lstm_policy"): (3, 0),  # a reset, and two ticks
     ("serving", "resnet_frozen"): (1, 0),
     ("serving", "ssdlite_detect"): (8, 1),
     ("molecules", "mace_forces"): (1, 0),

@@ -115,9 +115,7 @@ SKIPS = [
         "`max_norm`, with which TorchScript leaves the weight's version as it is",
         has_max_norm,
     ),
-    Skip(
-        UNDEFINED, "nonzero", "`as_tuple=True` with `out=`", lambda t: t.kwargs.get("as_tuple") and t.form == "out"
-    ),
+    Skip(UNDEFINED, "nonzero", "`as_tuple=True` with `out=`", lambda t: t.kwargs.get("as_tuple") and t.form == "out"),
     Skip(UNSCRIPTABLE, "nonzero", "`as_tuple=True`", lambda t: t.kwargs.get("as_tuple")),
     Skip(CUT, "F.embedding", "`max_norm`", has_max_norm),
     Skip(
@@ -219,7 +217,9 @@ SKIPS = [
         CUT,
         "repeat_interleave",
         "a tensor of counts that is broadcast, or complex numbers with one",
-        lambda t: isinstance(counts := t.argument(1, "repeats"), torch.Tensor) and (counts.numel() == 1 or is_complex(t)),
+        lambda t: (
+            isinstance(counts := t.argument(1, "repeats"), torch.Tensor) and (counts.numel() == 1 or is_complex(t))
+        ),
     ),
     Skip(
         CUT,

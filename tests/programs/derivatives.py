@@ -74,6 +74,45 @@ def gradient_difference(sketch):
     return None
 
 
+def with_inner_gradient(sketch):
+    """The source of a function that differentiates the program itself. Some steps run under `no_grad`."""
+
+    def untracked(at):
+        return at % 7 == 5 and sketch.calls[0][-1] % 2 == 1
+
+    lines = ["a, b = v0.detach().requires_grad_(), v2.requires_grad_()", "v0, v2 = a * 1, b * 1"]
+    for at, (name, text) in enumerate(sketch.steps):
+        lines += ["with torch.no_grad():", f"    {name} = {text}"] if untracked(at) else [f"{name} = {text}"]
+    terms = " + ".join(f"({name}.double() * 0.3).sin().sum()" for name in (*sketch.results, "v0"))
+    lines.append(f"return torch.autograd.grad([{terms}], [a, b], create_graph=keeps, allow_unused=True), a")
+    return "def f(v0, v1, v2, n: int, keeps: bool):\n" + "".join(f"    {line}\n" for line in lines)
+
+
+def inner_outcome(scripted, call, keeps):
+    """The script's gradients, and if it keeps their graph, theirs."""
+    given = copies_on(DEVICE, call)
+    found, first = scripted(*given, keeps)
+    return [*found, *(next(derivatives(found, [first, given[2]], 1))[0] if keeps else [])]
+
+
+def inner_difference(sketch):
+    subject, reference = (torch.jit.CompilationUnit(with_inner_gradient(sketch)).f for _ in range(2))
+    for (number, call), keeps in zip(enumerate(sketch.calls), (True, False), strict=False):
+        try:
+            with unfused(), torch.jit.optimized_execution(False):
+                want = inner_outcome(reference, call, keeps)
+        except RuntimeError:
+            continue  # it overwrites what autograd has saved
+        with counting() as counted:
+            got = inner_outcome(subject, call, keeps)
+        if counted["fallbacks"] > 0:
+            return f"call {number} fell back"
+        for at, (ours, theirs) in enumerate(zip(got, want, strict=True)):
+            if problem := mismatch(ours, theirs):
+                return f"call {number}: gradient {at} {problem}"
+    return None
+
+
 def mismatch(ours, theirs):
     """Zero times infinity depends on the formula, so only eager's finite elements count."""
     if ours is None or theirs is None:

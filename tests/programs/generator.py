@@ -66,7 +66,9 @@ def random_steps(rng, call, dtype_names, selects):
     names, read_only, steps = list(INPUTS), {"v1"}, []
     wanted = rng.randint(5, 40)
     while len(steps) < wanted:
-        family = rng.choices([COMPUTING, SELECTING if selects else table_steps(), VIEWING, REPEATING, WRITING], [30, 20, 28, 2, 20])[0]
+        family = rng.choices(
+            [COMPUTING, SELECTING if selects else table_steps(), VIEWING, REPEATING, WRITING], [30, 20, 28, 2, 20]
+        )[0]
         operands = {key: rng.choice(names[-3:] if key == "a" and rng.random() < 0.8 else names) for key in "abc"}
         if family is WRITING and operands["a"] in read_only:
             continue
