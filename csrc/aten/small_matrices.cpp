@@ -78,11 +78,6 @@ class SmallMatrix {
 
 Traced determinant(Call& call) {
   const int rank = call.tensor(0)->rank();
-  const Shape& sizes = call.tensor(0)->sizes;
-  if (!call.observed().requires_grad && call.guards().less(kLargest, sizes.back())) {
-    call.guards().require_equal(sizes[rank - 2], sizes.back());
-    return call.fresh(call.by_aten(0, {sizes.begin(), sizes.end() - 2}));
-  }
   return call.fresh(
       cast(drop(SmallMatrix(call).determinant(), {rank - 2, rank - 1}), call.dtype()));
 }

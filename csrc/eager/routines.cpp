@@ -115,7 +115,7 @@ LibrarySettings LibrarySettings::current(c10::Device device) {
        context.userEnabledFlashSDP(), context.userEnabledMemEfficientSDP(),
        context.userEnabledMathSDP(), context.userEnabledCuDNNSDP());
   if (device.is_cuda()) {
-    note(context.blasPreferredBackend());
+    note(context.blasPreferredBackend(), allows(at::Float32Op::RNN));
   }
   for (const at::SDPBackend backend : context.sDPPriorityOrder()) {
     note(backend);

@@ -10,10 +10,17 @@ using aten::supported_if;
 
 constexpr const char* kWaits = "it waits for the device, or its sizes depend on data";
 
+/// Solvers work on the host too, which a graph would not repeat.
+bool calls_solver(const std::string& name) {
+  return std::ranges::any_of(words("linalg_ cholesky triangular_solve geqrf ormqr"),
+                             [&](const std::string& part) { return name.find(part) != std::string::npos; }) &&
+         !name.ends_with("_norm");
+}
+
 bool is_known_to_wait(const c10::OperatorHandle& handle) {
   const std::string& name = handle.schema().name();
   // `index` has the tag for the sake of masks, for which it calls `nonzero`.
-  return name == "aten::_linalg_check_errors" || handle.hasTag(at::Tag::data_dependent_output) ||
+  return calls_solver(name) || handle.hasTag(at::Tag::data_dependent_output) ||
          (handle.hasTag(at::Tag::dynamic_output_shape) && name != "aten::index");
 }
 

@@ -227,6 +227,7 @@ SKIPS = [
         "complex numbers, `out=`, or an operand without axes or elements",
         lambda t: is_complex(t) or t.form == "out" or not t.args[0].dim() or not all(map(torch.numel, t.tensors)),
     ),
+    Skip(CUT, "linalg.det", "more than three rows", lambda t: t.args[0].size(-1) > 3),
     Skip(CUT, "masked_select", "a mask that is broadcast", lambda t: t.args[0].shape != t.args[1].shape),
     Skip(CUT, "tril_indices triu_indices", "no elements", lambda t: not t.eager().numel()),
     Skip(
@@ -249,7 +250,6 @@ GRADIENT_SKIPS = [
         "a sparse gradient, or one that is scaled by frequency",
         lambda t: t.kwargs.get("sparse") or t.kwargs.get("scale_grad_by_freq"),
     ),
-    Skip(CUT, "linalg.det", "more than three rows", lambda t: t.args[0].size(-1) > 3),
     Skip(
         CUT,
         "F.grid_sample",
