@@ -6,6 +6,7 @@ from torch import Tensor
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
+import jitfuse
 from gradients import leaf
 from harness import DEVICE, counting, describe, fresh_script, make, refused
 
@@ -114,7 +115,13 @@ def through_both(x, y):
 
 
 @pytest.mark.cuts
-def test_ways_that_lead_outside_the_plan_are_the_engines():
+@pytest.mark.parametrize("verifies", [False, True])
+def test_ways_that_lead_outside_the_plan_are_the_engines(verifies):
+    with jitfuse.configured(verify=verifies):
+        lead_outside()
+
+
+def lead_outside():
     scripted, x, seen = fresh_script(through_both), leaf(5), []
     with counting() as counted:
         assert_close(scripted(x, y := leaf(5)), through_both(x, y))

@@ -195,6 +195,8 @@ Operator::Operator(std::string name, const c10::FunctionSchema* schema, Operatio
   role = role_of(*this);
   if (role == Role::Number) {
     obstacle = "it reads a tensor's value on the host";
+  } else if (this->name == "aten::grad") {
+    obstacle = "what it differentiates has begun before this plan";
   } else if (role == Role::Opaque) {
     obstacle = schema != nullptr ? obstacle_of(*schema) : nullptr;
     has_effect =

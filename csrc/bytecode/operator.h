@@ -65,7 +65,7 @@ struct Operator {
   void leave_out(const char* reason);
 
   Role role = Role::Opaque;
-  /// Why a plan ends before it, if it is unlowered. Null if that is of no interest.
+  /// Why it runs by itself, if it has no lowering. Null if that is of no interest.
   const char* obstacle = nullptr;
   bool has_effect = false;  ///< that copies of its arguments would not contain
   std::string name;         ///< such as "aten::add.Tensor"

@@ -50,6 +50,7 @@ class Verifier : public Observer {
   void left_out(const std::string& name, const Locator& /*line*/,
                 const std::string& /*reason*/) override {
     has_fallen_back = has_fallen_back || name.empty();
+    is_determined = is_determined && name != "aten::grad";
   }
 
   int place() const override { return incident.order + 1; }
@@ -108,7 +109,9 @@ class Verifier : public Observer {
   Incident incident;
   std::vector<const compile::Description*> kernels;
   c10::Device device = c10::kCPU;
-  bool is_determined = true;  ///< no random number was drawn, and no element scattered to twice
+  /// No random number was drawn, no element scattered to twice, and the engine has run no hook or
+  /// history, which copies would lack.
+  bool is_determined = true;
   bool has_fallen_back = false;
 
  private:

@@ -155,7 +155,7 @@ class Region : public std::enable_shared_from_this<Region> {
     const Instruction& instruction = code_[pc];
     if (Observer::current() && instruction.is_view()) {
       tell(instruction.name, pc, kOnlyAView);
-    } else if (instruction.is_unlowered() && instruction.obstacle != nullptr) {
+    } else if (instruction.role != Role::Lowered && instruction.obstacle != nullptr) {
       tell(instruction.name, pc, instruction.obstacle);
     }
   }

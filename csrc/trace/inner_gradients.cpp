@@ -54,7 +54,7 @@ class GradientTracer {
   }
 
   Traced differentiate(const std::vector<Traced>& arguments, Stack& values) {
-    supported_if(plan_.mode.grad, kNotAllInPlan);
+    supported_if(plan_.mode.grad, instruction_.obstacle);
     const std::vector<TensorRef> outputs = tensors_of(arguments[0], values[0]);
     const std::vector<TensorRef> inputs = tensors_of(arguments[1], values[1]);
     std::vector<TensorRef> incoming = tensors_of(arguments[2], values[2]);
@@ -63,7 +63,7 @@ class GradientTracer {
     }
     const bool differentiable = values[4].toBool();
     const bool retains = values[3].toOptional<bool>().value_or(differentiable);
-    supported_if(!outputs.empty() && !inputs.empty(), kNotAllInPlan);
+    supported_if(!outputs.empty() && !inputs.empty(), instruction_.obstacle);
     autodiff::InnerPass pass(graph_, marks_of(outputs), marks_of(inputs));
     supported_if(!pass.has_nested_inputs(), "one of its inputs depends on another");
     require_all_in_plan(inputs, pass);
@@ -107,8 +107,6 @@ class GradientTracer {
   }
 
  private:
-  static constexpr const char* kNotAllInPlan = "what it differentiates has begun before this plan";
-
   /// Null for each None.
   std::vector<TensorRef> tensors_of(const Traced& list, const IValue& real) {
     std::vector<TensorRef> tensors;
@@ -126,7 +124,7 @@ class GradientTracer {
 
   std::vector<Id> marks_of(const std::vector<TensorRef>& tensors) {
     return c10::fmap(tensors, [&](const TensorRef& tensor) {
-      supported_if(tensor->memory->differentiable && !tensor->detached, kNotAllInPlan);
+      supported_if(tensor->memory->differentiable && !tensor->detached, instruction_.obstacle);
       supported_if(!tensor->memory->bypassed, "a tensor has been written and read in pieces");
       return read(*tensor, plan_.guards).id;
     });
