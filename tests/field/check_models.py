@@ -54,9 +54,10 @@ print(json.dumps([error, min(0.03, 4 * coarsest**0.5), counters, len(forward), j
 
 
 @pytest.mark.parametrize(("suite", "name"), EXPECTED)
-def test_a_model_is_right_and_whole(suite, name):
+def test_a_model_is_right_and_whole(tmp_path, monkeypatch, suite, name):
+    monkeypatch.setenv("PYTHONPATH", str(FIELD), prepend=":")
     command = [sys.executable, "-c", PROGRAM, FIELD / f"{suite}.py", name, DEVICE]
-    done = subprocess.run(command, cwd=FIELD, capture_output=True, text=True, check=False)
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
     error, allowed, counters, plans, cuts = json.loads(done.stdout.splitlines()[-1])
     assert error <= allowed
