@@ -71,7 +71,7 @@ def test_functions_and_modules_scripted_or_not():
 @pytest.mark.parametrize(
     ("text", "expected", "message"),
     [
-        ("x.sin().histc() * 2", {"kernels": 1}, r"(?s)launched 2 kernels, not 1.*histc"),
+        ("x.sin().histc() * 2", {"kernels": 1}, r"(?s)launched 2 kernels, not 1.*aten::histc: it waits for the device"),
         ("x.histc()", {}, "launched 0 kernels, not at least one"),
         ("x.sin()", {"fallbacks": 1}, "fell back 0 times, not 1"),
     ],

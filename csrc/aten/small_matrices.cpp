@@ -33,11 +33,12 @@ class SmallMatrix {
   }
 
   Value inverse() const {
+    const Value divisor = determinant();
     std::vector<Value> rows;
     for (int row = 0; row < size_; ++row) {
       std::vector<Value> items;
       for (int column = 0; column < size_; ++column) {
-        items.push_back(cofactor(column, row) / determinant());
+        items.push_back(cofactor(column, row) / divisor);
       }
       rows.push_back(joined(items, rows_ + 1, DType::F64, guards_));
     }

@@ -12,8 +12,9 @@ constexpr const char* kWaits = "it waits for the device, or its sizes depend on 
 
 /// Solvers work on the host too, which a graph would not repeat.
 bool calls_solver(const std::string& name) {
+  static const auto parts = words("linalg_ cholesky triangular_solve geqrf ormqr");
   return std::ranges::any_of(
-             words("linalg_ cholesky triangular_solve geqrf ormqr"),
+             parts,
              [&](const std::string& part) { return name.find(part) != std::string::npos; }) &&
          !name.ends_with("_norm");
 }

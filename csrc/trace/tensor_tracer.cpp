@@ -313,8 +313,8 @@ std::vector<Traced> TensorTracer::lower(Attempt& attempt) {
   const bool computes = meaning.entry->role == aten::Entry::Role::Compute;
   has_computed_ = has_computed_ || computes;
   if (mode_.grad && computes) {
-    for (const auto& [tensor, mark] : call.marks()) {
-      if (!attempt.kept.all.empty()) {
+    if (!attempt.kept.all.empty()) {
+      for (const auto& [tensor, mark] : call.marks()) {
         recorder_.plan.savers.insert(mark);
       }
     }

@@ -66,11 +66,8 @@ def gradient_difference(sketch):
             got_facts, got = derivatives_of(subject, sketch.calls[number], with_second_order=number == 0)
         if got_facts != want_facts:
             return f"call {number}: requires_grad is {got_facts}, not {want_facts}"
-        if counted["fallbacks"] > 0:
-            return f"call {number} fell back"
-        for at, (ours, theirs) in enumerate(zip(got, want, strict=True)):
-            if problem := mismatch(ours, theirs):
-                return f"call {number}: gradient {at} {problem}"
+        if problem := call_difference(number, counted, got, want):
+            return problem
     return None
 
 
@@ -105,11 +102,17 @@ def inner_difference(sketch):
             continue  # it overwrites what autograd has saved
         with counting() as counted:
             got = inner_outcome(subject, call, keeps)
-        if counted["fallbacks"] > 0:
-            return f"call {number} fell back"
-        for at, (ours, theirs) in enumerate(zip(got, want, strict=True)):
-            if problem := mismatch(ours, theirs):
-                return f"call {number}: gradient {at} {problem}"
+        if problem := call_difference(number, counted, got, want):
+            return problem
+    return None
+
+
+def call_difference(number, counted, got, want):
+    if counted["fallbacks"] > 0:
+        return f"call {number} fell back"
+    for at, (ours, theirs) in enumerate(zip(got, want, strict=True)):
+        if problem := mismatch(ours, theirs):
+            return f"call {number}: gradient {at} {problem}"
     return None
 
 
