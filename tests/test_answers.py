@@ -1,5 +1,6 @@
 """The programs of faults/, each in a process of its own and under default settings."""
 
+import os
 import re
 import subprocess
 import sys
@@ -15,6 +16,17 @@ def test_ordinary_programs_do_what_they_do_in_eager(file):
     command = [sys.executable, FAULTS / "run.py", FAULTS / file, "--jobs", "4"]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.mark.gpu
+def test_graphs_with_library_steps_survive_what_hosts_do():
+    """From sm_80 on, the convolutions of these programs are small enough for kernels of ours."""
+    only = "dropping_a_model_while_its_graph_is_queued,cudnn_benchmark_with_an_input_aligned_to_16_bytes_only"
+    command = [sys.executable, FAULTS / "run.py", FAULTS / "answers.py", "--only", only]
+    done = subprocess.run(
+        command, env=os.environ | {"JITFUSE_MAX_ARCH": "75"}, capture_output=True, text=True, check=False
+    )
+    assert done.returncode == 0 and "2 passed" in done.stdout, done.stdout + done.stderr
 
 
 def test_what_other_peoples_models_do_stays_in_one_plan():

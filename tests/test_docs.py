@@ -227,7 +227,7 @@ def test_the_commands_for_hosts(tmp_path):
     done = run(tmp_path, "\n".join(runnable("cpp.md")))
     assert done.stdout.startswith("preloaded\n")
     assert "jitfuse stays off" not in done.stderr
-    assert torch.jit.load(tmp_path / "potential.pt")(torch.rand(4, 3)).isfinite()
+    assert torch.jit.load(tmp_path / "potential.pt", DEVICE)(torch.rand(4, 3, device=DEVICE)).isfinite()
     assert re.search(r"\bfused_forces\b", run(tmp_path, "cmake --build build/host --target help").stdout)
 
 

@@ -91,7 +91,7 @@ def test_a_host_captures_library_steps_only_if_it_says_so():
     library = ctypes.CDLL({library_path()!r})
     library.jitfuse_counter.restype = ctypes.c_int64
     x, w = torch.randn(1, 8, 20, device="cuda").double(), torch.randn(8, 8, 3, device="cuda").double()
-    for text in ("torch.conv1d(x.sin(), w).tanh()", "x.softmax(1).softmax(2).softmax(1)"):
+    for text in ("torch.conv_transpose1d(x.sin(), w).tanh()", "x.softmax(1).softmax(2).softmax(1)"):
         f = torch.jit.CompilationUnit(f"def f(x, w): return {{text}}\\n").f
         before = library.jitfuse_counter(b"replays")
         for _ in range(5):

@@ -30,6 +30,13 @@ def exact_convolutions():
         yield
 
 
+@pytest.fixture
+def no_own_matmuls():
+    """From sm_80 on, a small convolution is a kernel of ours."""
+    with jitfuse.configured(max_arch=75):
+        yield
+
+
 def function(text, parameters="x, y"):
     return expression(text, parameters)
 
@@ -105,6 +112,7 @@ CONVOLUTIONS = [
 
 
 @pytest.mark.parametrize(("text", "shape", "weight"), CONVOLUTIONS)
+@pytest.mark.usefixtures("no_own_matmuls")
 def test_convolutions_and_their_derivatives(text, shape, weight):
     program, arguments = function(f"{text}.tanh()", "x, y, z"), (make(*shape), small(*weight), make(6))
     assert_steps(program, *arguments, launches=1)
@@ -112,6 +120,7 @@ def test_convolutions_and_their_derivatives(text, shape, weight):
 
 
 @pytest.mark.falls_back
+@pytest.mark.usefixtures("no_own_matmuls")
 def test_a_convolution_checks_the_sizes_of_later_calls():
     program = function("torch.conv2d(x, y).relu()")
     assert_steps(program, make(2, 4, 6, 6), make(5, 4, 3, 3), launches=1)
@@ -134,6 +143,7 @@ class Residual(nn.Module):
 
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
 @pytest.mark.parametrize("make_module", ["script", "trace", "freeze"])
+@pytest.mark.usefixtures("no_own_matmuls")
 def test_bias_norm_activation_and_residual_are_one_kernel(layout, make_module):
     model = nn.Sequential(Residual(), Residual()).to(DEVICE, memory_format=layout).eval()
     x = make(2, 8, 6, 6).to(memory_format=layout)

@@ -141,3 +141,23 @@ def test_older_gpus_use_less_shared_memory():
     arguments = tuple(small(*s, dtype=torch.float16) for s in [(8, 2048), (16, 2048), (16,)])
     with jitfuse.configured(max_arch=86):
         assert_matches_eager(linear_gelu(), arguments)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+@pytest.mark.parametrize(
+    ("text", "shape", "weight"),
+    [
+        ("torch.conv1d(x, w, b, 4)", (2, 1, 24), (6, 1, 8)),
+        ("torch.conv1d(x, w, b, 2, 1)", (3, 90, 2), (6, 90, 3)),
+        ("torch.conv2d(x, w, b, [2, 1], [1, 3], [1, 2])", (2, 4, 9, 8), (6, 4, 3, 2)),
+        ("torch.conv2d(x, w, b, 2)", (2, 4, 7, 7), (6, 4, 1, 1)),
+        ("torch.conv3d(x, w, b, 1, 1)", (1, 2, 3, 4, 3), (6, 2, 3, 3, 3)),
+    ],
+)
+def test_a_convolution_with_few_windows_is_a_matmul(text, shape, weight, dtype):
+    program = expression(f"{text}.relu()", "x, w, b")
+    w, b = small(*weight, dtype=dtype), make(6, dtype=dtype)
+    longer = (*shape[:-1], shape[-1] + 5)
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        assert_matches_eager(program, *((small(*each, dtype=dtype), w, b) for each in (shape, longer)), launches=None)
+    assert jitfuse.library_steps() == 0

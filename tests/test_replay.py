@@ -11,7 +11,7 @@ from gradients import assert_same_gradients
 from harness import DEVICE, Program, assert_same, assert_same_effects, counting, make, run_python, statements
 
 KERNELS = "y = (x * s).softmax(0); z = y - y.mean(1, keepdim=True); return (z * w[0, 0, 0]).cumsum(0), y"
-LIBRARY = "y = torch.conv1d(x.t().unsqueeze(0), w).tanh() * s; return torch.conv1d(y, w), y"
+LIBRARY = "y = torch.conv_transpose1d(x.t().unsqueeze(0), w).tanh() * s; return torch.conv_transpose1d(y, w), y"
 each_program = pytest.mark.parametrize("text", [KERNELS, LIBRARY], ids=["kernels", "library"])
 
 

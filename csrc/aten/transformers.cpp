@@ -87,7 +87,9 @@ class MultiHead {
     }
     std::vector<Value> operands(parts.begin(), parts.end());
     if (shown_) {
-      operands.push_back(*shown_);
+      // ATen would turn bools into this in each layer.
+      const Value zero = constant(*shown_->graph, 0.0, compute_type(call_.dtype()));
+      operands.push_back(narrow(where(*shown_, zero, -HUGE_VAL), call_.dtype()));
     }
     const Shape shape = parts[0].shape();
     const Value result =

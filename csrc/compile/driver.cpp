@@ -230,7 +230,7 @@ GeneratedBundle generate(const fusion::Bundle& bundle, bool starts_early, const 
   for (const fusion::Segment& segment : bundle) {
     bytes = bytes + fusion::bytes_moved(segment.program);
   }
-  request.guards.waive_remainders(bytes - kFewBytes);
+  request.guards.waive_remainders(bytes - kFewBytes, request.history.varied);
   return Driver(request).generate(bundle, starts_early);
 }
 

@@ -14,7 +14,7 @@ struct ir::BoxedCall {
   c10::OperatorHandle handle;
   Stack arguments;  ///< whose tensors are only placeholders
   std::optional<ir::SizeArgument> size;
-  /// For a custom operator, which may count on them: how eager lays out each operand's axes.
+  /// How eager lays out each operand's axes, on which the operator may count.
   std::vector<std::vector<int>> orders;
 };
 

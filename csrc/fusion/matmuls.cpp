@@ -126,6 +126,34 @@ Value as_sum(Value a, Value b) {
   return reshaped(reduce(Op::Sum, terms, std::array{rows + 2}), result);
 }
 
+/// What a convolution multiplies, as [batch, channel, place in the window..., place in
+/// `result`...].
+Value windows_of(Value x, const ir::Convolution& convolution, const Shape& weight,
+                 const Shape& result) {
+  Shape shape = weight;
+  shape[0] = result[0];
+  shape.insert(shape.end(), result.begin() + 2, result.end());
+  const std::vector<Size> axes = axes_of(shape);
+  std::vector<Size> at{axes[0], axes[1]};
+  std::vector<Value> inside;
+  for (size_t axis = 0; axis + 2 < weight.size(); ++axis) {
+    const Size place = axes[weight.size() + axis] * convolution.stride[axis] +
+                       axes[axis + 2] * convolution.dilation[axis];
+    const int64_t padding = convolution.padding[axis];
+    const Size extent = x.shape()[axis + 2];
+    at.push_back(padding == 0 ? place : minimum(place - minimum(place, padding), extent - 1));
+    if (padding > 0) {
+      inside.push_back(eq(index_value(*x.graph, shape, at.back() + padding),
+                          index_value(*x.graph, shape, place)));
+    }
+  }
+  Value windows = reindex(x, shape, at);
+  for (const Value each : inside) {
+    windows = narrow(where(each, widen(windows), 0), x.dtype());
+  }
+  return windows;
+}
+
 class Chooser {
  public:
   Chooser(const DeviceProperties& device, Tf32 tf32, Guards& guards)
@@ -186,23 +214,31 @@ class Chooser {
            !guards_.less(most, product(shape) * k * bytes(dtype));
   }
 
+  /// A matmul of the weight with the input's windows. cuDNN's kernels and changes of layout take
+  /// longer than writing out a few of those, and windows of one element need no writing.
   std::optional<Value> convolve(const ir::Convolution& convolution, Value x, Value weight,
                                 const Shape& shape) {
+    constexpr int64_t kMostInWindows = 1 << 18;
     const auto all_are = [](const auto& values, int64_t wanted) {
       return std::ranges::all_of(values, [&](const auto& each) { return each == wanted; });
     };
-    const Shape window = weight.shape();
-    if (convolution.transposed || convolution.groups != 1 || !all_are(convolution.stride, 1) ||
-        !all_are(convolution.padding, 0) || !all_are(std::span(window).subspan(2), 1)) {
+    if (convolution.transposed || convolution.groups != 1) {
       return std::nullopt;
     }
+    const Shape window = weight.shape();
+    const Size k = product(std::span(window).subspan(1));
     const Size places = product(std::span(shape).subspan(2));
-    const Value matrix = reshaped(weight, {window[0], window[1]});
+    if (!all_are(convolution.stride, 1) || !all_are(convolution.padding, 0) || k != window[1]) {
+      if (!device_.has_async_copies() || guards_.less(kMostInWindows, shape[0] * k * places)) {
+        return std::nullopt;
+      }
+      x = windows_of(x, convolution, window, shape);
+    }
+    const Value matrix = reshaped(weight, {window[0], k});
     const bool tf32 = tf32_.convolutions && (!convolution.cudnn || convolution.cudnn->back());
-    const auto total = places == 1
-                           ? multiply(reshaped(x, {shape[0], window[1]}), transposed(matrix), tf32)
-                           : multiply(broadcast(matrix, {shape[0], window[0], window[1]}),
-                                      reshaped(x, {shape[0], window[1], places}), tf32);
+    const auto total = places == 1 ? multiply(reshaped(x, {shape[0], k}), transposed(matrix), tf32)
+                                   : multiply(broadcast(matrix, {shape[0], window[0], k}),
+                                              reshaped(x, {shape[0], k, places}), tf32);
     return total ? std::optional(reshaped(*total, shape)) : std::nullopt;
   }
 

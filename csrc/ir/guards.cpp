@@ -174,6 +174,14 @@ bool Guards::less(const Size& a, const Size& b) {
   return is_less;
 }
 
+bool Guards::exceeded(const Size& a, const Size& b, const Size& stake) {
+  if (hint(a) >= hint(b)) {
+    return less(a, b);
+  }
+  record({resolve(a), Relation::Less, resolve(b), resolve(stake)});
+  return true;
+}
+
 void Guards::require_equal(const Size& a, const Size& b) {
   ensure(equal(a, b), "expected ", a, " and ", b, " to be equal");
 }
@@ -211,7 +219,11 @@ bool Guards::divisible(const Size& index, int64_t divisor) {
   // Alignment asks this of sums and addresses, which are never worth replacing: no `equal` here.
   const auto host_divisible = [&](const Size& size, int64_t by) {
     const Size left = remainder(size, by);
-    const bool exact = hint(left) == 0;
+    const bool is_luck =
+        stake_ && hint(*stake_) <= 0 && resolve(left).mentions([&](const Atom& atom) {
+          return atom->kind == Atom::Kind::Symbol && atom->minimum && varied_[atom->id];
+        });
+    const bool exact = hint(left) == 0 && !is_luck;
     record(exact ? Condition{left, Relation::Equal, 0}
                  : Condition{left, Relation::Unequal, 0, stake_});
     return exact;

@@ -13,7 +13,7 @@ struct Condition {
   Size left;
   Relation relation = Relation::Equal;
   Size right;
-  /// Of a remainder that is Unequal to 0: the condition is waived unless this is positive.
+  /// Of a condition that only speed depends on: it is waived unless this is positive.
   std::optional<Size> stake;
 
   friend std::strong_ordering operator<=>(const Condition& a, const Condition& b) = default;
@@ -65,6 +65,9 @@ class Guards {
 
   bool equal(const Size& a, const Size& b);
   bool less(const Size& a, const Size& b);
+  /// As `less`, where code for a larger `b` is right for any, and only slower. So a later call may
+  /// have a smaller one, unless its `stake` is positive.
+  bool exceeded(const Size& a, const Size& b, const Size& stake);
   /// Whether `size` lies strictly between `-bound` and `bound`.
   bool is_within(const Size& size, int64_t bound) {
     return less(size, bound) && less(-bound, size);
@@ -80,8 +83,12 @@ class Guards {
   bool divisible(const Size& index, int64_t divisor);
 
   /// From now on, "not divisible" only chooses code that is slower, but right for any call. So it
-  /// is guarded only for calls in which `stake` is positive.
-  void waive_remainders(Size stake) { stake_ = std::move(stake); }
+  /// is guarded only for calls in which `stake` is positive. In others, a size that has `varied`
+  /// and is round now counts as odd, since it will be.
+  void waive_remainders(Size stake, std::vector<bool> varied) {
+    stake_ = std::move(stake);
+    varied_ = std::move(varied);
+  }
 
   /// `size` in the form that all extents and strides of tensors have: a constant, or a product
   /// that is at least 2. Sizes of 0 and 1 change how operators behave, so they are guarded.
@@ -97,6 +104,7 @@ class Guards {
   std::set<Condition> recorded_;
   Legend legend_;
   std::optional<Size> stake_;
+  std::vector<bool> varied_;
   std::map<Atom, Size> replacements_;
 };
 

@@ -56,7 +56,12 @@ std::vector<SizeProgram::Register> SizeProgram::compute(const std::vector<Size>&
 void SizeProgram::require(const Condition& condition) {
   if (condition.stake) {
     constexpr int64_t kAboveAnyStake = int64_t{1} << 44;
-    require({*condition.stake, Condition::Relation::LessEqual, condition.left * kAboveAnyStake});
+    // It is 0 where the condition fails. A remainder is the only thing that is Unequal.
+    const Size margin = condition.relation == Condition::Relation::Unequal
+                            ? condition.left
+                            : condition.right - minimum(condition.left, condition.right);
+    require(
+        {*condition.stake, Condition::Relation::LessEqual, minimum(margin, 1) * kAboveAnyStake});
     return;
   }
   const Register left = compute(condition.left);

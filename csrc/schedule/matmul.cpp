@@ -1,6 +1,7 @@
 #include "schedule/matmul.h"
 
 #include <algorithm>
+#include <cmath>
 #include <ostream>
 
 #include "ir/simplify.h"
@@ -28,10 +29,10 @@ class MatmulScheduler {
         k_(guards.hint(graph_[node_.operands[0]].shape.back())) {}
 
   TiledMatmul run(const History& history) {
+    schedule_.tile = best_tile(sizes_);
     if (!history.exhausted) {
       guard_size_class();
     }
-    choose_tile();
     choose_stages();
 
     choose_feed(0, row_axis_, row_axis_ + 1);
@@ -41,18 +42,33 @@ class MatmulScheduler {
   }
 
  private:
-  /// The tile suits results of up to four times as many elements, or as few.
+  /// Guards that later results have about as many elements: as long as another tile would save less
+  /// than a launch costs, it is not worth compiling.
   void guard_size_class() {
+    constexpr double kTolerated = 4000;  // cycles
+    constexpr int kMostDoublings = 12;
+    // Which axis will change is unknown, but a weight's seldom does.
+    const int axis = row_axis_ > 0 && node_.shape[0] != 1 ? 0 : row_axis_;
+    const auto reach = [&](double step) {
+      double factor = step;
+      for (int count = 1; count < kMostDoublings; ++count, factor *= step) {
+        for (const int changed : {axis, row_axis_ > 0 ? row_axis_ + 1 : axis}) {
+          std::vector<int64_t> sizes = sizes_;
+          sizes[changed] =
+              std::llround(std::ceil(static_cast<double>(sizes[changed]) * factor * step));
+          if (cycles(schedule_.tile, sizes) > cycles(best_tile(sizes), sizes) + kTolerated) {
+            return factor;
+          }
+        }
+      }
+      return factor;
+    };
     const Size elements = product(node_.shape);
-    constexpr int64_t kSmallestClass = 1 << 12;  // one of the largest tiles
-    int64_t top = kSmallestClass;
-    while (top < guards_.hint(elements)) {
-      top *= 4;
-    }
-    guards_.less(top, elements);
-    if (top > kSmallestClass) {
-      guards_.less(top / 4, elements);
-    }
+    const auto scaled = [&](double factor) {
+      return std::llround(static_cast<double>(guards_.hint(elements)) * factor);
+    };
+    guards_.less(scaled(reach(2)), elements);
+    guards_.less(elements, scaled(reach(0.5)));
   }
 
   Cores cores() const {
@@ -62,13 +78,13 @@ class MatmulScheduler {
                                            : Cores::Plain;
   }
 
-  int64_t blocks(const Tile& tile) const {
-    return (row_axis_ > 0 ? sizes_[0] : 1) * divide_up(sizes_[row_axis_], tile.rows) *
-           divide_up(sizes_.back(), tile.columns);
+  int64_t blocks(const Tile& tile, const std::vector<int64_t>& sizes) const {
+    return (row_axis_ > 0 ? sizes[0] : 1) * divide_up(sizes[row_axis_], tile.rows) *
+           divide_up(sizes.back(), tile.columns);
   }
 
   /// Small tiles fill the device, and large ones read the operands fewer times.
-  double cycles(const Tile& tile) const {
+  double cycles(const Tile& tile, const std::vector<int64_t>& sizes) const {
     constexpr double kBytesToOne = 40;  // in a cycle, from the L2 cache to one multiprocessor
     constexpr double kBytesToAll = 4000;
     constexpr double kStartAndEnd = 300;  // cycles to fill the ring and to store
@@ -78,22 +94,24 @@ class MatmulScheduler {
     const auto loaded = static_cast<double>(k_ * (tile.rows + tile.columns) * bytes(dtype_));
     const double one = loaded / kBytesToOne + kStartAndEnd +
                        static_cast<double>(k_ * tile.rows * tile.columns) / rate;
-    return std::max(one * static_cast<double>(divide_up(blocks(tile), device_.multiprocessors)),
-                    loaded * static_cast<double>(blocks(tile)) / kBytesToAll);
+    return std::max(
+        one * static_cast<double>(divide_up(blocks(tile, sizes), device_.multiprocessors)),
+        loaded * static_cast<double>(blocks(tile, sizes)) / kBytesToAll);
   }
 
-  void choose_tile() {
+  Tile best_tile(const std::vector<int64_t>& sizes) const {
     constexpr int kLargest = 64;  // a matmul that gains by larger tiles is the library's
     const int smallest = cores() == Cores::Plain ? 8 : 16;
-    Tile& best = schedule_.tile = {cores(), smallest, smallest};
+    Tile best{cores(), smallest, smallest};
     for (int rows = smallest; rows <= kLargest; rows *= 2) {
       for (int columns = smallest; columns <= kLargest; columns *= 2) {
         if (const Tile tile{cores(), rows, columns};
-            tile.team() <= device_.max_threads && cycles(tile) < cycles(best)) {
+            tile.team() <= device_.max_threads && cycles(tile, sizes) < cycles(best, sizes)) {
           best = tile;
         }
       }
     }
+    return best;
   }
 
   void choose_stages() {
@@ -106,7 +124,7 @@ class MatmulScheduler {
     schedule_.threads = tile.splits * tile.team();
 
     // Where blocks outnumber multiprocessors, several should fit on one.
-    const int crowd = blocks(tile) > device_.multiprocessors ? 2 : 1;
+    const int crowd = blocks(tile, sizes_) > device_.multiprocessors ? 2 : 1;
     const int64_t across = int64_t{tile.rows + tile.columns} * bytes(dtype_);
     const int64_t room = device_.shared_bytes_per_block -
                          int64_t{tile.splits} * tile.rows * tile.pitch() * bytes(node_.dtype);

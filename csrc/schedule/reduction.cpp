@@ -24,6 +24,7 @@ constexpr int kUsualWords = 32;
 constexpr int kMostWords = 64;
 constexpr int kSector = 32;  // bytes
 constexpr int kLine = 128;
+constexpr int64_t kFewElements = 1 << 20;  // elements, which move in a few microseconds
 
 class ReductionScheduler {
  public:
@@ -60,9 +61,8 @@ class ReductionScheduler {
   /// Whether the problem changes from call to call, and is so small that another kernel would take
   /// longer to compile than it could ever save.
   bool is_coarse() const {
-    constexpr int64_t kSmall = 1 << 20;  // elements, which move in a few microseconds
     return history_.unsettled && !history_.may_fix(rows_ * length_) &&
-           guards_.less(rows_ * length_, kSmall);
+           guards_.less(rows_ * length_, kFewElements);
   }
 
   bool is_loose(const Size& size) const { return coarse_ && !history_.may_fix(size); }
@@ -109,6 +109,11 @@ class ReductionScheduler {
     return width;
   }
 
+  /// Positive if the problem is not small once `size`, one of its factors, is rounded up to `top`.
+  Size padded(const Size& size, int64_t top) const {
+    return rows_ * length_ * top - size * kFewElements;
+  }
+
   /// `size`, or after sizes have changed the next power of two, so that few kernels serve them
   /// all. Guards that later calls are about as large, up to `beyond`, from where all are alike.
   int64_t size_class(const Size& size, int64_t beyond) {
@@ -118,14 +123,14 @@ class ReductionScheduler {
     if (is_loose(size)) {
       for (const int64_t top : {kWarp / 4, kUsualThreads}) {
         if (!guards_.less(top, size)) {
-          guards_.less(kWarp / 4, size);
+          guards_.exceeded(kWarp / 4, size, padded(size, top));
           return top;
         }
       }
     }
     const int64_t top = power_of_two(guards_.hint(size), 1, 1 << 30);
     if (!history_.exhausted) {
-      guards_.less(top / 2, size);
+      guards_.exceeded(top / 2, size, padded(size, top));
       guards_.less(top, size);
     }
     return history_.unsettled ? top : guards_.hint(size);
@@ -194,6 +199,7 @@ class ReductionScheduler {
 
   void schedule_rows() {
     constexpr int kLongestClass = 1 << 17;  // no cluster holds more accesses
+    constexpr int kShortRow = 1024;         // more threads would not end it much sooner
     Reduction& s = schedule_;
     s.ragged = gains_by_ragged_ends(widest_vector());
     s.vector_width = s.ragged ? widest_vector() : width_dividing(length_);
@@ -204,7 +210,8 @@ class ReductionScheduler {
     const int neighbours = (rereads_ || s.ragged ? 2 * kSector : kLine) / access;
     const int fewest = power_of_two(std::min<int64_t>(count, neighbours), 1, kWarp);
     const bool few_rows =
-        is_loose(rows_) || guards_.less(rows_, int64_t{2} * device_.multiprocessors);
+        is_loose(rows_) ||
+        !guards_.exceeded(int64_t{2} * device_.multiprocessors - 1, rows_, length_ - kShortRow);
     // Two blocks of 256 threads with 64 elements each overlap better than one of 512 with 32.
     const bool long_and_narrow =
         rereads_ && widest_ <= 2 && count > kMostThreads && footprint_.kept_words == 1;

@@ -29,7 +29,8 @@ bool is_known_to_wait(const c10::OperatorHandle& handle) {
 /// Sees the operators that this thread calls while it lives.
 class WaitDetector : Noncopyable {
  public:
-  WaitDetector() : callback_(at::addThreadLocalCallback(at::RecordFunctionCallback(&see))) {
+  WaitDetector()
+      : callback_(at::addThreadLocalCallback(at::RecordFunctionCallback(&see).needsInputs(true))) {
     has_waited() = false;
   }
   ~WaitDetector() { at::removeCallback(callback_); }
@@ -40,10 +41,15 @@ class WaitDetector : Noncopyable {
   }
 
  private:
+  static bool crosses_devices(c10::ArrayRef<const IValue> copied) {
+    return copied[0].toTensor().device() != copied[1].toTensor().device();
+  }
+
   static std::unique_ptr<at::ObserverContext> see(const at::RecordFunction& call) {
     const auto name = call.operator_name();
     const auto handle = name ? c10::Dispatcher::singleton().findSchema(*name) : std::nullopt;
-    has_waited() = has_waited() || (handle && is_known_to_wait(*handle));
+    has_waited() = has_waited() || (handle && is_known_to_wait(*handle)) ||
+                   (name && name->name == "aten::copy_" && crosses_devices(call.inputs()));
     return nullptr;
   }
 

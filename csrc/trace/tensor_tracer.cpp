@@ -131,7 +131,7 @@ ir::Foreign TensorTracer::as_step(const Attempt& attempt, std::optional<ir::Size
   const bool is_custom = !name.starts_with("aten::");
   ir::BoxedCall call{*instruction.handle, with_tensors(attempt.given, [] { return at::Tensor(); }),
                      size};
-  for (const at::Tensor& operand : is_custom ? tensors_in(attempt.given) : Tensors()) {
+  for (const at::Tensor& operand : tensors_in(attempt.given)) {
     call.orders.push_back(observe(operand).order());
   }
   return {is_custom ? name : name.substr(name.rfind(':') + 1),
