@@ -86,11 +86,13 @@ endif()
 
 # pybind11 is the copy in PyTorch's headers.
 find_package(Python COMPONENTS Interpreter Development.Module REQUIRED)
-Python_add_library(_C MODULE WITH_SOABI csrc/bindings/module.cpp)
+find_library(TORCH_PYTHON torch_python PATHS ${TORCH_ROOT}/lib NO_DEFAULT_PATH NO_CACHE REQUIRED)
+file(GLOB sources CONFIGURE_DEPENDS csrc/bindings/*.cpp)
+Python_add_library(_C MODULE WITH_SOABI ${sources})
 target_include_directories(_C SYSTEM PRIVATE ${TORCH_ROOT}/include)
 target_compile_options(_C PRIVATE -O1)
-target_link_libraries(_C PRIVATE jitfuse_core)
-set_target_properties(_C PROPERTIES CXX_VISIBILITY_PRESET hidden INSTALL_RPATH "$ORIGIN")
+target_link_libraries(_C PRIVATE jitfuse_core torch ${TORCH_PYTHON})
+set_target_properties(_C PROPERTIES UNITY_BUILD ON CXX_VISIBILITY_PRESET hidden INSTALL_RPATH "$ORIGIN")
 
 # What a C++ host loads. It links no PyTorch.
 add_library(jitfuse SHARED csrc/host/host.cpp)

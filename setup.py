@@ -45,6 +45,8 @@ class CMakeBuild(build_ext):
         jobs = os.environ.get("MAX_JOBS") or str(len(os.sched_getaffinity(0)))
         subprocess.run([cmake, "--build", folder, "--parallel", jobs], check=True)
         subprocess.run([cmake, "--install", folder, "--prefix", package / "jitfuse"], check=True)
+        if self.inplace:
+            self.run_command("egg_info")  # torch.compile finds its backends in that
 
 
 setup(

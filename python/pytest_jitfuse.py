@@ -47,6 +47,8 @@ def _forget_graphs(module: ModuleType | None) -> None:
 def _recording(last: LastCall) -> Iterator[None]:
     import torch
 
+    from jitfuse._fx.program import Program
+
     def noting(call: Callable[..., Any]) -> Callable[..., Any]:
         def note(scripted: Any, /, *arguments: Any, **keywords: Any) -> Any:
             last[:] = [(scripted, arguments, keywords, torch.is_grad_enabled())]
@@ -55,7 +57,7 @@ def _recording(last: LastCall) -> Iterator[None]:
         return note
 
     with pytest.MonkeyPatch.context() as patch:
-        for kind in (torch.jit.ScriptFunction, torch.ScriptMethod):
+        for kind in (torch.jit.ScriptFunction, torch.ScriptMethod, Program):
             patch.setattr(kind, "__call__", noting(kind.__call__))
         yield
     last.clear()
@@ -91,7 +93,7 @@ def jitfuse(request: pytest.FixtureRequest) -> Iterator[ModuleType]:
 def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
     report = yield
     if report.failed and report.when == "call" and (last := item.stash.get(LAST_CALL, None)):
-        report.sections.append(("jitfuse.explain of the last scripted call", _explained(*last[0])))
+        report.sections.append(("jitfuse.explain of the last call", _explained(*last[0])))
     return report
 
 

@@ -212,3 +212,8 @@ def test_a_norms_gradient_does_not_read_its_rounded_result():
     (got,) = torch.autograd.grad(program.scripted(x), x, weights)
     (want,) = torch.autograd.grad(program.eager(x.double()), x, weights.double())
     torch.testing.assert_close(got, want)
+
+
+def test_a_cache_that_begins_empty_has_gradients():
+    program = expression("torch.cat([torch.zeros(0, device=x.device), x[:, :0].detach(), x.sin()], -1).square()")
+    assert_gradients_match_eager(program, make(3, 4))

@@ -56,7 +56,7 @@ def test_failing(): assert launches() == 7
 """
     result = run(pytester, SHARED + tests, "--jitfuse")
     result.assert_outcomes(passed=1, failed=1)
-    result.stdout.fnmatch_lines(["*jitfuse.explain of the last scripted call*", "fused_sin_mul_*"])
+    result.stdout.fnmatch_lines(["*jitfuse.explain of the last call*", "fused_sin_mul_*"])
 
 
 def test_functions_and_modules_scripted_or_not():

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import jitfuse
-from programs.checking import difference, shrink
+from programs.checking import difference, script, shrink
 from programs.derivatives import differentiable_sketch, gradient_difference, inner_difference
 from programs.generator import Sketch, random_sketch, with_work
 
@@ -57,7 +57,7 @@ def test_a_program_of_views_alone_is_given_work():
 
 def test_a_failure_shrinks_to_a_few_lines():
     def fails(sketch):
-        return difference(sketch, sabotage=lambda source: source.replace(".neg_()", ".abs_()"))
+        return difference(sketch, subject_of=lambda source: script(source.replace(".neg_()", ".abs_()")))
 
     sketches = (random_sketch(seed) for seed in itertools.count())
     sketch = next(each for each in sketches if 10 <= len(each.steps) <= 15 and "neg_" in each.source() and fails(each))

@@ -1,6 +1,7 @@
 // A convolution is a library step. Its bias is added afterwards, together with what follows.
 
 #include <algorithm>
+#include <utility>
 
 #include "aten/border.h"
 #include "aten/elementary.h"
@@ -135,6 +136,40 @@ Traced general(Call& call) {
   return call.fresh(convolve(call, convolution));
 }
 
+/// The gradients of the input, the weight and the bias, as far as they are asked for.
+Traced backward(Call& call) {
+  Guards& guards = call.guards();
+  supported_if(is_floating(call.dtype()) && call.tensor(1)->rank() == call.tensor(2)->rank() &&
+                   !call.tensor(0)->observed.empty() && !call.tensor(1)->observed.empty(),
+               "it is empty, or its dtype is not floating");
+  const ir::Convolution convolution{per_axis(call, 4), per_axis(call, 5), per_axis(call, 6),
+                                    call.flag(7),      per_axis(call, 8), call.integer(9)};
+  const std::vector<Value> operands{call.elements(0), call.elements(1), call.elements(2)};
+  call.require_shape({0}, result_shape(convolution, operands[1].shape(),
+                                       guards.resolve(call.tensor(2)->sizes), guards));
+  const std::vector<Traced>& wanted = std::get<ListRef>(call[10])->items;
+  // Some backends give a gradient that nobody has asked for.
+  supported_if(std::cmp_equal(call.results(),
+                              std::ranges::count_if(
+                                  wanted, [](const Traced& each) { return std::get<bool>(each); })),
+               "ATen gives more gradients than it is asked for");
+  std::vector<Traced> results;
+  for (int at = 0; at < 3; ++at) {
+    if (!std::get<bool>(wanted[at])) {
+      results.push_back(call.rehearsal().undefined());
+    } else if (at < 2) {
+      results.emplace_back(
+          call.fresh(library_result({{convolution, true}, call.observed().order()}, at, operands,
+                                    operands[at + 1].shape(), call.dtype())));
+    } else {
+      Axes others = axes_from(2, operands[0]);
+      others.insert(others.begin(), 0);
+      results.emplace_back(call.fresh(drop(sum(widen(operands[0]), others), others)));
+    }
+  }
+  return list_of(results);
+}
+
 /// What `optimize_for_inference` makes of a convolution, perhaps an addition, and a ReLU.
 Traced with_relu(Call& call, bool adds) {
   const size_t bias_at = adds ? 4 : 2;
@@ -159,6 +194,7 @@ void define_convolutions(Table& table) {
       "conv1d conv2d conv3d conv1d.padding conv2d.padding conv3d.padding _convolution_mode", plain);
   table.define("conv_transpose1d conv_transpose2d.input conv_transpose3d.input", transposed);
   table.define("convolution _convolution", general);
+  table.define("convolution_backward", backward);
   table.define("cudnn_convolution_relu", [](Call& call) { return with_relu(call, false); });
   table.define("cudnn_convolution_add_relu", [](Call& call) { return with_relu(call, true); });
 }

@@ -43,12 +43,31 @@ Axes normalized_axes(Call& call, std::initializer_list<size_t> weights) {
   return axes;
 }
 
+/// The `native_` forms also give the mean and the inverse deviation, which pass no gradient.
+Traced with_statistics(Call& call, Value result, Value x, const Axes& axes, Value epsilon,
+                       const Shape& shape) {
+  std::vector<TensorRef> results{call.fresh(result)};
+  if (call.results() == 1) {
+    return results[0];
+  }
+  supported_if(!results[0]->observed.empty(), "it is empty");
+  for (const Value each : {mean(x, axes), rsqrt(variance(x, axes) + epsilon)}) {
+    results.push_back(
+        call.fresh(cast(detach(reshaped(each, shape)), call.observed().dtype.value()), shape));
+  }
+  return list_of(results);
+}
+
 Traced layer_norm(Call& call) {
   const Axes axes = normalized_axes(call, {2, 3});
   const Value x = standardize(input(call), axes, call.precise(4));
   const Value y = affine(call, x, 2, [&](Value each) { return broadcast(each, x.shape()); });
+  Shape rows = x.shape();
+  std::fill(rows.end() - std::ssize(axes), rows.end(), 1);
   // Eager's second derivative reaches all that it has saved but the bias.
-  return call.fresh(remembering(y, {call.elements(0), call.elements(call.has(2) ? 2 : 0)}));
+  return with_statistics(call,
+                         remembering(y, {call.elements(0), call.elements(call.has(2) ? 2 : 0)}),
+                         input(call), axes, call.precise(4), rows);
 }
 
 Traced rms_norm(Call& call) {
@@ -61,12 +80,15 @@ Traced rms_norm(Call& call) {
   return call.fresh(call.has(2) ? y * computable(call, broadcast(call.elements(2), x.shape())) : y);
 }
 
-Traced group_norm(Call& call) {
-  const int64_t groups = call.integer(1);
+/// The bias follows the weight, and epsilon both that and the groups.
+Traced group_norm(Call& call, size_t groups_at, size_t weight_at) {
+  const int64_t groups = call.integer(groups_at);
+  const size_t bias_at = weight_at + 1;
+  const Value epsilon = call.precise(std::max(groups_at, bias_at) + 1);
   const int64_t channels = call.guards().pin(call.tensor(0)->sizes[1]);
   const int64_t members = channels / groups;
   supported_if(members > 0, "the groups are empty");
-  call.require_shape({2, 3}, {channels});
+  call.require_shape({weight_at, bias_at}, {channels});
   const Value x = cast(call.elements(0), call.dtype());
 
   Shape grouped = x.shape();
@@ -76,15 +98,25 @@ Traced group_norm(Call& call) {
   at[2] = at[1] * members + at[2];
   at.erase(at.begin() + 1);
   const Value by_group = widen(reindex(x, grouped, at));
-  const Value y = standardize(by_group, axes_from(2, by_group), call.precise(4));
+  const Value y = standardize(by_group, axes_from(2, by_group), epsilon);
 
   at = axes_of(x.shape());
   at.insert(at.begin() + 1, quotient(at[1], members));
   at[2] = remainder(at[2], members);
-  const Value result = affine_by_channel(call, reindex(y, x.shape(), at), 2);
+  const Value result = affine_by_channel(call, reindex(y, x.shape(), at), weight_at);
   // From torch 2.16 on, a second derivative reaches the bias, with a slope of zero.
-  return call.fresh(torch_since(2, 16) && call.has(3) ? remembering(result, {call.elements(3)})
-                                                      : result);
+  const bool reaches_bias = torch_since(2, 16) && call.has(bias_at);
+  return with_statistics(call,
+                         reaches_bias ? remembering(result, {call.elements(bias_at)}) : result,
+                         by_group, axes_from(2, by_group), epsilon, {grouped[0], groups});
+}
+
+Traced native_group_norm(Call& call) {
+  const Shape& sizes = call.tensor(0)->sizes;
+  call.guards().require_equal(call.size(3), sizes[0]);
+  call.guards().require_equal(call.size(4), sizes[1]);
+  call.guards().require_equal(call.size(5), product(std::span(sizes).subspan(2)));
+  return group_norm(call, 6, 1);
 }
 
 /// Moves the running mean and variance towards those of `x` over `axes`, averaged over the batch.
@@ -165,9 +197,10 @@ void define_norms(Table& table) {
   table.define("log_softmax.int _log_softmax special_log_softmax", [](Call& call) {
     return call.fresh(log_softmax(input(call), chosen_axes(call, 1)));
   });
-  table.define("layer_norm", layer_norm);
+  table.define("layer_norm native_layer_norm", layer_norm);
   table.define("rms_norm", rms_norm);
-  table.define("group_norm", group_norm);
+  table.define("group_norm", [](Call& call) { return group_norm(call, 1, 2); });
+  table.define("native_group_norm", native_group_norm);
   table.define("cosine_similarity", cosine_similarity);
   table.define("pairwise_distance", pairwise_distance);
 
@@ -175,7 +208,7 @@ void define_norms(Table& table) {
   table.define("instance_norm", [](Call& call) { return channel_norm(call, false); });
   table.complex(
       "softmax.int special_softmax log_softmax.int special_log_softmax pairwise_distance rms_norm");
-  table.remembers("group_norm batch_norm instance_norm");
+  table.remembers("group_norm native_group_norm batch_norm instance_norm");
   table.hidden_writes("batch_norm instance_norm", {3, 4}, 5);
 }
 

@@ -28,14 +28,14 @@ void define_queries(Table& table) {
       "prim::is_mkldnn prim::is_sparse_csr get_device is_signed is_conj is_neg");
   table.query("size", [](Call& call) { return list_of(call.tensor(0)->sizes); });
   table.query("stride", [](Call& call) { return list_of(call.tensor(0)->strides); });
-  table.query("size.int", [](Call& call) {
+  table.query("size.int sym_size.int", [](Call& call) {
     return call.tensor(0)->sizes[call.axis(1, call.tensor(0)->rank())];
   });
-  table.query("stride.int", [](Call& call) {
+  table.query("stride.int sym_stride.int", [](Call& call) {
     return call.tensor(0)->strides[call.axis(1, call.tensor(0)->rank())];
   });
   table.query("len.Tensor", [](Call& call) { return call.tensor(0)->sizes[0]; });
-  table.query("numel", [](Call& call) { return product(call.tensor(0)->sizes); });
+  table.query("numel sym_numel", [](Call& call) { return product(call.tensor(0)->sizes); });
   table.query("is_contiguous", [](Call& call) {
     return is_dense(*call.tensor(0), ir::natural_order(call.tensor(0)->rank()), call.guards());
   });

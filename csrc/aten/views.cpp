@@ -313,6 +313,9 @@ void define_views(Table& table) {
   const auto to_other = [](Call& call) { return reshape(call, call.tensor(1)->sizes); };
   table.view("view", to_sizes);
   table.view("view_as", to_other);
+  table.view("alias", [](Call& call) {
+    return rearrange(call, call.tensor(0), ir::natural_order(call.tensor(0)->rank()));
+  });
   table.view("unflatten.int", unflatten);
   table.define("reshape", to_sizes);
   table.define("reshape_as", to_other);

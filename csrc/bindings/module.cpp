@@ -4,6 +4,7 @@
 #include <ranges>
 
 #include "aten/table.h"
+#include "bindings/regions.h"
 #include "device/disk_cache.h"
 #include "device/nvrtc.h"
 #include "eager/internals.h"
@@ -13,7 +14,6 @@
 #include "support/fork_and_exit.h"
 #include "support/settings.h"
 #include "torchscript/backend.h"
-#include "torchscript/capture.h"
 
 namespace py = pybind11;
 using namespace py::literals;
@@ -124,7 +124,7 @@ py::dict to_python(const Facts::Work& each) {
 void bind_settings(py::module_& module) {
   module.def("configure", [](jitfuse::SettingTexts texts) {
     jitfuse::configure(std::move(texts));
-    jitfuse::torchscript::check_exclusions();
+    jitfuse::torchscript::check_exclusions(jitfuse::process_settings());
   });
   module.def("dump_stages", jitfuse::dump_stages);
   module.def("settings", [] {
@@ -185,6 +185,7 @@ PYBIND11_MODULE(_C, module) {
   bind_settings(module);
   bind_explainer(module);
   bind_journal(module);
+  jitfuse::bindings::bind_regions(module);
   module.def("lowered_operators", [] {
     const auto names = std::views::keys(jitfuse::aten::operators().entries());
     return std::vector(names.begin(), names.end());

@@ -6,6 +6,15 @@
 namespace jitfuse {
 namespace {
 
+/// `add_` gives `add`, and `__ior__` gives `__or__`. Other names stay.
+std::string without_in_place(const std::string& name) {
+  constexpr std::string_view kAugmented = "aten::__i";
+  if (name.ends_with("__")) {
+    return name.starts_with(kAugmented) ? "aten::__" + name.substr(kAugmented.size()) : name;
+  }
+  return name.ends_with('_') ? name.substr(0, name.size() - 1) : name;
+}
+
 bool is_plain_data(const c10::TypePtr& type) {
   switch (type->kind()) {
     case c10::TypeKind::IntType:
@@ -217,12 +226,26 @@ void Operator::leave_out(const char* reason) {
   obstacle = reason;
 }
 
-std::string without_in_place(const std::string& name) {
-  constexpr std::string_view kAugmented = "aten::__i";
-  if (name.ends_with("__")) {
-    return name.starts_with(kAugmented) ? "aten::__" + name.substr(kAugmented.size()) : name;
+bool Operator::exclude(const Settings& settings) {
+  const bool is_named =
+      !settings.exclude.empty() && schema != nullptr && role != Role::Scalar &&
+      std::ranges::any_of(spellings_of(schema->operator_name()),
+                          [&](const std::string& each) { return settings.exclude.contains(each); });
+  if (is_named) {
+    leave_out("JITFUSE_EXCLUDE names it");
   }
-  return name.ends_with('_') ? name.substr(0, name.size() - 1) : name;
+  return is_named;
+}
+
+std::vector<std::string> spellings_of(const c10::OperatorName& name) {
+  std::vector<std::string> all;
+  for (const std::string& stem : {name.name, without_in_place(name.name)}) {
+    for (const std::string& full : {stem, str(stem, '.', name.overload_name)}) {
+      all.push_back(lower_case(full));
+      all.push_back(lower_case(full.substr(full.rfind(':') + 1)));
+    }
+  }
+  return all;
 }
 
 }  // namespace jitfuse

@@ -5,6 +5,7 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 
 #include "eager/tensors.h"
+#include "support/settings.h"
 
 namespace jitfuse::aten {
 struct Entry;
@@ -63,6 +64,8 @@ struct Operator {
   bool is_unlowered() const { return role >= Role::Number; }
   /// Makes it opaque.
   void leave_out(const char* reason);
+  /// Does that if `exclude` names it, and says so.
+  bool exclude(const Settings& settings);
 
   Role role = Role::Opaque;
   /// Why it runs by itself, if it has no lowering. Null if that is of no interest.
@@ -77,7 +80,7 @@ struct Operator {
 
 constexpr const char* kOnlyAView = "it is a view, and nothing beside it needs a kernel";
 
-/// `add_` gives `add`, and `__ior__` gives `__or__`. Other names stay.
-std::string without_in_place(const std::string& name);
+/// All that `exclude` may call an operator.
+std::vector<std::string> spellings_of(const c10::OperatorName& name);
 
 }  // namespace jitfuse

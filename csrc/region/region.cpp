@@ -436,6 +436,11 @@ class Region : public std::enable_shared_from_this<Region> {
   std::mutex planning_;
 };
 
+void prepare_process() {
+  hold_up_exit();
+  direct_warnings([](const std::string& message) { TORCH_WARN(message); });
+}
+
 std::function<void(Stack&, State)> make_region(Bytecode code, RegionSettings settings,
                                                Reproducer reproduce) {
   return std::bind_front(

@@ -16,4 +16,8 @@ State state();
 /// As the environment says, which may be not at all. `emulate` wins over JITFUSE_EMULATE.
 void enable(std::optional<bool> emulate);
 
+/// Throws std::invalid_argument if `exclude` has a name that no operator has. TorchScript knows the
+/// dispatcher's operators, and some more.
+void check_exclusions(const Settings& settings);
+
 }  // namespace jitfuse::torchscript

@@ -17,7 +17,4 @@ void capture_regions(torch::jit::Graph& graph);
 /// and that PyTorch's own fuser would not have taken either.
 void check_strict_fusion(torch::jit::Graph& graph);
 
-/// Throws std::invalid_argument if JITFUSE_EXCLUDE has a name that no operator has.
-void check_exclusions();
-
 }  // namespace jitfuse::torchscript

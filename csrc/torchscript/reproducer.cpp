@@ -3,7 +3,7 @@
 #include <torch/csrc/jit/api/module.h>
 
 #include "eager/routines.h"
-#include "support/process.h"
+#include "inspect/case.h"
 #include "torchscript/backend.h"
 
 namespace jitfuse::torchscript {
@@ -11,29 +11,6 @@ namespace {
 
 namespace fs = std::filesystem;
 namespace jit = torch::jit;
-
-constexpr std::string_view kScript =
-    R"("""Makes the call in which jitfuse's verification found a difference. It exits with 1 if that is still there."""
-
-import pathlib
-import sys
-
-import jitfuse.reproduce
-
-sys.exit(jitfuse.reproduce.run(pathlib.Path(__file__).with_name("case.pt")))
-)";
-
-/// Those that change which kernels run.
-c10::Dict<std::string, std::string> variables_of(const Settings& settings) {
-  c10::Dict<std::string, std::string> all;
-  for (const std::string& name :
-       words("max_arch max_blocks max_threads no_swizzle line_info use_edited save_as_eager")) {
-    all.insert(variable_of(name), settings.texts.at(name));
-  }
-  all.insert("JITFUSE_DUMP_DIR", settings.dump_dir.string());
-  all.insert("JITFUSE_EMULATE", state() == State::Emulating ? "1" : "0");
-  return all;
-}
 
 /// Its `forward` takes nothing, and runs the region on attributes.
 jit::Module module_for(jit::Graph& region, const Incident& incident, const Settings& settings) {
@@ -57,7 +34,7 @@ jit::Module module_for(jit::Graph& region, const Incident& incident, const Setti
     gradients.push_back(gradient.defined() ? std::optional(gradient) : std::nullopt);
   }
   for (const auto& [name, value] :
-       std::map<std::string, IValue>{{"settings", variables_of(settings)},
+       std::map<std::string, IValue>{{"settings", variables_of(settings, state())},
                                      {"arguments", std::ssize(arguments)},
                                      {"writes", incident.writes},
                                      {"grad_mode", incident.grad_mode},
@@ -73,12 +50,9 @@ jit::Module module_for(jit::Graph& region, const Incident& incident, const Setti
 
 fs::path write_reproducer(const std::shared_ptr<jit::Graph>& graph, const Incident& incident,
                           const Settings& settings) {
-  const fs::path& dumps = settings.dump_dir;
-  const fs::path folder =
-      make_unique_folder(dumps.empty() ? fs::temp_directory_path() : dumps, "jitfuse-difference");
-  module_for(*graph, incident, settings).save((folder / "case.pt").string());
-  write_file(folder / "reproduce.py", kScript);
-  return folder / "reproduce.py";
+  return write_case("case.pt", settings, [&](const fs::path& file) {
+    module_for(*graph, incident, settings).save(file.string());
+  });
 }
 
 }  // namespace jitfuse::torchscript

@@ -6,7 +6,7 @@
 #include "aten/table.h"
 #include "bytecode/builder.h"
 #include "support/settings.h"
-#include "torchscript/capture.h"
+#include "torchscript/backend.h"
 #include "torchscript/inlining.h"
 
 namespace jitfuse::torchscript {
@@ -80,25 +80,6 @@ void exit_after_error(Stack& manager) {
 bool may_hold_anything(const c10::TypePtr& type) {
   return type->kind() == c10::TypeKind::AnyType || type->kind() == c10::TypeKind::InterfaceType ||
          std::ranges::any_of(type->containedTypes(), may_hold_anything);
-}
-
-/// All that JITFUSE_EXCLUDE may call an operator.
-std::vector<std::string> spellings_of(const c10::OperatorName& name) {
-  std::vector<std::string> all;
-  for (const std::string& stem : {name.name, without_in_place(name.name)}) {
-    for (const std::string& full : {stem, str(stem, '.', name.overload_name)}) {
-      all.push_back(lower_case(full));
-      all.push_back(lower_case(full.substr(full.rfind(':') + 1)));
-    }
-  }
-  return all;
-}
-
-bool is_excluded(const Operator& called) {
-  const Settings::Names& excluded = process_settings().exclude;
-  return !excluded.empty() && called.schema != nullptr && called.role != Role::Scalar &&
-         std::ranges::any_of(spellings_of(called.schema->operator_name()),
-                             [&](const std::string& name) { return excluded.contains(name); });
 }
 
 class Translator {
@@ -201,10 +182,11 @@ Operator describe(const jit::Node* node) {
           ? Operator(
                 c10::Dispatcher::singleton().findSchema(found->schema().operator_name()).value())
           : Operator(name_of(node), node->maybeSchema(), nullptr);
-  if (is_excluded(called)) {
-    called.leave_out("JITFUSE_EXCLUDE names it");
-  } else if (kind == prim::PythonOp || kind == prim::CallMethod || kind == prim::CallFunction ||
-             kind == prim::fork) {
+  if (called.exclude(process_settings())) {
+    return called;
+  }
+  if (kind == prim::PythonOp || kind == prim::CallMethod || kind == prim::CallFunction ||
+      kind == prim::fork) {
     called.leave_out("it calls code that is not inlined");
   } else if (kind == prim::tolist) {
     called.leave_out("it reads a tensor's value on the host");
@@ -227,8 +209,8 @@ Operator describe(const jit::Node* node) {
   return called;
 }
 
-void check_exclusions() {
-  std::set<std::string> unknown = process_settings().exclude;
+void check_exclusions(const Settings& settings) {
+  std::set<std::string> unknown = settings.exclude;
   for (const auto& each :
        unknown.empty() ? std::vector<std::shared_ptr<jit::Operator>>() : jit::getAllOperators()) {
     for (const std::string& name : spellings_of(each->schema().operator_name())) {

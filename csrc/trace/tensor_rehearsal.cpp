@@ -38,9 +38,14 @@ bool is_argument(const at::Tensor& tensor, const Stack& arguments) {
                              [&](const at::Tensor& each) { return each.is_same(tensor); });
 }
 
-/// ATen keeps the history of what has no elements, and of what has no derivative.
-bool is_differentiable(const at::Tensor& result, const Stack& arguments) {
-  return result.numel() > 0 && std::ranges::all_of(tensors_in(arguments), &at::Tensor::numel) &&
+/// ATen keeps the history of what has no elements, and of what has no derivative. But a cache
+/// begins as an empty tensor without one, which `cat` skips.
+bool is_differentiable(const Instruction& instruction, const at::Tensor& result,
+                       const Stack& arguments) {
+  const auto is_usable = [&](const at::Tensor& each) {
+    return each.numel() > 0 || (instruction.name == "aten::cat" && !each.requires_grad());
+  };
+  return result.numel() > 0 && std::ranges::all_of(tensors_in(arguments), is_usable) &&
          has_derivative(result);
 }
 
@@ -164,7 +169,8 @@ void TensorTracer::rehearse_call(Attempt& attempt, Stack& values) {
     rehearse_writes(attempt, values);
     const at::Tensor& target = values[0].toTensor();
     attempt.rehearsal.results[0].requires_grad = attempt.tracked && target.requires_grad();
-    attempt.is_atens = attempt.tracked && !is_differentiable(target, attempt.given);
+    attempt.is_atens =
+        attempt.tracked && !is_differentiable(attempt.instruction, target, attempt.given);
   }
 }
 
@@ -248,7 +254,8 @@ void TensorTracer::observe_results(Attempt& attempt, const Stack& results) {
         !(rehearsal.untracked && result.is_view())) {
       supported_if(attempt.tracked && !rehearsal.on_host,
                    "its result is a new leaf of autograd's graph");
-      attempt.is_atens = attempt.is_atens || !is_differentiable(result, attempt.given);
+      attempt.is_atens =
+          attempt.is_atens || !is_differentiable(attempt.instruction, result, attempt.given);
     }
     if (!rehearsal.on_host) {
       adopt(result.device());

@@ -1,11 +1,13 @@
-"""A fuser backend for TorchScript: scripted models become tuned CUDA kernels.
+"""A fuser for PyTorch: models become tuned CUDA kernels.
 
-import torch, jitfuse
+torch.compile(model, backend="jitfuse")(x)
+
 jitfuse.enable()
-torch.jit.script(fn)(x)
+torch.jit.script(model)(x)
 """
 
 from jitfuse import _compatible  # noqa: F401  (first, because it loads and checks the PyTorch that the rest links)
+from jitfuse._compile import compile
 from jitfuse._counters import counters, cuts, library_steps, replays, reset_counters
 from jitfuse._explain import explain
 from jitfuse._settings import configure, configured
@@ -14,6 +16,7 @@ from jitfuse.report import Report
 
 __all__ = [
     "Report",
+    "compile",
     "configure",
     "configured",
     "counters",

@@ -72,6 +72,11 @@ class FreshScript:
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         return self._function(*self._owner, *self.completed(arguments, keywords))
 
+    def run(self, arguments: tuple[Any, ...], keywords: dict[str, Any], backward: bool) -> None:
+        results = [t for t in tensors(self(*arguments, **keywords)) if t.requires_grad]
+        if backward and results:
+            torch.autograd.backward(results, [torch.ones_like(t) for t in results])
+
     def completed(self, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> list[Any]:
         """A graph has neither defaults nor keywords."""
         rest = self._parameters[len(arguments) :]

@@ -1,4 +1,4 @@
-"""Runs a copy of a script, and reports what jitfuse does with it."""
+"""Runs a model in regions of its own, and reports what jitfuse does with it."""
 
 import dataclasses
 import statistics
@@ -9,7 +9,8 @@ from typing import Any
 import torch
 
 from jitfuse import _C
-from jitfuse._copies import FreshScript, generators_kept, private_copy, tensors
+from jitfuse._copies import SCRIPTED, FreshScript, generators_kept, private_copy
+from jitfuse._fx.rehearsal import FreshCompiled
 from jitfuse._switch import enabled, is_enabled
 from jitfuse.report import Kernel, LeftOut, Line, Operator, Plan, Region, Report
 
@@ -22,23 +23,19 @@ def explain(
     backward: bool = True,
     measure: bool = False,
 ) -> Report:
-    """What fuses in a call of a scripted function, method or module, what does not, and why.
+    """What fuses in a call of a script, or of what `torch.compile` or `compile` has given, what does not, and why.
 
-    The script, its attributes and the arguments are copied, and the generators are put back. `then` has the arguments
+    The arguments are copied, and the model and the generators are left as they were. `then` has the arguments
     of further calls, for which the report says which guard made a new plan or kernel necessary. With `backward`,
     results that require gradients are differentiated. With `measure`, kernels get their time on the GPU.
     """
-    script, explainer = FreshScript(scripted), _C.Explainer()
+    subject = (
+        FreshScript(scripted) if isinstance(scripted, SCRIPTED) or not callable(scripted) else FreshCompiled(scripted)
+    )
+    explainer = _C.Explainer()
 
     def call(given: tuple[Any, ...]) -> Callable[[], None]:
-        def run() -> None:
-            results = [
-                t for t in tensors(script(*private_copy(script.completed(given, keywords or {})))) if t.requires_grad
-            ]
-            if backward and results:
-                torch.autograd.backward(results, [torch.ones_like(t) for t in results])
-
-        return run
+        return lambda: subject.run(*private_copy((given, dict(keywords or {}))), backward)
 
     with enabled(emulate=None if is_enabled() or torch.cuda.is_available() else True), generators_kept():
         if not is_enabled():
@@ -48,7 +45,7 @@ def explain(
         if measure:
             steps = _timed(steps, lambda: explainer.watch(call(arguments)))
     return Report(
-        script.name,
+        subject.name,
         [
             Region(number, tuple(_operator(**each) for each in region))
             for number, region in enumerate(calls[-1]["regions"])

@@ -5,11 +5,14 @@ import ast
 import os
 import re
 import sys
+import zipfile
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import torch
 
+from jitfuse._compile import compile
 from jitfuse._explain import explain
 from jitfuse._switch import enabled
 from jitfuse._torchscript import hide_deprecations, load
@@ -40,7 +43,7 @@ def _path(text: str) -> Path:
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", type=_path, help="a file from torch.jit.save")
+    parser.add_argument("model", type=_path, help="a file from torch.jit.save or torch.export.save")
     parser.add_argument(
         "arguments",
         nargs="*",
@@ -53,20 +56,33 @@ def declare(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--html", type=_path, help="also write a page here")
 
 
+def _load(path: Path, method: str, device: str) -> Any:
+    with zipfile.ZipFile(path) as archive:
+        is_exported = any(name.endswith("/archive_format") for name in archive.namelist())
+    if is_exported:
+        from torch.export.passes import move_to_device_pass  # it brings in Dynamo
+
+        if method != "forward":
+            raise ValueError(f"it has no method {method!r}, only forward")
+        with path.open("rb") as file:
+            return compile(move_to_device_pass(torch.export.load(file), device))
+    model = load(path, map_location=device)  # type: ignore[no-untyped-call]
+    if not model._c._has_method(method):
+        raise ValueError(f"it has no method {method!r}, only {', '.join(model._c._method_names())}")
+    return model._c._get_method(method)
+
+
 def run(options: argparse.Namespace) -> int:
     hide_deprecations()
     device = "cuda" if torch.cuda.is_available() else "cpu"
     try:
-        model = load(options.model, map_location=device)  # type: ignore[no-untyped-call]
-        if not model._c._has_method(options.method):
-            raise ValueError(f"it has no method {options.method!r}, only {', '.join(model._c._method_names())}")
+        model = _load(options.model, options.method, device)
         with enabled(emulate=device == "cpu"), torch.set_grad_enabled(options.backward):
-            arguments = [make(device) for make in options.arguments]
-            report = explain(model._c._get_method(options.method), *arguments, measure=options.measure)
+            report = explain(model, *(make(device) for make in options.arguments), measure=options.measure)
         print(report)
         if options.html:
             report.write_html(options.html)
-    except (OSError, RuntimeError, TypeError, ValueError, torch.jit.Error) as error:
+    except (OSError, RuntimeError, TypeError, ValueError, torch.jit.Error, zipfile.BadZipFile) as error:
         print(f"cannot explain {options.model}: {error}", file=sys.stderr)
         return 1
     return 0

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from jitfuse import _C
 
@@ -22,6 +22,18 @@ def _text(name: str, value: Setting) -> str:
     return ",".join(value) if isinstance(value, Iterable) and not isinstance(value, str) else str(value)
 
 
+def _name(typed: str) -> str:
+    if typed.lower() not in NAMES:
+        raise TypeError(f"jitfuse has no setting {typed!r}; it has {', '.join(NAMES)}")
+    return typed.lower()
+
+
+def texts_of(settings: Mapping[str, Setting]) -> dict[str, str]:
+    """As they would be typed into the variables. None leaves a setting out."""
+    named = {_name(typed): value for typed, value in settings.items()}
+    return {name: _text(name, value) for name, value in named.items() if value is not None}
+
+
 def _apply(overrides: dict[str, str]) -> None:
     global _overrides
     try:
@@ -38,16 +50,8 @@ def configure(**settings: Setting) -> None:
 
     None gives a setting back to the environment. A bad value raises ValueError and changes nothing.
     """
-    overrides = dict(_overrides)
-    for typed, value in settings.items():
-        name = typed.lower()
-        if name not in NAMES:
-            raise TypeError(f"jitfuse has no setting {typed!r}; it has {', '.join(NAMES)}")
-        if value is None:
-            overrides.pop(name, None)
-        else:
-            overrides[name] = _text(name, value)
-    _apply(overrides)
+    cleared = {_name(typed) for typed, value in settings.items() if value is None}
+    _apply({name: text for name, text in _overrides.items() if name not in cleared} | texts_of(settings))
 
 
 @contextlib.contextmanager

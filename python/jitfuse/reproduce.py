@@ -2,11 +2,14 @@
 
 import os
 import sys
+import types
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from jitfuse._copies import tensors
+from jitfuse._fx.program import Program
 from jitfuse._switch import enable
 from jitfuse._torchscript import hide_deprecations, load
 
@@ -21,24 +24,41 @@ def _differentiate(results: list[torch.Tensor], leaves: list[torch.Tensor], grad
             given = [(t, torch.randn_like(t)) for t in found if t is not None]
 
 
+def _load(path: str) -> tuple[Any, list[Any], Callable[..., Any]]:
+    """The facts of the call, its arguments, and the function that takes them."""
+    if path.endswith(".fx"):
+        facts = types.SimpleNamespace(**torch.load(path, weights_only=False))
+        return facts, facts.arguments, lambda *arguments: Program(facts.block, {})(*arguments)
+    case = load(path)  # type: ignore[no-untyped-call]
+
+    def call(*arguments: Any) -> Any:
+        for number, argument in enumerate(arguments[: case.arguments]):
+            if isinstance(argument, torch.Tensor):
+                setattr(case, f"argument_{number}", argument)
+        return case()
+
+    return (
+        case,
+        [*(getattr(case, f"argument_{number}") for number in range(case.arguments)), [*case.parameters()]],
+        call,
+    )
+
+
 def run(path: str | os.PathLike[str]) -> int:
     """1 if verification fails again, and else 0. Settings in the environment win over those that were saved."""
     hide_deprecations()
-    case = load(os.path.expanduser(path))  # type: ignore[no-untyped-call]
+    case, arguments, call = _load(os.path.expanduser(path))
     for name, value in case.settings.items():
         os.environ.setdefault(name, value)
     os.environ["JITFUSE_VERIFY"] = "1"
     torch.backends.cuda.matmul.allow_tf32 = case.tf32
     enable()
-    leaves = [t for t in case.parameters() if t.requires_grad]
-    for number in range(case.arguments):
-        argument = getattr(case, f"argument_{number}")
-        leaves += [t for t in tensors(argument) if t.requires_grad]
-        if isinstance(argument, torch.Tensor) and argument.requires_grad and case.writes:
-            setattr(case, f"argument_{number}", argument.clone())  # a leaf cannot be written to
+    leaves = [t for t in tensors(arguments) if t.requires_grad]
+    if case.writes:  # a leaf cannot be written to
+        arguments = [t.clone() if isinstance(t, torch.Tensor) and t.requires_grad else t for t in arguments]
     try:
         with torch.set_grad_enabled(case.grad_mode):
-            _differentiate(tensors(case()), leaves, case.gradients, case.order)
+            _differentiate(tensors(call(*arguments)), leaves, case.gradients, case.order)
     except RuntimeError as error:
         if "verification has failed" not in str(error):
             raise

@@ -13,6 +13,7 @@ from torch.utils._pytree import tree_leaves
 from jitfuse._copies import SCRIPTED, FreshScript, generators_kept, private_copy, tensors, widened
 from jitfuse._counters import counters
 from jitfuse._explain import explain
+from jitfuse._fx.rehearsal import FreshCompiled, original_of
 from jitfuse._settings import configured
 from jitfuse._switch import disable, enabled, is_enabled
 from jitfuse._torchscript import script
@@ -64,19 +65,20 @@ def _is_as_accurate(ours: Tensor, theirs: Tensor, exact: Tensor) -> bool:
 
 
 def assert_matches_eager(program: Any, *arguments: Any, kernels: int | None = None, fallbacks: int = 0) -> None:
-    """A function or module, scripted or not, gives with jitfuse what it gives without.
+    """A function or module, scripted, compiled or neither, gives with jitfuse what it gives without.
 
     That covers values, layouts, aliasing, written arguments and, where results require them, gradients. Forward must
     launch so many `kernels`, or else at least one, and fall back so many times. Each side runs on copies, and CPU
     tensors run in the emulator. A failure's message has `jitfuse.explain`'s report.
     """
     __tracebackhide__ = True
-    scripted = program if isinstance(program, SCRIPTED) else script(program)
+    original = None if isinstance(program, SCRIPTED) else original_of(program)
+    scripted = program if original or isinstance(program, SCRIPTED) else script(program)
     on_gpu = any(t.is_cuda for t in tensors(arguments))
 
     def plainly(wide: bool = False) -> tuple[dict[str, object], list[Tensor]]:
         given = private_copy(widened(arguments) if wide else arguments)
-        eager = program if isinstance(program, SCRIPTED) else copy.deepcopy(program)
+        eager = program if isinstance(program, SCRIPTED) else copy.deepcopy(original or program)
         with _switched_off(), optimized_execution(False):
             eager = FreshScript(eager) if isinstance(eager, SCRIPTED) else eager
             if wide and (module := _module_of(eager)) is not None:
@@ -89,7 +91,9 @@ def assert_matches_eager(program: Any, *arguments: Any, kernels: int | None = No
             if not is_enabled():
                 raise RuntimeError("jitfuse cannot be tested while JITFUSE_DISABLE is set")
             before, after = counters(), dict[str, int]()
-            got_facts, got = _outcome(FreshScript(scripted), private_copy(arguments), lambda: after.update(counters()))
+            with FreshCompiled(scripted).watched() if original else contextlib.nullcontext():
+                subject = scripted if original else FreshScript(scripted)
+                got_facts, got = _outcome(subject, private_copy(arguments), lambda: after.update(counters()))
             launched, fell_back = (after[name] - before[name] for name in ("launches", "fallbacks"))
             if fell_back != fallbacks:
                 raise AssertionError(f"it fell back {fell_back} times, not {fallbacks}")
@@ -134,4 +138,4 @@ def _outcome(call: Any, given: Any, after_forward: Callable[[], None]) -> tuple[
             for t in outputs
         ]
         values += torch.autograd.grad(outputs, leaves, weights, materialize_grads=True)
-    return describe(results, given), [t.detach() for t in values]
+    return describe(results, given), [t.detach().clone() for t in values]

@@ -53,13 +53,63 @@ print(json.dumps([error, min(0.03, 4 * coarsest**0.5), counters, len(forward), j
 """
 
 
-@pytest.mark.parametrize(("suite", "name"), EXPECTED)
-def test_a_model_is_right_and_whole(tmp_path, monkeypatch, suite, name):
-    monkeypatch.setenv("PYTHONPATH", str(FIELD), prepend=":")
-    command = [sys.executable, "-c", PROGRAM, FIELD / f"{suite}.py", name, DEVICE]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
+def outcome(program, folder, suite, name):
+    command = [
+        sys.executable,
+        "-c",
+        f"import sys; sys.path.append({str(FIELD)!r})\n{program}",
+        FIELD / f"{suite}.py",
+        name,
+        DEVICE,
+    ]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
-    error, allowed, counters, plans, cuts = json.loads(done.stdout.splitlines()[-1])
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+@pytest.mark.parametrize(("suite", "name"), EXPECTED)
+def test_a_model_is_right_and_whole(tmp_path, suite, name):
+    error, allowed, counters, plans, cuts = outcome(PROGRAM, tmp_path, suite, name)
     assert error <= allowed
     assert counters["launches"] > 0 and counters["fallbacks"] == 0
     assert (plans, cuts) == EXPECTED[suite, name]
+
+
+COMPILED = """
+import json, sys, torch, jitfuse, run
+
+suite, name, device = sys.argv[1:]
+torch.manual_seed(0)
+built = run.models_of(suite)[name](device, True)
+theirs, ours = (run.Runner(backend, built, device) for backend in ("eager", "jitfuse-compile"))
+with theirs.active():
+    want = theirs.results()
+with ours.active():
+    error = run.distance(ours.results(), want)
+graphs = torch._dynamo.utils.counters["graph_break"]
+coarsest = max(torch.finfo(each.dtype).eps for each in want if each.is_floating_point())
+print(json.dumps([error, min(0.03, 4 * coarsest**0.5), jitfuse.counters(), sum(graphs.values()), jitfuse.cuts()]))
+"""
+
+#: Whether Dynamo makes one graph of it.
+WITH_A_PYTHON_FORM = {
+    ("serving", "bert_lengths"): True,
+    ("serving", "llama_decode"): False,
+    ("serving", "transformer_encoder"): True,
+    ("serving", "lstm_policy"): False,
+    ("serving", "resnet_frozen"): True,
+    ("serving", "ssdlite_detect"): False,
+    ("unscripted", "mace_forces_unscripted"): True,
+    ("unscripted", "mace_training_unscripted"): True,
+    ("molecules", "ani_forces"): False,
+    ("molecules", "painn_forces"): False,
+    ("molecules", "gnn_training"): True,
+}
+
+
+@pytest.mark.parametrize(("suite", "name"), WITH_A_PYTHON_FORM)
+def test_a_model_is_right_through_torch_compile(tmp_path, suite, name):
+    error, allowed, counters, breaks, cuts = outcome(COMPILED, tmp_path, suite, name)
+    assert error <= allowed
+    assert counters["launches"] > 0 and counters["fallbacks"] == 0
+    assert not WITH_A_PYTHON_FORM[suite, name] or breaks == cuts == 0

@@ -20,12 +20,13 @@ def outcome(scripted, call):
     return facts, [*results, *whole_storages(given)]
 
 
-def difference(sketch, sabotage=lambda source: source):
+def script(source):
+    return torch.jit.CompilationUnit(source).f
+
+
+def difference(sketch, subject_of=script):
     """How the first call that differs from eager's does so, or None. Eager's operators run in the interpreter."""
-    subject = torch.jit.CompilationUnit(sabotage(sketch.source())).f
-    reference = (
-        subject if sabotage(sketch.source()) == sketch.source() else torch.jit.CompilationUnit(sketch.source()).f
-    )
+    subject, reference = subject_of(sketch.source()), script(sketch.source())
     for number, call in enumerate(sketch.calls):
         with excused(), counting() as counted:  # a call that raises may fall back, and no other
             got_facts, got = outcome(subject, call)

@@ -8,6 +8,7 @@ import torch
 
 from gradients import derivatives
 from harness import DEVICE, counting, unfused
+from programs.checking import script
 from programs.generator import copies_on, random_sketch
 
 
@@ -58,9 +59,9 @@ def eager_derivatives(sketch):
     return found
 
 
-def gradient_difference(sketch):
+def gradient_difference(sketch, subject_of=script):
     """How the first call whose gradients differ from eager's does so, or None."""
-    subject = torch.jit.CompilationUnit(sketch.source()).f
+    subject = subject_of(sketch.source())
     for number, (want_facts, want) in eager_derivatives(sketch).items():
         with counting() as counted:
             got_facts, got = derivatives_of(subject, sketch.calls[number], with_second_order=number == 0)

@@ -1,0 +1,1 @@
+"""The front end for torch.compile, exported programs and other FX graphs."""
