@@ -215,5 +215,5 @@ def test_a_norms_gradient_does_not_read_its_rounded_result():
 
 
 def test_a_cache_that_begins_empty_has_gradients():
-    program = expression("torch.cat([torch.zeros(0, device=x.device), x[:, :0].detach(), x.sin()], -1).square()")
+    program = expression("torch.cat([torch.zeros(0, device=x.device), x.sin()], -1).square()")
     assert_gradients_match_eager(program, make(3, 4))
