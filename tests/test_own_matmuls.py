@@ -158,6 +158,5 @@ def test_a_convolution_with_few_windows_is_a_matmul(text, shape, weight, dtype):
     program = expression(f"{text}.relu()", "x, w, b")
     w, b = small(*weight, dtype=dtype), make(6, dtype=dtype)
     longer = (*shape[:-1], shape[-1] + 5)
-    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-        assert_matches_eager(program, *((small(*each, dtype=dtype), w, b) for each in (shape, longer)), launches=None)
+    assert_matches_eager(program, *((small(*each, dtype=dtype), w, b) for each in (shape, longer)), launches=None)
     assert jitfuse.library_steps() == 0

@@ -25,6 +25,8 @@ def served(model, dtype=torch.float32):
 
 def assert_serves(model, *calls, plans=1, tolerance=1e-4):
     scripted = fresh_script(model)
+    # PyTorch's first attention reorders its backends, which is a setting that plans guard.
+    F.scaled_dot_product_attention(*[torch.ones(1, 1, 8, 8, device=DEVICE)] * 3)
     with counting() as counted:
         for call in calls:
             assert_close(

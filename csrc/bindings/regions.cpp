@@ -11,6 +11,7 @@
 #include "region/region.h"
 #include "support/counters.h"
 #include "support/scratch.h"
+#include "support/warnings.h"
 #include "torchscript/backend.h"
 
 namespace jitfuse::bindings {
@@ -92,6 +93,13 @@ class Builder {
  public:
   explicit Builder(SettingTexts settings) : settings_(std::move(settings)) {
     torchscript::check_exclusions(settings_.current());
+  }
+
+  void report(const std::string& failure) const {
+    HANDLE_TH_ERRORS
+    prepare_process();
+    report_failure(Failure(failure), settings_.current());
+    END_HANDLE_TH_ERRORS_PYBIND
   }
 
   Slot input(std::string name) { return {code_.input(std::move(name))}; }
@@ -244,6 +252,7 @@ void bind_regions(py::module_& module) {
   py::class_<Slot>(module, "Slot");  // NOLINT(bugprone-unused-raii)
   py::class_<Builder>(module, "Builder")
       .def(py::init<SettingTexts>())
+      .def("report", &Builder::report)
       .def("input", &Builder::input)
       .def("locate",
            [](Builder& self, std::string file, int64_t number, std::string text,

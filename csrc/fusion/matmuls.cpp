@@ -219,6 +219,7 @@ class Chooser {
   std::optional<Value> convolve(const ir::Convolution& convolution, Value x, Value weight,
                                 const Shape& shape) {
     constexpr int64_t kMostInWindows = 1 << 18;
+    constexpr int64_t kMostMultiplications = 1 << 25;
     const auto all_are = [](const auto& values, int64_t wanted) {
       return std::ranges::all_of(values, [&](const auto& each) { return each == wanted; });
     };
@@ -228,14 +229,17 @@ class Chooser {
     const Shape window = weight.shape();
     const Size k = product(std::span(window).subspan(1));
     const Size places = product(std::span(shape).subspan(2));
+    bool tf32 = tf32_.convolutions && (!convolution.cudnn || convolution.cudnn->back());
     if (!all_are(convolution.stride, 1) || !all_are(convolution.padding, 0) || k != window[1]) {
-      if (!device_.has_async_copies() || guards_.less(kMostInWindows, shape[0] * k * places)) {
+      const Size elements = shape[0] * k * places;
+      if (!device_.has_async_copies() || guards_.less(kMostInWindows, elements) ||
+          guards_.less(kMostMultiplications, elements * window[0])) {
         return std::nullopt;
       }
       x = windows_of(x, convolution, window, shape);
+      tf32 = false;  // at these sizes cuDNN seldom uses it
     }
     const Value matrix = reshaped(weight, {window[0], k});
-    const bool tf32 = tf32_.convolutions && (!convolution.cudnn || convolution.cudnn->back());
     const auto total = places == 1 ? multiply(reshaped(x, {shape[0], k}), transposed(matrix), tf32)
                                    : multiply(broadcast(matrix, {shape[0], window[0], k}),
                                               reshaped(x, {shape[0], k, places}), tf32);

@@ -219,13 +219,14 @@ bool Guards::divisible(const Size& index, int64_t divisor) {
   // Alignment asks this of sums and addresses, which are never worth replacing: no `equal` here.
   const auto host_divisible = [&](const Size& size, int64_t by) {
     const Size left = remainder(size, by);
-    const bool is_luck =
-        stake_ && hint(*stake_) <= 0 && resolve(left).mentions([&](const Atom& atom) {
-          return atom->kind == Atom::Kind::Symbol && atom->minimum && varied_[atom->id];
-        });
-    const bool exact = hint(left) == 0 && !is_luck;
+    const bool varies = stake_ && resolve(left).mentions([&](const Atom& atom) {
+      return atom->kind == Atom::Kind::Symbol && atom->minimum && varied_[atom->id];
+    });
+    const bool exact = hint(left) == 0 && !(varies && hint(*stake_) <= 0);
+    // A count that was odd is seldom round, so a kernel for that needs more at stake.
+    constexpr int64_t kMoreBytes = 56 << 20;
     record(exact ? Condition{left, Relation::Equal, 0}
-                 : Condition{left, Relation::Unequal, 0, stake_});
+                 : Condition{left, Relation::Unequal, 0, varies ? *stake_ - kMoreBytes : stake_});
     return exact;
   };
   std::vector<Term> on_host;

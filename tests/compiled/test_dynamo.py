@@ -2,6 +2,7 @@
 
 import copy
 import math
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -41,7 +42,7 @@ SPELLINGS = [
     "F.layer_norm(x, x.shape[-1:]) + F.normalize(y) + F.softmax(x, 1) + F.pad(y, (1, -1))",
     "torch.einsum('ij,kj->ik', x, y) + x @ y.T + torch.tensordot(x, y, ([1], [1]))",
     "x.max(1).values + x.min(dim=1)[1] + sum(x.split(2, 1)).sum(1) + y.unbind(1)[2]",
-    "torch.where(x > y, x, 0.5) + x.masked_fill(y < 0, -1) + torch.full_like(x, 2) + torch.ones(x.shape, device=x.device)",
+    "torch.where(x > y, x, 0.5) + x.masked_fill(y < 0, -1) + torch.full_like(x, 2) + x.new_ones(x.shape)",
     "F.interpolate(x[None, None], scale_factor=2.0, mode='bilinear') + F.mse_loss(x, y)",
 ]
 
@@ -321,6 +322,29 @@ def test_an_operator_is_excluded_for_one_model():
 def test_a_bad_option_is_refused_by_name(options, message):
     with pytest.raises(torch._dynamo.exc.BackendCompilerFailed, match=message):
         fused(expression("x + 1").eager, options=options)(make(3))
+
+
+def test_a_failure_to_translate_costs_one_warning(monkeypatch):
+    monkeypatch.setattr("jitfuse._fx.translate.line_of", lambda node: 1 / 0)
+    program, x = expression("x.sin() * 2").eager, make(5)
+    with pytest.warns(UserWarning, match="cannot be translated: ZeroDivisionError"):
+        assert_close(fused(program, options={"strict": False})(x), program(x))
+    with pytest.raises(torch._dynamo.exc.BackendCompilerFailed, match="JITFUSE_STRICT"):
+        fused(program)(x)
+
+
+def test_inference_mode_and_threads():
+    model, inputs = nn.Sequential(nn.Linear(6, 6), nn.LayerNorm(6)).to(DEVICE), list(make(8, 4, 6))
+    compiled = fused(model)
+
+    @torch.inference_mode()
+    def serve(x):
+        return compiled(x.clone())
+
+    serve(inputs[0])
+    with ThreadPoolExecutor(4) as pool:
+        assert_close(list(pool.map(serve, inputs)), [model(x) for x in inputs])
+    assert jitfuse.counters()["plans"] == 1
 
 
 def test_it_needs_no_import_and_leaves_torchscript_alone(tmp_path):

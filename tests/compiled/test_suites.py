@@ -53,14 +53,15 @@ def test_ordinary_programs_do_what_they_do_in_eager():
     assert done.returncode == 0 and len(names) > 20, done.stdout + done.stderr
 
 
-def compiled(source):
-    torch._dynamo.reset()
-    return torch.compile(Program(source).eager, backend="jitfuse")
+def problem_with(backend, sketch, compare):
+    def subject_of(source):
+        torch._dynamo.reset()
+        return torch.compile(Program(source).eager, backend=backend)
 
-
-def is_dynamos(sketch, difference):
-    """Whether Dynamo's own backend differs from eager too."""
-    return difference(sketch, subject_of=lambda source: torch.compile(Program(source).eager, backend="eager"))
+    try:
+        return compare(sketch, subject_of)
+    except RuntimeError as error:
+        return str(error)
 
 
 @pytest.mark.cuts
@@ -70,6 +71,8 @@ def is_dynamos(sketch, difference):
 )
 def test_a_random_program(seed, draw, compare):
     sketch = draw(seed)
-    problem = compare(sketch, subject_of=compiled)
-    assert problem is None or is_dynamos(sketch, compare), f"{sketch}{problem}"
+    if problem_with("eager", sketch, compare):
+        pytest.skip("Dynamo's own backend differs from eager")
+    problem = problem_with("jitfuse", sketch, compare)
+    assert problem is None, f"{sketch}{problem}"
     assert jitfuse.counters()["plans"] > 0

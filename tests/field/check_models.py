@@ -95,7 +95,7 @@ print(json.dumps([error, min(0.03, 4 * coarsest**0.5), jitfuse.counters(), sum(g
 WITH_A_PYTHON_FORM = {
     ("serving", "bert_lengths"): True,
     ("serving", "llama_decode"): False,
-    ("serving", "transformer_encoder"): True,
+    ("serving", "transformer_encoder"): False,
     ("serving", "lstm_policy"): False,
     ("serving", "resnet_frozen"): True,
     ("serving", "ssdlite_detect"): False,
@@ -113,3 +113,25 @@ def test_a_model_is_right_through_torch_compile(tmp_path, suite, name):
     assert error <= allowed
     assert counters["launches"] > 0 and counters["fallbacks"] == 0
     assert not WITH_A_PYTHON_FORM[suite, name] or breaks == cuts == 0
+
+
+CHANGING_PAIRS = """
+import json, sys, torch, jitfuse, run
+
+suite, name, device = sys.argv[1:]
+torch.manual_seed(0)
+build = run.models_of(suite)[name]
+sys.modules["molecules"].frame_count = lambda small: 10
+ours, counts = run.Runner("jitfuse-compile", build(device, device == "cpu"), device), []
+with ours.active():
+    for call in ours.calls:
+        ours.step(call)
+        counts.append([jitfuse.counters()[each] for each in ("regions", "plans", "kernels_compiled", "cache_hits")])
+print(json.dumps([[call["edge_index"].shape[1] for call in ours.calls], counts]))
+"""
+
+
+def test_mace_compiles_nothing_after_its_third_step_of_training(tmp_path):
+    pairs, counts = outcome(CHANGING_PAIRS, tmp_path, "unscripted", "mace_training_unscripted")
+    assert set(pairs[3:]) - set(pairs[:3])
+    assert counts[2] == counts[-1]

@@ -113,7 +113,7 @@ class Expansion(TorchDispatchMode):
             self._tensors = known
         values = map_aggregate((args, keywords), self._value_of)
         result = self._answer if self._answer is not None else self._compute(func, args, keywords)
-        self.know(result, self._writer.operator(func, *values, result))  # type: ignore[misc, call-arg]
+        self.know(result, self._writer.operator(func, *values, result))
         is_factory = any(each.name == "pin_memory" for each in func._schema.arguments) and not func.is_view
         self._from_factory = result if is_factory else None
         return result
@@ -153,7 +153,7 @@ class Expansion(TorchDispatchMode):
         )
 
     def _fold(self, op: OpOverload, arguments: Sequence[Any], keywords: dict[str, Any]) -> Tensor:
-        real_arguments, real_keywords = map_aggregate((arguments, keywords), self._value_of)  # type: ignore[misc]
+        real_arguments, real_keywords = map_aggregate((arguments, keywords), self._value_of)
         with unset_fake_temporarily(), torch.inference_mode(False):
             real = op(*real_arguments, **real_keywords).clone()
         fake = self._compute(op, arguments, keywords)

@@ -1,5 +1,6 @@
 """An exported program as a module whose graph jitfuse runs."""
 
+import copy
 from collections.abc import Callable
 from typing import Any
 
@@ -83,6 +84,14 @@ class Exported(torch.nn.Module):
 
     def forward(self, *arguments: Any, **keywords: Any) -> Any:
         return self._forward(self, *arguments, **keywords)
+
+    def __reduce__(self) -> Any:
+        raise TypeError("save this module's state_dict, or its program with torch.export.save")
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Exported":
+        twin = memo[id(self)] = object.__new__(Exported)
+        twin.__dict__.update(copy.deepcopy(self.__dict__, memo))
+        return twin
 
     @property
     def _orig_mod(self) -> Any:

@@ -35,6 +35,10 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
 }
 
 
+def symbolic_axes(example: Any) -> list[tuple[sympy.Basic, int]]:
+    return [(size.node.expr, axis) for axis, size in enumerate(example.shape) if isinstance(size, torch.SymInt)]
+
+
 class Sizes:
     """The symbolic numbers that one block knows, by their expressions."""
 
@@ -66,12 +70,7 @@ class Sizes:
         """It may ask for the sizes of `tensors`, which are examples with their values."""
         if number.node.expr in self.known:
             return self.known[number.node.expr]
-        axes = {
-            size.node.expr: functools.partial(self.size_of, value, axis)
-            for example, value in tensors
-            for axis, size in enumerate(example.shape)
-            if isinstance(size, torch.SymInt)
-        }
+        axes = {size: (value, axis) for example, value in tensors for size, axis in symbolic_axes(example)}
 
         def walk(expression: sympy.Basic, kind: type) -> Any:
             if not expression.free_symbols:
@@ -79,12 +78,10 @@ class Sizes:
             if expression in self.known:
                 return self.known[expression]
             if expression in axes:
-                return axes[expression]()
+                return self.size_of(*axes[expression])
             function = FUNCTIONS.get(type(expression).__name__)
-            if (
-                function is None
-                or kind is int
-                and not all(each.is_integer for each in expression.atoms(sympy.Rational))
+            if function is None or (
+                kind is int and not all(each.is_integer for each in expression.atoms(sympy.Rational))
             ):
                 raise UntranslatableError
             operands = [walk(each, int if each.is_integer else float) for each in expression.args]

@@ -269,7 +269,7 @@ def _as_graph(t: "Translator", module: GraphModule) -> GraphModule:
     """One that only calls the compiled `module`."""
     graph, root = Graph(), torch.nn.Module()
     inputs = [graph.placeholder(each.name) for each in module.graph.find_nodes(op="placeholder")]
-    root.compiled = t.apart(module)
+    vars(root)["compiled"] = t.apart(module)
     graph.output(graph.call_method("__call__", (graph.get_attr("compiled"), *inputs)))
     return GraphModule(root, graph)
 

@@ -12,15 +12,16 @@ import torch
 from torch import Tensor
 from torch._ops import OpOverload
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
-from torch.fx import GraphModule, Node
+from torch.fx import GraphModule, Interpreter, Node
 from torch.fx.node import map_arg
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_structure
 
+from jitfuse import _C
 from jitfuse._fx import forms, special
 from jitfuse._fx.expansion import Expansion
 from jitfuse._fx.lines import line_of, name_of_input
 from jitfuse._fx.program import Adapter, Block, Line, Program, Value
-from jitfuse._fx.sizes import Sizes
+from jitfuse._fx.sizes import Sizes, symbolic_axes
 from jitfuse._fx.writer import UntranslatableError, Writer, call_method, example_of, kind_of, name_of
 
 #: They change their operand's layout, and with it the example that earlier nodes have.
@@ -32,6 +33,10 @@ def _is_wrapped_number(node: Node) -> bool:
     """Dynamo passes a float that changes as a CPU tensor, whose `item` the graph takes."""
     is_wrapped = getattr(node.meta.get("grapharg"), "pass_arg_as_tensor", False)
     return is_wrapped and {user.target for user in node.users} == {"item"}
+
+
+def _interpret(module: GraphModule, *inputs: Any) -> Any:
+    return Interpreter(module).run(*inputs, enable_io_processing=False)
 
 
 def _short_name(node: Node) -> str:
@@ -60,6 +65,14 @@ class Translation:
 
     def compile(self, module: GraphModule) -> Callable[..., Any]:
         """A function that takes the graph's placeholders, and gives its output."""
+        reporter = _C.Builder(self.settings)  # which refuses a bad one
+        try:
+            return self._translated(module)
+        except Exception as failure:
+            reporter.report(f"a graph cannot be translated: {failure!r}")
+            return functools.partial(_interpret, module)
+
+    def _translated(self, module: GraphModule) -> Callable[..., Any]:
         placeholders = module.graph.find_nodes(op="placeholder")
         wrapped = [at for at, node in enumerate(placeholders) if _is_wrapped_number(node)]
         inputs = [Value(kind_of(example_of(node)), name_of_input(node)) for node in placeholders]
@@ -85,7 +98,7 @@ class Translator:
         self.translation, self.module, self.writer, self.sizes = translation, module, writer, sizes
         self.values: dict[Node, Any] = {}
         self.managers: dict[Value, Any] = {}  # the autocast blocks that the next node is in
-        self.transforms = 0  # those of torch.func that the next node is in
+        self.transforms = 0  # those of torch.func, and levels of forward-mode gradients, that the next node is in
         nodes = [node for node in module.graph.nodes if node.args and _short_name(node) in RESHAPING]
         self._unsteady = {id(example_of(node.args[0])) for node in nodes}
 
@@ -129,11 +142,10 @@ class Translator:
     def _bind_sizes(self, placeholders: list[Node]) -> None:
         """A size is taken from its tensor, so that plans need not compare it with an int beside that."""
         axes = {
-            size.node.expr: (self.values[node], axis)
+            size: (self.values[node], axis)
             for node in reversed(placeholders)
             if type(example := example_of(node)) is FakeTensor and self._is_plain(example)
-            for axis, size in enumerate(example.shape)
-            if isinstance(size, torch.SymInt)
+            for size, axis in symbolic_axes(example)
         }
         for node in placeholders:
             example = example_of(node)
@@ -165,11 +177,11 @@ class Translator:
             and _is_wrapped_number(node.all_input_nodes[0])
         ):
             return arguments[0]
-        self.transforms += _short_name(node).endswith("_increment_nesting")
+        self.transforms += _short_name(node).endswith(("_increment_nesting", "_enter_dual_level"))
         ways = () if self.transforms else (special.translate, Translator._as_numbers, Translator._as_operators)
         with contextlib.suppress(UntranslatableError):
             return self._first_of(*(functools.partial(way, self, node, arguments, keywords) for way in ways))
-        self.transforms -= _short_name(node).endswith("_decrement_nesting")
+        self.transforms -= _short_name(node).endswith(("_decrement_nesting", "_exit_dual_level"))
         if node.op == "call_function":
             name, function = name_of(node.target), node.target
         elif node.op == "call_method":

@@ -45,7 +45,7 @@ def kind_of(item: Any) -> type:
 
 def name_of(function: Any) -> str:
     if isinstance(function, OpOverload):
-        return function.name()
+        return str(function.name())
     name = getattr(function, "__qualname__", None) or getattr(function, "__name__", type(function).__name__)
     return f"{getattr(function, '__module__', None) or 'torch'}.{name}"
 
@@ -107,6 +107,9 @@ class Writer:
             raise UntranslatableError
         if op in (aten.add.Tensor, aten.mul.Tensor) and kind_of(given[0]) is not Tensor and given[-1] is ...:
             given[:2] = given[1], given[0]
+        for at, each in enumerate(schema.arguments):
+            if str(each.type) in ("float", "Optional[float]") and isinstance(given[at], Value):
+                given[at] = given[at] if given[at].kind is float else self.number(float, [given[at]], float)
         numbers = tuple(
             at
             for at, each in enumerate(schema.arguments)
