@@ -156,7 +156,7 @@ def run_page(folder, page):
     return "".join(lines), counters["launches"]
 
 
-LAUNCHES = {"README.md": 1, "architecture.md": 2, "serving.md": 24, "usage.md": 1, "training.md": 3}
+LAUNCHES = {"README.md": 2, "compile.md": 6, "architecture.md": 2, "serving.md": 24, "usage.md": 1, "training.md": 3}
 
 
 @pytest.mark.parametrize("page", sorted({block.page for block in blocks("python")} - {"debugging.md"}))

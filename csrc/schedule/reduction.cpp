@@ -120,13 +120,10 @@ class ReductionScheduler {
     if (!guards_.less(size, beyond)) {
       return guards_.hint(size);
     }
-    if (is_loose(size)) {
-      for (const int64_t top : {kWarp / 4, kUsualThreads}) {
-        if (!guards_.less(top, size)) {
-          guards_.exceeded(kWarp / 4, size, padded(size, top));
-          return top;
-        }
-      }
+    if (is_loose(size) && !guards_.less(kUsualThreads, size)) {
+      // Threads past the end of a short row cost less than those with an element.
+      constexpr int kTiny = kWarp / 4;
+      return guards_.exceeded(kTiny, size, padded(size, kUsualThreads / 4)) ? kUsualThreads : kTiny;
     }
     const int64_t top = power_of_two(guards_.hint(size), 1, 1 << 30);
     if (!history_.exhausted) {

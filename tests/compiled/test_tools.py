@@ -44,8 +44,10 @@ def test_explain_has_the_users_lines_and_names_and_leaves_no_mark(tmp_path):
 
 
 def test_explain_refuses_what_is_not_compiled():
+    model = Model().to(DEVICE)
     with pytest.raises(TypeError, match="Model has run no graph"):
-        jitfuse.explain(Model().to(DEVICE), make(4, 6))
+        jitfuse.explain(model, make(4, 6))
+    assert model.norm.num_batches_tracked == 0
 
 
 def test_the_command_takes_an_exported_file(tmp_path):

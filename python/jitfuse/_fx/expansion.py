@@ -83,6 +83,8 @@ class Expansion(TorchDispatchMode):
                 result = function(*arguments, **keywords)
 
         def finish(item: Any) -> Any:
+            if isinstance(item, Tensor) and type(item) is not FakeTensor:
+                raise UntranslatableError
             value = self._value_of(item)
             if id(item) in self._literals:
                 value = self._writer.operator(aten.clone.default, (value,), {}, item)

@@ -50,7 +50,7 @@ class _Checker:
                 self._guards(*inputs)
             else:
                 _check_input_constraints_for_module(self.source, *self.source._in_spec.unflatten(inputs))
-        except (AssertionError, AttributeError, IndexError, RuntimeError) as error:
+        except (AssertionError, RuntimeError) as error:
             given = ", ".join(str(tuple(each.shape) if isinstance(each, Tensor) else each) for each in inputs)
             raise ValueError(f"the program was not exported for the inputs {given}: {error}") from None
 

@@ -39,6 +39,8 @@ class FreshCompiled:
 
     @contextlib.contextmanager
     def watched(self) -> Iterator[None]:
+        # Where Dynamo's graphs break, eager may write to these.
+        self._remember(list(self._compiled.buffers()) if isinstance(self._compiled, torch.nn.Module) else [])
         token = diversion.set(self._divert)
         try:
             yield
@@ -60,10 +62,13 @@ class FreshCompiled:
     def _divert(self, program: Program, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
         if program not in self._regions:
             self._regions[program] = program.make_region()
-        for each in tensors(arguments):
+        self._remember(tensors(arguments))
+        return self._regions[program](arguments)
+
+    def _remember(self, given: list[Tensor]) -> None:
+        for each in given:
             if each.is_leaf and id(each) not in self._before and not each.is_inference():
                 self._before[id(each)] = each, each.detach().clone(), each._version
-        return self._regions[program](arguments)
 
     def _put_back(self) -> None:
         while self._before:

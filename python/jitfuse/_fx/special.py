@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
+from torch._subclasses.fake_tensor import FakeTensor
 from torch.amp.autocast_mode import _enter_autocast, _exit_autocast
 from torch.fx import Graph, GraphModule, Node
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
@@ -40,7 +41,7 @@ def translate(t: "Translator", node: Node, arguments: Any, keywords: dict[str, A
         target = f"higher_order.{target.name()}"
     if node.op == "call_module" or target not in RULES:
         raise UntranslatableError
-    if node.op == "call_method" and kind_of(arguments[0]) is not Tensor:
+    if node.op == "call_method" and type(example_of(node.args[0])) is not FakeTensor:
         raise UntranslatableError
     try:
         inspect.signature(RULES[target]).bind(t, node, *arguments, **keywords)
