@@ -23,8 +23,8 @@ FAULTS = Path(__file__).parents[1] / "faults"
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_a_case(name, monkeypatch):
-    monkeypatch.setattr(torch._dynamo.config, "trace_autograd_ops", True)
+@torch._dynamo.config.patch(trace_autograd_ops=True)
+def test_a_case(name):
     check(CASES[name], "jitfuse-compile", DEVICE)
 
 
