@@ -97,12 +97,8 @@ def network():
 def test_a_module_in_training_is_left_as_it_was():
     model, x = network(), make(4, 3, 8, 8)
     before, state = {name: t.clone() for name, t in model.state_dict().items()}, torch.get_rng_state()
-    with jitfuse.configured(max_arch=75):  # so that the convolution is the library's
-        report = jitfuse.explain(model, x)
-    assert [(step.name, step.backward) for step in report.library_steps] == [
-        ("convolution", False),
-        ("convolution_backward", True),
-    ]
+    report = jitfuse.explain(model, x)
+    assert [(step.name, step.backward) for step in report.library_steps] == [("convolution_backward", True)]
     assert report.kernels_with("relu_backward")[0].backward
     assert report.left_out == []
     torch.testing.assert_close(dict(model.state_dict()), before, rtol=0, atol=0)
@@ -176,7 +172,7 @@ def test_the_command(tmp_path):
         ("return x.sum(2).sum()", "they reduce different axes or shapes"),
         ("return x * x.sum(1, keepdim=True).roll(1, 0)", "one needs other rows of the other"),
         ("y = x.lgamma().digamma(); return y[..., None] * y[..., None, :]", "they have different numbers of elements"),
-        ("return torch.conv_transpose1d(x, x).tanh()", "one is a library step"),
+        ("return torch.conv1d(x, x[:, :15], groups=2).tanh()", "one is a library step"),
     ],
 )
 def test_why_a_kernel_stayed_apart(text, reason):

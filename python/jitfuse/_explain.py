@@ -29,9 +29,7 @@ def explain(
     of further calls, for which the report says which guard made a new plan or kernel necessary. With `backward`,
     results that require gradients are differentiated. With `measure`, kernels get their time on the GPU.
     """
-    subject = (
-        FreshScript(scripted) if isinstance(scripted, SCRIPTED) or not callable(scripted) else FreshCompiled(scripted)
-    )
+    subject = FreshScript(scripted) if isinstance(scripted, SCRIPTED) else FreshCompiled(scripted)
     explainer = _C.Explainer()
 
     def call(given: tuple[Any, ...]) -> Callable[[], None]:

@@ -45,8 +45,10 @@ def test_explain_has_the_users_lines_and_names_and_leaves_no_mark(tmp_path):
 
 def test_explain_refuses_what_is_not_compiled():
     model = Model().to(DEVICE)
-    with pytest.raises(TypeError, match="Model has run no graph"):
+    with pytest.raises(TypeError, match="not Model"):
         jitfuse.explain(model, make(4, 6))
+    with pytest.raises(RuntimeError, match="Model has run no graph"):
+        jitfuse.explain(torch.compile(model, backend="eager"), make(4, 6))
     assert model.norm.num_batches_tracked == 0
 
 

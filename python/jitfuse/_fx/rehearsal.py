@@ -24,7 +24,7 @@ def original_of(compiled: Any) -> Any:
     """What `torch.compile` or `jitfuse.compile` was given, or None if this is not from them."""
     if getattr(compiled, "_compiled_call_impl", None) is not None:
         return compiled  # a copy of it is not compiled
-    return getattr(compiled, "_orig_mod", None) or getattr(compiled, "_torchdynamo_orig_callable", None)
+    return getattr(compiled, "_orig_mod", getattr(compiled, "_torchdynamo_orig_callable", None))
 
 
 class FreshCompiled:
@@ -34,7 +34,9 @@ class FreshCompiled:
         self._compiled = compiled
         self._regions: dict[Program, Region] = {}
         self._before: dict[int, tuple[Tensor, Tensor, int]] = {}
-        original = original_of(compiled) or compiled
+        original = compiled if isinstance(compiled, Program) else original_of(compiled)
+        if original is None:
+            raise TypeError(f"jitfuse needs a script, or what it has compiled, not {type(compiled).__name__}")
         self.name: str = getattr(original, "__name__", type(original).__name__)
 
     @contextlib.contextmanager
@@ -48,9 +50,8 @@ class FreshCompiled:
             diversion.reset(token)
             self._put_back()
         if not self._regions:
-            raise TypeError(
-                "jitfuse needs a scripted function, method or module, or what it has compiled, "
-                f"but {self.name} has run no graph of jitfuse's"
+            raise RuntimeError(
+                f'{self.name} has run no graph of jitfuse\'s; it needs backend="jitfuse", and work on tensors'
             )
 
     def run(self, arguments: tuple[Any, ...], keywords: dict[str, Any], backward: bool) -> None:
