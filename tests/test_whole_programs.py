@@ -237,7 +237,7 @@ def test_kernels_part_again_when_a_schedule_needs_its_own_launch():
 
 
 def test_large_kernels_keep_their_own_launches():
-    assert_matches_eager(expression("x * 2, y + 1", "x, y"), (make(1 << 22), make(7)), launches=2)
+    assert_matches_eager(expression("x * 2, y + 1", "x, y"), (make(1 << 23), make(7)), launches=2)
 
 
 COMPLEX_VIEWS = [
