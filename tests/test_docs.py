@@ -120,7 +120,7 @@ PLAIN_BLOCKS = [
 NOT_RUN = {
     r"pip install ": "it changes the environment; scripts/check-packages installs the package",
     r"scripts/test\b": "it is this suite",
-    r"scripts/field$": "it installs packages, and needs a GPU",
+    r"scripts/field\b": "it installs packages, and needs a GPU",
     r"scripts/demo$": "it builds the checkout; test_interface.py runs the demo",
     r"python -m jitfuse doctor$": "test_faults.py runs it",
     r"(ulimit -s \d+; |JITFUSE_\w+=\w+ )?python benchmarks/": "it takes minutes, and most need a GPU",
