@@ -274,6 +274,8 @@ def takers_of_flags(words):
     """The sources that declare the flags of a command, or nothing for a program that is not ours."""
     if "scripts/test" in words:
         return sources("tests/**/conftest.py")
+    if "scripts/field" in words:
+        return sources("benchmarks/field/run.py")
     if words[:3] == ["python", "-m", "jitfuse"]:
         return sources("python/jitfuse/__main__.py", "python/jitfuse/_explain_command.py")
     return sources(*[word for word in words if re.match(r"(scripts|benchmarks)/", word)][:1])

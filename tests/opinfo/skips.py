@@ -44,6 +44,10 @@ def has_masks_or_host_index(trial: Any) -> bool:
     return masks > 1 or any(index.device.type != trial.device for index in indices)
 
 
+def updates_narrow_argument(trial: Any) -> bool:
+    return bool(trial.form != "functional" and trial.dtype.itemsize < 4)
+
+
 def is_long_matmul(trial: Any) -> bool:
     first, second = trial.tensors[:2]
     if trial.name == "addbmm":
@@ -237,6 +241,12 @@ SKIPS = [
         lambda t: t.dtype == torch.float64 or t.args[0].size(-1) > 3,
     ),
     Skip(CUT, "searchsorted", "a sorter, which ATen checks on the host", lambda t: t.kwargs.get("sorter") is not None),
+    Skip(
+        CUT,
+        "index_add index_put index_reduce scatter scatter_add scatter_reduce",
+        "an atomic update of an argument with 8 or 16 bits",
+        updates_narrow_argument,
+    ),
 ]
 
 
