@@ -13,7 +13,8 @@ namespace jitfuse::device {
 namespace {
 
 /// Only the pages that a fiber touches take memory.
-constexpr size_t kStackBytes = 128 << 10;
+/// Each value of a long kernel has a place of its own. Only the pages that are used take memory.
+constexpr size_t kStackBytes = 512 << 10;
 
 struct Fibers {
   const std::function<void(int64_t)>* body = nullptr;
