@@ -31,25 +31,31 @@ EXPECTED = {
 }
 
 # The suites put stubs among the modules, so each model gets a process.
-PROGRAM = """
+COMPARISON = """
 import json, sys, torch, jitfuse, run
 
 suite, name, device = sys.argv[1:]
 torch.manual_seed(0)
 built = run.models_of(suite)[name](device, True)
-theirs, ours = (run.Runner(backend, built, device) for backend in ("eager", "jitfuse"))
+theirs, ours = (run.Runner(each, built, device) for each in ("eager", backend))
 with theirs.active():
     want = theirs.results()
 with ours.active():
     error = run.distance(ours.results(), want)
+allowed = min(0.03, 4 * max(torch.finfo(each.dtype).eps for each in want if each.is_floating_point()) ** 0.5)
+"""
+
+PROGRAM = f"""
+backend = "jitfuse"
+{COMPARISON}
+with ours.active():
     ours.step(ours.calls[0])
     counters, cuts = jitfuse.counters(), jitfuse.cuts()
     with torch.autograd.profiler.profile() as profile:
         ours.step(ours.calls[0])
 plans = [each for each in profile.function_events if each.name == "jitfuse::plan"]
 forward = [each for each in plans if each.cpu_parent is None or "Backward" not in each.cpu_parent.name]
-coarsest = max(torch.finfo(each.dtype).eps for each in want if each.is_floating_point())
-print(json.dumps([error, min(0.03, 4 * coarsest**0.5), counters, len(forward), jitfuse.cuts() - cuts]))
+print(json.dumps([error, allowed, counters, len(forward), jitfuse.cuts() - cuts]))
 """
 
 
@@ -75,20 +81,11 @@ def test_a_model_is_right_and_whole(tmp_path, suite, name):
     assert (plans, cuts) == EXPECTED[suite, name]
 
 
-COMPILED = """
-import json, sys, torch, jitfuse, run
-
-suite, name, device = sys.argv[1:]
-torch.manual_seed(0)
-built = run.models_of(suite)[name](device, True)
-theirs, ours = (run.Runner(backend, built, device) for backend in ("eager", "jitfuse-compile"))
-with theirs.active():
-    want = theirs.results()
-with ours.active():
-    error = run.distance(ours.results(), want)
-graphs = torch._dynamo.utils.counters["graph_break"]
-coarsest = max(torch.finfo(each.dtype).eps for each in want if each.is_floating_point())
-print(json.dumps([error, min(0.03, 4 * coarsest**0.5), jitfuse.counters(), sum(graphs.values()), jitfuse.cuts()]))
+COMPILED = f"""
+backend = "jitfuse-compile"
+{COMPARISON}
+breaks = torch._dynamo.utils.counters["graph_break"]
+print(json.dumps([error, allowed, jitfuse.counters(), sum(breaks.values()), jitfuse.cuts()]))
 """
 
 #: Whether Dynamo makes one graph of it.
