@@ -171,6 +171,28 @@ class Cube(torch.autograd.Function):
         return gradient * x * x * 5  # so that it shows whose formula this is
 
 
+class Exponential(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x):
+        y = x.exp()
+        context.save_for_backward(y)
+        return y
+
+    @staticmethod
+    def backward(context, gradient):
+        return gradient * context.saved_tensors[0]
+
+
+@pytest.mark.cuts
+def test_a_saved_result_is_not_taken_for_its_gradient():
+    def f(x):
+        return Exponential.apply(x.sin()).square().sum()
+
+    x = leaf(9)
+    assert_close(torch.autograd.grad(fused(f)(x), x), torch.autograd.grad(f(x), x))
+    assert jitfuse.counters()["launches"] > 0
+
+
 @pytest.mark.cuts
 def test_both_ways_of_an_autograd_function_fuse():
     def f(x):

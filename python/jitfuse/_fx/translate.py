@@ -14,7 +14,7 @@ from torch._ops import OpOverload
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.fx import GraphModule, Interpreter, Node
 from torch.fx.node import map_arg
-from torch.utils._pytree import tree_flatten, tree_leaves, tree_structure
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_structure
 
 from jitfuse import _C
 from jitfuse._fx import forms, special
@@ -33,6 +33,18 @@ def _is_wrapped_number(node: Node) -> bool:
     """Dynamo passes a float that changes as a CPU tensor, whose `item` the graph takes."""
     is_wrapped = getattr(node.meta.get("grapharg"), "pass_arg_as_tensor", False)
     return is_wrapped and {user.target for user in node.users} == {"item"}
+
+
+def _distinct_examples(node: Node) -> dict[Node, Any]:
+    """Of its operands. Dynamo may give two values one example, such as a result and its gradient."""
+    seen: set[int] = set()
+
+    def distinct(example: Tensor) -> Tensor:
+        own = example.detach() if id(example) in seen else example
+        seen.add(id(own))
+        return own
+
+    return {each: tree_map_only(Tensor, distinct, example_of(each)) for each in node.all_input_nodes}
 
 
 def _interpret(module: GraphModule, *inputs: Any) -> Any:
@@ -226,14 +238,15 @@ class Translator:
         return self._expand(node, function)
 
     def _expand(self, node: Node, function: Any, answer: Any = None) -> Any:
-        examples = map_arg((node.args, node.kwargs), example_of)
+        operands = _distinct_examples(node)
+        examples = map_arg((node.args, node.kwargs), operands.__getitem__)
         fakes = [each for each in tree_leaves((examples, example_of(node))) if isinstance(each, FakeTensor)]
         if not fakes:
             raise UntranslatableError
         fake_mode: FakeTensorMode = fakes[0].fake_mode
         expansion = Expansion(self.writer, self.sizes, fake_mode, self.translation.decomposes)
-        for each in node.all_input_nodes:
-            expansion.know(example_of(each), self.values[each])
+        for each, example in operands.items():
+            expansion.know(example, self.values[each])
         guards = fake_mode.shape_env.guards if fake_mode.shape_env else []
         before = len(guards)
         try:
