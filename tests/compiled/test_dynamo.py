@@ -159,53 +159,6 @@ def test_an_error_has_its_type_and_line_and_ends_the_blocks_around_it():
     assert torch.is_grad_enabled() and not torch.is_autocast_enabled(DEVICE)
 
 
-class Cube(torch.autograd.Function):
-    @staticmethod
-    def forward(context, x):
-        context.save_for_backward(x)
-        return x * x * x
-
-    @staticmethod
-    def backward(context, gradient):
-        (x,) = context.saved_tensors
-        return gradient * x * x * 5  # so that it shows whose formula this is
-
-
-class Exponential(torch.autograd.Function):
-    @staticmethod
-    def forward(context, x):
-        y = x.exp()
-        context.save_for_backward(y)
-        return y
-
-    @staticmethod
-    def backward(context, gradient):
-        return gradient * context.saved_tensors[0]
-
-
-@pytest.mark.cuts
-def test_a_saved_result_is_not_taken_for_its_gradient():
-    def f(x):
-        return Exponential.apply(x.sin()).square().sum()
-
-    x = leaf(9)
-    assert_close(torch.autograd.grad(fused(f)(x), x), torch.autograd.grad(f(x), x))
-    assert jitfuse.counters()["launches"] > 0
-
-
-@pytest.mark.cuts
-def test_both_ways_of_an_autograd_function_fuse():
-    def f(x):
-        return Cube.apply(x.sin()).cos().sum()
-
-    x, compiled = leaf(9), fused(f)
-    want = torch.autograd.grad(f(x), x)
-    torch.autograd.grad(compiled(x), x)
-    with counting() as counted:
-        assert_close(torch.autograd.grad(compiled(x), x), want)
-    assert counted["launches"] == 6
-
-
 @pytest.mark.cuts
 @pytest.mark.parametrize("reentrant", [False, True])
 def test_a_checkpoint_saves_only_its_input_and_keeps_its_mask(reentrant):

@@ -5,6 +5,7 @@ from typing import Any
 
 from torch.fx import GraphModule
 
+from jitfuse._fx.functions import restore_functions
 from jitfuse._fx.translate import Translation
 from jitfuse._settings import Setting, texts_of
 
@@ -17,4 +18,5 @@ def backend(
     options: Mapping[str, Setting] | None = None,
 ) -> Callable[..., Any]:
     """Every `mode` gets the same: plans replay as CUDA graphs where that pays, and nothing is tuned by timing."""
+    restore_functions(module)
     return Translation(texts_of(options or {})).compile(module)

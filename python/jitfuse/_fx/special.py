@@ -10,10 +10,11 @@ import torch
 from torch import Tensor
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.amp.autocast_mode import _enter_autocast, _exit_autocast
-from torch.fx import Graph, GraphModule, Node
+from torch.fx import GraphModule, Node
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 from torch.utils.checkpoint import checkpoint
 
+from jitfuse._fx import functions
 from jitfuse._fx.program import Block, Value
 from jitfuse._fx.writer import UntranslatableError, call_for_one, example_of, kind_of
 
@@ -266,16 +267,7 @@ def _checkpoint(t: "Translator", node: Node, module: GraphModule, *inputs: Any, 
     return t.writer.opaque("torch.utils.checkpoint.checkpoint", checkpoint, call, example_of(node))
 
 
-def _as_graph(t: "Translator", module: GraphModule) -> GraphModule:
-    """One that only calls the compiled `module`."""
-    graph, root = Graph(), torch.nn.Module()
-    inputs = [graph.placeholder(each.name) for each in module.graph.find_nodes(op="placeholder")]
-    vars(root)["compiled"] = t.apart(module)
-    graph.output(graph.call_method("__call__", (graph.get_attr("compiled"), *inputs)))
-    return GraphModule(root, graph)
-
-
-@rule("higher_order.autograd_function_apply")
+@rule(functions.apply)
 def _apply_function(t: "Translator", node: Node, forward: Any, backward: Any, *inputs: Any, **keywords: Any) -> Any:
-    call = ((_as_graph(t, forward), _as_graph(t, backward), *inputs), keywords)
-    return t.writer.opaque("torch.autograd.Function.apply", node.target, call, example_of(node))
+    call = ((t.apart(forward), t.apart(backward), *inputs), keywords)
+    return t.writer.opaque("torch.autograd.Function.apply", functions.apply, call, example_of(node))
