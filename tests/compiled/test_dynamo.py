@@ -310,7 +310,8 @@ def test_a_failure_to_translate_costs_one_warning(monkeypatch):
 
 def test_inference_mode_and_threads():
     model, inputs = nn.Sequential(nn.Linear(6, 6), nn.LayerNorm(6)).to(DEVICE), list(make(8, 4, 6))
-    compiled = fused(model)
+    # Threads under `fullgraph` can leave the whole process's Dynamo skipping the frames after a break.
+    compiled = torch.compile(model, backend="jitfuse")
 
     @torch.inference_mode()
     def serve(x):
