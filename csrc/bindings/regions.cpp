@@ -102,7 +102,9 @@ class Builder {
     END_HANDLE_TH_ERRORS_PYBIND
   }
 
-  Slot input(std::string name) { return {code_.input(std::move(name))}; }
+  Slot input(std::string name, const std::vector<int>& varying_axes) {
+    return {code_.input(std::move(name), varying_axes)};
+  }
   void locate(const SourceLine& line) {
     Locator& known = lines_[{line.file, line.number}];
     if (!known) {
@@ -158,13 +160,9 @@ class Builder {
   /// One that only changes the thread's modes `cuts` nothing, although it ends a plan.
   Slots call_opaque(std::string name, const py::function& function, const py::list& arguments,
                     size_t results, bool cuts) {
-    Operator called(Role::Opaque);
-    called.name = std::move(name);
-    called.operation = python_operation(function, arguments.size());
-    called.has_effect = true;
-    called.obstacle = cuts ? "it runs in Python" : nullptr;
-    return slots_of(
-        code_.call(std::move(called), operands(arguments), std::vector<c10::TypePtr>(results)));
+    return slots_of(code_.call_opaque(std::move(name), python_operation(function, arguments.size()),
+                                      operands(arguments), results,
+                                      cuts ? "it runs in Python" : nullptr));
   }
 
   Slots unpack(Slot sequence, size_t count) {

@@ -44,8 +44,11 @@ Values BytecodeBuilder::deliver(Values outputs) {
   return outputs;
 }
 
-int BytecodeBuilder::input(std::string name) {
+int BytecodeBuilder::input(std::string name, const std::vector<int>& varying_axes) {
   ensure(pc() == 0, "the input ", name, " comes after an instruction");
+  for (const int axis : varying_axes) {
+    code_.varying_sizes_.emplace(code_.inputs_, axis);
+  }
   lives_[define(1, 0)[0]].name = std::move(name);
   return code_.inputs_++;
 }
@@ -77,10 +80,10 @@ Values BytecodeBuilder::call(Operator called, const Values& arguments,
 }
 
 Values BytecodeBuilder::call_opaque(std::string name, Operation operation, const Values& arguments,
-                                    size_t results) {
+                                    size_t results, const char* obstacle) {
   Operator called(Role::Opaque);
   called.name = std::move(name);
-  called.obstacle = "it is an opaque call";
+  called.obstacle = obstacle;
   called.has_effect = true;
   called.operation = std::move(operation);
   return call(std::move(called), arguments, std::vector<c10::TypePtr>(results));

@@ -13,8 +13,9 @@ class BytecodeBuilder {
  public:
   using Values = std::vector<int>;
 
-  /// All inputs come before the first instruction.
-  int input(std::string name);
+  /// All inputs come before the first instruction. A tensor's `varying_axes` are known to have
+  /// other sizes in later calls.
+  int input(std::string name, const std::vector<int>& varying_axes = {});
   int constant(IValue value);
   /// What guards call it.
   void name(int value, std::string name);
@@ -24,8 +25,9 @@ class BytecodeBuilder {
   /// It takes all arguments of its schema, those with a default too.
   Values call(const c10::OperatorHandle& handle, const Values& arguments);
   Values call(Operator called, const Values& arguments, const std::vector<c10::TypePtr>& results);
-  Values call_opaque(std::string name, Operation operation, const Values& arguments,
-                     size_t results);
+  /// It ends a plan. With an `obstacle`, that counts as a cut.
+  Values call_opaque(std::string name, Operation operation, const Values& arguments, size_t results,
+                     const char* obstacle = "it is an opaque call");
 
   /// As `make_container`.
   int pack(const c10::TypePtr& type, const Values& items);

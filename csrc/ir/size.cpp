@@ -213,6 +213,7 @@ std::vector<Size> axes_of(const Shape& shape) {
 }
 
 Size dot(std::span<const Size> coordinates, std::span<const Size> strides) {
+  ensure(coordinates.size() <= strides.size(), "a coordinate has no stride");
   return std::inner_product(coordinates.begin(), coordinates.end(), strides.begin(), Size());
 }
 

@@ -161,11 +161,12 @@ class MatmulScheduler {
 
   void choose_stores() {
     constexpr int kWidestVector = 4;  // wider stores leave too few threads to a tile
-    const ir::Store& store = program_.stores[0];
-    const auto at = domain_of(graph_, node_).coordinates_of(graph_[store.value].shape).value();
-    const Size offset = substitute(offset_of(graph_, store), at);
-    const auto layout = ir::strided(offset, node_.shape);
-    schedule_.stores_columns = layout && layout->strides[row_axis_] == 1;
+    // A scatter has no strides to follow.
+    if (const ir::Store& store = program_.stores[0]; !puts(graph_[store.value].op)) {
+      const auto at = domain_of(graph_, node_).coordinates_of(graph_[store.value].shape).value();
+      const auto layout = ir::strided(substitute(offset_of(graph_, store), at), node_.shape);
+      schedule_.stores_columns = layout && layout->strides[row_axis_] == 1;
+    }
     const Tile& tile = schedule_.tile;
     int& width = schedule_.store_width;
     width = std::clamp(tile.rows * tile.columns / schedule_.threads, 1, kWidestVector);
