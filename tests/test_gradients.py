@@ -5,7 +5,8 @@ import math
 import pytest
 import torch
 
-from gradients import assert_gradients_match_eager
+import jitfuse
+from gradients import assert_gradients_match_eager, derivatives, leaves_of
 from harness import DEVICE, Program, deterministic, expression, make, statements
 
 F64, BF16 = torch.float64, torch.bfloat16
@@ -217,3 +218,36 @@ def test_a_norms_gradient_does_not_read_its_rounded_result():
 def test_a_cache_that_begins_empty_has_gradients():
     program = expression("torch.cat([torch.zeros(0, device=x.device), x.sin()], -1).square()")
     assert_gradients_match_eager(program, make(3, 4))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "q = x * y; return torch.cat([q[:, :4].sin(), q[:, 4:]], -1)",
+        "return torch.cat([x.sin(), y[3:]]).square()",
+        "return torch.cat([x.cos().t()[:, :0], y.t()], 1).square()",
+        "a, b = torch.tensor_split(x * y, [0], 1); return b.tanh()",
+        "z = torch.zeros_like(x); rest = z[3:]; z.copy_(x); return torch.cat([y.sin(), rest]).square()",
+    ],
+)
+def test_the_empty_rest_of_a_slice_ends_no_plan(text):
+    assert_gradients_match_eager(statements(text, "x, y"), (make(3, 4), make(3, 4)), order=1)
+
+
+@pytest.mark.cuts
+@pytest.mark.parametrize("use", ["rest", "rest.t()", "rest.sum() + y", "torch.cat([rest[:, :], y])"])
+def test_another_use_of_an_empty_view_has_eagers_history(use):
+    program = statements(f"rest = x.sin()[3:]; return {use}, y.cos()", "x, y")
+    given = leaves_of((make(3, 4), make(3, 4)))
+    got, want = (next(derivatives(f(*given), given, 1))[0] for f in (program.scripted, program.eager))
+    torch.testing.assert_close(got, want)
+    assert jitfuse.counters()["launches"] > 0
+
+
+@pytest.mark.parametrize("base", ["c", "c * 2"])
+def test_an_empty_view_gets_a_history_by_a_write_to_its_base(base):
+    program = statements(f"z = {base}; rest = z[3:]; z[1] = x[0] * 2; return rest, z.sin()", "x, c")
+    x, c = make(3, 4).requires_grad_(), make(3, 4)
+    got, want = (torch.autograd.grad(f(x, c.clone())[0].sum(), x) for f in (program.scripted, program.eager))
+    torch.testing.assert_close(got, want)
+    assert jitfuse.counters()["launches"] > 0

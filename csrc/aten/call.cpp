@@ -315,6 +315,7 @@ TensorRef Call::view(const TensorRef& source, const Shape& sizes, const std::vec
   result.strides = explain_strides(seen, result.sizes, strides, {&source, 1}, guards_);
   if (seen.empty()) {
     look_through(result, source, {});
+    result.parent = source;
   } else {
     look_at(result, source, locate(axes_of(result.sizes)), absorb);
   }

@@ -29,6 +29,21 @@ Traced copy(Call& call) {
   return call.fresh(cast(broadcast(call.elements(*source), shape), call.dtype()), shape);
 }
 
+/// What the empty operands are views of. Each gets a gradient of zero.
+std::vector<Value> behind_empty_operands(const Call& call) {
+  std::vector<Value> parents;
+  for (const TensorRef& tensor : call.tensors(0)) {
+    const bool has_history = tensor->memory && tensor->memory->differentiable && !tensor->detached;
+    if (call.observed().requires_grad && tensor->observed.empty() &&
+        (has_history || tensor->observed.requires_grad)) {
+      supported_if(has_history && tensor->parent && !tensor->parent->observed.empty(),
+                   "under gradients an operand has no elements");
+      parents.push_back(call.elements(*tensor->parent));
+    }
+  }
+  return parents;
+}
+
 Traced join(Call& call, bool on_new_axis) {
   Guards& guards = call.guards();
   std::vector<TensorRef> tensors = call.tensors(0);
@@ -76,8 +91,9 @@ Traced join(Call& call, bool on_new_axis) {
     }
     pieces.push_back(cast(reindex(call.elements(*tensor), own, coordinates), call.dtype()));
   }
-  return call.fresh(concat(pieces, axis, [&](const Size& sum) { return guards.extent(sum); }),
-                    shape);
+  const Value whole = concat(pieces, axis, [&](const Size& sum) { return guards.extent(sum); });
+  const std::vector<Value> linked = behind_empty_operands(call);
+  return call.fresh(linked.empty() ? whole : distinct(whole, linked), shape);
 }
 
 }  // namespace

@@ -30,9 +30,14 @@ bool mark_leaving(Recorder& recorder, Outputs::Memo& memo) {
       recorder.plan.experience.joins_pieces = true;
       return false;
     }
+    if (has_history(*each.tensor) && each.tensor->observed.empty() &&
+        !std::exchange(recorder.plan.experience.cuts_empty_views, true)) {
+      return false;
+    }
   }
   for (Leaving& each : leaving) {
-    if (has_history(*each.tensor)) {
+    // An empty view got its history by a write to its base, from which autograd renews it.
+    if (has_history(*each.tensor) && !each.tensor->observed.empty()) {
       each.tensor->memory->always_joins = true;
       each.mark = read(*each.tensor, recorder.plan.guards).id;
     }

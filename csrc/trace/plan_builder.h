@@ -26,6 +26,8 @@ struct Experience {
   bool cuts_foreign = false;
   /// Nested tensors are ATen's: one has met an operator that does not take it padded.
   bool cuts_nested = false;
+  /// Empty views with a history are ATen's: one has left a plan.
+  bool cuts_empty_views = false;
 };
 
 /// A plan while it is being traced: its slots, symbols and steps, and the program of its kernels.

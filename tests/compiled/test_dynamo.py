@@ -43,6 +43,7 @@ SPELLINGS = [
     "torch.einsum('ij,kj->ik', x, y) + x @ y.T + torch.tensordot(x, y, ([1], [1]))",
     "x.max(1).values + x.min(dim=1)[1] + sum(x.split(2, 1)).sum(1) + y.unbind(1)[2]",
     "torch.where(x > y, x, 0.5) + x.masked_fill(y < 0, -1) + torch.full_like(x, 2) + x.new_ones(x.shape)",
+    "x.expand(torch.broadcast_shapes(x.shape, y[:1].shape, (3, 1, 1))) * y",
     "F.interpolate(x[None, None], scale_factor=2.0, mode='bilinear') + F.mse_loss(x, y)",
 ]
 

@@ -73,6 +73,14 @@ def _shape(t: "Translator", node: Node, sizes: Any) -> tuple[Any, ...]:
     return tuple(sizes)
 
 
+@rule(torch.broadcast_shapes)
+def _broadcast_shapes(t: "Translator", node: Node, *shapes: Any) -> tuple[Any, ...]:
+    """Dynamo has guarded that they fit."""
+    if example_of(node) is None:
+        raise UntranslatableError
+    return tuple(t.sizes.compute(size, ()) if isinstance(size, torch.SymInt) else size for size in example_of(node))
+
+
 @rule("numel", "nelement", torch.numel)
 def _numel(t: "Translator", node: Node, tensor: Value) -> Any:
     return t.writer.operator(aten.sym_numel.default, (tensor,), {}, 0)
