@@ -11,7 +11,7 @@ import torch
 import jitfuse
 from programs.checking import difference, script, shrink
 from programs.derivatives import differentiable_sketch, gradient_difference, inner_difference
-from programs.generator import Sketch, random_sketch, with_work
+from programs.generator import Sketch, contracting_sketch, random_sketch, with_work
 
 # ATen deprecates some of the arguments that chance gives it.
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -40,6 +40,17 @@ def test_a_random_program_differentiates_itself(seed):
     if inner_difference(sketch):
         smallest = shrink(sketch, inner_difference)
         pytest.fail(f"{smallest}{inner_difference(smallest)}", pytrace=False)
+
+
+@pytest.mark.cuts
+def test_a_random_program_with_matmuls(seed):
+    sketch, compare = contracting_sketch(seed), difference
+    if seed % 2 == 1:
+        sketch, compare = differentiable_sketch(seed, contracting_sketch), gradient_difference
+    if compare(sketch):
+        smallest = shrink(sketch, compare)
+        pytest.fail(f"{smallest}{compare(smallest)}", pytrace=False)
+    assert jitfuse.counters()["plans"] > 0
 
 
 @pytest.mark.cuts

@@ -12,10 +12,10 @@ from programs.checking import script
 from programs.generator import copies_on, random_sketch
 
 
-def differentiable_sketch(seed):
+def differentiable_sketch(seed, draw=random_sketch):
     """One that eager can differentiate. Gradients are no whole numbers, so all floats have 32 bits or more."""
     seeds = itertools.count(seed, 10**9)
-    drawn = (random_sketch(each, ["float32", "float64", "float64"]) for each in seeds)
+    drawn = (draw(each, ["float32", "float64", "float64"]) for each in seeds)
     return next(filter(eager_derivatives, (dataclasses.replace(each, calls=each.calls[:2]) for each in drawn)))
 
 

@@ -7,7 +7,7 @@ import re
 import torch
 
 from harness import copier
-from programs.steps import COMPUTING, REPEATING, SELECTING, VIEWING, WRITING, table_steps
+from programs.steps import COMPUTING, CONTRACTING, REPEATING, SELECTING, VIEWING, WRITING, table_steps
 
 DTYPES = ["int8", "int32", "int64", "float16", "bfloat16", "float32", "float64"]
 INPUTS = ("v0", "v1", "v2")
@@ -60,15 +60,13 @@ def copies_on(device, call):
     return [*map(copier(device), call[:-1]), call[-1]]
 
 
-def random_steps(rng, call, dtype_names, selects):
-    """Keeps the steps that eager accepts for `call`."""
+def random_steps(rng, call, dtype_names, special, weight=20, most=40):
+    """Keeps the steps that eager accepts for `call`. The `special` family is drawn beside the common ones."""
     scope = {"torch": torch, **dict(zip((*INPUTS, "n"), copies_on("cpu", call), strict=True))}
     names, read_only, steps = list(INPUTS), {"v1"}, []
-    wanted = rng.randint(5, 40)
+    wanted = rng.randint(5, most)
     while len(steps) < wanted:
-        family = rng.choices(
-            [COMPUTING, SELECTING if selects else table_steps(), VIEWING, REPEATING, WRITING], [30, 20, 28, 2, 20]
-        )[0]
+        family = rng.choices([COMPUTING, special, VIEWING, REPEATING, WRITING], [30, weight, 28, 2, 20])[0]
         operands = {key: rng.choice(names[-3:] if key == "a" and rng.random() < 0.8 else names) for key in "abc"}
         if family is WRITING and operands["a"] in read_only:
             continue
@@ -107,11 +105,11 @@ def with_work(sketch):
     return dataclasses.replace(sketch, steps=steps, results=(*sketch.results, name))
 
 
-def later_calls(rng, sketch, kept, dtypes):
+def later_calls(rng, sketch, kept, dtypes, sizes=(1, 2, 3, 4, 4, 6, 8)):
     """Two that eager accepts, if chance finds them, and one that it refuses."""
     eager, accepted, refused = sketch.eager(), [], []
     for attempt in range(16):
-        call = random_call(rng, kept, dtypes, [0] * (rng.random() < 0.1) + [1, 2, 3, 4, 4, 6, 8])
+        call = random_call(rng, kept, dtypes, [0] * (rng.random() < 0.1) + list(sizes))
         if attempt >= 12:  # only the strides and the number change
             call = (*(random_tensor(rng, t.shape, t.dtype) for t in sketch.calls[0][:-1]), rng.randint(-1, 2))
         try:
@@ -126,6 +124,11 @@ def later_calls(rng, sketch, kept, dtypes):
     return accepted + refused[:1]
 
 
+def sketch_of(rng, steps, call):
+    names = [name for name, _ in steps]
+    return with_work(Sketch(tuple(steps), (names[-1], *rng.sample(names, 2)), (call,)))
+
+
 def random_sketch(seed, dtype_names=DTYPES):
     rng = random.Random(seed)
     torch.manual_seed(seed)
@@ -134,7 +137,17 @@ def random_sketch(seed, dtype_names=DTYPES):
     dtypes = [getattr(torch, rng.choice(dtype_names)) for _ in INPUTS]
     large = {1: [100, 128, 203], 2: [3, 4, 32, 45], 3: [2, 3, 8, 12], 4: [2, 3, 4, 5]}[rank]
     first = random_call(rng, kept, dtypes, large if seed % 3 == 0 else [2, 3, 4, 6])
-    steps = random_steps(rng, first, dtype_names, selects=seed % 5 == 4)
-    names = [name for name, _ in steps]
-    sketch = with_work(Sketch(tuple(steps), (names[-1], *rng.sample(names, 2)), (first,)))
+    steps = random_steps(rng, first, dtype_names, SELECTING if seed % 5 == 4 else table_steps())
+    sketch = sketch_of(rng, steps, first)
     return dataclasses.replace(sketch, calls=(first, *later_calls(rng, sketch, kept, dtypes)))
+
+
+def contracting_sketch(seed, dtype_names=DTYPES):
+    """One with matmuls and convolutions among its steps, and with axes that are long enough for tiles."""
+    rng = random.Random(seed)
+    torch.manual_seed(seed)
+    kept, sizes = [True] * rng.randint(2, 3), (2, 3, 17, 24, 24, 32)
+    dtypes = [getattr(torch, rng.choice(dtype_names)) for _ in INPUTS]
+    first = random_call(rng, kept, dtypes, sizes)
+    sketch = sketch_of(rng, random_steps(rng, first, dtype_names, CONTRACTING, weight=150, most=10), first)
+    return dataclasses.replace(sketch, calls=(first, *later_calls(rng, sketch, kept, dtypes, (1, *sizes))))

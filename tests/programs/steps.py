@@ -58,6 +58,29 @@ COMPUTING = [
     "{a}.scatter_reduce({axis}, {a}.long() % {a}.size({axis}), -{a}, 'amax', include_self=False)",
 ]
 
+# Long sums of products, which tiles or libraries compute. An offset rounds off what cuDNN's transforms may add.
+CONTRACTING = [
+    "({a}.float() @ {b}.float().mT) % 19 - 9",
+    "({a}.double().mT @ {b}.double()) % 19 - 9",
+    "({a}.float() @ {b}.float()) % 19 - 9",
+    "({a}.sign().half()[..., :40] @ {b}.sign().half()[..., :40].mT).clamp(-9, 9)",
+    "({a}.sign().bfloat16()[..., :40, :].mT @ {b}.sign().bfloat16()[..., :40, :]).clamp(-9, 9)",
+    "torch.nn.functional.linear({a}.float(), {b}.float().flatten(0, -2)[:24], {c}.float().sum() % 3) % 19 - 9",
+    "torch.addmm({c}.float().sum() % 3, {a}.float().flatten(0, -2), {b}.float().flatten(0, -2)[:20].t()) % 19 - 9",
+    "({a}.float() @ {b}.float().flatten(0, -2)[0]) % 19 - 9",
+    "torch.einsum('bij,cij->cb', {a}.float(), {b}.float()) % 19 - 9",
+    "torch.einsum('bij,ckj->kbci', {a}.float(), {b}.float()[:, :5]) % 19 - 9",
+    "({a}.float() @ {b}.float().mT).sum({axis}) % 19 - 9",
+    "({a}.float() @ {b}.float().mT).amax({axis}) % 19 - 9",
+    "({a}.float() * 2).index_add(0, {c}.long().flatten()[:1].expand({a}.size(0)) % {a}.size(0), "
+    "{a}.float() @ ({b}.float().mT @ {b}.float() % 5)) % 19 - 9",
+    "({c}.float().flatten() * 2).index_put([({a}[..., :1] + {b}[..., :1].mT).long() % {c}.numel()], "
+    "{a}.float() @ {b}.float().mT, True) % 19 - 9",
+    "(torch.conv1d({a}.double(), {b}.double()[..., :3], None, {count} - 1, 1) + 2**20).float() % 19 - 9",
+    "(torch.conv1d({a}.double(), {b}.double().flatten(0, -3)[0, :, None, :4], groups={a}.size(-2)) + 2**20).float() % 19 - 9",
+    "(torch.conv2d({a}.double(), {b}.double()[None, :, :3, :2].repeat(5, 1, 1, 1), padding=1) + 2**20).float() % 19 - 9",
+]
+
 # Their sizes depend on data or on `n`, or ATen computes them inside the plan.
 SELECTING = [
     "{a}[{a} > {small}]",
