@@ -209,15 +209,23 @@ def function_with(backward):
 
 
 @pytest.mark.parametrize("backward", [with_a_block, with_a_question, with_another_function, with_a_decorator])
-def test_a_backward_that_depends_on_the_mode_refuses_its_derivative_and_says_what_helps(backward):
+def test_a_backward_that_depends_on_the_mode_runs_as_it_is(backward):
     x, f = leaf(9, dtype=torch.float64), around(function_with(backward))
-    (slope,) = torch.autograd.grad(fused(f)(x).sum(), x, create_graph=True)
-    assert_close(slope, torch.autograd.grad(f(x).sum(), x)[0])
-    with pytest.raises(RuntimeError, match="torch.compiler.allow_in_graph"):
-        slope.sum().backward()
-
-    f = around(torch.compiler.allow_in_graph(function_with(backward)))
     assert_close(orders(fused(f), x, 2), orders(f, x, 2))
+    assert jitfuse.counters()["launches"] > 0
+
+
+def test_such_a_backward_may_lie_between_breaks_and_other_functions():
+    function = function_with(with_a_block)
+
+    def f(x):
+        y = function.apply(Exponential.apply(x.sin()))
+        torch._dynamo.graph_break()
+        return function.apply(y.cos())
+
+    x = leaf(9, dtype=torch.float64)
+    assert_close(orders(torch.compile(f, backend="jitfuse"), x, 2), orders(f, x, 2))
+    assert jitfuse.counters()["launches"] > 0
 
 
 def test_a_backward_that_is_once_differentiable_stays_so():

@@ -5,13 +5,14 @@ Dynamo's own operator keeps saved tensors where no version check or hook sees th
 """
 
 import dataclasses
-import functools
+import inspect
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from types import CodeType
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
+from torch._dynamo import exc, trace_rules
 from torch.autograd.function import once_differentiable
 from torch.fx import GraphModule, Node
 
@@ -33,7 +34,6 @@ class Recording:
     dirty_idx: Sequence[int] = ()
     output_grad_dtypes: Sequence[torch.dtype | None] | None = None
     is_once_differentiable: bool = False
-    refusal: str | None = None  # why its backward has no derivative
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,25 +71,14 @@ class _Replayed(torch.autograd.Function):
         for at, tensor in zip(recording.saved_for_backward_idx, context.saved_tensors, strict=True):
             kept[at] = tensor
 
-        graph = context.backward_graph
-        if recording.refusal and torch.is_grad_enabled():
-            graph = functools.partial(_Refused.apply, recording.refusal, graph)
-
         def run(_: Any, *given: Any) -> tuple[Any, ...]:
-            return None, None, None, *graph(*given, *kept)
+            return None, None, None, *context.backward_graph(*given, *kept)
 
         return (once_differentiable(run) if recording.is_once_differentiable else run)(context, *gradients[:-1])
 
 
-class _Refused(torch.autograd.Function):
-    @staticmethod
-    def forward(context: Any, refusal: str, function: Callable[..., Any], *inputs: Any) -> Any:
-        context.refusal = refusal
-        return function(*inputs)
-
-    @staticmethod
-    def backward(context: Any, *gradients: Any) -> Any:
-        raise RuntimeError(context.refusal)
+class _TraceAgain(exc.UnspecializeRestartAnalysis, exc.TensorifyScalarRestartAnalysis):
+    """Dynamo forgets its last trace for the first of these, and takes only the second from a backend."""
 
 
 def apply(forward: Callable[..., Any], backward: Callable[..., Any], *inputs: Any, recording: Recording) -> Any:
@@ -102,7 +91,11 @@ def restore_functions(root: GraphModule) -> None:
         for node in module.graph.nodes if isinstance(module, GraphModule) else ():
             if getattr(node.target, "__name__", None) == "autograd_function_apply":
                 forward, backward = (getattr(module, each.target) for each in node.args[:2])
-                node.target, node.kwargs = apply, {"recording": _recording_of(node, backward)}
+                codes = _codes_behind(backward, len(frames_of(node)))
+                if ONCE not in codes and _depends_on_mode(codes):
+                    _leave_to_python(codes)
+                recording = Recording(**node.kwargs, is_once_differentiable=ONCE in codes)
+                node.target, node.kwargs = apply, {"recording": recording}
                 _drop_inner_results(node, forward, backward)
                 _leave_mode_to_caller(forward)
                 _leave_mode_to_caller(backward)
@@ -127,26 +120,36 @@ def _drop_inner_results(call: Node, forward: GraphModule, backward: GraphModule)
     output.args = ((tuple(None if inner else each for each, inner in zip(results, is_inner, strict=True)), kept),)
 
 
-def _recording_of(call: Node, backward: GraphModule) -> Recording:
-    codes = _codes_behind(backward, len(frames_of(call)))
-    names = [(code, name) for code in codes for name in DEPENDS_ON_MODE & {code.co_name, *code.co_names}]
-    refusals = [
-        f"torch.compile has recorded the backward of an autograd.Function under no_grad, and `{name}` in "
-        f"{code.co_filename}:{code.co_firstlineno} may act otherwise under create_graph, so it has no derivative; "
-        "decorate the class with torch.compiler.allow_in_graph"
-        for code, name in names
-    ]
-    facts: dict[str, Any] = dict(call.kwargs)
-    return Recording(**facts, is_once_differentiable=ONCE in codes, refusal=min(refusals, default=None))
+def _traced() -> set[CodeType]:
+    return set(torch._guards.TracingContext.get_traced_code() or ())
 
 
 def _codes_behind(module: GraphModule, depth: int) -> set[CodeType]:
-    """The functions whose lines its nodes come from, below `depth` frames, and those that they may have called."""
-    traced = set(torch._guards.TracingContext.get_traced_code() or ())
+    """The functions whose lines its nodes come from, below `depth` frames."""
     lines = {(file, int(line)) for node in module.graph.nodes for file, line, *_ in frames_of(node)[depth:]}
-    found = {code for code in traced if any((code.co_filename, line) in lines for *_, line in code.co_lines())}
-    while True:
-        names = {name for code in found for name in (*code.co_names, *code.co_freevars)}
-        if not (called := {code for code in traced - found if code.co_name in names}):
-            return found
-        found |= called
+    return {code for code in _traced() if any((code.co_filename, line) in lines for *_, line in code.co_lines())}
+
+
+def _depends_on_mode(codes: set[CodeType]) -> bool:
+    """Whether one of them does, or a function that they may have called."""
+    names = {name for code in codes for name in (code.co_name, *code.co_names, *code.co_freevars)}
+    called = {code for code in _traced() - codes if code.co_name in names - {"backward"}}
+    return bool(names & DEPENDS_ON_MODE) or (bool(called) and _depends_on_mode(codes | called))
+
+
+def _subclasses(base: Any) -> Iterator[Any]:
+    for each in base.__subclasses__():
+        yield each
+        yield from _subclasses(each)
+
+
+def _leave_to_python(codes: set[CodeType]) -> NoReturn:
+    """Has Dynamo begin again, and record only the calls of the classes whose backward is among `codes`."""
+    classes = [
+        each
+        for each in _subclasses(torch.autograd.Function)
+        if getattr(inspect.unwrap(each.backward), "__code__", None) in codes
+        and not trace_rules.is_callable_allowed(each)
+    ]
+    torch.compiler.allow_in_graph(classes)  # type: ignore[no-untyped-call]
+    raise _TraceAgain if classes else exc.SkipFrame("the backward of an autograd.Function depends on the grad mode")
