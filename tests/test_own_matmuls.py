@@ -162,7 +162,9 @@ def test_a_convolution_with_few_windows_is_a_matmul(text, shape, weight, dtype):
     assert jitfuse.library_steps() == 0
 
 
-@pytest.mark.parametrize("text", ["table.index_put_([rows], x @ w, True)", "table.view(-1).index_put_([cells], x @ w, True)"])
+@pytest.mark.parametrize(
+    "text", ["table.index_put_([rows], x @ w, True)", "table.view(-1).index_put_([cells], x @ w, True)"]
+)
 def test_a_result_is_scattered_into_a_tensor_of_lower_rank(text):
     rows, cells = make(3, 10, dtype=torch.int64) % 7, make(3, 10, 24, dtype=torch.int64) % 168
     arguments = small(3, 10, 72), small(3, 72, 24), make(7, 24), rows, cells

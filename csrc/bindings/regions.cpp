@@ -102,9 +102,7 @@ class Builder {
     END_HANDLE_TH_ERRORS_PYBIND
   }
 
-  Slot input(std::string name, const std::vector<int>& varying_axes) {
-    return {code_.input(std::move(name), varying_axes)};
-  }
+  Slot input(std::string name) { return {code_.input(std::move(name))}; }
   void locate(const SourceLine& line) {
     Locator& known = lines_[{line.file, line.number}];
     if (!known) {

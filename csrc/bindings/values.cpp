@@ -92,7 +92,7 @@ py::object to_python(const IValue& value) {
     for (const IValue& item : value.toListRef()) {
       items.append(to_python(item));
     }
-    return std::move(items);
+    return items;
   }
   if (value.isComplexDouble()) {
     const c10::complex<double> number = value.toComplexDouble();

@@ -44,11 +44,8 @@ Values BytecodeBuilder::deliver(Values outputs) {
   return outputs;
 }
 
-int BytecodeBuilder::input(std::string name, const std::vector<int>& varying_axes) {
+int BytecodeBuilder::input(std::string name) {
   ensure(pc() == 0, "the input ", name, " comes after an instruction");
-  for (const int axis : varying_axes) {
-    code_.varying_sizes_.emplace(code_.inputs_, axis);
-  }
   lives_[define(1, 0)[0]].name = std::move(name);
   return code_.inputs_++;
 }

@@ -13,9 +13,8 @@ class BytecodeBuilder {
  public:
   using Values = std::vector<int>;
 
-  /// All inputs come before the first instruction. A tensor's `varying_axes` are known to have
-  /// other sizes in later calls.
-  int input(std::string name, const std::vector<int>& varying_axes = {});
+  /// All inputs come before the first instruction.
+  int input(std::string name);
   int constant(IValue value);
   /// What guards call it.
   void name(int value, std::string name);

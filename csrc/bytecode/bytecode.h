@@ -3,8 +3,6 @@
 // A program of ATen calls, as a flat list of instructions over a frame of slots. A plan can begin
 // or end at any instruction, even inside a branch or a loop.
 
-#include <set>
-
 #include "bytecode/operator.h"
 #include "support/source_line.h"
 
@@ -39,8 +37,6 @@ class Bytecode {
   size_t slots() const { return slots_; }
   /// They are in the first slots of a frame.
   int inputs() const { return inputs_; }
-  /// Pairs of an input and an axis whose size the front end knows to change.
-  const std::set<std::pair<int, int>>& varying_sizes() const { return varying_sizes_; }
   /// Whether any instruction writes to a tensor.
   bool writes() const;
   /// For each instruction, whether one that computes may follow before an opaque one does.
@@ -108,7 +104,6 @@ class Bytecode {
   std::vector<Lifetime> lifetimes_;
   std::vector<Protection> protections_;  ///< inner ones first
   std::vector<int> results_;
-  std::set<std::pair<int, int>> varying_sizes_;
   size_t slots_ = 0;
   int inputs_ = 0;
 };

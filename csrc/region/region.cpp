@@ -40,9 +40,6 @@ class Region : public std::enable_shared_from_this<Region> {
       stages_[0].closure = str("a region has more than ", kMostInstructions, " operators");
       report_failure(Failure::limit(stages_[0].closure), settings_.current());
     }
-    if (!stages_.empty()) {
-      stages_[0].experience.varying_sizes = code_.varying_sizes();
-    }
     for (int pc = 0; pc < code_.size(); ++pc) {
       fingerprint_ = mix(fingerprint_, hash_of(code_[pc].name));
     }

@@ -214,9 +214,6 @@ TensorRef Inputs::open_tensor(int slot) {
   for (const int64_t size : real.sizes()) {
     sizes.push_back(plan_.symbol(size, mix(mix(plan_[slot].source, real.dim()), sizes.size()),
                                  name + ".size(" + std::to_string(sizes.size()) + ")"));
-    if (plan_.experience.varying_sizes.contains({slot, std::ssize(sizes) - 1})) {
-      plan_.history.varied.back() = true;
-    }
     plan_.history.unsettled = plan_.history.unsettled || plan_.history.varied.back();
   }
   for (const int64_t stride : real.strides()) {

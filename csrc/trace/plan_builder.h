@@ -15,8 +15,6 @@ struct Experience {
   std::unordered_map<uint64_t, Number> numbers;  ///< by where they were read from
   std::map<int, std::set<int64_t>> trip_counts;  ///< by the loop's test
   int reading_plans = 0;                         ///< whose guards read from the device
-  /// As `Bytecode::varying_sizes`, by slot. They count as varied from the first trace on.
-  std::set<std::pair<int, int>> varying_sizes;
   /// Views read through the whole of their tensor, however many pieces it was written in.
   bool joins_pieces = false;
   /// A scatter into an argument begins a plan, which writes no more to that. Otherwise it may work

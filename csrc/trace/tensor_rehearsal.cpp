@@ -43,7 +43,8 @@ bool is_argument(const at::Tensor& tensor, const Stack& arguments) {
 bool is_differentiable(const Instruction& instruction, const at::Tensor& result,
                        const Stack& arguments, const Experience& experience) {
   const auto is_usable = [&](const at::Tensor& each) {
-    return each.numel() > 0 || (instruction.name == "aten::cat" && (each.is_view() || !each.requires_grad()));
+    return each.numel() > 0 ||
+           (instruction.name == "aten::cat" && (each.is_view() || !each.requires_grad()));
   };
   return (result.numel() > 0 || (instruction.is_view() && !experience.cuts_empty_views)) &&
          std::ranges::all_of(tensors_in(arguments), is_usable) && has_derivative(result);
@@ -170,7 +171,8 @@ void TensorTracer::rehearse_call(Attempt& attempt, Stack& values) {
     const at::Tensor& target = values[0].toTensor();
     attempt.rehearsal.results[0].requires_grad = attempt.tracked && target.requires_grad();
     attempt.is_atens =
-        attempt.tracked && !is_differentiable(attempt.instruction, target, attempt.given, recorder_.plan.experience);
+        attempt.tracked &&
+        !is_differentiable(attempt.instruction, target, attempt.given, recorder_.plan.experience);
   }
 }
 
@@ -255,7 +257,8 @@ void TensorTracer::observe_results(Attempt& attempt, const Stack& results) {
       supported_if(attempt.tracked && !rehearsal.on_host,
                    "its result is a new leaf of autograd's graph");
       attempt.is_atens =
-          attempt.is_atens || !is_differentiable(attempt.instruction, result, attempt.given, recorder_.plan.experience);
+          attempt.is_atens ||
+          !is_differentiable(attempt.instruction, result, attempt.given, recorder_.plan.experience);
     }
     if (!rehearsal.on_host) {
       adopt(result.device());

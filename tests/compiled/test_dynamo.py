@@ -340,16 +340,3 @@ def test_without_the_emulator_cpu_tensors_run_in_aten():
     program = expression("x.sin() * 2").eager
     with jitfuse.enabled(emulate=False):
         assert_same(fused(program), program, torch.randn(5), launches=0, fallbacks=1)
-
-
-def test_the_first_kernels_for_a_dynamic_size_serve_an_odd_one_too():
-    def f(x):
-        return x.sin() * 2, x.square().sum(0)
-
-    compiled, first = fused(f), make(4096, 3)
-    torch._dynamo.mark_dynamic(first, 0)
-    assert_close(compiled(first), f(first))
-    with counting() as counted:
-        odd = make(4093, 3)
-        assert_close(compiled(odd), f(odd))
-    assert counted["launches"] > 0 and counted["kernels_compiled"] == counted["cache_hits"] == 0

@@ -77,8 +77,10 @@ CONTRACTING = [
     "({c}.float().flatten() * 2).index_put([({a}[..., :1] + {b}[..., :1].mT).long() % {c}.numel()], "
     "{a}.float() @ {b}.float().mT, True) % 19 - 9",
     "(torch.conv1d({a}.double(), {b}.double()[..., :3], None, {count} - 1, 1) + 2**20).float() % 19 - 9",
-    "(torch.conv1d({a}.double(), {b}.double().flatten(0, -3)[0, :, None, :4], groups={a}.size(-2)) + 2**20).float() % 19 - 9",
-    "(torch.conv2d({a}.double(), {b}.double()[None, :, :3, :2].repeat(5, 1, 1, 1), padding=1) + 2**20).float() % 19 - 9",
+    "(torch.conv1d({a}.double(), {b}.double().flatten(0, -3)[0, :, None, :4], groups={a}.size(-2))"
+    " + 2**20).float() % 19 - 9",
+    "(torch.conv2d({a}.double(), {b}.double()[None, :, :3, :2].repeat(5, 1, 1, 1), padding=1)"
+    " + 2**20).float() % 19 - 9",
 ]
 
 # Their sizes depend on data or on `n`, or ATen computes them inside the plan.

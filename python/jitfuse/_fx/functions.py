@@ -87,8 +87,8 @@ def apply(forward: Callable[..., Any], backward: Callable[..., Any], *inputs: An
 
 def restore_functions(root: GraphModule) -> None:
     """Puts `apply` in the place of Dynamo's operator, in this graph and in those that it calls."""
-    for module in root.modules():
-        for node in module.graph.nodes if isinstance(module, GraphModule) else ():
+    for module in [each for each in root.modules() if isinstance(each, GraphModule)]:
+        for node in module.graph.nodes:
             if getattr(node.target, "__name__", None) == "autograd_function_apply":
                 forward, backward = (getattr(module, each.target) for each in node.args[:2])
                 codes = _codes_behind(backward, len(frames_of(node)))
@@ -112,8 +112,8 @@ def _leave_mode_to_caller(module: GraphModule) -> None:
 
 def _drop_inner_results(call: Node, forward: GraphModule, backward: GraphModule) -> None:
     """Dynamo may add all of forward's values to its results, which would store them and give them a history."""
-    output = forward.graph.output_node()
-    results, kept = output.args[0]  # type: ignore[misc]
+    output: Any = forward.graph.output_node()
+    results, kept = output.args[0]
     taken = {user.args[1] for user in call.users if user.target is operator.getitem}
     gradients = backward.graph.find_nodes(op="placeholder")
     is_inner = [at not in taken and "example_value" not in gradients[at].meta for at in range(len(results))]

@@ -19,7 +19,6 @@ class Value:
 
     kind: type = object
     name: str = ""
-    varying_axes: list[int] = dataclasses.field(default_factory=list)  # of an input
 
 
 class Line(NamedTuple):
@@ -95,7 +94,7 @@ class Program:
                 line = None if step.method in ("branch", "loop") else line
             return resolved(block.results)
 
-        results = write(self.block, [builder.input(each.name, each.varying_axes) for each in self.block.inputs])
+        results = write(self.block, [builder.input(each.name) for each in self.block.inputs])
         return builder.finish(results, functools.partial(_save_case, self.block))
 
 

@@ -35,12 +35,6 @@ def _is_wrapped_number(node: Node) -> bool:
     return is_wrapped and {user.target for user in node.users} == {"item"}
 
 
-def _input_for(node: Node) -> Value:
-    example = example_of(node)
-    axes = symbolic_axes(example) if isinstance(example, Tensor) and not example.is_nested else []
-    return Value(kind_of(example), name_of_input(node), [axis for size, axis in axes if size.free_symbols])
-
-
 def _distinct_examples(node: Node) -> dict[Node, Any]:
     """Of its operands. Dynamo may give two values one example, such as a result and its gradient."""
     seen: set[int] = set()
@@ -93,7 +87,7 @@ class Translation:
     def _translated(self, module: GraphModule) -> Callable[..., Any]:
         placeholders = module.graph.find_nodes(op="placeholder")
         wrapped = [at for at, node in enumerate(placeholders) if _is_wrapped_number(node)]
-        inputs = [_input_for(node) for node in placeholders]
+        inputs = [Value(kind_of(example_of(node)), name_of_input(node)) for node in placeholders]
         for at in wrapped:
             inputs[at].kind = kind_of(example_of(next(iter(placeholders[at].users))))
         block = Block()
