@@ -12,7 +12,6 @@
 namespace jitfuse::device {
 namespace {
 
-/// Only the pages that a fiber touches take memory.
 /// Each value of a long kernel has a place of its own. Only the pages that are used take memory.
 constexpr size_t kStackBytes = 512 << 10;
 
