@@ -204,11 +204,34 @@ def with_a_decorator(context, gradient):
     return gradient * context.saved_tensors[0]
 
 
+untracked, cube = torch.no_grad, Cube.apply
+
+
+def with_a_renamed_block(context, gradient):
+    with untracked():
+        slope = context.saved_tensors[0] * 2
+    return gradient * slope * context.saved_tensors[0]
+
+
+def with_a_renamed_function(context, gradient):
+    return gradient * cube(context.saved_tensors[0])
+
+
 def function_with(backward):
     return type("Own", (Function,), {"forward": staticmethod(Cube.forward), "backward": staticmethod(backward)})
 
 
-@pytest.mark.parametrize("backward", [with_a_block, with_a_question, with_another_function, with_a_decorator])
+@pytest.mark.parametrize(
+    "backward",
+    [
+        with_a_block,
+        with_a_question,
+        with_another_function,
+        with_a_decorator,
+        with_a_renamed_block,
+        with_a_renamed_function,
+    ],
+)
 def test_a_backward_that_depends_on_the_mode_runs_as_it_is(backward):
     x, f = leaf(9, dtype=torch.float64), around(function_with(backward))
     assert_close(orders(fused(f), x, 2), orders(f, x, 2))

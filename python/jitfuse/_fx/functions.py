@@ -130,9 +130,17 @@ def _codes_behind(module: GraphModule, depth: int) -> set[CodeType]:
     return {code for code in _traced() if any((code.co_filename, line) in lines for *_, line in code.co_lines())}
 
 
+def _names_in(code: CodeType) -> set[str]:
+    """With the own names of the globals that it uses, such as `apply` for `relu = Relu.apply`."""
+    module = inspect.getmodule(code)
+    used = [vars(module).get(name) for name in code.co_names] if module else []
+    own = [getattr(each, "__name__", "") for each in used if inspect.isroutine(each) or inspect.isclass(each)]
+    return {code.co_name, *code.co_names, *code.co_freevars, *own}
+
+
 def _depends_on_mode(codes: set[CodeType]) -> bool:
     """Whether one of them does, or a function that they may have called."""
-    names = {name for code in codes for name in (code.co_name, *code.co_names, *code.co_freevars)}
+    names = {name for code in codes for name in _names_in(code)}
     called = {code for code in _traced() - codes if code.co_name in names - {"backward"}}
     return bool(names & DEPENDS_ON_MODE) or (bool(called) and _depends_on_mode(codes | called))
 
