@@ -1,6 +1,8 @@
 """An `autograd.Function` does under torch.compile what it does in eager."""
 
+import contextlib
 import gc
+import types
 import weakref
 
 import pytest
@@ -13,7 +15,7 @@ from torch.utils.checkpoint import checkpoint
 import jitfuse
 from compiled.test_dynamo import fused
 from gradients import derivatives, leaf
-from harness import counting
+from harness import counting, run_python
 
 pytestmark = pytest.mark.cuts
 
@@ -217,6 +219,37 @@ def with_a_renamed_function(context, gradient):
     return gradient * cube(context.saved_tensors[0])
 
 
+def with_closed_over(block, function):
+    def backward(context, gradient):
+        with block():
+            slope = context.saved_tensors[0] * 2
+        return gradient * function(slope * context.saved_tensors[0])
+
+    return backward
+
+
+TOOLS = types.SimpleNamespace(block=torch.no_grad, function=Cube.apply)
+
+
+def with_a_block_in_an_attribute(context, gradient):
+    with TOOLS.block():
+        slope = context.saved_tensors[0] * 2
+    return gradient * slope * context.saved_tensors[0]
+
+
+def with_a_function_in_an_attribute(context, gradient):
+    return gradient * TOOLS.function(context.saved_tensors[0])
+
+
+def with_a_function_and_no_operator(context, gradient):
+    return Reversal.apply(gradient)
+
+
+def with_a_question_to_a_tensor(context, gradient):
+    slope = context.saved_tensors[0] * 2
+    return gradient * (slope if slope.requires_grad else slope.detach())
+
+
 def function_with(backward):
     return type("Own", (Function,), {"forward": staticmethod(Cube.forward), "backward": staticmethod(backward)})
 
@@ -230,12 +263,59 @@ def function_with(backward):
         with_a_decorator,
         with_a_renamed_block,
         with_a_renamed_function,
+        with_closed_over(torch.no_grad, torch.sin),
+        with_closed_over(contextlib.nullcontext, Cube.apply),
+        with_a_block_in_an_attribute,
+        with_a_function_in_an_attribute,
+        with_a_function_and_no_operator,
+        with_a_question_to_a_tensor,
     ],
 )
 def test_a_backward_that_depends_on_the_mode_runs_as_it_is(backward):
     x, f = leaf(9, dtype=torch.float64), around(function_with(backward))
     assert_close(orders(fused(f), x, 2), orders(f, x, 2))
     assert jitfuse.counters()["launches"] > 0
+
+
+def test_the_mode_elsewhere_does_not_keep_a_function_from_fusing():
+    class Quiet(Cube):
+        @staticmethod
+        @torch.no_grad()
+        def forward(context, x):
+            return Cube.forward(context, x)
+
+    def f(x):
+        with torch.no_grad():
+            shift = x.mean()
+        return around(Quiet)(x - shift if torch.is_grad_enabled() else x)
+
+    x = leaf(9, dtype=torch.float64)
+    assert_close(orders(fused(f), x, 2), orders(f, x, 2))
+    assert not torch._dynamo.trace_rules.is_callable_allowed(Quiet)
+
+
+def test_a_backend_that_imports_ours_after_the_trace_gets_the_same(tmp_path):
+    script = """
+class Own(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x):
+        context.save_for_backward(x)
+        return x * x
+
+    @staticmethod
+    def backward(context, gradient):
+        with torch.no_grad():
+            return gradient * context.saved_tensors[0]
+
+def late(graph, inputs):
+    return torch._dynamo.lookup_backend("jitfuse")(graph, inputs)
+
+x = torch.ones((), device=device, requires_grad=True)
+y = torch.compile(lambda x: Own.apply(x) + x * x * x, backend=late, fullgraph=True)(x)
+(slope,) = torch.autograd.grad(y, x, create_graph=True)
+print(slope.item(), torch.autograd.grad(slope, x)[0].item())
+"""
+    assert run_python(tmp_path, script).stdout.split() == ["4.0", "6.0"]
 
 
 def test_such_a_backward_may_lie_between_breaks_and_other_functions():

@@ -5,9 +5,12 @@ from typing import Any
 
 from torch.fx import GraphModule
 
+from jitfuse._fx.backwards import watch_backwards
 from jitfuse._fx.functions import restore_functions
 from jitfuse._fx.translate import Translation
 from jitfuse._settings import Setting, texts_of
+
+watch_backwards()
 
 
 def backend(

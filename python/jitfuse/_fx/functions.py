@@ -5,23 +5,18 @@ Dynamo's own operator keeps saved tensors where no version check or hook sees th
 """
 
 import dataclasses
-import inspect
 import operator
-from collections.abc import Callable, Iterator, Sequence
-from types import CodeType
-from typing import Any, NoReturn
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
-from torch._dynamo import exc, trace_rules
+from torch._dynamo import exc
+from torch._functorch.autograd_function import autograd_function_apply
 from torch.autograd.function import once_differentiable
 from torch.fx import GraphModule, Node
 
-from jitfuse._fx.lines import frames_of
+from jitfuse._fx.backwards import Backward, backward_of
 
-#: With these, a backward does something else under `create_graph` than under `no_grad`, where Dynamo has recorded it.
-#: `decorate_context` is a mode as a decorator, and of another Function's `apply` only the forward is recorded.
-DEPENDS_ON_MODE = {"no_grad", "enable_grad", "set_grad_enabled", "is_grad_enabled", "inference_mode"}
-DEPENDS_ON_MODE |= {"decorate_context", "apply"}
 ONCE = once_differentiable(print).__code__
 
 
@@ -87,19 +82,29 @@ def apply(forward: Callable[..., Any], backward: Callable[..., Any], *inputs: An
 
 def restore_functions(root: GraphModule) -> None:
     """Puts `apply` in the place of Dynamo's operator, in this graph and in those that it calls."""
-    for module in [each for each in root.modules() if isinstance(each, GraphModule)]:
-        for node in module.graph.nodes:
-            if getattr(node.target, "__name__", None) == "autograd_function_apply":
-                forward, backward = (getattr(module, each.target) for each in node.args[:2])
-                codes = _codes_behind(backward, len(frames_of(node)))
-                if ONCE not in codes and _depends_on_mode(codes):
-                    _leave_to_python(codes)
-                recording = Recording(**node.kwargs, is_once_differentiable=ONCE in codes)
-                node.target, node.kwargs = apply, {"recording": recording}
-                _drop_inner_results(node, forward, backward)
-                _leave_mode_to_caller(forward)
-                _leave_mode_to_caller(backward)
-                module.recompile()
+    modules = [each for each in root.modules() if isinstance(each, GraphModule)]
+    calls = {
+        node: (module, backward_of(node))
+        for module in modules
+        for node in module.graph.find_nodes(op="call_function", target=autograd_function_apply)
+    }
+    unfaithful = [seen for _, seen in calls.values() if not seen or (seen.depends_on_mode and not _is_once(seen))]
+    if unfaithful:
+        # Dynamo then records only the calls of these classes, and Python runs them.
+        torch.compiler.allow_in_graph([seen.function for seen in unfaithful if seen])  # type: ignore[no-untyped-call]
+        raise _TraceAgain
+    for node, (module, seen) in calls.items():
+        forward, backward = (getattr(module, each.target) for each in node.args[:2])
+        recording = Recording(**node.kwargs, is_once_differentiable=_is_once(seen))
+        node.target, node.kwargs = apply, {"recording": recording}
+        _drop_inner_results(node, forward, backward)
+        _leave_mode_to_caller(forward)
+        _leave_mode_to_caller(backward)
+        module.recompile()
+
+
+def _is_once(seen: Backward | None) -> bool:
+    return seen is not None and seen.function.backward.__code__ is ONCE
 
 
 def _leave_mode_to_caller(module: GraphModule) -> None:
@@ -118,46 +123,3 @@ def _drop_inner_results(call: Node, forward: GraphModule, backward: GraphModule)
     gradients = backward.graph.find_nodes(op="placeholder")
     is_inner = [at not in taken and "example_value" not in gradients[at].meta for at in range(len(results))]
     output.args = ((tuple(None if inner else each for each, inner in zip(results, is_inner, strict=True)), kept),)
-
-
-def _traced() -> set[CodeType]:
-    return set(torch._guards.TracingContext.get_traced_code() or ())
-
-
-def _codes_behind(module: GraphModule, depth: int) -> set[CodeType]:
-    """The functions whose lines its nodes come from, below `depth` frames."""
-    lines = {(file, int(line)) for node in module.graph.nodes for file, line, *_ in frames_of(node)[depth:]}
-    return {code for code in _traced() if any((code.co_filename, line) in lines for *_, line in code.co_lines())}
-
-
-def _names_in(code: CodeType) -> set[str]:
-    """With the own names of the globals that it uses, such as `apply` for `relu = Relu.apply`."""
-    module = inspect.getmodule(code)
-    used = [vars(module).get(name) for name in code.co_names] if module else []
-    own = [getattr(each, "__name__", "") for each in used if inspect.isroutine(each) or inspect.isclass(each)]
-    return {code.co_name, *code.co_names, *code.co_freevars, *own}
-
-
-def _depends_on_mode(codes: set[CodeType]) -> bool:
-    """Whether one of them does, or a function that they may have called."""
-    names = {name for code in codes for name in _names_in(code)}
-    called = {code for code in _traced() - codes if code.co_name in names - {"backward"}}
-    return bool(names & DEPENDS_ON_MODE) or (bool(called) and _depends_on_mode(codes | called))
-
-
-def _subclasses(base: Any) -> Iterator[Any]:
-    for each in base.__subclasses__():
-        yield each
-        yield from _subclasses(each)
-
-
-def _leave_to_python(codes: set[CodeType]) -> NoReturn:
-    """Has Dynamo begin again, and record only the calls of the classes whose backward is among `codes`."""
-    classes = [
-        each
-        for each in _subclasses(torch.autograd.Function)
-        if getattr(inspect.unwrap(each.backward), "__code__", None) in codes
-        and not trace_rules.is_callable_allowed(each)
-    ]
-    torch.compiler.allow_in_graph(classes)  # type: ignore[no-untyped-call]
-    raise _TraceAgain if classes else exc.SkipFrame("the backward of an autograd.Function depends on the grad mode")

@@ -16,14 +16,14 @@ GENERATED = "<eval_with_key>"
 TORCH = os.path.dirname(torch.__file__) + os.sep
 
 
-def frames_of(node: Node) -> list[tuple[str, str, str, str]]:
+def _frames_of(node: Node) -> list[tuple[str, str, str, str]]:
     """The file, line number, function and text of each, from the outermost."""
     return [each for each in FRAME.findall(node.meta.get("stack_trace") or "") if not each[0].startswith(GENERATED)]
 
 
 def line_of(node: Node) -> Line | None:
     """The innermost line that is not PyTorch's own, if there is one."""
-    frames = frames_of(node)
+    frames = _frames_of(node)
     own = [frame for frame in frames if not frame[0].startswith(TORCH)] or frames
     return _line(*own[-1]) if own else None
 
