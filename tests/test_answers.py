@@ -1,7 +1,6 @@
 """The programs of faults/, each in a process of its own and under default settings."""
 
 import os
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -29,10 +28,7 @@ def test_graphs_with_library_steps_survive_what_hosts_do():
     assert done.returncode == 0 and "2 passed" in done.stdout, done.stdout + done.stderr
 
 
-def test_what_other_peoples_models_do_stays_in_one_plan():
-    """A library step cannot be patched, so the programs that ask for a replay at new sizes are left out."""
-    names = re.findall(r"^def ([a-z]\w+)\(device", (FAULTS / "reach.py").read_text(), re.MULTILINE)
-    only = ",".join(name for name in names if not name.endswith("_replays"))
-    command = [sys.executable, FAULTS / "run.py", FAULTS / "reach.py", "--only", only, "--jobs", "4"]
+def test_what_other_peoples_models_do_stays_in_one_plan_and_replays():
+    command = [sys.executable, FAULTS / "run.py", FAULTS / "reach.py", "--jobs", "4"]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
-    assert done.returncode == 0 and "10 passed" in done.stdout, done.stdout + done.stderr
+    assert done.returncode == 0 and "12 passed" in done.stdout, done.stdout + done.stderr

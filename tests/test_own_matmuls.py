@@ -6,10 +6,12 @@ import torch
 import jitfuse
 from gradients import assert_gradients_match_eager
 from harness import (
+    DEVICE,
     FLOATS,
     assert_effects_match_eager,
     assert_matches_eager,
     assert_same,
+    counting,
     expression,
     make,
     name_of,
@@ -66,6 +68,35 @@ def test_odd_sizes_and_unaligned_operands(dtype):
 def test_a_sum_goes_round_the_stages(dtype):
     terms = 8000 // dtype.itemsize
     assert_matches_eager(expression("x @ y", "x, y"), (small(5, terms, dtype=dtype), small(terms, 8, dtype=dtype)))
+
+
+@pytest.mark.parametrize("dtype", FLOATS, ids=name_of)
+@pytest.mark.parametrize("text", ["x.t() @ y", "x.t().contiguous() @ y", "(x.t() * 0.5) @ y[:, 1:] + y[0, 1:]"])
+def test_a_long_k_is_split(text, dtype):
+    program, terms = expression(text, "x, y"), 8200 // dtype.itemsize
+    x, y = small(2 * terms, 16, dtype=dtype), small(2 * terms, 8, dtype=dtype)
+    x[-1], y[-1] = torch.nan, torch.inf  # beside the operands
+    assert_matches_eager(program, *((x[:k], y[:k]) for k in (terms, terms + 1, 2 * terms - 1)), launches=None)
+
+
+def test_one_kernel_splits_any_long_k_and_repeats_its_bits():
+    program = expression("x.t() @ y", "x, y")
+    x, y = small(4096, 12), small(4096, 8)
+    assert_matches_eager(program, (x[:2100], y[:2100]), (x[:2300], y[:2300]), launches=2)
+    with counting() as counted:
+        assert_matches_eager(program, (x[:2176], y[:2176]), (x[:2177], y[:2177]), (x[:2560], y[:2560]), launches=2)
+    assert counted["plans"] == counted["kernels_compiled"] == counted["cache_hits"] == 0
+    assert torch.equal(program.scripted(x, y), program.scripted(x, y))
+
+
+def test_each_matrix_of_a_batch_has_its_own_parts_of_k():
+    program = expression("(x @ y).tanh()", "x, y")
+    with jitfuse.configured(verify=True):
+        assert_matches_eager(program, (small(3, 5, 2100), small(3, 2100, 4)), launches=None)
+
+
+def test_a_weights_gradient_over_many_rows():
+    assert_gradients_match_eager(linear_gelu(), (small(2100, 20), small(18, 20), small(18)))
 
 
 @pytest.mark.gpu
@@ -169,3 +200,42 @@ def test_a_result_is_scattered_into_a_tensor_of_lower_rank(text):
     rows, cells = make(3, 10, dtype=torch.int64) % 7, make(3, 10, 24, dtype=torch.int64) % 168
     arguments = small(3, 10, 72), small(3, 72, 24), make(7, 24), rows, cells
     assert_effects_match_eager(expression(text, "x, w, table, rows, cells"), arguments)
+
+
+GROUPED = [
+    ("torch.conv2d(x, w, b, 1, 1, 1, 6)", (2, 6, 5, 4), (6, 1, 3, 3)),
+    ("torch.conv2d(x, w, b, [2, 1], [2, 3], [1, 2], 3)", (2, 3, 7, 6), (6, 1, 5, 3)),
+    ("torch.conv2d(x, w, b, 1, 0, 1, 2)", (1, 8, 3, 4), (6, 4, 2, 1)),
+    ("torch.conv1d(x, w, b, 1, 3, 1, 6)", (2, 6, 1), (6, 1, 4)),
+    ("torch.conv3d(x, w, b, 1, 1, 1, 6)", (1, 6, 2, 3, 2), (6, 1, 3, 3, 3)),
+]
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+@pytest.mark.parametrize(("text", "shape", "weight"), GROUPED)
+def test_a_convolution_with_small_groups_is_one_kernel_with_what_follows(text, shape, weight, dtype):
+    program = expression(f"{text}.relu()", "x, w, b")
+    w, b = small(*weight, dtype=dtype), make(6, dtype=dtype)
+    inputs = [small(*each, dtype=dtype) for each in (shape, (*shape[:-1], shape[-1] + 5))]
+    inputs.append(inputs[-1].movedim(1, -1).contiguous().movedim(-1, 1))
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        assert_matches_eager(program, *((x, w, b) for x in inputs))
+
+
+def decoding(options=""):
+    return expression(f"torch._C._nn.scaled_dot_product_attention(q, k, v{options})", "q, k, v, m")
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=name_of)
+@pytest.mark.parametrize("options", ["", ", m > 0", ", m, scale=0.3", ", is_causal=True", ", m > 0, enable_gqa=True"])
+def test_attention_of_one_query_needs_no_library(options, dtype):
+    groups = 2 if "gqa" in options else 4
+    q, cache = make(2, 4, 1, 16, dtype=dtype), make(2, 2, groups, 80, 16, dtype=dtype)
+    cache[..., 75:, :] = torch.nan  # not yet filled
+    masks = {keys: make(2, 1, 1, keys, dtype=dtype).index_fill(3, torch.tensor(0, device=DEVICE), 1) for keys in (1, 9, 75)}
+    assert_matches_eager(decoding(options), *((q, *cache[..., :keys, :], m) for keys, m in masks.items()), launches=None)
+
+
+def test_a_query_that_sees_no_key_gives_zeros():
+    mask = torch.tensor([True, False], device=DEVICE).view(2, 1, 1, 1).expand(2, 1, 1, 9)
+    assert_matches_eager(decoding(", m"), (make(2, 4, 1, 8), make(2, 4, 9, 8), make(2, 4, 9, 8), mask), launches=None)

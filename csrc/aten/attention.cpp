@@ -1,5 +1,5 @@
-// Attention is a library step where PyTorch has fused kernels for it, and is written out as
-// products and a softmax elsewhere.
+// Attention is written out as matmuls and a softmax when it decodes, and where PyTorch has no fused
+// kernel for it. Otherwise it is a library step.
 
 #include <algorithm>
 #include <cmath>
@@ -120,6 +120,15 @@ void guard_shapes(Call& call, bool grouped) {
   }
 }
 
+/// With one query the matmuls are sums, which read each key and value once for each head. That
+/// takes less time than a library step would cost the host, unless there are very many.
+bool decodes(const Operands& in, Guards& guards) {
+  constexpr int64_t kMostBytes = 32 << 20;
+  const Shape q = in[0].shape();
+  const Size each_key = q[0] * q[1] * (q[3] + in[2].shape()[3]) * bytes(in[0].dtype());
+  return q[2] == 1 && !guards.less(kMostBytes, each_key * in[1].shape()[2]);
+}
+
 Traced attention(Call& call) {
   constexpr int64_t kHeadAlignment = 8;
   supported_if(call.equals(4, 0),
@@ -143,14 +152,15 @@ Traced attention(Call& call) {
                  "the mask has another dtype");
   }
   const bool trains = std::ranges::any_of(in, ir::is_active);
-  const bool has_kernel =
-      shape.size() == 4 && call.dtype() != DType::F64 && !(in.size() > 3 && is_active(in[3]));
-  if (settings.grouped && (trains || !has_kernel)) {
+  const bool is_step = shape.size() == 4 && call.dtype() != DType::F64 &&
+                       !(in.size() > 3 && is_active(in[3])) &&
+                       (trains || !decodes(in, call.guards()));
+  if (settings.grouped && (trains || !is_step)) {
     settings.grouped = false;
     in[1] = repeat_heads(in[1], shape[shape.size() - 3]);
     in[2] = repeat_heads(in[2], shape[shape.size() - 3]);
   }
-  if (!has_kernel) {
+  if (!is_step) {
     return call.fresh(written_out(in, settings.causal, scale));
   }
   if (trains) {

@@ -33,10 +33,9 @@ Traced copy(Call& call) {
 std::vector<Value> behind_empty_operands(const Call& call) {
   std::vector<Value> parents;
   for (const TensorRef& tensor : call.tensors(0)) {
-    const bool has_history = tensor->memory && tensor->memory->differentiable && !tensor->detached;
     if (call.observed().requires_grad && tensor->observed.empty() &&
-        (has_history || tensor->observed.requires_grad)) {
-      supported_if(has_history && tensor->parent && !tensor->parent->observed.empty(),
+        (has_history(*tensor) || tensor->observed.requires_grad)) {
+      supported_if(has_history(*tensor) && tensor->parent && !tensor->parent->observed.empty(),
                    "under gradients an operand has no elements");
       parents.push_back(call.elements(*tensor->parent));
     }

@@ -110,4 +110,9 @@ ir::Store store_fresh(const Tensor& tensor, int buffer, Guards& guards);
 /// The stores that bring given memory up to date. Nothing may be read afterwards.
 std::vector<ir::Store> store_given(Memory& memory, Guards& guards);
 
+/// Whether it comes from an operator of the plan that passes gradients.
+inline bool has_history(const Tensor& tensor) {
+  return tensor.memory && tensor.memory->differentiable && !tensor.detached && !tensor.is_new_leaf;
+}
+
 }  // namespace jitfuse::aten

@@ -10,6 +10,7 @@
 #include "compile/pass_runner.h"
 #include "fusion/cost_model.h"
 #include "fusion/library_layouts.h"
+#include "fusion/matmul_sums.h"
 #include "fusion/rebase.h"
 #include "fusion/two_way.h"
 #include "ir/precision.h"

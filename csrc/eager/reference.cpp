@@ -4,6 +4,7 @@
 #include <ATen/core/grad_mode.h>
 #include <ATen/ops/arange.h>
 #include <ATen/ops/cat.h>
+#include <ATen/ops/constant_pad_nd.h>
 #include <ATen/ops/from_blob.h>
 #include <ATen/ops/full.h>
 #include <ATen/ops/where.h>
@@ -335,6 +336,20 @@ class Reference {
     return result.view(base.sizes());
   }
 
+  Tensor multiplied(const ir::Node& node, const Tensor& a, const Tensor& b) const {
+    if (node.indices.empty()) {
+      return a.matmul(b);
+    }
+    const int64_t length = number(node.indices[0]);
+    const int64_t parts = number(node.indices[1]);
+    const auto in_parts = [&](const Tensor& x) {
+      return at::constant_pad_nd(x, {0, parts * length - x.size(-1)})
+          .unflatten(-1, {parts, length})
+          .transpose(-3, -2);
+    };
+    return in_parts(a).matmul(in_parts(b.mT()).mT()).reshape(numbers(node.shape));
+  }
+
   Tensor evaluate(const ir::Node& node) {
     Tensors in;
     for (const Id operand : node.operands) {
@@ -365,8 +380,8 @@ class Reference {
                          in[1]);
       case Op::Matmul:
         return node.has(ir::Rounding::Tf32) && !trial_
-                   ? rounded_to_tf32(in[0]).matmul(rounded_to_tf32(in[1]))
-                   : in[0].matmul(in[1]);
+                   ? multiplied(node, rounded_to_tf32(in[0]), rounded_to_tf32(in[1]))
+                   : multiplied(node, in[0], in[1]);
       case Op::Library: {
         Wanted wanted;
         wanted.insert(node.result());

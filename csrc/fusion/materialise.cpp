@@ -116,8 +116,7 @@ void materialise_factors(const ir::Program& program, const std::vector<bool>& li
     if (!live[id] || graph[id].op != Op::Matmul) {
       continue;
     }
-    const bool is_short =
-        guards.hint(graph[graph[id].operands[0]].shape.back()) <= kLongestComputedK;
+    const bool is_short = guards.hint(part_of_k(graph, graph[id])) <= kLongestComputedK;
     for (const Id operand : graph[id].operands) {
       const Id source = source_of(graph, operand);
       stored[source] = stored[source] || !(graph[source].operands.empty() ||
@@ -372,8 +371,14 @@ class Repetition {
     // A thread computes a single number once for all its elements.
     constexpr double kElementsOfThread = 8;
     const double each = cone.instructions / (elements(id) == 1 ? kElementsOfThread : 1);
+    // The kernel of a matmul can store what follows from it.
+    const bool follows_matmul = std::ranges::any_of(cone.sources, [&](int source) {
+      return source < 0 && graph_[-1 - source].op == Op::Matmul &&
+             product(graph_[-1 - source].shape) == product(graph_[id].shape);
+    });
     return model_.computing(evaluations(sites) - elements(id), each) >
-           CostModel::kLaunch + model_.moving(trips * elements(id) * bytes(graph_[id].dtype));
+           (follows_matmul ? 0 : CostModel::kLaunch) +
+               model_.moving(trips * elements(id) * bytes(graph_[id].dtype));
   }
 
   /// It takes no launch if the first kernel that needs the value computes each element once.

@@ -4,111 +4,14 @@
 #include <utility>
 
 #include "ir/library.h"
+#include "ir/simplify.h"
+#include "schedule/rounding.h"
 
 namespace jitfuse::fusion {
 namespace {
 
-class SumMerger {
- public:
-  SumMerger(const ir::Program& program, const Guards& guards)
-      : program_(program),
-        old_(program.graph),
-        guards_(guards),
-        uses_(old_.size()),
-        copies_(old_.size()),
-        inner_(old_.size()) {
-    for (const ir::Store& store : program.stores) {
-      ++uses_[store.value];
-    }
-    for (Id id = 0; id < old_.size(); ++id) {
-      for (const Id operand : old_[id].operands) {
-        ++uses_[operand];
-        inner_[operand] = inner_[operand] || old_[id].op == Op::Add;
-      }
-    }
-  }
-
-  ir::Program run() {
-    return transform(program_, [&](ir::Graph& graph, Id id, ir::Node node) {
-      const bool is_root = node.op == Op::Add && !(inner_[id] && uses_[id] == 1);
-      const auto merged = is_root ? merge(graph, id) : std::nullopt;
-      return copies_[id] = merged ? merged->id : graph.add(std::move(node));
-    });
-  }
-
- private:
-  /// The factors of `id`, if it is a matmul, perhaps transposed, that only its sum uses.
-  std::optional<std::pair<Value, Value>> factors_of(ir::Graph& graph, Id id) const {
-    bool swapped = false;
-    for (; uses_[id] == 1 && !is_matmul(old_[id]); id = old_[id].operands[0]) {
-      const ir::Node& node = old_[id];
-      if (node.op == Op::Reindex && node.shape.size() == 2) {
-        const std::vector<Size> axes = axes_of(node.shape);
-        if (node.indices != std::vector{axes[1], axes[0]} ||
-            old_[node.operands[0]].shape != Shape{node.shape[1], node.shape[0]}) {
-          return std::nullopt;
-        }
-        swapped = !swapped;
-      } else if (node.op != Op::Widen && node.op != Op::Narrow) {
-        return std::nullopt;
-      }
-    }
-    if (uses_[id] != 1 || old_[id].operands.size() != 2 || old_[id].shape.size() != 2) {
-      return std::nullopt;
-    }
-    const Value a{&graph, copies_[old_[id].operands[0]]};
-    const Value b{&graph, copies_[old_[id].operands[1]]};
-    return swapped ? std::pair(b, transposed(a)) : std::pair(transposed(a), b);
-  }
-
-  std::optional<Value> merge(ir::Graph& graph, Id root) const {
-    constexpr size_t kFewest = 3;  // copying the operands takes two launches
-    const ir::Node& sum = old_[root];
-    // Both factors have K as their first axis, so that the pieces are whole rows.
-    std::vector<Value> lefts;
-    std::vector<Value> rights;
-    std::vector<Value> others;
-    for (std::vector<Id> pending = sum.operands; !pending.empty();) {
-      const Id id = pending.back();
-      pending.pop_back();
-      if (old_[id].op == Op::Add && uses_[id] == 1) {
-        pending.insert(pending.end(), old_[id].operands.begin(), old_[id].operands.end());
-      } else if (const auto factors = factors_of(graph, id);
-                 factors && is_short(factors->first, sum)) {
-        lefts.push_back(factors->first);
-        rights.push_back(factors->second);
-      } else {
-        others.push_back({&graph, copies_[id]});
-      }
-    }
-    if (lefts.size() < kFewest ||
-        std::ranges::any_of(lefts, [&](Value each) { return each.dtype() != lefts[0].dtype(); })) {
-      return std::nullopt;
-    }
-    graph.set_origin(origin_of(sum).loosened());
-    const auto extent = [](const Size& size) {
-      return size.terms().size() > 1 ? Size::opaque(size, 2) : size;
-    };
-    Value total = widen(matmul(transposed(concat(lefts, 0, extent)), concat(rights, 0, extent)));
-    for (const Value other : others) {
-      total = total + other;
-    }
-    return total;
-  }
-
-  /// Whether the factors of a term of `sum` have no more elements than it has.
-  bool is_short(Value left, const ir::Node& sum) const {
-    return guards_.hint(left.shape()[0] * (sum.shape[0] + sum.shape[1])) <=
-           guards_.hint(product(sum.shape));
-  }
-
-  const ir::Program& program_;
-  const ir::Graph& old_;
-  const Guards& guards_;
-  std::vector<int> uses_;
-  std::vector<Id> copies_;
-  std::vector<bool> inner_;  ///< it is a term of a sum
-};
+/// A block goes through no more of K than this, since so few would have work.
+constexpr int kMostBytesOfK = 8 << 10;
 
 /// The matmul as a reduction, which reads the matrix once for each row of the other operand.
 Value as_sum(Value a, Value b) {
@@ -126,19 +29,17 @@ Value as_sum(Value a, Value b) {
   return reshaped(reduce(Op::Sum, terms, std::array{rows + 2}), result);
 }
 
-/// What a convolution multiplies, as [batch, channel, place in the window..., place in
-/// `result`...].
-Value windows_of(Value x, const ir::Convolution& convolution, const Shape& weight,
-                 const Shape& result) {
-  Shape shape = weight;
-  shape[0] = result[0];
-  shape.insert(shape.end(), result.begin() + 2, result.end());
+/// What a convolution multiplies, as a tensor of `shape`, whose first axis is the batch. The axes
+/// of a place in the result begin at `result_axis`, and those of one in the window at
+/// `window_axis`.
+Value windows_of(Value x, const ir::Convolution& convolution, const Shape& shape,
+                 const Size& channel, size_t result_axis, size_t window_axis) {
   const std::vector<Size> axes = axes_of(shape);
-  std::vector<Size> at{axes[0], axes[1]};
+  std::vector<Size> at{axes[0], channel};
   std::vector<Value> inside;
-  for (size_t axis = 0; axis + 2 < weight.size(); ++axis) {
-    const Size place = axes[weight.size() + axis] * convolution.stride[axis] +
-                       axes[axis + 2] * convolution.dilation[axis];
+  for (size_t axis = 0; axis < convolution.stride.size(); ++axis) {
+    const Size place = axes[result_axis + axis] * convolution.stride[axis] +
+                       axes[window_axis + axis] * convolution.dilation[axis];
     const int64_t padding = convolution.padding[axis];
     const Size extent = x.shape()[axis + 2];
     at.push_back(padding == 0 ? place : minimum(place - minimum(place, padding), extent - 1));
@@ -170,9 +71,12 @@ class Chooser {
     const Value a{&graph, node.operands[0]};
     const Value b{&graph, node.operands[1]};
     if (const auto* convolution = std::get_if<ir::Convolution>(&node.library->routine.kind)) {
-      const auto total =
-          node.library->routine.backward ? std::nullopt : convolve(*convolution, a, b, node.shape);
-      return with_bias(total, node);
+      if (node.library->routine.backward || convolution->transposed) {
+        return std::nullopt;
+      }
+      return with_bias(convolution->groups == 1 ? convolve(*convolution, a, b, node.shape)
+                                                : as_stencil(*convolution, a, b, node.shape),
+                       node);
     }
     return with_bias(is_matmul(node) ? multiply(a, b, tf32_.matmuls) : std::nullopt, node);
   }
@@ -194,24 +98,71 @@ class Chooser {
     if (!device_.has_async_copies() || !suits_tiles(shape, k, a.dtype(), tf32)) {
       return std::nullopt;
     }
-    return Value{a.graph,
-                 a.graph->add({.op = Op::Matmul,
-                               .dtype = compute_type(a.dtype()),
-                               .shape = shape,
-                               .operands = {a.id, b.id},
-                               .attribute = tf32 ? ir::Rounding::Tf32 : ir::Rounding::None})};
+    ir::Node node{.op = Op::Matmul,
+                  .dtype = compute_type(a.dtype()),
+                  .shape = shape,
+                  .operands = {a.id, b.id},
+                  .attribute = tf32 ? ir::Rounding::Tf32 : ir::Rounding::None};
+    return guards_.less(kMostBytesOfK, k * bytes(a.dtype())) ? split_k(*a.graph, std::move(node))
+                                                             : Value{a.graph, a.graph->add(node)};
   }
 
-  /// A block goes through all of K, so a long K and much arithmetic are the library's.
+  /// Much arithmetic is the library's.
   bool suits_tiles(const Shape& shape, const Size& k, DType dtype, bool tf32) {
-    constexpr int64_t kMostBytesOfK = 8 << 10;
     constexpr int64_t kMostOnTensorCores = 1 << 22;  // multiply-adds times bytes, on each SM
     constexpr int64_t kMostOnPlainCores = 1 << 21;
     const int64_t most = (is_reduced(dtype) || tf32 ? kMostOnTensorCores : kMostOnPlainCores) *
                          device_.multiprocessors;
+    return !guards_.less(most, product(shape) * k * bytes(dtype));
+  }
 
-    return !guards_.less(kMostBytesOfK, k * bytes(dtype)) &&
-           !guards_.less(most, product(shape) * k * bytes(dtype));
+  /// Gives each multiprocessor a part of K, and adds the parts in a fixed order. Their length stays
+  /// the same as K changes, so the kernel does too.
+  Value split_k(ir::Graph& graph, ir::Node node) const {
+    constexpr int64_t kUsualTile = int64_t{32} * 32;  // elements
+    const Shape shape = node.shape;
+    const Size k = graph[node.operands[0]].shape.back();
+    const int64_t tiles = schedule::divide_up(guards_.hint(product(shape)), kUsualTile);
+    const int length = schedule::power_of_two(
+        guards_.hint(k) / schedule::divide_up(device_.multiprocessors, tiles), ir::kShortestPartOfK,
+        kMostBytesOfK / bytes(graph[node.operands[0]].dtype));
+    const Size count = ceil_quotient(k, length);
+    const Size parts = count.constant() ? count : Size::opaque(count, 2);
+    const Size batch = shape.size() > 2 ? shape[0] : 1;
+    const Size rows = shape[shape.size() - 2];
+    node.shape = {batch * parts, rows, shape.back()};
+    node.indices = {length, parts};
+    const Value each =
+        reshaped(Value{&graph, graph.add(std::move(node))}, {batch, parts, rows, shape.back()});
+    return reshaped(reduce(Op::Sum, each, std::array{1}), shape);
+  }
+
+  /// With few channels to a group, each result is a short sum, as in pooling. That takes more
+  /// instructions than cuDNN's kernels, so it pays while they are fewer than a launch is worth.
+  std::optional<Value> as_stencil(const ir::Convolution& convolution, Value x, Value weight,
+                                  const Shape& result) {
+    constexpr int64_t kMostTerms = 49;
+    constexpr int64_t kMostMultiplications = 1 << 16;  // on each SM
+    const Shape window = weight.shape();
+    const Size terms = product(std::span(window).subspan(1));
+    if (guards_.less(kMostTerms, terms) ||
+        guards_.less(kMostMultiplications * device_.multiprocessors, product(result) * terms)) {
+      return std::nullopt;
+    }
+    Shape shape = result;
+    for (const Size& extent : std::span(window).subspan(1)) {
+      shape.emplace_back(guards_.pin(extent));
+    }
+    const std::vector<Size> axes = axes_of(shape);
+    const size_t rank = result.size();
+    const Size group = quotient(axes[1], guards_.pin(window[0]) / convolution.groups);
+    std::vector<Size> of_weight{axes[1]};
+    of_weight.insert(of_weight.end(), axes.begin() + std::ssize(result), axes.end());
+    const Value windows =
+        windows_of(x, convolution, shape, group * shape[rank] + axes[rank], 2, rank + 1);
+    const Value products = widen(windows) * reindex(widen(weight), shape, of_weight);
+    const std::vector<int> all = ir::natural_order(shape.size());
+    return reshaped(reduce(Op::Sum, products, std::span(all).subspan(rank)), result);
   }
 
   /// A matmul of the weight with the input's windows. cuDNN's kernels and changes of layout take
@@ -223,9 +174,6 @@ class Chooser {
     const auto all_are = [](const auto& values, int64_t wanted) {
       return std::ranges::all_of(values, [&](const auto& each) { return each == wanted; });
     };
-    if (convolution.transposed || convolution.groups != 1) {
-      return std::nullopt;
-    }
     const Shape window = weight.shape();
     const Size k = product(std::span(window).subspan(1));
     const Size places = product(std::span(shape).subspan(2));
@@ -236,7 +184,10 @@ class Chooser {
           guards_.less(kMostMultiplications, elements * window[0])) {
         return std::nullopt;
       }
-      x = windows_of(x, convolution, window, shape);
+      Shape all = window;
+      all[0] = shape[0];
+      all.insert(all.end(), shape.begin() + 2, shape.end());
+      x = windows_of(x, convolution, all, axes_of(all)[1], window.size(), 2);
       tf32 = false;  // at these sizes cuDNN seldom uses it
     }
     const Value matrix = reshaped(weight, {window[0], k});
@@ -252,10 +203,6 @@ class Chooser {
 };
 
 }  // namespace
-
-ir::Program merge_matmul_sums(const ir::Program& program, const Guards& guards) {
-  return SumMerger(program, guards).run();
-}
 
 ir::Program take_small_matmuls(const ir::Program& program, const DeviceProperties& device,
                                Tf32 tf32, Guards& guards) {

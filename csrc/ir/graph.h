@@ -66,7 +66,9 @@ using Attribute = std::variant<std::monostate, BufferNumber, AxisNumber, AxisBit
 ///   SumExp    sums exp(x - amax x). It is 0 if that maximum is -inf, and anything if it is +inf.
 ///   Library   one `result` of the routine in `library`
 ///   Matmul    the product of [..., m, k] and [..., k, n], by a kernel of our own, in their
-///             compute type. Its Rounding says whether float32 operands may become TF32.
+///             compute type. Its Rounding says whether float32 operands may become TF32. With
+///             `indices`, K has `indices[1]` parts of length `indices[0]`, the last perhaps
+///             shorter, and the result is [batch * part, m, n].
 ///   CumSum    running sums along its `axis`
 ///   Bits      of a float32, as a uint32
 ///   Complex   joins two parts, which Real and Imag take out again
@@ -146,6 +148,14 @@ inline std::span<const Id> inputs_of(const Node& node) {
 inline bool is_indexed(const Node& node, size_t axis) {
   return (node.indexed_axes() >> axis & 1) != 0;
 }
+
+/// The part of K that a Matmul's block goes through, which is all of it unless it is split.
+inline Size part_of_k(const Graph& graph, const Node& matmul) {
+  return matmul.indices.empty() ? graph[matmul.operands[0]].shape.back() : matmul.indices[0];
+}
+
+/// The length of a part is a power of two, and at least this, which any stage of a tile divides.
+constexpr int kShortestPartOfK = 128;
 
 /// Index expressions grow with each reshape of a permutation. Past this weight they are not
 /// composed any further: the value is stored instead.

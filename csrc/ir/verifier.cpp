@@ -102,15 +102,23 @@ Fault check_matmul(const Graph& graph, const Node& node) {
       compute_type(a.dtype) != compute_type(node.dtype)) {
     return "operands of another dtype, or of one that is no float";
   }
-  const size_t rank = node.shape.size();
-  if (rank < 2 || rank > 3 || a.shape.size() != rank || b.shape.size() != rank) {
+  const size_t rank = a.shape.size();
+  if (rank < 2 || rank > 3 || b.shape.size() != rank) {
     return "operands that are not matrices, or batches of them";
   }
-  Shape left = node.shape;
-  Shape right = node.shape;
-  left[rank - 1] = right[rank - 2] = a.shape.back();
-  return a.shape == left && b.shape == right ? nullptr
-                                             : "operands whose shapes do not give its own";
+  Shape right = a.shape;
+  Shape result = a.shape;
+  right[rank - 2] = a.shape.back();
+  right.back() = result.back() = b.shape.back();
+  if (!node.indices.empty()) {
+    const auto length = static_cast<uint64_t>(node.indices[0].constant().value_or(0));
+    if (node.indices.size() != 2 || length < kShortestPartOfK || !std::has_single_bit(length)) {
+      return "parts of K whose length no stage divides";
+    }
+    result = {(rank > 2 ? a.shape[0] : 1) * node.indices[1], a.shape[rank - 2], b.shape.back()};
+  }
+  return b.shape == right && node.shape == result ? nullptr
+                                                  : "operands whose shapes do not give its own";
 }
 
 Fault check_library(const Graph& graph, const Node& node) {

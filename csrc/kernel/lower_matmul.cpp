@@ -37,7 +37,7 @@ class MatmulLowering {
 
     // The copies run so many steps ahead of the arithmetic.
     const int ahead = schedule_.stages - 1;
-    const Size steps = ceil_quotient(k_, tile_.k);
+    const Size steps = ceil_quotient(part_of_k(graph_, node_), tile_.k);
     Repeat loop{kernel_.declare("step", Declaration::Kind::Value, kernel_.index_type),
                 steps + ahead};
     const Size step = Size::variable(loop.index, 0);
@@ -108,6 +108,13 @@ class MatmulLowering {
     batch_ = builder_.define("batch", at[0], grid[0], kernel_.body);
     sides_[0].tile = builder_.define("row_tile", at[1], grid[1], kernel_.body);
     sides_[1].tile = builder_.define("column_tile", at[2], grid[2], kernel_.body);
+    matrix_ = batch_;
+    if (!node_.indices.empty()) {
+      const Size& parts = node_.indices[1];
+      matrix_ = quotient(batch_, parts);
+      first_k_ =
+          node_.indices[0] * builder_.define("part", remainder(batch_, parts), parts, kernel_.body);
+    }
   }
 
   Name zeroed_sums() {
@@ -119,9 +126,11 @@ class MatmulLowering {
     return sums;
   }
 
-  Placement placement(const Shape& shape, const Size& row, const Size& column) const {
-    return KernelBuilder::place(shape, {ir::natural_order(row_axis_), {row_axis_}, {row_axis_ + 1}},
-                                {batch_, row, column});
+  static Placement placement(const Shape& shape, const Size& batch, const Size& row,
+                             const Size& column) {
+    const int rows = static_cast<int>(shape.size()) - 2;
+    return KernelBuilder::place(shape, {ir::natural_order(rows), {rows}, {rows + 1}},
+                                {batch, row, column});
   }
 
   /// Rows and columns past the end repeat the last, and what is past the end of K is zero.
@@ -138,7 +147,7 @@ class MatmulLowering {
     const Size outer =
         run * minimum(own.length / run * own.tile + (k_major ? turn.line : turn.within),
                       quotient(own.extent, run) - 1);
-    const Size k = tile_.k * step + (k_major ? vector_width * turn.within : turn.line);
+    const Size k = first_k_ + tile_.k * step + (k_major ? vector_width * turn.within : turn.line);
     const Size cell =
         stage_length(side) * remainder(step, schedule_.stages) +
         each * swizzled_chunk(quotient(turn.unit, each / vector_width), width / each) +
@@ -147,8 +156,8 @@ class MatmulLowering {
     const Size skip = asynchronous ? 0 : component;
     const Size across = outer + (k_major ? 0 : skip);
     const Size along = k + (k_major ? skip : 0);
-    const Placement place = side == 0 ? placement(operand.shape, across, along)
-                                      : placement(operand.shape, along, across);
+    const Placement place = side == 0 ? placement(operand.shape, matrix_, across, along)
+                                      : placement(operand.shape, matrix_, along, across);
     const Visit visit{node_.operands[side], axes_of(operand.shape)};
     For zeros = turn.vector;
     zeros.body.emplace_back(Store{stages_[side], cell + component, Literal{0.0, node_.dtype}});
@@ -162,7 +171,7 @@ class MatmulLowering {
       turn.vector.body.emplace_back(Store{stages_[side], cell + component, value});
       work.emplace_back(turn.vector);
     }
-    if (!builder_.guards.divisible(k_, tile_.k)) {
+    if (!node_.indices.empty() || !builder_.guards.divisible(k_, tile_.k)) {
       work = {If{k, k_, std::move(work), {std::move(zeros)}}};
     }
     finish(std::move(turn), std::move(work), block);
@@ -180,7 +189,7 @@ class MatmulLowering {
     const std::array first{position(0), position(1)};
     within[fast] = within[fast] + turn.vector.variable();
 
-    Placement place = placement(node_.shape, position(0), position(1));
+    Placement place = placement(node_.shape, batch_, position(0), position(1));
     place.recall = [&](const Visit& visit) {
       return visit.node == id_
                  ? std::optional(Element{totals, tile_.pitch() * within[0] + within[1]})
@@ -211,6 +220,8 @@ class MatmulLowering {
   Size k_;
   std::array<Side, 2> sides_;
   Size batch_;
+  Size matrix_;  ///< of the operands, which several blocks share if K is split
+  Size first_k_;
   std::array<Name, 2> stages_{};
 };
 

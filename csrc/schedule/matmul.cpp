@@ -26,7 +26,7 @@ class MatmulScheduler {
         dtype_(graph_[node_.operands[0]].dtype),
         row_axis_(static_cast<int>(node_.shape.size()) - 2),
         sizes_(guards.hints(node_.shape)),
-        k_(guards.hint(graph_[node_.operands[0]].shape.back())) {}
+        k_(guards.hint(part_of_k(graph_, node_))) {}
 
   TiledMatmul run(const History& history) {
     schedule_.tile = best_tile(sizes_);
@@ -35,8 +35,9 @@ class MatmulScheduler {
     }
     choose_stages();
 
-    choose_feed(0, row_axis_, row_axis_ + 1);
-    choose_feed(1, row_axis_ + 1, row_axis_);
+    const int last = static_cast<int>(graph_[node_.operands[0]].shape.size()) - 1;
+    choose_feed(0, last - 1, last);
+    choose_feed(1, last, last - 1);
     choose_stores();
     return schedule_;
   }

@@ -14,10 +14,6 @@ bool mark_leaving(Recorder& recorder, Outputs::Memo& memo) {
       leaving.push_back({.tensor = tensor, .slot = tensor->slot, .visible = true});
     }
   }
-  const auto has_history = [](const aten::Tensor& tensor) {
-    return tensor.memory && tensor.memory->differentiable && !tensor.detached &&
-           !tensor.is_new_leaf;
-  };
   if (std::ranges::any_of(leaving,
                           [&](const Leaving& each) { return has_history(*each.tensor); })) {
     for (const TensorRef& leaf : recorder.leaves) {  // where that history may end
