@@ -144,6 +144,43 @@ def test_each_layer_of_a_perceptron_is_one_kernel():
     assert_gradients_match_eager(program, calls[0])
 
 
+def projections(count):
+    layers = ", ".join(f"torch._C._nn.linear(x, w[{at}], b[{at}]).relu()" for at in range(count))
+    return expression(f"({layers})", "x, w: List[Tensor], b: List[Tensor]")
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32], ids=name_of)
+@pytest.mark.parametrize(("widths", "launches"), [((24, 24, 24), 1), ((40, 8, 16), 1), ((8,) * 9, 2), ((8, 7, 8), 2)])
+def test_matmuls_that_are_alike_share_a_launch(widths, launches, dtype):
+    w, b = [small(each, 32, dtype=dtype) for each in widths], [small(each, dtype=dtype) for each in widths]
+    calls = [(small(rows, 32, dtype=dtype), w, b) for rows in (19, 35, 19, 70)]
+    assert_matches_eager(projections(len(widths)), *calls, launches=launches)
+
+
+def test_matmuls_that_share_a_launch_share_their_code():
+    w, b = [small(24, 32) for _ in range(3)], [small(24) for _ in range(3)]
+    (kernel,) = jitfuse.explain(projections(3).scripted, small(19, 32), w, b).kernels
+    assert kernel.source.count("::multiply(") == 1
+
+
+def test_the_gradients_of_several_weights_share_a_launch():
+    program = expression("(x @ u).sin() * (x @ v).cos() * (x @ w).tanh()", "x, u, v, w")
+    arguments = small(20, 24), small(24, 24), small(24, 24), small(24, 24)
+    assert_gradients_match_eager(program, arguments)
+    weights = [each.requires_grad_() for each in arguments[1:]]
+    result = program.scripted(arguments[0], *weights)
+    with counting() as counted:
+        torch.autograd.grad(result, weights, torch.ones_like(result))
+    assert counted["launches"] == 2
+
+
+@pytest.mark.parametrize("limit", [{"max_blocks": 2}, {"max_threads": 64}, {"verify": True}])
+def test_matmuls_that_are_alike_under_other_settings(limit):
+    w, b = [small(24, 32) for _ in range(3)], [small(24) for _ in range(3)]
+    with jitfuse.configured(**limit):
+        assert_matches_eager(projections(3), (small(35, 32), w, b), launches=None)
+
+
 def test_a_gated_layer_for_one_token():
     program = statements(
         "h = x * torch.rsqrt(x.float().square().mean(-1, keepdim=True) + 1e-6).to(x.dtype);"
@@ -232,8 +269,12 @@ def test_attention_of_one_query_needs_no_library(options, dtype):
     groups = 2 if "gqa" in options else 4
     q, cache = make(2, 4, 1, 16, dtype=dtype), make(2, 2, groups, 80, 16, dtype=dtype)
     cache[..., 75:, :] = torch.nan  # not yet filled
-    masks = {keys: make(2, 1, 1, keys, dtype=dtype).index_fill(3, torch.tensor(0, device=DEVICE), 1) for keys in (1, 9, 75)}
-    assert_matches_eager(decoding(options), *((q, *cache[..., :keys, :], m) for keys, m in masks.items()), launches=None)
+    masks = {
+        keys: make(2, 1, 1, keys, dtype=dtype).index_fill(3, torch.tensor(0, device=DEVICE), 1) for keys in (1, 9, 75)
+    }
+    assert_matches_eager(
+        decoding(options), *((q, *cache[..., :keys, :], m) for keys, m in masks.items()), launches=None
+    )
 
 
 def test_a_query_that_sees_no_key_gives_zeros():

@@ -80,6 +80,33 @@ def test_each_size_of_a_library_step_has_a_graph_from_a_bounded_set():
     assert 8 <= counted["replays"] <= 16
 
 
+AROUND_A_STEP = (
+    "y = x.softmax(0).softmax(1).cumsum(0) * s;"
+    "z = torch.conv_transpose1d(y.t().unsqueeze(0), w)[0];"
+    "return z.softmax(0).softmax(1).cumsum(0), y"
+)
+
+
+def test_kernels_around_a_library_step_replay_at_sizes_that_never_repeat():
+    program, calls = program_of(AROUND_A_STEP), [call(rows, rows / 64) for rows in range(33, 60, 2)]
+    for each in calls[:4]:
+        program.scripted(*each)
+    results = [assert_replays(program, *each) for each in calls[4:]]
+    for each, kept in zip(calls[4:], results, strict=True):
+        torch.testing.assert_close(kept, program.eager(*each))
+    assert jitfuse.library_steps() == len(calls)
+
+
+def test_such_kernels_write_and_differentiate_as_in_eager():
+    program = program_of(AROUND_A_STEP)
+    writer = program_of(AROUND_A_STEP.replace("z = ", "x.add_(y); z = "))
+    for rows in range(33, 45, 2):
+        with counting() as counted:
+            assert_same_gradients(program.scripted, program.eager, *call(rows), order=1)
+            assert_same_effects(writer.scripted, writer.eager, *call(rows))
+    assert counted["replays"] >= 3
+
+
 def test_weights_may_change_in_place_and_be_replaced():
     program, (x, weight, scale) = program_of(LIBRARY), call()
     for step in range(12):

@@ -18,6 +18,7 @@
 #include "kernel/fold_grid.h"
 #include "kernel/lowering.h"
 #include "kernel/merge.h"
+#include "kernel/share_body.h"
 #include "kernel/stage_rows.h"
 #include "kernel/vectorize.h"
 #include "schedule/rewrites.h"
@@ -94,10 +95,11 @@ class Driver : Request {
     return {std::move(buffers), std::move(bundles)};
   }
 
-  Scheduled choose(const Program& p, std::vector<int> buffers) const {
-    Scheduled part{.program = p, .buffers = std::move(buffers)};
-    if (auto online = pass("sum_exponentials_online", schedule::sum_exponentials_online, p);
-        online && !schedule_unguarded(p, device).has_rows_in_registers()) {
+  /// Fills in the schedule.
+  Scheduled choose(Scheduled part) const {
+    if (auto online =
+            pass("sum_exponentials_online", schedule::sum_exponentials_online, part.program);
+        online && !schedule_unguarded(part.program, device).has_rows_in_registers()) {
       // A store may no longer need the exponentials that were summed.
       part.program = pass("specialize", ir::specialize, *online, guards);
     }
@@ -159,21 +161,67 @@ class Driver : Request {
     }
     std::vector<GeneratedKernel> kernels;
     for (const fusion::Segment& member : segment.members) {
-      kernels.push_back(lower_together({choose(member.program, member.buffers)}));
+      kernels.push_back(lower_together({choose({member.program, {}, member.buffers})}));
     }
     return kernels;
+  }
+
+  /// Schedules each for its share of the device. Those that then have one body are one kernel, and
+  /// the others try again among themselves.
+  std::vector<GeneratedKernel> lower_matmuls(std::vector<Scheduled> parts) const {
+    if (parts.size() == 1) {
+      return {lower_together({choose(std::move(parts[0]))})};
+    }
+    const auto work = [&](const Scheduled& part) {
+      return guards.hint(schedule::multiplications(part.program.graph));
+    };
+    const int64_t total =
+        std::transform_reduce(parts.begin(), parts.end(), int64_t{0}, std::plus(), work);
+    Guards trial = guards;
+    std::vector<Kernel> kernels;
+    std::vector<Scheduled> alike;
+    std::vector<Scheduled> others;
+    for (Scheduled& part : parts) {
+      DeviceProperties share = hardware;
+      share.multiprocessors =
+          std::max(1, static_cast<int>(hardware.multiprocessors * work(part) / total));
+      const Driver own({settings, share, history, trial});
+      GeneratedKernel each = own.lower_together({own.choose(std::move(part))});
+      const bool joins =
+          kernels.empty() ||
+          (!device.block_cap && kernel::have_one_body(kernels[0], each.kernel) &&
+           (kernels.size() + 1) * (each.kernel.parameters.size() + 1) <= kMostMergedParameters);
+      (joins ? alike : others).push_back(std::move(each.parts[0]));
+      if (joins) {
+        kernels.push_back(std::move(each.kernel));
+      }
+    }
+    if (others.empty()) {
+      guards = std::move(trial);
+      Kernel k = pass("share_body", kernel::share_body, kernels);
+      Description description(k, alike, device);
+      return {{std::move(k), std::move(alike), std::move(description)}};
+    }
+    std::vector<GeneratedKernel> all = lower_matmuls(std::move(alike));
+    std::ranges::move(lower_matmuls(std::move(others)), std::back_inserter(all));
+    return all;
   }
 
   std::vector<GeneratedKernel> lower_bundle(const fusion::Bundle& bundle) const {
     std::vector<Scheduled> parts;
     int buffers = 0;
-    int threads = 0;
     for (const fusion::Segment& segment : bundle) {
       std::vector<int> numbers(segment.buffers.size());
       std::iota(numbers.begin(), numbers.end(), buffers);
       buffers += static_cast<int>(numbers.size());
-      const auto& s = parts.emplace_back(choose(segment.program, std::move(numbers))).schedule;
-      parts.back().segment = parts.size() - 1;
+      parts.push_back({segment.program, {}, std::move(numbers), parts.size()});
+    }
+    if (fusion::multiplies(bundle[0])) {
+      return lower_matmuls(std::move(parts));
+    }
+    int threads = 0;
+    for (Scheduled& part : parts) {
+      const schedule::Schedule& s = (part = choose(std::move(part))).schedule;
       threads = std::max(threads, s.can_share_launch(s.threads()) ? s.threads() : 0);
     }
     const auto shares = [&](const Scheduled& p) { return p.schedule.can_share_launch(threads); };

@@ -5,9 +5,28 @@
 
 #include "fusion/materialise.h"
 #include "schedule/domain.h"
+#include "support/hash.h"
 
 namespace jitfuse::fusion {
 namespace {
+
+/// Equal for kernels that may come out as one body with different parameters.
+uint64_t hash_of_operations(const ir::Program& program) {
+  std::vector<uint64_t> hashes;
+  for (Id id = 0; id < program.graph.size(); ++id) {
+    const ir::Node& node = program.graph[id];
+    uint64_t hash = mix(static_cast<uint64_t>(node.op), static_cast<uint64_t>(node.dtype));
+    for (const Id operand : node.operands) {
+      hash = mix(hash, hashes[operand]);
+    }
+    hashes.push_back(hash);
+  }
+  uint64_t all = 0;
+  for (const ir::Store& store : program.stores) {
+    all = mix(all, hashes[store.value]);
+  }
+  return all;
+}
 
 /// What a bundle holds, or a segment would add to it.
 struct Load {
@@ -15,15 +34,20 @@ struct Load {
   size_t buffers = 0;
   double instructions = 0;
   bool small = false;
+  /// A matmul's code takes long to compile and much shared memory, so it joins only its like.
+  std::optional<uint64_t> matmul;
 
   Load operator+(const Load& other) const {
     return {segments + other.segments, buffers + other.buffers, instructions + other.instructions,
-            small && other.small};
+            small && other.small, matmul};
   }
-  bool fits() const {
+  bool takes(const Load& other) const {
     constexpr size_t kMostSegments = 16;  // each block looks for its own in turn
-    return small && segments <= kMostSegments && buffers <= 2 * kMostBuffers &&
-           instructions <= kMostInstructions;
+    constexpr size_t kMostMatmuls = 8;    // and then loads its parameters
+    const Load both = *this + other;
+    return both.small && matmul == other.matmul &&
+           both.segments <= (matmul ? kMostMatmuls : kMostSegments) &&
+           both.buffers <= 2 * kMostBuffers && both.instructions <= kMostInstructions;
   }
 };
 
@@ -50,6 +74,11 @@ Load load_of(const ir::Program& program, const CostModel& model, const Guards& g
 }
 
 }  // namespace
+
+bool multiplies(const Segment& segment) {
+  const auto domain = schedule::domain_of(segment.program.graph);
+  return domain && domain->is_matmul;
+}
 
 std::vector<Bundle> bundle(std::vector<Segment> segments, const DeviceProperties& device,
                            const Guards& guards) {
@@ -88,10 +117,10 @@ std::vector<Bundle> bundle(std::vector<Segment> segments, const DeviceProperties
       at = std::max(at, after_reads[region]);
     }
     Load load = load_of(segment.program, model, guards);
-    const auto domain = schedule::domain_of(graph);
-    load.small = load.small && segment.members.empty() && !segment.calls_library() &&
-                 !(domain && domain->is_matmul);
-    while (at < bundles.size() && !(loads[at] + load).fits()) {
+    load.small = load.small && segment.members.empty() && !segment.calls_library();
+    load.matmul =
+        multiplies(segment) ? std::optional(hash_of_operations(segment.program)) : std::nullopt;
+    while (at < bundles.size() && !loads[at].takes(load)) {
       ++at;
     }
     if (at == bundles.size()) {

@@ -7,6 +7,9 @@ namespace jitfuse::fusion {
 /// Segments that need nothing from each other, and share a launch if their schedules allow it.
 using Bundle = std::vector<Segment>;
 
+/// Whether it has a matmul of our own. All in its bundle then have.
+bool multiplies(const Segment& segment);
+
 /// Puts each small segment into the earliest bundle of small ones that runs after what it needs.
 ///
 ///   a = x + 1;  b = max(y, 1);  c = a[0] * b[0]   =>   {a, b}, {c}

@@ -36,6 +36,8 @@ struct Declaration {
   bool in_double = false;  ///< a sum of float32 values that keeps more digits than they have
   /// An Input or Output whose buffer the kernel both reads and writes, or writes only in part.
   bool aliased = false;
+
+  bool operator==(const Declaration&) const = default;
 };
 
 struct Literal {
@@ -86,6 +88,7 @@ struct Allocate {
   Size offset;
 };
 
+/// To a value that was allocated, or from one parameter to another.
 struct Assign {
   Name target = 0;
   Operand value;

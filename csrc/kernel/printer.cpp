@@ -89,7 +89,8 @@ std::string to_string(const Kernel& kernel, const Statement& statement) {
       },
       [&](const MultiplyTiles& s) {
         return str(show(s.sums), " <- ", element(s.operands[0], s.offsets[0]), " times ",
-                   element(s.operands[1], s.offsets[1]));
+                   element(s.operands[1], s.offsets[1]), " ", s.tile, ", K-major ",
+                   join(s.tile.k_major));
       },
       [&](const TotalTile& s) { return str(show(s.totals), " = total of ", show(s.sums)); },
       [&](const Sync& s) {

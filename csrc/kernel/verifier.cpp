@@ -1,5 +1,6 @@
 #include "kernel/verifier.h"
 
+#include <algorithm>
 #include <bit>
 
 #include "ir/simplify.h"
@@ -134,6 +135,15 @@ class Verifier {
   }
 
   void check(const Assign& s) {
+    const auto is_parameter = [&](Name name) {
+      return std::ranges::count(kernel_.parameters, name, &Parameter::name) > 0;
+    };
+    if (const Name* from = std::get_if<Name>(&s.value); from && is_parameter(s.target)) {
+      require(is_parameter(*from) && use(*from).kind == use(s.target).kind &&
+                  use(*from).dtype == use(s.target).dtype,
+              "gives a parameter something other than its like");
+      return;
+    }
     require(use(s.target).dtype == use(s.value) && lengths_.contains(s.target),
             "assigns to a constant, or a value of another dtype");
   }

@@ -2,11 +2,12 @@
 
 #include <algorithm>
 #include <thread>
+#include <utility>
 
 #include "compile/driver.h"
 #include "compile/dumps.h"
 #include "compile/twins.h"
-#include "support/counters.h"
+#include "runtime/stepper.h"
 #include "support/debug_stream.h"
 #include "support/error.h"
 #include "support/fork_and_exit.h"
@@ -17,24 +18,9 @@ namespace jitfuse::runtime {
 namespace {
 
 using compile::Likeness;
-using compile::OperatorCall;
-using Role = BufferUse::Role;
 
 /// From this many variants of a kernel on, the next is one that serves every call.
 constexpr size_t kMostVariants = 64;
-
-[[noreturn]] void blame(const Description& kernel, const std::string& fault) {
-  std::vector<OperatorCall> suspects = kernel.operators;
-  const bool is_assertion =
-      fault.find("ASSERT") != std::string::npos || fault.find("out of range") != std::string::npos;
-  if (is_assertion && std::ranges::any_of(suspects, &OperatorCall::checks_indices)) {
-    std::erase_if(suspects, [](const OperatorCall& each) { return !each.checks_indices; });
-  }
-  const std::string text =
-      str("the kernel ", kernel.label, " has faulted: ", fault, '\n', list_with_lines(suspects));
-  say("fault", text);
-  throw Unrecoverable("jitfuse: " + text);
-}
 
 bool may_be_refused(std::span<const Variant* const> variants) {
   return std::ranges::any_of(variants, [](const Variant* variant) {
@@ -64,44 +50,6 @@ std::vector<Likeness> twins_among(const std::vector<Step*>& steps, const schedul
   }
   return may_share ? compile::find_twins(bundles, call) : alone;
 }
-
-class Stream : public Queue {
- public:
-  Stream(const Target& target, const Run& run) : target_(target), run_(run) {}
-
-  void push(const Launch& launch, std::span<const Argument> arguments,
-            const Description& kernel) override {
-    if (run_.settings.sync && !target_.is_capturing(run_.stream)) {
-      launch_alone(launch, arguments, kernel);
-    } else {
-      launch.function->launch(launch, arguments, run_.stream);
-    }
-    count(Counter::launches);
-    if (run_.observer != nullptr) {
-      run_.observer->launched(launch, kernel, run_);
-    }
-  }
-
- private:
-  void launch_alone(const Launch& launch, std::span<const Argument> arguments,
-                    const Description& kernel) const {
-    try {
-      target_.synchronize(run_.stream);
-    } catch (const Failure& failure) {
-      throw Unrecoverable(str("jitfuse: work that is not a kernel of jitfuse's has faulted before ",
-                              kernel.label, ": ", failure.what()));
-    }
-    try {
-      launch.function->launch(launch, arguments, run_.stream);
-      target_.synchronize(run_.stream);
-    } catch (const std::runtime_error& fault) {
-      blame(kernel, fault.what());
-    }
-  }
-
-  const Target& target_;
-  const Run& run_;
-};
 
 }  // namespace
 
@@ -135,9 +83,15 @@ bool Executable::run(std::vector<int64_t>& registers, size_t reserved, std::span
     return false;
   }
   const Run run{caller, registers, *variants, buffers, framework};
-  if (run.observer != nullptr || run.settings.sync || run.settings.prints(Dump::launch_params) ||
-      !replayer_.replay(run)) {
-    launch(run);
+  const bool pays = replayer_.pays(run);
+  if (!pays || !replayer_.replay(run)) {
+    // What is freed is lost to a fallback too.
+    const bool proven = proven_.load(std::memory_order_relaxed);
+    launch_steps(sequence_, target_, run, proven || !may_be_refused(run.variants),
+                 pays && sequence_.library_steps > 0 ? &replayer_ : nullptr);
+    if (!proven) {
+      proven_ = true;
+    }
   }
   return true;
 }
@@ -273,64 +227,6 @@ void Executable::tell_why(const Step& step, std::span<const int64_t> registers,
   dump(caller.settings, Dump::guards, "a new kernel", [&] { return std::string_view(reason); });
   if (caller.observer != nullptr) {
     caller.observer->recompiles(reason);
-  }
-}
-
-void Executable::launch(const Run& run) {
-  const int workspace = static_cast<int>(run.buffers.size());
-  Stream queue(target_, run);
-  bool irreversible = false;
-  // What is freed is lost to a fallback too.
-  const bool proven = proven_.load(std::memory_order_relaxed);
-  const bool lets_go = proven || !may_be_refused(run.variants);
-  auto next = run.variants.begin();
-  for (const Step& step : sequence_.steps) {
-    const Variant* variant = *next++;
-    for (const int buffer : step.begun) {
-      if (const BufferUse& use = sequence_.buffers[buffer];
-          use.role == Role::Intermediate && !use.from_library) {
-        run.buffers[buffer] = run.framework.allocate(buffer, run.registers[use.bytes]);
-      } else if (use.role == Role::Output && !use.from_library && run.buffers[buffer] == nullptr) {
-        run.buffers[buffer] = run.framework.provide(buffer);
-      }
-    }
-    if (run.observer != nullptr) {
-      run.observer->before(step, run);
-    }
-    try {
-      if (step.library) {
-        run.framework.call(*step.library, run.registers, run.buffers);
-        count(Counter::library_steps);
-      } else if (const int64_t bytes = variant->workspace_bytes(run.registers); bytes > 0) {
-        variant->launch(run.registers, run.buffers, run.framework.allocate(workspace, bytes), queue,
-                        run.settings);
-        run.framework.release(workspace);
-      } else {
-        variant->launch(run.registers, run.buffers, nullptr, queue, run.settings);
-      }
-    } catch (const Failure& failure) {
-      if (irreversible || (step.writes_input && step.bundle.size() > 1)) {
-        throw Unrecoverable(
-            str("jitfuse failed after it had begun to write to an input, or to free what backward "
-                "had saved: ",
-                failure.what()));
-      }
-      throw;
-    }
-    if (run.observer != nullptr) {
-      run.observer->after(step, run);
-    }
-    irreversible = irreversible || step.writes_input;
-    for (const int buffer : step.ended) {
-      if (const Role role = sequence_.buffers[buffer].role; role == Role::Intermediate) {
-        run.framework.release(buffer);
-      } else if (role == Role::Input && lets_go && run.framework.let_go(buffer)) {
-        irreversible = true;
-      }
-    }
-  }
-  if (!proven) {
-    proven_ = true;
   }
 }
 

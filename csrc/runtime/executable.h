@@ -59,7 +59,6 @@ class Executable {
   /// thrown. It is false if they are not yet.
   bool collect(bool waits);
   void tell_why(const Step& step, std::span<const int64_t> registers, const Caller& caller) const;
-  void launch(const Run& run);
 
   Target& target_;
   Sequence sequence_;

@@ -64,10 +64,9 @@ class Recording::GraphWriter : public Queue {
   }
 
   void push(const Launch& launch, std::span<const Argument> arguments,
-            const Description& /*kernel*/) override {
+            const Description& kernel) override {
     self_.graph_->add(launch, arguments);
-    self_.launches_.push_back(launch);
-    self_.arguments_.insert(self_.arguments_.end(), arguments.begin(), arguments.end());
+    self_.launches_.push(launch, arguments, kernel);
   }
 
  private:
@@ -110,24 +109,16 @@ class Recording::GraphWriter : public Queue {
 
 class Recording::Patcher : public Queue {
  public:
-  explicit Patcher(Recording& recording) : self_(recording), held_(recording.arguments_.begin()) {}
+  explicit Patcher(Recording& recording) : self_(recording) {}
 
   void push(const Launch& launch, std::span<const Argument> arguments,
             const Description& /*kernel*/) override {
-    if (launch != self_.launches_[number_] ||
-        !std::equal(arguments.begin(), arguments.end(), held_)) {
-      self_.graph_->change(number_, launch, arguments);
-      self_.launches_[number_] = launch;
-      std::ranges::copy(arguments, held_);
-    }
-    ++number_;
-    held_ += std::ssize(arguments);
+    self_.launches_.patch(*self_.graph_, number_++, launch, arguments);
   }
 
  private:
   Recording& self_;
   size_t number_ = 0;
-  std::vector<Argument>::iterator held_;
 };
 
 Recording::Recording(const Sequence& sequence, const Target& target,

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "runtime/launches.h"
 #include "runtime/sequence.h"
 
 namespace jitfuse::runtime {
@@ -35,9 +36,7 @@ class Recording {
   std::unique_ptr<CommandGraph> graph_;
   std::vector<std::pair<int, void*>> reserved_;  ///< the buffers that kernels find there
   std::vector<Transfer> transfers_;
-  /// What the graph holds now. The arguments of all launches follow each other.
-  std::vector<Launch> launches_;
-  std::vector<Argument> arguments_;
+  Launches launches_;  ///< as the graph holds them now
   std::vector<void*> buffers_;
 };
 

@@ -79,16 +79,28 @@ Replayer::Replayer(const Sequence& sequence, const Target& target)
   library_sizes_.assign(sizes.begin(), sizes.end());
 }
 
+bool Replayer::pays(const Run& run) const {
+  return sequence_.steps.size() > 1 && run.observer == nullptr && !run.settings.no_graphs &&
+         !run.settings.sync && !run.settings.prints(Dump::launch_params) &&
+         sequence_.is_bound_by_host(run.registers, target_.properties()) &&
+         !target_.is_capturing(run.stream);
+}
+
+bool Replayer::replay_stretch(size_t step, const Launches& launches, const Run& run) {
+  StreamGraphs* const own =
+      launches.size() >= Stretches::kShortest ? graphs_for(run.stream) : nullptr;
+  const auto lock = try_lock(own);
+  return lock && own->stretches.replay(step, launches, target_, run.stream, run.settings);
+}
+
+std::unique_lock<std::mutex> Replayer::try_lock(StreamGraphs* own) {
+  return own != nullptr ? std::unique_lock(own->busy, std::try_to_lock)
+                        : std::unique_lock<std::mutex>();
+}
+
 bool Replayer::replay(const Run& run) {
-  if (sequence_.steps.size() < 2 || sequence_.has_custom_step || run.settings.no_graphs ||
-      !sequence_.is_bound_by_host(run.registers, target_.properties()) ||
-      target_.is_capturing(run.stream)) {
-    return false;
-  }
-  StreamGraphs* const own = graphs_for(run.stream);
-  // Rather than wait for another thread on the same stream, a call is launched plainly.
-  const auto lock = own != nullptr ? std::unique_lock(own->busy, std::try_to_lock)
-                                   : std::unique_lock<std::mutex>();
+  StreamGraphs* const own = sequence_.has_custom_step ? nullptr : graphs_for(run.stream);
+  const auto lock = try_lock(own);
   if (!lock || own->refused || !stage_moved(*own, run)) {
     return false;
   }

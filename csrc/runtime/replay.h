@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "runtime/recording.h"
+#include "runtime/stretches.h"
 
 namespace jitfuse::runtime {
 
@@ -13,8 +14,13 @@ class Replayer {
  public:
   Replayer(const Sequence& sequence, const Target& target);
 
-  /// False if it has done nothing, and the steps are to be launched one by one.
+  /// Whether graphs are allowed in this call, and would make it end sooner.
+  bool pays(const Run& run) const;
+
+  /// For such a call. False if it has done nothing, and the steps are to be gone through.
   bool replay(const Run& run);
+  /// The same for the `launches` from `step` on, which are all of our own kernels.
+  bool replay_stretch(size_t step, const Launches& launches, const Run& run);
 
  private:
   /// What two calls must have in common to share a recording.
@@ -28,6 +34,7 @@ class Replayer {
     std::vector<uint64_t> seen;                       ///< hashes of the latest keys that have none
     std::vector<void*> addresses;  ///< of the `tracked_` buffers, in the previous call
     std::vector<bool> staged;
+    Stretches stretches;
     Key key;
     int64_t calls = 0;
     int64_t recorded = 0;
@@ -35,6 +42,8 @@ class Replayer {
   };
 
   StreamGraphs* graphs_for(void* stream);
+  /// Rather than wait for another thread on the same stream, a call is launched plainly.
+  static std::unique_lock<std::mutex> try_lock(StreamGraphs* own);
   /// Stages the buffers that have moved, and says whether a graph is still worth it.
   bool stage_moved(StreamGraphs& own, const Run& run) const;
   void write_key(StreamGraphs& own, const Run& run) const;

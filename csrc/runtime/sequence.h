@@ -42,7 +42,7 @@ struct Sequence {
   std::deque<Step> steps;
   std::vector<BufferUse> buffers;
   size_t library_steps = 0;
-  bool has_custom_step = false;  ///< which is never recorded
+  bool has_custom_step = false;  ///< which is never captured
   Register work = 0;  ///< the bytes that the device could move while it does all the steps
 };
 

@@ -14,10 +14,13 @@ namespace {
 using Cores = Tile::Cores;
 
 constexpr int kThreads = 256;  // those beyond one tile split K
+constexpr int kLargest = 64;  // side of a tile; a matmul that gains by larger ones is the library's
+constexpr double kTolerated = 4000;  // cycles, which a launch takes too
 
 class MatmulScheduler {
  public:
-  MatmulScheduler(const ir::Program& program, const DeviceProperties& device, Guards& guards)
+  MatmulScheduler(const ir::Program& program, const DeviceProperties& device,
+                  const History& history, Guards& guards)
       : program_(program),
         graph_(program.graph),
         device_(device),
@@ -26,11 +29,13 @@ class MatmulScheduler {
         dtype_(graph_[node_.operands[0]].dtype),
         row_axis_(static_cast<int>(node_.shape.size()) - 2),
         sizes_(guards.hints(node_.shape)),
-        k_(guards.hint(part_of_k(graph_, node_))) {}
+        k_(guards.hint(part_of_k(graph_, node_))),
+        is_last_(history.exhausted),
+        coarse_(history.unsettled && !history.may_fix(product(node_.shape))) {}
 
-  TiledMatmul run(const History& history) {
+  TiledMatmul run() {
     schedule_.tile = best_tile(sizes_);
-    if (!history.exhausted) {
+    if (!is_last_) {
       guard_size_class();
     }
     choose_stages();
@@ -46,7 +51,6 @@ class MatmulScheduler {
   /// Guards that later results have about as many elements: as long as another tile would save less
   /// than a launch costs, it is not worth compiling.
   void guard_size_class() {
-    constexpr double kTolerated = 4000;  // cycles
     constexpr int kMostDoublings = 12;
     // Which axis will change is unknown, but a weight's seldom does.
     const int axis = row_axis_ > 0 && node_.shape[0] != 1 ? 0 : row_axis_;
@@ -86,10 +90,10 @@ class MatmulScheduler {
 
   /// Small tiles fill the device, and large ones read the operands fewer times.
   double cycles(const Tile& tile, const std::vector<int64_t>& sizes) const {
-    constexpr double kBytesToOne = 40;  // in a cycle, from the L2 cache to one multiprocessor
-    constexpr double kBytesToAll = 4000;
-    constexpr double kStartAndEnd = 300;  // cycles to fill the ring and to store
-    constexpr double kPlainRate = 256;    // multiply-adds times bytes, in a cycle
+    constexpr double kBytesToOne = 40;     // in a cycle, from the L2 cache to one multiprocessor
+    constexpr double kBytesToEach = 30.3;  // if all read at once
+    constexpr double kStartAndEnd = 300;   // cycles to fill the ring and to store
+    constexpr double kPlainRate = 256;     // multiply-adds times bytes, in a cycle
     constexpr double kTensorRate = 2048;
     const double rate = (tile.cores == Cores::Plain ? kPlainRate : kTensorRate) / bytes(dtype_);
     const auto loaded = static_cast<double>(k_ * (tile.rows + tile.columns) * bytes(dtype_));
@@ -97,17 +101,19 @@ class MatmulScheduler {
                        static_cast<double>(k_ * tile.rows * tile.columns) / rate;
     return std::max(
         one * static_cast<double>(divide_up(blocks(tile, sizes), device_.multiprocessors)),
-        loaded * static_cast<double>(blocks(tile, sizes)) / kBytesToAll);
+        loaded * static_cast<double>(blocks(tile, sizes)) /
+            (kBytesToEach * device_.multiprocessors));
   }
 
   Tile best_tile(const std::vector<int64_t>& sizes) const {
-    constexpr int kLargest = 64;  // a matmul that gains by larger tiles is the library's
     const int smallest = cores() == Cores::Plain ? 8 : 16;
     Tile best{cores(), smallest, smallest};
     for (int rows = smallest; rows <= kLargest; rows *= 2) {
       for (int columns = smallest; columns <= kLargest; columns *= 2) {
         if (const Tile tile{cores(), rows, columns};
-            tile.team() <= device_.max_threads && cycles(tile, sizes) < cycles(best, sizes)) {
+            tile.team() <= device_.max_threads && (!coarse_ || rows == columns) &&
+            cycles(tile, sizes) <
+                cycles(best, sizes) + (coarse_ && rows == kLargest ? kTolerated / 2 : 0)) {
           best = tile;
         }
       }
@@ -125,7 +131,8 @@ class MatmulScheduler {
     schedule_.threads = tile.splits * tile.team();
 
     // Where blocks outnumber multiprocessors, several should fit on one.
-    const int crowd = blocks(tile, sizes_) > device_.multiprocessors ? 2 : 1;
+    const int crowd =
+        (coarse_ ? tile.rows == kLargest : blocks(tile, sizes_) > device_.multiprocessors) ? 2 : 1;
     const int64_t across = int64_t{tile.rows + tile.columns} * bytes(dtype_);
     const int64_t room = device_.shared_bytes_per_block -
                          int64_t{tile.splits} * tile.rows * tile.pitch() * bytes(node_.dtype);
@@ -186,6 +193,9 @@ class MatmulScheduler {
   int row_axis_;
   std::vector<int64_t> sizes_;
   int64_t k_;
+  bool is_last_;
+  /// Its sizes keep changing, so it picks among few tiles, whose kernels may well exist already.
+  bool coarse_;
 };
 
 }  // namespace
@@ -196,6 +206,11 @@ Id find_matmul(const ir::Graph& graph) {
     ++id;
   }
   return id;
+}
+
+Size multiplications(const ir::Graph& graph) {
+  const ir::Node& node = graph[find_matmul(graph)];
+  return product(node.shape) * part_of_k(graph, node);
 }
 
 const char* matmul_refusal(const Cohort& guest, bool depends) {
@@ -210,14 +225,17 @@ int Tile::team() const {
 
 TiledMatmul schedule_matmul(const ir::Program& program, const DeviceProperties& device,
                             const History& history, Guards& guards) {
-  return MatmulScheduler(program, device, guards).run(history);
+  return MatmulScheduler(program, device, history, guards).run();
+}
+
+std::ostream& operator<<(std::ostream& out, const Tile& tile) {
+  return out << "on " << (tile.cores == Cores::Plain ? "plain" : "tensor") << " cores, as [row "
+             << tile.rows << ", column " << tile.columns << ", k " << tile.k << "]";
 }
 
 std::ostream& operator<<(std::ostream& out, const TiledMatmul& schedule) {
-  const Tile& tile = schedule.tile;
-  return out << "matmul on " << (tile.cores == Cores::Plain ? "plain" : "tensor")
-             << " cores, as [row " << tile.rows << ", column " << tile.columns << ", k " << tile.k
-             << "] in " << schedule.stages << " stages, split " << tile.splits << " ways";
+  return out << "matmul " << schedule.tile << " in " << schedule.stages << " stages, split "
+             << schedule.tile.splits << " ways";
 }
 
 }  // namespace jitfuse::schedule

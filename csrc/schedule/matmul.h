@@ -50,6 +50,9 @@ struct TiledMatmul {
 /// The Matmul of a kernel that has one.
 Id find_matmul(const ir::Graph& graph);
 
+/// The multiply-adds of that Matmul.
+Size multiplications(const ir::Graph& graph);
+
 /// If either has a matmul: why a `guest` cannot join a kernel that it perhaps `depends` on.
 const char* matmul_refusal(const Cohort& guest, bool depends);
 
@@ -57,6 +60,7 @@ const char* matmul_refusal(const Cohort& guest, bool depends);
 TiledMatmul schedule_matmul(const ir::Program& program, const DeviceProperties& device,
                             const History& history, Guards& guards);
 
+std::ostream& operator<<(std::ostream& out, const Tile& tile);
 std::ostream& operator<<(std::ostream& out, const TiledMatmul& schedule);
 
 }  // namespace jitfuse::schedule

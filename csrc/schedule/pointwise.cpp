@@ -124,14 +124,17 @@ void choose_reuse(Pointwise& schedule, const ir::Program& program, const Survey&
 /// The widest type moves 16 bytes at a time, so that every access of a warp is contiguous. One
 /// point is a `run` of neighbouring elements, and does the survey's work `repeats` times.
 void choose_work_per_thread(Pointwise& schedule, const ir::Program& program, const Survey& survey,
-                            int64_t run, int64_t repeats) {
+                            int64_t run, int64_t repeats, const Size& all_points, Guards& guards) {
+  // A few laborious points end sooner with a thread each.
+  const bool thin = repeats * survey.work >= kLaborious && guards.hint(all_points) < kSmall &&
+                    guards.less(all_points, kSmall);
   const int widest = widest_type(program, survey);
   int64_t written = 0;
   for (const ir::Store& store : program.stores) {
     written += bytes(program.buffers[store.buffer].dtype) * std::max(run, repeats);
   }
   const auto affordable = [&](int64_t points) {
-    return points * repeats * survey.instructions <= kMostInstructions &&
+    return !thin && points * repeats * survey.instructions <= kMostInstructions &&
            points * (survey.streamed_bytes() * repeats + written) <= 2 * kMostBytes;
   };
   schedule.vector_width = kWidestAccess / std::gcd(kWidestAccess, static_cast<int>(run) * widest);
@@ -189,7 +192,8 @@ void tailor(Pointwise& schedule, const ir::Program& program, const Survey& surve
   // The survey has counted the loads and instructions of all pieces already.
   const bool switches = std::ranges::any_of(
       schedule.unrolled_axes, [&](int axis) { return survey.switched.contains(axis); });
-  choose_work_per_thread(schedule, program, survey, runs ? copies : 1, switches ? 1 : copies);
+  choose_work_per_thread(schedule, program, survey, runs ? copies : 1, switches ? 1 : copies,
+                         product(coarsened(shape, schedule)), guards);
 
   order = without(order, schedule.unrolled_axes);
   if (order.empty() || !has_one_shape(program)) {
@@ -259,7 +263,8 @@ std::optional<Pointwise> schedule_narrow_rows(const ir::Program& program, const 
     guards.pin(domain.shape[axis]);
   }
   schedule.points = guards.resolve(domain.rows());
-  choose_work_per_thread(schedule, program, survey, runs ? length : 1, length);
+  choose_work_per_thread(schedule, program, survey, runs ? length : 1, length, schedule.points,
+                         guards);
   return schedule;
 }
 

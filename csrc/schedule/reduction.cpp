@@ -70,7 +70,6 @@ class ReductionScheduler {
   /// Whether each thread should take one element at a time, because there are too few to fill the
   /// device otherwise, and each is too much work for a few blocks to end soon.
   bool spreads_thinly() const {
-    constexpr int kLaborious = 96;  // instructions
     constexpr int kElementsToFill = 4 * kResidentThreads;
     return survey_.work >= kLaborious &&
            (coarse_ ||

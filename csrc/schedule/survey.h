@@ -36,6 +36,9 @@ struct Survey {
   int64_t streamed_bytes() const;
 };
 
+/// With so much `work` to a point, wide accesses gain less than more threads do.
+constexpr int kLaborious = 96;
+
 /// The time that one element of `node` takes, in float32 instructions.
 int work_of(const ir::Node& node);
 

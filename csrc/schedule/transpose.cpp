@@ -16,6 +16,9 @@ constexpr int64_t kRoomySide = 256;
 constexpr int kWidestVector = 8;  // a warp then reads four whole rows of a tile of 64
 /// The tiles of so many loads fit into the shared memory that every GPU has.
 constexpr size_t kMostLoads = 3;
+/// A thread has up to 16 elements of a tile. With more instructions for each, it would run out of
+/// registers, and a few strided loads are the least of its work.
+constexpr int64_t kMostForTile = 256;
 
 bool is_transposed(const Access& load, int read_axis, int written_axis) {
   return load.repeats == 1 && load.strides[read_axis] < load.strides[written_axis];
@@ -48,7 +51,7 @@ std::optional<Transpose> schedule_transpose(const ir::Program& program, const Su
   std::vector<int> order = first.order;
   std::erase_if(order, [&](int axis) { return shape[axis] == 1; });
   if (survey.domain || !alike || order.size() < 2 || history.exhausted ||
-      !is_unconditional(program.graph)) {
+      survey.instructions > kMostForTile || !is_unconditional(program.graph)) {
     return std::nullopt;
   }
   for (const Access& load : survey.loads) {
