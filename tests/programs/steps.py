@@ -81,6 +81,11 @@ CONTRACTING = [
     " + 2**20).float() % 19 - 9",
     "(torch.conv2d({a}.double(), {b}.double()[None, :, :3, :2].repeat(5, 1, 1, 1), padding=1)"
     " + 2**20).float() % 19 - 9",
+    "(torch.conv1d({a}.double(), {b}.double().flatten(0, -3)[0, :, None, :3].repeat(2, 1, 1), None, 2, {count}, 1, "
+    "{a}.size(-2)) + 2**20).float() % 19 - 9",
+    "({a}.double().flatten(0, -2)[:5].repeat(1, 70) @ {b}.double().flatten(0, -2)[:6].repeat(1, 70).t())"
+    ".float() % 19 - 9",
+    "({a}.float() @ {b}.float().mT) % 5 * (({a}.float() @ {c}.float().mT) % 3) - ({c}.float() @ {b}.float().mT) % 7",
 ]
 
 # Their sizes depend on data or on `n`, or ATen computes them inside the plan.
