@@ -20,7 +20,6 @@ from harness import (
     saving_freely,
 )
 
-#: No kernel of ours takes a float32 matmul with so long a K.
 LONG = 2100
 
 
@@ -32,7 +31,7 @@ def exact_convolutions():
 
 @pytest.fixture
 def no_own_matmuls():
-    """From sm_80 on, a small convolution is a kernel of ours."""
+    """From sm_80 on, a small matmul or convolution is a kernel of ours."""
     with jitfuse.configured(max_arch=75):
         yield
 
@@ -68,6 +67,7 @@ def assert_steps(program, *arguments, steps=1, launches=0):
         ("torch.tensordot(x, y, ([1, 2], [0, 1]))", [(5, 3, LONG), (3, LONG, 7)]),
     ],
 )
+@pytest.mark.usefixtures("no_own_matmuls")
 def test_a_matmul_needs_no_copy(text, shapes):
     program, arguments = function(text), [small(*shape) for shape in shapes]
     assert_steps(program, *arguments)
@@ -75,12 +75,14 @@ def test_a_matmul_needs_no_copy(text, shapes):
         assert_same_gradients(program.scripted, program.eager, *arguments, launches=(0,))
 
 
+@pytest.mark.usefixtures("no_own_matmuls")
 def test_what_is_around_a_matmul_is_fused_on_each_side():
     program = function("((x.sin() * 2).t() @ y.flip(0)).tanh() + 1")
     assert_steps(program, small(LONG, 5), small(LONG, 7), launches=2)
     assert_same_gradients(program.scripted, program.eager, small(LONG, 5), small(LONG, 7))
 
 
+@pytest.mark.usefixtures("no_own_matmuls")
 def test_new_sizes_need_no_new_plan():
     program = function("(x @ y).relu()")
     for rows in (5, 9, 2, 9, 30):
@@ -88,6 +90,7 @@ def test_new_sizes_need_no_new_plan():
     assert jitfuse.counters()["plans"] == 1
 
 
+@pytest.mark.usefixtures("no_own_matmuls")
 def test_an_operand_is_read_before_it_is_overwritten():
     program = Program("""
         def f(x, y):
@@ -116,6 +119,13 @@ CONVOLUTIONS = [
 def test_convolutions_and_their_derivatives(text, shape, weight):
     program, arguments = function(f"{text}.tanh()", "x, y, z"), (make(*shape), small(*weight), make(6))
     assert_steps(program, *arguments, launches=1)
+    assert_same_gradients(program.scripted, program.eager, *arguments)
+
+
+@pytest.mark.parametrize(("text", "shape", "weight"), CONVOLUTIONS[2:4])
+def test_a_stencil_trains_with_the_librarys_gradients(text, shape, weight):
+    program, arguments = function(f"{text}.tanh()", "x, y, z"), (make(*shape), small(*weight), make(6))
+    assert_steps(program, *arguments, steps=0, launches=1)
     assert_same_gradients(program.scripted, program.eager, *arguments)
 
 

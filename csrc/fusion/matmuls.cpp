@@ -145,7 +145,7 @@ class Chooser {
     constexpr int64_t kMostMultiplications = 1 << 16;  // on each SM
     const Shape window = weight.shape();
     const Size terms = product(std::span(window).subspan(1));
-    if (guards_.less(kMostTerms, terms) ||
+    if (!device_.has_async_copies() || guards_.less(kMostTerms, terms) ||
         guards_.less(kMostMultiplications * device_.multiprocessors, product(result) * terms)) {
       return std::nullopt;
     }

@@ -126,8 +126,8 @@ void choose_reuse(Pointwise& schedule, const ir::Program& program, const Survey&
 void choose_work_per_thread(Pointwise& schedule, const ir::Program& program, const Survey& survey,
                             int64_t run, int64_t repeats, const Size& all_points, Guards& guards) {
   // A few laborious points end sooner with a thread each.
-  const bool thin = repeats * survey.work >= kLaborious && guards.hint(all_points) < kSmall &&
-                    guards.less(all_points, kSmall);
+  const bool thin = run == 1 && repeats * survey.work >= kLaborious &&
+                    guards.hint(all_points) < kSmall && guards.less(all_points, kSmall);
   const int widest = widest_type(program, survey);
   int64_t written = 0;
   for (const ir::Store& store : program.stores) {
