@@ -280,7 +280,9 @@ def test_a_weight_that_a_loop_uses_gets_its_gradient_from_one_matmul():
 @pytest.mark.gpu
 @pytest.mark.parametrize("size", [64, 2560])
 @pytest.mark.parametrize("kind", ["matmul", "window of 1", "window of 3"])
-def test_tf32_is_used_only_while_it_is_allowed(monkeypatch, kind, size):
+def test_tf32_is_used_only_while_it_is_allowed(monkeypatch, request, kind, size):
+    if size > 64:
+        request.getfixturevalue("no_own_matmuls")
     # Importing OpInfo freezes the switches.
     monkeypatch.setitem(torch.backends.ContextProp.__set__.__globals__, "flags_frozen", lambda: False)
     if kind == "matmul":

@@ -129,7 +129,7 @@ class Chooser {
     const Size count = ceil_quotient(k, length);
     const Size parts = count.constant() ? count : Size::opaque(count, 2);
     const Size batch = shape.size() > 2 ? shape[0] : 1;
-    const Size rows = shape[shape.size() - 2];
+    const Size& rows = shape[shape.size() - 2];
     node.shape = {batch * parts, rows, shape.back()};
     node.indices = {length, parts};
     const Value each =
