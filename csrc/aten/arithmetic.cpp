@@ -4,6 +4,7 @@
 #include <numbers>
 
 #include "aten/elementary.h"
+#include "aten/networks.h"
 #include "aten/table.h"
 #include "ir/complex.h"
 #include "support/torch_release.h"
@@ -19,7 +20,11 @@ Traced sum(Call& call, size_t a, size_t b, bool subtracts) {
   const Value x = addend(call, a);
   const Value y = addend(call, b);
   if (!is_complex(call.dtype()) && call.equals(2, 1)) {
-    return call.out(subtracts ? x - y : x + y);
+    const Value result = subtracts ? x - y : x + y;
+    if (!subtracts) {
+      note_sum(call, result);
+    }
+    return call.out(result);
   }
   const Value alpha = call.on_gpu() ? call.parameter(2) : call.checked(2);
   return call.out(multiply_add(subtracts ? -alpha : alpha, y, x));

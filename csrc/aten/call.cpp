@@ -279,8 +279,10 @@ TensorRef Call::fresh(Value value, const Shape& sizes, Tensor::Kind kind) {
                 : seen.empty() ? Tensor::Kind::Unfilled
                                : kind;
   result.strides = explain_strides(seen, result.sizes, dense, operands_, guards_);
+  const bool has_network = value.id == network_.first && value.shape() == sizes;
   value = seen.empty() ? value.like(int64_t{0}) : with_history(value);
   hold(result, value);
+  result.memory->network = has_network ? network_.second : nullptr;
   result.memory->version = seen.version;
   ++made_;
   auto made = std::make_shared<Tensor>(std::move(result));

@@ -11,6 +11,17 @@ namespace jitfuse::aten {
 using ir::Gradients;
 using ir::Pullback;
 
+/// The elements of a sparse tensor that a model holds.
+struct Coefficients {
+  struct Element {
+    std::vector<int64_t> position;
+    double number;
+  };
+  std::vector<Element> nonzeros;
+  /// Fixes the tensor's layout, and has each call check that its elements are these.
+  std::function<void()> rely;
+};
+
 /// What ATen did with one call.
 struct Rehearsal {
   std::vector<Observed> results;
@@ -40,6 +51,10 @@ struct Rehearsal {
   std::function<Size(const Size& extent, const Real& factor)> scaled;
   /// What the plan before this one has counted in a tensor, if it has.
   std::function<std::optional<Size>(const TensorRef&, Question)> counted;
+  /// Null for any other tensor. The function is empty if the plan must rely on none.
+  std::function<const Coefficients*(const TensorRef&)> coefficients;
+  bool has_coefficients = false;  ///< the plan relies on some already
+  bool may_bypass = false;        ///< as in `Memory::bypassed`
 };
 
 /// One call of an operator, as its lowering sees it. Arguments are numbered as in the schema.
@@ -134,6 +149,11 @@ class Call {
   /// `source` itself, where its layout lets ATen do without a copy.
   TensorRef same(const TensorRef& source);
 
+  /// If `value` becomes a result, that remembers the `network` that has made it.
+  void note_network(Value value, std::shared_ptr<const Network> network) {
+    network_ = {value.id, std::move(network)};
+  }
+
   /// Result number `which`, without a history, as a library step that runs this very call gives it.
   Value by_aten(int which, const Shape& shape, bool is_guess = false,
                 std::optional<ir::SizeArgument> size = {});
@@ -156,6 +176,7 @@ class Call {
   Guards& guards_;
   std::optional<Shape> shape_;
   std::optional<std::pair<ir::Foreign, std::vector<Value>>> step_;
+  std::pair<Id, std::shared_ptr<const Network>> network_;
   size_t made_ = 0;
   std::map<const aten::Tensor*, Id> marks_;
 };

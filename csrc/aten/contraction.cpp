@@ -2,23 +2,16 @@
 
 #include <algorithm>
 #include <cctype>
+#include <ranges>
 #include <utility>
 
+#include "aten/networks.h"
 #include "aten/statistics.h"
 #include "ir/library.h"
 #include "ir/simplify.h"
 
 namespace jitfuse::aten {
 namespace {
-
-using Extents = std::map<int, Size>;
-
-struct Factor {
-  Value value;
-  Labels labels;
-};
-
-bool has(const Labels& labels, int label) { return std::ranges::count(labels, label) > 0; }
 
 int letters_in(std::string_view term) {
   return static_cast<int>(
@@ -38,24 +31,6 @@ Labels labels_of(std::string_view term, int hidden) {
     }
   }
   return labels;
-}
-
-Shape shape_of(const Labels& labels, const Extents& extents) {
-  Shape shape;
-  for (const int label : labels) {
-    shape.push_back(extents.at(label));
-  }
-  return shape;
-}
-
-/// `factor` as a tensor of `shape`, given the coordinate of each label.
-Value placed(const Factor& factor, const Shape& shape, const std::map<int, Size>& coordinates) {
-  const Shape own = factor.value.shape();
-  std::vector<Size> at(own.size());
-  for (size_t axis = 0; axis < own.size(); ++axis) {
-    at[axis] = own[axis] == 1 ? Size(0) : coordinates.at(factor.labels[axis]);
-  }
-  return reindex(factor.value, shape, at);
 }
 
 /// The product of one or two `factors`, summed over each of their labels that is not `needed`.
@@ -106,14 +81,6 @@ Factor combine(std::span<const Factor> factors, const Labels& needed, const Exte
     total = summed.empty() ? a * b : multiply_add(a, b, term == 0 ? a.like(int64_t{0}) : total);
   }
   return {total, kept};
-}
-
-/// Whether `factor` has different elements along the axes with `label`.
-bool spans(const Factor& factor, int label) {
-  const Shape own = factor.value.shape();
-  return std::ranges::any_of(ir::natural_order(own.size()), [&](int axis) {
-    return factor.labels[axis] == label && own[axis] != 1;
-  });
 }
 
 /// `factor` with an axis for each of the `groups` of labels.
@@ -252,6 +219,30 @@ Value contract_long(const Equation& equation, std::span<const Factor> factors,
 
 }  // namespace
 
+Shape shape_of(const Labels& labels, const Extents& extents) {
+  Shape shape;
+  for (const int label : labels) {
+    shape.push_back(extents.at(label));
+  }
+  return shape;
+}
+
+Value placed(const Factor& factor, const Shape& shape, const std::map<int, Size>& coordinates) {
+  const Shape own = factor.value.shape();
+  std::vector<Size> at(own.size());
+  for (size_t axis = 0; axis < own.size(); ++axis) {
+    at[axis] = own[axis] == 1 ? Size(0) : coordinates.at(factor.labels[axis]);
+  }
+  return reindex(factor.value, shape, at);
+}
+
+bool spans(const Factor& factor, int label) {
+  const Shape own = factor.value.shape();
+  return std::ranges::any_of(ir::natural_order(own.size()), [&](int axis) {
+    return factor.labels[axis] == label && own[axis] != 1;
+  });
+}
+
 Equation parse_equation(std::string_view text, std::span<const TensorRef> tensors) {
   const size_t arrow = text.find("->");
   std::string_view left = text.substr(0, arrow);
@@ -299,44 +290,64 @@ Extents extents_of(const Equation& equation, std::span<const TensorRef> tensors,
   return extents;
 }
 
-Value contract(Call& call, const Equation& equation, std::span<const TensorRef> tensors,
-               const TensorRef& bias) {
-  Guards& guards = call.guards();
-  Extents extents = extents_of(equation, tensors, guards);
-  Size length = 1;
-  for (const auto& [label, extent] : extents) {
-    length = has(equation.result, label) ? length : length * extent;
-  }
-  supported_if(!bias || bias->sizes[0] == 1 ||
-                   guards.equal(bias->sizes[0], extents.at(equation.result.back())),
-               "the bias does not match the result");
-  const bool is_zero = length == 0 || call.observed().empty();
-  const bool is_long = !is_zero && guards.less(kLongestContraction, length);
-  supported_if(!is_long || is_floating(call.dtype()),
-               "it is a long matmul of integers or complex numbers");
-  for (auto& [label, extent] : extents) {
-    if (!is_zero && !is_long && !has(equation.result, label)) {
-      extent = guards.pin(extent);
+Value contract_dense(const Equation& equation, std::span<const Factor> given, Extents extents,
+                     Guards& guards, std::optional<Factor> bias) {
+  std::set<int> summed;
+  for (const int label : labels_from(equation, 0)) {
+    if (!has(equation.result, label)) {
+      summed.insert(label);
     }
+  }
+  const bool is_long =
+      guards.less(kLongestContraction, product(shape_of({summed.begin(), summed.end()}, extents)));
+  supported_if(!is_long || is_floating(given[0].value.dtype()),
+               "it is a long matmul of integers or complex numbers");
+  for (const int label : is_long ? std::set<int>() : summed) {
+    guards.pin(extents.at(label));
   }
   for (auto& [label, extent] : extents) {
     extent = guards.resolve(extent);
   }
+  const auto resolve = [&](Factor& each) {
+    each.value = broadcast(each.value, guards.resolve(each.value.shape()));
+  };
+  std::vector factors(given.begin(), given.end());
+  std::ranges::for_each(factors, resolve);
+  if (bias) {
+    resolve(*bias);
+  }
+  const Value result = is_long ? contract_long(equation, factors, extents, bias)
+                               : contract_short(equation, factors, extents);
+  return bias ? result + broadcast(widen(bias->value), result.shape()) : result;
+}
 
+Value contract(Call& call, const Equation& equation, std::span<const TensorRef> tensors,
+               const TensorRef& bias) {
+  Guards& guards = call.guards();
+  Extents extents = extents_of(equation, tensors, guards);
+  supported_if(!bias || bias->sizes[0] == 1 ||
+                   guards.equal(bias->sizes[0], extents.at(equation.result.back())),
+               "the bias does not match the result");
   const auto elements = [&](const TensorRef& tensor) {
     return cast(call.elements(*tensor), call.dtype());
   };
+  if (std::ranges::count(std::views::values(extents), 0) > 0) {
+    const Value result = zeros(call.graph(), guards.resolve(shape_of(equation.result, extents)),
+                               compute_type(call.dtype()));
+    return bias ? result + broadcast(widen(elements(bias)), result.shape()) : result;
+  }
   std::vector<Factor> factors;
-  for (size_t at = 0; at < tensors.size() && !is_zero; ++at) {
+  for (size_t at = 0; at < tensors.size(); ++at) {
     factors.push_back({elements(tensors[at]), equation.operands[at]});
   }
-  auto addend =
-      bias ? std::optional(Factor{elements(bias), {equation.result.back()}}) : std::nullopt;
-  const Value result =
-      is_zero ? zeros(call.graph(), shape_of(equation.result, extents), compute_type(call.dtype()))
-      : is_long ? contract_long(equation, factors, extents, addend)
-                : contract_short(equation, factors, extents);
-  return addend ? result + broadcast(widen(addend->value), result.shape()) : result;
+  if (bias) {
+    return contract_dense(equation, factors, std::move(extents), guards,
+                          Factor{elements(bias), {equation.result.back()}});
+  }
+  if (call.dtype() != DType::F32 && call.dtype() != DType::F64) {
+    return contract_dense(equation, factors, std::move(extents), guards);
+  }
+  return contract_in_network(call, equation, factors, tensors, extents);
 }
 
 Value dense_layer(Value x, Value weight, Value bias, Guards& guards) {

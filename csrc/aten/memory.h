@@ -27,6 +27,8 @@ struct SavedByEager {
   }
 };
 
+struct Network;
+
 /// The elements of a given or fresh tensor, by its own axes.
 struct Memory {
   ir::Graph* graph = nullptr;
@@ -42,6 +44,7 @@ struct Memory {
   bool scattered = false;  ///< a write has been to places that a tensor gives
   bool replaced = false;   ///< a write has been to every element
   int64_t version = 0;     ///< how far ATen has moved its version counter in the rehearsal
+  std::shared_ptr<const Network> network;  ///< that has made its first contents, if one has
 
   // For gradients.
   std::optional<Value> variable;  ///< the original contents, if they require a gradient
@@ -49,7 +52,7 @@ struct Memory {
   /// The mark of the tensor that owns it. Views read through that, unless it is in pieces: joining
   /// them for each read of a loop would be quadratic.
   Snapshot whole;
-  bool bypassed = false;      ///< a view has read pieces since the last write
+  bool bypassed = false;      ///< since the last write, a reader has gone to its pieces or factors
   bool always_joins = false;  ///< so that none does
   bool pastes = false;        ///< the next write is to a place that changes from call to call
   bool is_frozen = false;     ///< a new leaf shares it, whose `Memory` would miss a write

@@ -23,7 +23,7 @@ struct Row {
     gap[axis] = guards.resolve(position - end);
     if (guards.less(0, gap[axis])) {
       gap[axis] = guards.extent(gap[axis]);
-      pieces.push_back(zeros_like(model, gap));
+      pieces.push_back(zeros(*model.graph, gap, model.dtype(), ir::Zero::Padding));
     }
   }
 };

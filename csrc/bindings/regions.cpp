@@ -102,7 +102,7 @@ class Builder {
     END_HANDLE_TH_ERRORS_PYBIND
   }
 
-  Slot input(std::string name) { return {code_.input(std::move(name))}; }
+  Slot input(std::string name, bool is_state) { return {code_.input(std::move(name), is_state)}; }
   void locate(const SourceLine& line) {
     Locator& known = lines_[{line.file, line.number}];
     if (!known) {

@@ -44,9 +44,9 @@ Values BytecodeBuilder::deliver(Values outputs) {
   return outputs;
 }
 
-int BytecodeBuilder::input(std::string name) {
+int BytecodeBuilder::input(std::string name, bool is_state) {
   ensure(pc() == 0, "the input ", name, " comes after an instruction");
-  lives_[define(1, 0)[0]].name = std::move(name);
+  lives_[define(1, 0)[0]].variable = {std::move(name), is_state};
   return code_.inputs_++;
 }
 
@@ -56,8 +56,8 @@ int BytecodeBuilder::constant(IValue value) {
 }
 
 void BytecodeBuilder::name(int value, std::string name) {
-  if (value >= 0 && lives_.at(value).name.empty()) {
-    lives_[value].name = std::move(name);
+  if (value >= 0 && lives_.at(value).variable.name.empty()) {
+    lives_[value].variable.name = std::move(name);
   }
 }
 
@@ -114,6 +114,7 @@ int BytecodeBuilder::attribute(int object, size_t slot) {
   };
   Instruction& instruction = add({"prim::GetAttr", nullptr, get}, {object}, define(1, pc() + 1));
   instruction.attribute = slot;
+  lives_[instruction.outputs[0]].variable.is_state = true;
   return instruction.outputs[0];
 }
 
@@ -195,7 +196,7 @@ Bytecode BytecodeBuilder::finish(const Values& results) {
       slots[number] = static_cast<int>(code_.slots_++);
     }
     busy_until.emplace(std::max({life.last, life.reserved_until, 0}), slots[number]);
-    code_.lifetimes_.push_back({slots[number], life.first, life.last, life.name});
+    code_.lifetimes_.push_back({slots[number], life.first, life.last, life.variable});
     if (life.last + 1 < pc()) {
       code_.instructions_[life.last + 1].dying.push_back(slots[number]);
     }

@@ -14,7 +14,7 @@ class BytecodeBuilder {
   using Values = std::vector<int>;
 
   /// All inputs come before the first instruction.
-  int input(std::string name);
+  int input(std::string name, bool is_state = false);
   int constant(IValue value);
   /// What guards call it.
   void name(int value, std::string name);
@@ -55,7 +55,7 @@ class BytecodeBuilder {
     int last;
     int reserved_until;
     size_t loops;  ///< how many enclose its definition
-    std::string name;
+    Bytecode::Variable variable;
   };
 
   int pc() const { return code_.size(); }

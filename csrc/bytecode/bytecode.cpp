@@ -75,17 +75,17 @@ std::vector<int> Bytecode::live_at(int pc) const {
   return live;
 }
 
-std::vector<std::string> Bytecode::names_at(int pc) const {
-  std::vector<std::string> names(slots_);
-  names[reading().subject] = "the tensor that was counted in";
-  names[reading().question] = "the kind of count";
-  names[reading().count] = "the count";
+auto Bytecode::variables_at(int pc) const -> std::vector<Variable> {
+  std::vector<Variable> variables(slots_);
+  variables[reading().subject].name = "the tensor that was counted in";
+  variables[reading().question].name = "the kind of count";
+  variables[reading().count].name = "the count";
   for (const Lifetime& lifetime : lifetimes_) {
     if (lifetime.first <= pc && pc <= lifetime.last) {
-      names[lifetime.slot] = lifetime.name;
+      variables[lifetime.slot] = lifetime.variable;
     }
   }
-  return names;
+  return variables;
 }
 
 Stack Bytecode::arguments(int pc, const Frame& frame) const {

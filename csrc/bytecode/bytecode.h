@@ -66,8 +66,12 @@ class Bytecode {
   /// The slots whose values instruction `pc`, or a later one, may read.
   std::vector<int> live_at(int pc) const;
 
-  /// What the script calls the value in each slot at instruction `pc`.
-  std::vector<std::string> names_at(int pc) const;
+  struct Variable {
+    std::string name;       ///< in the script
+    bool is_state = false;  ///< a model's attribute, parameter or buffer
+  };
+  /// What is in each slot at instruction `pc`.
+  std::vector<Variable> variables_at(int pc) const;
 
   /// Runs instruction `pc` on real values, and says which is next.
   int step(int pc, Frame& frame) const;
@@ -94,7 +98,7 @@ class Bytecode {
     int slot;
     int first;
     int last;
-    std::string name;
+    Variable variable;
   };
 
   int arrive(int pc, Frame& frame) const;

@@ -8,6 +8,7 @@
 #include "codegen/cuda_codegen.h"
 #include "compile/dumps.h"
 #include "compile/pass_runner.h"
+#include "fusion/components.h"
 #include "fusion/cost_model.h"
 #include "fusion/library_layouts.h"
 #include "fusion/matmul_sums.h"
@@ -43,22 +44,23 @@ class Driver : Request {
     Program p = pass("specialize", ir::specialize, traced, guards);
     if (calls_library(p)) {
       p = pass("merge_matmul_sums", fusion::merge_matmul_sums, p, guards);
-      p = pass("store_results_directly", fusion::store_results_directly, std::move(p));
-      p = pass("take_small_matmuls", fusion::take_small_matmuls, p, device, tf32, guards);
     }
-    p = pass("settle_precision", ir::settle_precision, p);
-    Partition plain = fuse(p, guards);
-    if (plain.bundles.size() > 1) {
-      Guards stricter = guards;
-      const auto unrolled =
-          pass("unroll_short_reductions", schedule::unroll_short_reductions, p, history, stricter);
-      if (Partition other = unrolled ? fuse(*unrolled, stricter) : Partition();
-          unrolled && other.bundles.size() < plain.bundles.size()) {
-        guards = std::move(stricter);
-        return other;
+    const bool must_split = fusion::skips_zeros(p);
+    if (!must_split && !fusion::has_shared_components(p, guards)) {
+      return divide(std::move(p), tf32, {});
+    }
+    Guards trial = guards;
+    Partition split = Driver({settings, hardware, history, trial})
+                          .divide(pass("split_components", fusion::split_components, p, guards), tf32, schedule::kLimitsOfComponents);
+    if (!must_split) {
+      constexpr double kClearGain = 0.85;  // the model knows nothing of strides
+      if (Partition plain = divide(std::move(p), tf32, {});
+          time_of(split) > kClearGain * time_of(plain)) {
+        return plain;
       }
     }
-    return plain;
+    guards = std::move(trial);
+    return split;
   }
 
   GeneratedBundle generate(const fusion::Bundle& bundle, bool starts_early) const {
@@ -80,10 +82,39 @@ class Driver : Request {
   }
 
  private:
-  Partition fuse(Program p, Guards& trial) const {
+  Partition divide(Program p, fusion::Tf32 tf32, const schedule::Limits& limits) const {
+    if (calls_library(p)) {
+      p = pass("store_results_directly", fusion::store_results_directly, std::move(p));
+      p = pass("take_small_matmuls", fusion::take_small_matmuls, p, device, tf32, guards);
+    }
+    p = pass("settle_precision", ir::settle_precision, p);
+    Partition plain = fuse(p, limits, guards);
+    if (plain.bundles.size() > 1 && !limits.is_of_components) {
+      Guards stricter = guards;
+      const auto unrolled =
+          pass("unroll_short_reductions", schedule::unroll_short_reductions, p, history, stricter);
+      if (Partition other = unrolled ? fuse(*unrolled, limits, stricter) : Partition();
+          unrolled && other.bundles.size() < plain.bundles.size()) {
+        guards = std::move(stricter);
+        return other;
+      }
+    }
+    return plain;
+  }
+
+  double time_of(const Partition& whole) const {
+    const fusion::CostModel model(hardware);
+    double total = fusion::CostModel::kLaunch * static_cast<double>(whole.bundles.size());
+    for (const fusion::Segment& each : std::views::join(whole.bundles)) {
+      total += model.moving(static_cast<double>(guards.hint(fusion::bytes_moved(each.program))));
+    }
+    return total;
+  }
+
+  Partition fuse(Program p, const schedule::Limits& limits, Guards& trial) const {
     p = pass("split_interleaved_reductions", schedule::split_interleaved_reductions, p, trial);
     p = pass("split_long_scans", schedule::split_long_scans, p, trial);
-    auto [buffers, segments] = pass("segment", fusion::segment, p, hardware, trial);
+    auto [buffers, segments] = pass("segment", fusion::segment, p, hardware, limits, trial);
     segments = pass("join_two_way", fusion::join_two_way, std::move(segments),
                     static_cast<int>(p.buffers.size()), hardware, history, trial);
     auto bundles = pass("bundle", fusion::bundle, std::move(segments), hardware, trial);

@@ -47,7 +47,7 @@ struct Load {
     const Load both = *this + other;
     return both.small && matmul == other.matmul &&
            both.segments <= (matmul ? kMostMatmuls : kMostSegments) &&
-           both.buffers <= 2 * kMostBuffers && both.instructions <= kMostInstructions;
+           both.buffers <= 2 * Limits().buffers && both.instructions <= Limits().instructions;
   }
 };
 

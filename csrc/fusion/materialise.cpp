@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <utility>
 
 #include "ir/simplify.h"
@@ -18,8 +19,6 @@ constexpr size_t kMostCopies = 64;
 constexpr int kDeepest = 1200;
 /// So many instructions cost about as much as storing their result.
 constexpr double kWorthStoring = 64;
-/// A wide front is looked for after so many instructions, before any cone is full.
-constexpr double kSlab = 0.75 * kMostInstructions;
 
 /// Whether most of the arithmetic behind `concat` is shared between its pieces.
 bool has_shared_pieces(const ir::Graph& graph, const ir::Node& concat) {
@@ -81,7 +80,7 @@ std::vector<bool> choose_assembled(const ir::Graph& graph, const std::vector<boo
   std::vector<bool> assembled(graph.size());
   for (Id id = graph.size() - 1; id >= 0; --id) {
     const ir::Node& node = graph[id];
-    assembled[id] = assembled[id] || (live[id] && node.op == Op::Scatter) ||
+    assembled[id] = assembled[id] || (live[id] && (node.op == Op::Scatter || node.op == Op::Assembly)) ||
                     (shared[id] && !is_unrolled(node, guards));
     for (const Id inner :
          assembled[id] && node.op == Op::Concat ? subtrees(node) : std::vector<Id>()) {
@@ -155,10 +154,30 @@ void materialise_wide_front(const ir::Graph& graph, Id begin, Id end,
   }
 }
 
+/// The instructions of the cone of `root`, each counted once.
+double count_instructions(const ir::Graph& graph, Id root, const std::vector<bool>& stored) {
+  std::vector<bool> seen(root + 1);
+  double total = 0;
+  for (std::vector<Id> pending{root}; !pending.empty();) {
+    const ir::Node& node = graph[pending.back()];
+    pending.pop_back();
+    total += instructions(node);
+    for (const Id operand : node.operands) {
+      if (!seen[operand] && !stored[operand]) {
+        pending.push_back(operand);
+      }
+      seen[operand] = true;
+    }
+  }
+  return total;
+}
+
 /// Walks forward, and materialises the largest operands of a node until its cone fits a kernel.
 std::vector<Cone> materialise_to_size(const ir::Program& program, const std::vector<bool>& live,
                                       const std::vector<bool>& assembled,
-                                      std::vector<bool>& stored) {
+                                      const Limits& limits, std::vector<bool>& stored) {
+  // A wide front is looked for after so many instructions, before any cone is full.
+  const double longest_slab = limits.is_of_components ? HUGE_VAL : 0.75 * limits.instructions;
   const ir::Graph& graph = program.graph;
   std::vector<Cone> cones(graph.size());
   std::vector<double> before(graph.size() + 1);  // instructions of all earlier nodes
@@ -188,6 +207,9 @@ std::vector<Cone> materialise_to_size(const ir::Program& program, const std::vec
       cone.instructions =
           std::min(cone.instructions, before[id + 1] - before[cone.oldest] + leaves);
     }
+    if (limits.is_of_components && cone.instructions > limits.instructions) {
+      cone.instructions = count_instructions(graph, id, stored);
+    }
     return cone;
   };
   std::vector<Id> last_users(graph.size());
@@ -198,16 +220,16 @@ std::vector<Cone> materialise_to_size(const ir::Program& program, const std::vec
   }
   Id slab = 0;
   for (Id id = 0; id < graph.size(); ++id) {
-    if (before[id] - before[slab] > kSlab) {
+    if (before[id] - before[slab] > longest_slab) {
       materialise_wide_front(graph, std::exchange(slab, id), id, last_users, cones, stored);
     }
     before[id + 1] = before[id] + (live[id] ? instructions(graph[id]) : 0);
     if (!live[id] || assembled[id]) {
       continue;
     }
-    const auto load = [](const Cone& cone) {
-      return std::max({cone.instructions / kMostInstructions, cone.depth / double{kDeepest},
-                       static_cast<double>(cone.sources.size()) / kMostBuffers});
+    const auto load = [&](const Cone& cone) {
+      return std::max({cone.instructions / limits.instructions, cone.depth / double{kDeepest},
+                       static_cast<double>(cone.sources.size()) / static_cast<double>(limits.buffers)});
     };
     std::vector<Id> operands = graph[id].operands;
     std::erase_if(operands,
@@ -295,7 +317,7 @@ class Repetition {
 
   /// Adds to `stored`, and says which of the additions are only kept.
   std::set<Id> run(const std::vector<bool>& live, const std::vector<bool>& assembled,
-                   const std::vector<Cone>& cones, std::vector<bool>& stored) {
+                   const std::vector<Cone>& cones, bool may_keep, std::vector<bool>& stored) {
     std::set<Id> kept;
     for (Id id = graph_.size() - 1; id >= 0; --id) {
       if (!live[id] || graph_[id].operands.empty()) {
@@ -313,7 +335,7 @@ class Repetition {
         sites.insert(own_site(id, store->second));
       }
       stored[id] = stored[id] || outgrows(id, sites) || is_cheaper_stored(id, sites, cones[id]);
-      if (!stored[id] && is_cheaper_kept(id, sites, cones[id])) {
+      if (!stored[id] && may_keep && is_cheaper_kept(id, sites, cones[id])) {
         stored[id] = true;
         kept.insert(id);
       }
@@ -349,8 +371,13 @@ class Repetition {
   }
 
   bool outgrows(Id id, const Sites& sites) const {
+    // Slices that share out its elements are as many as the program has written, and no more.
+    const auto is_shared_out = [&] {
+      return evaluations(sites) <= elements(id) &&
+             std::ranges::none_of(sites, [](const auto& s) { return s.first.branch != 0; });
+    };
     return !is_alias(id) && !puts(graph_[id].op) &&
-           (sites.size() > kMostCopies || std::ranges::any_of(sites, [](const auto& s) {
+           ((sites.size() > kMostCopies && !is_shared_out()) || std::ranges::any_of(sites, [](const auto& s) {
               return ir::weight(s.first.coordinates) > ir::kHeaviestIndex;
             }));
   }
@@ -440,7 +467,7 @@ class Repetition {
 }  // namespace
 
 std::vector<Storage> choose_storage(const ir::Program& program, const Pins& pins,
-                                    const CostModel& model, const Guards& guards) {
+                                    const CostModel& model, const Limits& limits, const Guards& guards) {
   const std::vector<bool> live = live_nodes(program);
   const std::vector<bool> assembled = choose_assembled(program.graph, live, guards);
   std::vector<bool> stored = assembled;
@@ -449,8 +476,9 @@ std::vector<Storage> choose_storage(const ir::Program& program, const Pins& pins
         stored[id] || (live[id] && schedule::has_domain(program.graph[id])) || pins.contains(id);
   }
   materialise_factors(program, live, guards, stored);
-  const std::vector<Cone> cones = materialise_to_size(program, live, assembled, stored);
-  const std::set<Id> kept = Repetition(program, model, guards).run(live, assembled, cones, stored);
+  const std::vector<Cone> cones = materialise_to_size(program, live, assembled, limits, stored);
+  // A kernel that computes one component again reads the same memory for all the others.
+  const std::set<Id> kept = Repetition(program, model, guards).run(live, assembled, cones, !limits.is_of_components, stored);
 
   std::vector<Storage> storage(stored.size());
   for (size_t id = 0; id < stored.size(); ++id) {

@@ -3,12 +3,11 @@
 #include "fusion/cost_model.h"
 #include "fusion/library_layouts.h"
 #include "ir/program.h"
+#include "schedule/limits.h"
 
 namespace jitfuse::fusion {
 
-/// What one kernel may hold.
-constexpr double kMostInstructions = 6000;  ///< beyond it, compiling takes seconds
-constexpr size_t kMostBuffers = 48;         ///< their pointers and strides stay below 4 KB
+using schedule::Limits;
 
 enum class Storage : uint8_t {
   None,       ///< it is computed where it is used
@@ -35,6 +34,6 @@ enum class Storage : uint8_t {
 /// A scatter is assembled. So is a concatenation whose pieces build on each other, as the steps of
 /// a recurrence do, so that one thread can compute and store an element of each.
 std::vector<Storage> choose_storage(const ir::Program& program, const Pins& pins,
-                                    const CostModel& model, const Guards& guards);
+                                    const CostModel& model, const Limits& limits, const Guards& guards);
 
 }  // namespace jitfuse::fusion

@@ -34,10 +34,11 @@ struct Group : schedule::Cohort {
 
 class Segmenter {
  public:
-  Segmenter(const ir::Program& program, Agenda agenda, const CostModel& model, Guards& guards)
+  Segmenter(const ir::Program& program, Agenda agenda, const CostModel& model, const Limits& limits, Guards& guards)
       : graph_(program.graph),
         guards_(guards),
         model_(model),
+        limits_(limits),
         agenda_(std::move(agenda)),
         given_buffers_(static_cast<int>(program.buffers.size())) {
     for (const ir::Store& store : program.stores) {
@@ -176,7 +177,7 @@ class Segmenter {
     if (calls(host) || calls(guest)) {
       return "one is a library step";
     }
-    if (const char* reason = schedule::refusal(host, guest, depends, may_repeat, guards_)) {
+    if (const char* reason = schedule::refusal(host, guest, depends, may_repeat, limits_, guards_)) {
       return reason;
     }
     if (domain && !task.copies && !reads_in_place(host, guest, *domain)) {
@@ -194,8 +195,13 @@ class Segmenter {
     const bool depends =
         std::ranges::any_of(guest.fetched, [&](Id id) { return host.computed.contains(id); });
     const double added = unshared_instructions(host, guest);
+    // A tile has too few threads for much work, and could take only some of its components.
+    constexpr double kLongestEpilogue = 64;
+    const bool is_too_large = host.instructions + added > limits_.instructions ||
+                              (limits_.is_of_components && host.domain && host.domain->is_matmul &&
+                               guest.instructions > kLongestEpilogue);
     if (const char* reason = depends && guest.first().copies ? "one copies the other's result"
-                             : host.instructions + added > kMostInstructions
+                             : is_too_large
                                  ? "the kernel would be too large"
                                  : refusal(host, guest, depends)) {
       return reason;
@@ -214,8 +220,10 @@ class Segmenter {
       }
     }
     // Unrelated work could lie in memory in a way that the rows' schedule reads badly.
-    const bool unrelated = host.domain != guest.domain && !depends && shared_bytes < points;
-    if (unrelated || buffers > kMostBuffers) {
+    constexpr double kAGather = 6;  // instructions, with that for its index
+    const bool unrelated = host.domain != guest.domain && !depends && shared_bytes < points &&
+                           !(limits_.is_of_components && guest.instructions - added >= kAGather);
+    if (unrelated || buffers > limits_.buffers) {
       return unrelated ? "they share no data" : "the kernel would have too many buffers";
     }
     return (depends ? 2 : 1) * CostModel::kLaunch + model_.moving(shared_bytes) +
@@ -387,6 +395,7 @@ class Segmenter {
   const ir::Graph& graph_;
   Guards& guards_;
   const CostModel& model_;
+  const Limits& limits_;
   Agenda agenda_;
   int given_buffers_;
   std::vector<Group> groups_;
@@ -399,14 +408,14 @@ class Segmenter {
 
 }  // namespace
 
-Segmentation segment(const ir::Program& program, const DeviceProperties& device, Guards& guards) {
+Segmentation segment(const ir::Program& program, const DeviceProperties& device, const Limits& limits, Guards& guards) {
   constexpr int kMostAttempts = 3;  // the last defers every store that overwrites
   const CostModel model(device);
   const Pins pins = pin_library_values(program);
-  const std::vector<Storage> storage = choose_storage(program, pins, model, guards);
+  const std::vector<Storage> storage = choose_storage(program, pins, model, limits, guards);
   std::set<int> deferred;
   for (int attempt = 1;; ++attempt) {
-    Segmenter segmenter(program, list_tasks(program, storage, pins, deferred), model, guards);
+    Segmenter segmenter(program, list_tasks(program, storage, pins, deferred), model, limits, guards);
     if (segmenter.premature().empty()) {
       return segmenter.finish();
     }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "ir/program.h"
+#include "schedule/limits.h"
 #include "support/device_properties.h"
 
 namespace jitfuse::fusion {
@@ -38,6 +39,6 @@ struct Segmentation {
 ///
 /// A store that overwrites an input runs after all that reads the old contents, or beside it where
 /// each thread reads only what it writes. Failing both, it is a copy at the end.
-Segmentation segment(const ir::Program& program, const DeviceProperties& device, Guards& guards);
+Segmentation segment(const ir::Program& program, const DeviceProperties& device, const schedule::Limits& limits, Guards& guards);
 
 }  // namespace jitfuse::fusion

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/simplify.h"
 #include "schedule/reach.h"
 
 namespace jitfuse::fusion {
@@ -93,8 +94,10 @@ class Lister {
       agenda_.tasks.push_back(std::move(home));
     } else if (node.op == Op::Scatter) {
       build_scatter(std::move(home));
-    } else {
+    } else if (node.op == Op::Concat) {
       build_concat(home);
+    } else {
+      build_assembly(home);
     }
   }
 
@@ -111,6 +114,23 @@ class Lister {
       } else {
         fill(std::move(piece), /*stays=*/true);
       }
+    }
+  }
+
+  /// A part that lies in strides is no home: those who update or read it would waste accesses.
+  void build_assembly(const Task& home) {
+    const ir::Node& node = graph_[home.store.value];
+    const Size offset = offset_of(graph_, home.store);
+    const size_t rank = node.shape.size();
+    for (size_t at = 0; at < node.operands.size(); ++at) {
+      Task part = home;
+      const Shape& shape = graph_[part.store.value = node.operands[at]].shape;
+      const auto coordinates = std::span(node.indices).subspan(at * rank, rank);
+      const ir::Layout layout = ir::strided(substitute(offset, coordinates), shape).value();
+      part.store.part = layout;
+      part.store.order = ir::natural_order(shape.size());
+      fill(std::move(part), !transient_.contains(home.store.value) && !shape.empty() &&
+                                layout.strides.back() == 1);
     }
   }
 

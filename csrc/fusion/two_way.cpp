@@ -279,7 +279,7 @@ class Joiner {
 
   bool suits_schedule(const ir::Program& program) const {
     Guards trial(guards_.symbols());
-    return program.buffers.size() <= kMostBuffers &&
+    return program.buffers.size() <= Limits().buffers &&
            schedule_two_way(program, schedule::survey(program, trial), device_, history_, trial);
   }
 

@@ -74,6 +74,12 @@ Value zeros(Graph& graph, const Shape& shape, DType dtype) {
   return broadcast(constant(graph, int64_t{0}, dtype), shape);
 }
 
+Value zeros(Graph& graph, const Shape& shape, DType dtype, Zero kind) {
+  return dtype == DType::F32 || dtype == DType::F64
+             ? broadcast(add(graph, {.dtype = dtype, .attribute = kind, .constant = 0.0}), shape)
+             : zeros(graph, shape, dtype);
+}
+
 Value reshaped(Value x, const Shape& shape) {
   if (is_empty(shape)) {
     return zeros(*x.graph, shape, x.dtype());

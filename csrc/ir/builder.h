@@ -27,6 +27,8 @@ Value load(Graph& graph, int buffer, DType dtype, const Shape& shape, const Size
 Value reindex(Value x, const Shape& shape, std::vector<Size> coordinates);
 inline bool is_empty(const Shape& shape) { return product(shape) == 0; }
 Value zeros(Graph& graph, const Shape& shape, DType dtype);
+/// The same, with their `kind` if they are float32 or float64.
+Value zeros(Graph& graph, const Shape& shape, DType dtype, Zero kind);
 /// The elements of `x` in order, in another `shape`.
 Value reshaped(Value x, const Shape& shape);
 /// Repeats `x` along the axes where it has size 1 or, counting from the right, none.

@@ -41,8 +41,13 @@ enum class MarkKind : uint8_t {
   Remembering,  ///< the gradient goes to operand 1, and its own history includes the later ones
   Freed,  ///< eager has let go of what it saved, so a gradient that comes for an input is an error
 };
+/// A Constant of 0 that is not the user's.
+enum class Zero : uint8_t {
+  Padding,  ///< around the gradient of a slice; adding it changes nothing
+  Skipped,  ///< a sum of products with coefficients of 0; a product with it is 0 too
+};
 using Attribute = std::variant<std::monostate, BufferNumber, AxisNumber, AxisBits, ResultNumber,
-                               Rounding, MarkKind>;
+                               Rounding, MarkKind, Zero>;
 
 /// A tensor-valued expression. The operands of a pointwise primitive have its shape or no axes.
 ///
@@ -52,6 +57,8 @@ using Attribute = std::variant<std::monostate, BufferNumber, AxisNumber, AxisBit
 ///   Load      element `indices[0]` of its `buffer`, which lies in the region numbered `constant`
 ///   Reindex   the operand at the coordinates `indices`, in terms of the node's axes
 ///   Concat    the operands one after the other along its `axis`
+///   Assembly  its operands, each at coordinates in terms of its own axes. `indices` has those of
+///             one after the other. It is always in memory, so no kernel has it.
 ///   Gather    operand 0 at the coordinates `indices`. For each axis among its `indexed_axes`,
 ///             `indices` has its extent instead, and the next operand, an int64 of the node's
 ///             shape, is the coordinate. One out of range is an error on the device.

@@ -207,6 +207,12 @@ Fault check(const Graph& graph, const Node& node) {
                  : "no operand of its dtype and shape";
     case Op::Concat:
       return check_concat(graph, node);
+    case Op::Assembly:
+      return node.indices.size() == node.operands.size() * node.shape.size() &&
+                     std::ranges::all_of(node.operands,
+                                         [&](Id id) { return graph[id].dtype == node.dtype; })
+                 ? nullptr
+                 : "a part of another dtype, or without its coordinates";
     case Op::Gather:
       return check_indexed(graph, node);
     case Op::Scatter:

@@ -178,15 +178,27 @@ std::vector<Size> Evaluator::locate(const Visit& visit, Scope& scope) {
     }
     const Size& extent = node.indices[axis];
     const Operand index = evaluate({*next++, visit.coordinates}, scope);
-    const Name checked = local("checked", kernel_.index_type);
-    scope.block->emplace_back(
-        CheckIndex{checked, index, extent, node.origin ? identifier(node.origin->name) : "gather"});
-    // Each evaluation has an index of its own, so what it leads to is not shared with another's.
-    const int id = schedule::kFirstDataVariable + checked;
-    data_variables_[id] = Size::variable(checked, extent);
+    const int id = schedule::kFirstDataVariable + check(index, extent, node, scope);
+    data_variables_[id] = Size::variable(id - schedule::kFirstDataVariable, extent);
     coordinates.push_back(Size::variable(id, extent));
   }
   return coordinates;
+}
+
+Name Evaluator::check(const Operand& index, const Size& extent, const ir::Node& user, Scope& scope) {
+  const Name* name = std::get_if<Name>(&index);
+  for (const Scope* outer = &scope; outer != nullptr && name != nullptr; outer = outer->parent) {
+    if (const auto found = outer->checked.find({*name, extent}); found != outer->checked.end()) {
+      return found->second;
+    }
+  }
+  const Name checked = local("checked", kernel_.index_type);
+  scope.block->emplace_back(
+      CheckIndex{checked, index, extent, user.origin ? identifier(user.origin->name) : "gather"});
+  if (name != nullptr) {
+    scope.checked.emplace(std::pair(*name, extent), checked);
+  }
+  return checked;
 }
 
 /// One thread does it all, element by element.

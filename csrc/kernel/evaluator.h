@@ -29,6 +29,7 @@ struct Scope {
   const For* vector = nullptr;
   Block* preheader = nullptr;
   std::map<schedule::Visit, Operand> values;
+  std::map<std::pair<Name, Size>, Name> checked;  ///< indices, by their value and extent
 };
 
 /// Turns nodes of the math IR into statements, each node once for each place it is evaluated at.
@@ -61,6 +62,7 @@ class Evaluator {
   Operand emit_short_reduction(const schedule::Visit& visit, Scope& scope);
   /// The coordinates that a Gather reads or a Put writes, after checking those that are data.
   std::vector<Size> locate(const schedule::Visit& visit, Scope& scope);
+  Name check(const Operand& index, const Size& extent, const ir::Node& user, Scope& scope);
   void note_operator(const ir::Node& node);
   void branch(const Size& position, std::span<const Size> bounds, size_t first, size_t last,
               Block& block, const Piece& piece);

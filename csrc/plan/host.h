@@ -107,6 +107,8 @@ class Host {
     return c10::impl::getDeviceGuardImpl(s.device.type())->getDevice() == s.device;
   }
 
+  bool operator()(const step::ExpectNoCapture& s) const { return !is_capturing(s.device); }
+
   bool operator()(const step::ExpectSettings& s) const {
     return LibrarySettings::current(device_) == s.settings;
   }

@@ -168,6 +168,12 @@ bool Plan::run(Frame& frame, Registers& registers, const Settings& settings) {
   if (!allocations.empty() || buffers > 0) {
     on_device.reset_device(device);
   }
+  const auto check = coefficients ? std::optional(coefficients->begin(frame)) : std::nullopt;
+  // Nothing may be seen of kernels that have had the wrong coefficients.
+  const bool checks_first = !is_undoable || observer != nullptr;
+  if (check && checks_first) {
+    check->require_equal();
+  }
   Scratch<void*> scratch;
   std::vector<void*>& pointers = *scratch;
   pointers.resize(buffers);
@@ -209,6 +215,9 @@ bool Plan::run(Frame& frame, Registers& registers, const Settings& settings) {
   }
   if (!compute(frame, registers, pointers, caller)) {
     return false;
+  }
+  if (check && !checks_first) {
+    check->require_equal();
   }
   for (const Step& step : effects) {
     perform(host, step);

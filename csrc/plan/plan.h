@@ -1,5 +1,6 @@
 #pragma once
 
+#include "plan/coefficient_check.h"
 #include "plan/steps.h"
 #include "runtime/executable.h"
 
@@ -101,6 +102,9 @@ struct Plan {
   size_t buffers = 0;
   std::vector<step::Allocate> allocations;
   std::optional<step::Draw> draw;
+  std::optional<CoefficientCheck> coefficients;
+  /// Its kernels write only to new tensors, so they may run before that check has ended.
+  bool is_undoable = false;
   /// Makes the other results. None needs what a kernel computes, so it runs before the kernels:
   /// nothing must fail once they have written to an input.
   std::vector<Step> assembly;
@@ -126,7 +130,8 @@ struct Plan {
   ir::Legend legend;
   /// Set when its kernels turn out not to compile or launch, so that this is tried only once.
   std::atomic<bool> failed = false;
-  std::atomic<bool> has_guessed_wrong = false;  ///< so another has taken its place
+  /// Why another has taken its place, if one has.
+  std::atomic<const char*> retirement = nullptr;
 
  private:
   template <class Checker>

@@ -92,6 +92,10 @@ struct ExpectBareLeaf {
 struct ExpectCurrentDevice {
   c10::Device device;
 };
+/// That no CUDA graph is being recorded, in which the host could not wait for the device.
+struct ExpectNoCapture {
+  c10::Device device;
+};
 struct ExpectSettings {
   LibrarySettings settings;
 };
@@ -187,7 +191,7 @@ using Step =
     std::variant<step::ExpectTensor, step::ReadLayout, step::ReadNumber, step::Scale,
                  step::ExpectValue, step::ExpectSameTensor, step::ExpectBytes, step::ExpectApart,
                  step::ExpectDistinct, step::ExpectRewritable, step::ExpectBareLeaf,
-                 step::ExpectCurrentDevice, step::ExpectSettings, step::Unpack, step::UnpackDict,
+                 step::ExpectCurrentDevice, step::ExpectNoCapture, step::ExpectSettings, step::Unpack, step::UnpackDict,
                  step::ReadAttribute, step::Replay, step::MakeConstant, step::MakeInt,
                  step::MakeList, step::Allocate, step::MakeView, step::Append, step::Refill,
                  step::RequireGradient, step::SetAttribute, step::BumpVersion, step::RenewView>;

@@ -329,7 +329,12 @@ class Region : public std::enable_shared_from_this<Region> {
             try {
               return find_and_run();
             } catch (const WrongGuess&) {
-              stop_guessing(pc, *std::exchange(found, nullptr));
+              retire(*std::exchange(found, nullptr),
+                     "has guessed wrong about an operator without a lowering",
+                     [&] { stages_[pc].experience.cuts_foreign = true; });
+            } catch (const ChangedCoefficients&) {
+              retire(*std::exchange(found, nullptr), "has built in coefficients that have changed",
+                     [&] { ++stages_[pc].experience.coefficient_changes; });
             }
           }
         },
@@ -340,11 +345,12 @@ class Region : public std::enable_shared_from_this<Region> {
     return plan;
   }
 
-  void stop_guessing(int pc, Plan& plan) {
+  void retire(Plan& plan, const char* reason, const std::function<void()>& learn) {
     const Compiling marked;
     const std::lock_guard lock(planning_);
-    stages_[pc].experience.cuts_foreign = true;
-    plan.has_guessed_wrong = true;
+    if (plan.retirement.exchange(reason) == nullptr) {
+      learn();
+    }
   }
 
   static const char* obstacle_to(const Plan& plan) {
@@ -388,7 +394,7 @@ class Region : public std::enable_shared_from_this<Region> {
   Plan* find_plan(int pc, const Mode& mode, Frame& frame, Registers& registers) {
     Stage& stage = stages_[pc];
     const auto accepts = [&](const Plan& plan) {
-      return !plan.has_guessed_wrong && plan.accepts(mode, frame, registers);
+      return plan.retirement == nullptr && plan.accepts(mode, frame, registers);
     };
     if (Plan* plan = stage.plans.find(accepts)) {
       return plan;
@@ -413,8 +419,8 @@ class Region : public std::enable_shared_from_this<Region> {
         *plan,
         [&] {
           return stage.plans.map([&](const Plan& each) {
-            return each.has_guessed_wrong ? "has guessed wrong about an operator without a lowering"
-                                          : each.objection(mode, frame, registers);
+            const char* reason = each.retirement;
+            return reason != nullptr ? reason : each.objection(mode, frame, registers);
           });
         },
         settings_.current());

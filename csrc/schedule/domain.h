@@ -47,7 +47,7 @@ inline bool has_domain(const ir::Node& node) {
 
 /// Whether an element needs more of its operands than one thread would compute for it.
 inline bool is_collective(const ir::Node& node) {
-  return has_domain(node) || node.op == Op::Library;
+  return has_domain(node) || node.op == Op::Library || node.op == Op::Assembly;
 }
 
 Domain domain_of(const ir::Graph& graph, const ir::Node& node);

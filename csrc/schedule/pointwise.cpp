@@ -141,6 +141,12 @@ void choose_work_per_thread(Pointwise& schedule, const ir::Program& program, con
   while (schedule.vector_width > 1 && !affordable(schedule.vector_width)) {
     schedule.vector_width /= 2;
   }
+  // Only four additions make one access. Fewer would each go to all the sectors that a warp covers.
+  if (schedule.vector_width == 2 && std::ranges::any_of(program.stores, [&](const ir::Store& store) {
+        return puts(program.graph[store.value].op);
+      })) {
+    schedule.vector_width = 1;
+  }
   schedule.staged = run * schedule.vector_width * widest > kWidestAccess;
   constexpr int kStagingThreads = 128;  // each of which needs shared memory for its run
   schedule.threads = schedule.staged ? kStagingThreads : schedule.threads;

@@ -49,7 +49,7 @@ std::vector<Visit> visit_operands(const ir::Graph& graph, const Visit& visit, co
                                           ? Size::variable(id, node.indices[axis])
                                           : substitute(node.indices[axis], visit.coordinates));
     }
-  } else if (node.op == Op::Library || node.op == Op::Matmul) {
+  } else if (node.op == Op::Library || node.op == Op::Matmul || node.op == Op::Assembly) {
     for (const Id operand : node.operands) {
       Visit& anywhere = visits.emplace_back(Visit{operand, {}});
       for (const Size& extent : graph[operand].shape) {

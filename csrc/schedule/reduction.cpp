@@ -402,10 +402,8 @@ Reduction rows_in_memory_order(const Survey& survey) {
   return schedule;
 }
 
-const char* reduction_refusal(const Cohort& host, const Cohort& guest, bool may_repeat,
+const char* reduction_refusal(const Cohort& host, const Cohort& guest, bool may_repeat, const Limits& limits,
                               Guards& guards) {
-  constexpr int kMostReductions = 12;  // each holds registers, and each node costs compile time
-  constexpr size_t kMostNodes = 1500;
   constexpr int64_t kMostRepeated = 1 << 18;  // elements, beyond which a launch is cheaper
   const Domain& domain = host.domain ? *host.domain : *guest.domain;
   if (host.domain && guest.domain && (host.domain != guest.domain || domain.scans)) {
@@ -420,8 +418,8 @@ const char* reduction_refusal(const Cohort& host, const Cohort& guest, bool may_
   if (!guest_fits || !(host.domain || std::ranges::all_of(host.shapes, fits))) {
     return "a result has neither the shape of the rows nor that of their elements";
   }
-  return host.reductions + guest.reductions > kMostReductions ||
-                 host.nodes + guest.nodes > kMostNodes
+  return host.reductions + guest.reductions > limits.reductions ||
+                 host.nodes + guest.nodes > limits.nodes
              ? "the kernel would be too large"
              : nullptr;
 }

@@ -38,7 +38,7 @@ Schedule Schedule::with_threads(int wanted) const {
   return adapted;
 }
 
-const char* refusal(const Cohort& host, const Cohort& guest, bool depends, bool may_repeat,
+const char* refusal(const Cohort& host, const Cohort& guest, bool depends, bool may_repeat, const Limits& limits,
                     Guards& guards) {
   if (!host.domain && !guest.domain) {
     return pointwise_refusal(host, guest);
@@ -46,7 +46,7 @@ const char* refusal(const Cohort& host, const Cohort& guest, bool depends, bool 
   const bool multiplies =
       (host.domain && host.domain->is_matmul) || (guest.domain && guest.domain->is_matmul);
   const char* reason = multiplies ? matmul_refusal(guest, depends) : nullptr;
-  return reason != nullptr ? reason : reduction_refusal(host, guest, may_repeat, guards);
+  return reason != nullptr ? reason : reduction_refusal(host, guest, may_repeat, limits, guards);
 }
 
 Schedule choose_schedule(const ir::Program& program, const DeviceProperties& device,

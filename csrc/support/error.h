@@ -37,6 +37,13 @@ struct WrongGuess : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+/// A model's coefficients are not those that a plan has built in. Nothing has been written by then,
+/// and the call is planned again.
+struct ChangedCoefficients : std::runtime_error {
+  ChangedCoefficients()
+      : std::runtime_error("a buffer was written to between a call and its recomputation") {}
+};
+
 template <class... Parts>
 [[noreturn]] void fail(const Parts&... parts) {
   throw Failure(str(parts...));

@@ -173,7 +173,7 @@ Traced Inputs::open_list(int slot) {
   for (const IValue& item : items) {
     list->items.emplace_back(
         aten::Outside{plan_.add_slot(item, mix(plan_[slot].source, list->items.size()),
-                                     str(plan_[slot].name, '[', list->items.size(), ']'))});
+                                     str(plan_[slot].name, '[', list->items.size(), ']'), plan_[slot].is_state)});
     known_[plan_.slots() - 1].constant = known_[slot].constant;
   }
   return list;

@@ -2,22 +2,22 @@
 
 namespace jitfuse {
 
-PlanBuilder::PlanBuilder(const Frame& frame, std::vector<std::string> names, const Mode& mode,
+PlanBuilder::PlanBuilder(const Frame& frame, std::vector<Bytecode::Variable> variables, const Mode& mode,
                          Experience& experience)
     : mode(mode), experience(experience) {
-  for (size_t slot = 0; slot < names.size(); ++slot) {
-    add_slot(frame[slot], slot, std::move(names[slot]));
+  for (size_t slot = 0; slot < variables.size(); ++slot) {
+    add_slot(frame[slot], slot, std::move(variables[slot].name), variables[slot].is_state);
   }
 }
 
-int PlanBuilder::add_slot(IValue value, uint64_t source, std::string name) {
-  slots_.push_back({std::move(value), source, std::move(name)});
+int PlanBuilder::add_slot(IValue value, uint64_t source, std::string name, bool is_state) {
+  slots_.push_back({std::move(value), source, std::move(name), is_state});
   return slots() - 1;
 }
 
 int PlanBuilder::add_constant(const IValue& value) {
   add(step::MakeConstant{slots(), value});
-  return add_slot(value, slots(), "a constant");
+  return add_slot(value, slots(), "a constant", /*is_state=*/true);
 }
 
 Size PlanBuilder::symbol(int64_t value, uint64_t source, std::string name) {

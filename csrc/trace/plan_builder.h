@@ -15,7 +15,9 @@ struct Experience {
   std::unordered_map<uint64_t, Number> numbers;  ///< by where they were read from
   std::map<int, std::set<int64_t>> trip_counts;  ///< by the loop's test
   int reading_plans = 0;                         ///< whose guards read from the device
-  /// Views read through the whole of their tensor, however many pieces it was written in.
+  int coefficient_changes = 0;                   ///< after a few, they are data like any other
+  /// Views read through the whole of their tensor, however many pieces it was written in, and
+  /// contractions take no operand apart into its factors.
   bool joins_pieces = false;
   /// A scatter into an argument begins a plan, which writes no more to that. Otherwise it may work
   /// on a copy, and store the elements that it does not update too.
@@ -36,12 +38,13 @@ class PlanBuilder {
     IValue value;
     uint64_t source = 0;  ///< the same in every trace that reads it from the same place
     std::string name;
+    bool is_state = false;  ///< a model holds it, so it is likely to be the same in the next call
   };
   /// A step whose sizes have no registers yet, because symbols are still being added.
   using Pending = std::function<Step(ir::SizeProgram&)>;
 
-  /// `names` has one for each slot of the frame.
-  PlanBuilder(const Frame& frame, std::vector<std::string> names, const Mode& mode,
+  /// `variables` has one for each slot of the frame.
+  PlanBuilder(const Frame& frame, std::vector<Bytecode::Variable> variables, const Mode& mode,
               Experience& experience);
 
   const Slot& operator[](int slot) const { return slots_[slot]; }
@@ -50,7 +53,7 @@ class PlanBuilder {
   int symbols() const { return static_cast<int>(guards.symbols().size()); }
   int buffers() const { return static_cast<int>(program.buffers.size()); }
 
-  int add_slot(IValue value, uint64_t source, std::string name = {});
+  int add_slot(IValue value, uint64_t source, std::string name = {}, bool is_state = false);
   int add_constant(const IValue& value);
   /// A `source` of 0 marks a number whose changes say nothing about sizes.
   Size symbol(int64_t value, uint64_t source, std::string name = {});

@@ -92,6 +92,10 @@ std::unique_ptr<Plan> Recorder::finish(const std::vector<std::pair<int, Traced>>
   plan.experience.reading_plans += plan.has_read_device ? 1 : 0;
   made->device = device;
   made->draw = effects.drawn();
+  made->coefficients = coefficients.check();
+  made->is_undoable = !made->draw && std::ranges::none_of(aliasing.claimed(), [](auto& tensor) {
+    return tensor->memory->writes > 0;
+  });
   plan.build(*made);
   aliasing.add_checks(*made);
   if (autograd) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backward/autograd_planner.h"
+#include "trace/coefficients.h"
 #include "trace/effects.h"
 
 namespace jitfuse {
@@ -23,6 +24,7 @@ struct Recorder {
   Inputs inputs{plan, aliasing};
   Outputs outputs{plan, inputs};
   Effects effects{plan, aliasing, outputs};
+  CoefficientReader coefficients{plan};
   std::vector<TensorRef> leaves;  ///< that `requires_grad_` has made variables of
 };
 

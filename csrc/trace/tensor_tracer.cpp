@@ -107,6 +107,11 @@ void TensorTracer::offer_services(Attempt& attempt, const Stack& results) {
   rehearsal.undefined = [this] { return inputs_.constant(at::Tensor()); };
   rehearsal.scaled = std::bind_front(&Inputs::scaled, &inputs_);
   rehearsal.counted = std::bind_front(&TensorTracer::counted, this);
+  if (!recorder_.settings.current().dense && recorder_.plan.experience.coefficient_changes < 2) {
+    rehearsal.coefficients = std::bind_front(&CoefficientReader::read, &recorder_.coefficients);
+  }
+  rehearsal.has_coefficients = recorder_.coefficients.relies_on_any();
+  rehearsal.may_bypass = !recorder_.plan.experience.joins_pieces;
 }
 
 ir::Foreign TensorTracer::as_step(const Attempt& attempt, std::optional<ir::SizeArgument> size) {

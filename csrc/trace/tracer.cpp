@@ -34,7 +34,7 @@ class Tracer {
         start_(start),
         experience_(experience),
         real_(frame.begin(), frame.begin() + static_cast<int>(code.slots())),
-        recorder_{settings, code.reading(), {frame, code.names_at(start), mode, experience}},
+        recorder_{settings, code.reading(), {frame, code.variables_at(start), mode, experience}},
         operators_(recorder_,
                    std::ranges::any_of(real_, [](auto& each) { return holds_gpu_tensor(each); })) {
     for (size_t slot = 0; slot < code.slots(); ++slot) {

@@ -19,6 +19,7 @@ class Value:
 
     kind: type = object
     name: str = ""
+    is_state: bool = False  #: it is a model's parameter, buffer or constant
 
 
 class Line(NamedTuple):
@@ -94,7 +95,7 @@ class Program:
                 line = None if step.method in ("branch", "loop") else line
             return resolved(block.results)
 
-        results = write(self.block, [builder.input(each.name) for each in self.block.inputs])
+        results = write(self.block, [builder.input(each.name, each.is_state) for each in self.block.inputs])
         return builder.finish(results, functools.partial(_save_case, self.block))
 
 

@@ -29,6 +29,10 @@ RESHAPING = {"as_strided_", "resize_", "resize_as_", "set_", "squeeze_", "swapax
 RESHAPING |= {"transpose_", "unsqueeze_"}
 
 
+def _is_state(node: Node) -> bool:
+    return bool(node.meta.get("tensor_dict", {}).get("_dynamo_static_input_type"))
+
+
 def _is_wrapped_number(node: Node) -> bool:
     """Dynamo passes a float that changes as a CPU tensor, whose `item` the graph takes."""
     is_wrapped = getattr(node.meta.get("grapharg"), "pass_arg_as_tensor", False)
@@ -87,7 +91,7 @@ class Translation:
     def _translated(self, module: GraphModule) -> Callable[..., Any]:
         placeholders = module.graph.find_nodes(op="placeholder")
         wrapped = [at for at, node in enumerate(placeholders) if _is_wrapped_number(node)]
-        inputs = [Value(kind_of(example_of(node)), name_of_input(node)) for node in placeholders]
+        inputs = [Value(kind_of(example_of(node)), name_of_input(node), _is_state(node)) for node in placeholders]
         for at in wrapped:
             inputs[at].kind = kind_of(example_of(next(iter(placeholders[at].users))))
         block = Block()
@@ -171,7 +175,7 @@ class Translator:
         found = getattr(owner, name)
         if not isinstance(found, Tensor):
             return found
-        return self.translation.attributes.setdefault((owner, name), Value(Tensor, f"self.{node.target}"))
+        return self.translation.attributes.setdefault((owner, name), Value(Tensor, f"self.{node.target}", True))
 
     def _call(self, node: Node) -> Any:
         arguments, keywords = self.resolved((node.args, node.kwargs))
