@@ -55,7 +55,7 @@ class Driver : Request {
     if (!must_split) {
       constexpr double kClearGain = 0.85;  // the model knows nothing of strides
       if (Partition plain = divide(std::move(p), tf32, {});
-          time_of(split) > kClearGain * time_of(plain)) {
+          (fprintf(stderr, "TRIAL %f %f %zu %zu\n", time_of(split), time_of(plain), split.bundles.size(), plain.bundles.size()), !getenv("JF_SPLIT")) && time_of(split) > kClearGain * time_of(plain)) {
         return plain;
       }
     }
@@ -86,6 +86,7 @@ class Driver : Request {
     if (calls_library(p)) {
       p = pass("store_results_directly", fusion::store_results_directly, std::move(p));
       p = pass("take_small_matmuls", fusion::take_small_matmuls, p, device, tf32, guards);
+      p = pass("lay_out_factors", fusion::lay_out_factors, p, guards);
     }
     p = pass("settle_precision", ir::settle_precision, p);
     Partition plain = fuse(p, limits, guards);

@@ -4,6 +4,7 @@
 
 #include "ir/library.h"
 #include "ir/simplify.h"
+#include "support/device_properties.h"
 
 namespace jitfuse::fusion {
 namespace {
@@ -101,6 +102,44 @@ ir::Program store_results_directly(ir::Program program) {
     }
   }
   return program;
+}
+
+ir::Program lay_out_factors(const ir::Program& program, const Guards& guards) {
+  const ir::Graph& old = program.graph;
+  std::map<Id, std::vector<int>> orders;
+  for (Id id = 0; id < old.size(); ++id) {
+    for (size_t side = 0; old[id].op == Op::Matmul && side < 2; ++side) {
+      const ir::Node& view = old[old[id].operands[side]];
+      if (view.op != Op::Reindex || old[view.operands[0]].op == Op::Library) {
+        continue;
+      }
+      const std::vector<Size> axes = axes_of(view.shape);
+      const size_t k = axes.size() - 1 - side;
+      std::vector<int> order = preferred_order(old[view.operands[0]]);
+      const auto runs_along = [&](size_t axis) {
+        const ir::Atom* variable = axes[axis].atom();
+        return variable != nullptr &&
+               guards.hint(view.shape[axis]) * bytes(view.dtype) % kWidestAccess == 0 &&
+               !(offset_through(old, view, order) - axes[axis]).mentions(*variable);
+      };
+      if (runs_along(axes.size() - 1) || runs_along(axes.size() - 2) || axes[k].atom() == nullptr) {
+        continue;
+      }
+      std::ranges::stable_partition(
+          order, [&](int axis) { return !view.indices[axis].mentions(*axes[k].atom()); });
+      if (runs_along(k)) {
+        orders.emplace(view.operands[0], std::move(order));
+      }
+    }
+  }
+  return transform(program, [&](ir::Graph& graph, Id id, ir::Node node) {
+    if (const auto found = orders.find(id); found != orders.end()) {
+      ir::Origin origin = origin_of(node);
+      origin.order = found->second;
+      node.origin = std::make_shared<const ir::Origin>(std::move(origin));
+    }
+    return graph.add(std::move(node));
+  });
 }
 
 Pins pin_library_values(const ir::Program& program) {

@@ -1,4 +1,4 @@
-// Where the operands and results of library steps lie in memory.
+// Where the operands and results of library steps and matmuls lie in memory.
 #pragma once
 
 #include <map>
@@ -12,6 +12,10 @@ namespace jitfuse::fusion {
 ///
 ///   b0 = reshape(matmul(a, b))   =>   b0 = matmul(a, b)
 ir::Program store_results_directly(ir::Program program);
+
+/// Where wide accesses could not read an operand of a matmul of our own as eager lays it out, has
+/// it stored with K innermost. A small image of 7 by 7 thus gets its channels last.
+ir::Program lay_out_factors(const ir::Program& program, const Guards& guards);
 
 /// Values that must be dense in a buffer of their own, each with the order of its axes there.
 using Pins = std::map<Id, std::vector<int>>;

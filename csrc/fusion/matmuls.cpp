@@ -169,8 +169,10 @@ class Chooser {
   /// longer than writing out a few of those, and windows of one element need no writing.
   std::optional<Value> convolve(const ir::Convolution& convolution, Value x, Value weight,
                                 const Shape& shape) {
-    constexpr int64_t kMostInWindows = 1 << 18;
-    constexpr int64_t kMostMultiplications = 1 << 25;
+    // On tensor cores, cuDNN also changes the layout of the weight in each call.
+    const int64_t scale = is_reduced(x.dtype()) ? 8 : 1;
+    const int64_t most_in_windows = scale << 18;
+    const int64_t most_multiplications = scale << 25;
     const auto all_are = [](const auto& values, int64_t wanted) {
       return std::ranges::all_of(values, [&](const auto& each) { return each == wanted; });
     };
@@ -180,8 +182,8 @@ class Chooser {
     bool tf32 = tf32_.convolutions && (!convolution.cudnn || convolution.cudnn->back());
     if (!all_are(convolution.stride, 1) || !all_are(convolution.padding, 0) || k != window[1]) {
       const Size elements = shape[0] * k * places;
-      if (!device_.has_async_copies() || guards_.less(kMostInWindows, elements) ||
-          guards_.less(kMostMultiplications, elements * window[0])) {
+      if (!device_.has_async_copies() || guards_.less(most_in_windows, elements) ||
+          guards_.less(most_multiplications, elements * window[0])) {
         return std::nullopt;
       }
       Shape all = window;

@@ -25,6 +25,7 @@ class PointwiseLowering {
 
   void run() {
     Kernel& kernel = builder_.kernel;
+    kernel.resident_blocks = schedule_.is_long ? 1 : 0;
     const Size& points = schedule_.points;
     const int64_t threads = schedule_.threads;
     const int64_t per_block = threads * schedule_.unroll * schedule_.vector_width;

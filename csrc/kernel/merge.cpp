@@ -39,6 +39,7 @@ Kernel merge(std::vector<Kernel> parts) {
     part.body.insert(part.body.begin(), Define{own_block, block - starts.back()});
 
     whole.blocks = whole.blocks + part.blocks;
+    whole.resident_blocks = part.resident_blocks == 1 ? 1 : whole.resident_blocks;
     whole.together = part.together == 0 ? whole.together : part.together;
     whole.shared_bytes =
         std::max(whole.shared_bytes.constant_term(), part.shared_bytes.constant().value());

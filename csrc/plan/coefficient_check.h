@@ -6,9 +6,9 @@
 
 namespace jitfuse {
 
-/// The elements of a dense tensor, along one axis.
+/// All that lies from a tensor's first element to its last, along one axis.
 inline at::Tensor in_memory_order(const at::Tensor& tensor) {
-  return tensor.as_strided({tensor.numel()}, {1});
+  return tensor.as_strided({span_of(tensor)}, {1});
 }
 
 /// Compares the coefficients that a plan's kernels have built in with what the model holds now. A

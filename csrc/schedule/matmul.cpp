@@ -159,10 +159,10 @@ class MatmulScheduler {
     if (feed.vector_width == 1 || operand.op != Op::Load || !device_.has_async_copies()) {
       return;
     }
-    const auto layout = ir::strided(operand.indices[0], operand.shape);
-    const Size start = operand.indices[0] - axes_of(operand.shape)[axis];
+    const Size along = axes_of(operand.shape)[axis];
+    const Size start = operand.indices[0] - along;
     feed.asynchronous =
-        layout && layout->strides[axis] == 1 &&
+        !start.mentions(*along.atom()) &&
         guards_.divisible(program_.buffers[operand.buffer()].address + start * bytes(dtype_),
                           kWidestAccess);
   }

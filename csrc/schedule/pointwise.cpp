@@ -240,6 +240,8 @@ Pointwise schedule_pointwise(const ir::Program& program, const Survey& survey,
   if (!schedule.universal) {
     tailor(schedule, program, survey, history, guards);
   }
+  constexpr int64_t kLongCode = 1000;
+  schedule.is_long = survey.instructions >= kLongCode && survey.loads.size() > kLongestUnrolledConcat;
   schedule.points = product(coarsened(guards.resolve(shape), schedule));
   return schedule;
 }

@@ -32,6 +32,8 @@ struct Pointwise {
   /// Every extent and stride is a parameter, even those of 0 and 1, so that one kernel serves
   /// all shapes and layouts of a rank.
   bool universal = false;
+  /// A thread may have all registers. Left to choose for very long code, ptxas can settle on 32.
+  bool is_long = false;
 };
 
 /// The longest axis that a concatenation's pieces can be unrolled along.

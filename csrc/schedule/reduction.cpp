@@ -40,7 +40,8 @@ class ReductionScheduler {
         footprint_(footprint_of(program, *survey.domain, guards)),
         rereads_(footprint_.passes > 1),
         coarse_(is_coarse()),
-        thin_(spreads_thinly()),
+        crowded_(is_crowded()),
+        thin_(crowded_ || spreads_thinly()),
         schedule_(rows_in_memory_order(survey)) {}
 
   Reduction run() {
@@ -74,6 +75,15 @@ class ReductionScheduler {
     return survey_.work >= kLaborious &&
            (coarse_ ||
             guards_.less(rows_ * length_, int64_t{kElementsToFill} * device_.multiprocessors));
+  }
+
+  /// Whether the loads of one element already fill a thread's registers, as those of components do.
+  bool is_crowded() const {
+    int64_t loaded = 0;
+    for (const Access& load : survey_.loads) {
+      loaded += survey_.domain->varies({&load.offset, 1}) ? load.bytes : 0;
+    }
+    return !rereads_ && loaded > 4 * kUsualWords;
   }
 
   /// The registers that a thread needs for its rows themselves.
@@ -228,6 +238,11 @@ class ReductionScheduler {
     }
     s.threads = capped(kUsualThreads);
     s.reducers = power_of_two(wanted, fewest, s.threads);
+    if (crowded_ && !few_rows) {  // each of its many sums takes longer the more threads share it
+      s.threads = capped(kFewestThreads);
+      s.reducers = std::min(s.reducers, kWarp);
+      s.resident_blocks = widest_ > 4 ? 2 : 3;
+    }
     s.unroll = unroll_for(count);
     fit_steps(count, 0);
     split_across_grid(rows_, positions);
@@ -386,6 +401,7 @@ class ReductionScheduler {
   Footprint footprint_;
   bool rereads_;
   bool coarse_;
+  bool crowded_;
   bool thin_;
   Reduction schedule_;
 };

@@ -29,7 +29,7 @@ std::optional<aten::Coefficients> CoefficientReader::nonzeros_of(const TensorRef
   const at::Tensor& owner = plan_[slot].value.toTensor();
   // A matrix is for a matmul, whose accesses are wide whichever way it is multiplied.
   if (!plan_[slot].is_state || tensor->on_host || owner.requires_grad() || owner.dim() < 3 ||
-      owner.numel() < kFewestElements || owner.numel() > kMostElements || !owner.is_non_overlapping_and_dense() ||
+      owner.numel() < kFewestElements || span_of(owner) > kMostElements ||
       std::ranges::max(owner.sizes()) > kLongestAxis || seen.lazy || owner.is_neg() ||
       seen.dtype != tensor->memory->dtype || !is_floating(tensor->memory->dtype) ||
       is_reduced(tensor->memory->dtype) ||
