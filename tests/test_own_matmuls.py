@@ -281,3 +281,55 @@ def test_attention_of_one_query_needs_no_library(options, dtype):
 def test_a_query_that_sees_no_key_gives_zeros():
     mask = torch.tensor([True, False], device=DEVICE).view(2, 1, 1, 1).expand(2, 1, 1, 9)
     assert_matches_eager(decoding(", m"), (make(2, 4, 1, 8), make(2, 4, 9, 8), make(2, 4, 9, 8), mask), launches=None)
+
+
+def heads(queries, keys, width, dtype, groups=4, of_values=None):
+    """Queries lie as a projection gives them."""
+    shapes = [(2, groups, keys, width), (2, groups, keys, of_values or width)]
+    return make(2, queries, 4, width, dtype=dtype).transpose(1, 2) / 2, *(make(*s, dtype=dtype) / 2 for s in shapes)
+
+
+def mask_of(kind, queries, keys, dtype):
+    if kind == "padding":
+        return (torch.arange(keys, device=DEVICE) < torch.tensor([[keys], [keys // 2]], device=DEVICE))[:, None, None]
+    mask = make(4, queries, keys, dtype=dtype)
+    mask[:, 1], mask[:, 2, :-1], mask[:, 3] = -torch.inf, -torch.inf, -1000
+    return mask[None]
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=name_of)
+@pytest.mark.parametrize("kind", ["padding", "added"])
+def test_short_attention_is_one_kernel_at_every_length(kind, dtype):
+    calls = [(*heads(n, m, 32, dtype), mask_of(kind, n, m, dtype)) for n, m in [(13, 70), (66, 9), (5, 131)]]
+    program = expression("torch._C._nn.scaled_dot_product_attention(q, k, v, m) * 2 + 1", "q, k, v, m")
+    with counting() as counted:
+        assert_matches_eager(program, *calls)
+    assert counted["kernels_compiled"] <= 2
+
+
+@pytest.mark.parametrize(("width", "of_values"), [(8, 8), (20, 44), (64, 16), (128, 128)])
+def test_short_attention_with_any_head(width, of_values):
+    program = expression(
+        "torch._C._nn.scaled_dot_product_attention(q, k, v, is_causal=True, scale=0.2, enable_gqa=True)", "q, k, v"
+    )
+    q, k, v = heads(37, 37, width, torch.float16, groups=2, of_values=of_values)
+    with jitfuse.configured(verify=True):
+        assert_matches_eager(program, (q, k, v), (q.mT.contiguous().mT, k.mT.contiguous().mT, v.mT.contiguous().mT))
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32], ids=name_of)
+@pytest.mark.parametrize("norm", ["torch.layer_norm(x, [72])", "x * torch.rsqrt(x.square().mean(-1, True) + 1e-3)"])
+def test_the_norm_of_one_vector_is_in_the_kernel_of_its_matmul(norm, dtype):
+    program = expression(f"torch._C._nn.linear({norm}, w).relu()", "x, w")
+    assert_matches_eager(program, (make(1, 1, 72, dtype=dtype), small(40, 72, dtype=dtype)))
+
+
+@pytest.mark.parametrize(("side", "stride"), [(7, 1), (8, 1), (13, 2)])
+def test_small_images_go_from_one_convolution_to_the_next(side, stride):
+    program = statements(
+        f"y = torch.conv2d(x, a).relu(); z = torch.conv2d(y, b, None, {stride}, 1).relu();"
+        f"return torch.conv2d(z, a) + torch.conv2d(y, a, None, {stride})",
+        "x, a, b",
+    )
+    shapes = [(2, 32, side, side), (32, 32, 1, 1), (32, 32, 3, 3)]
+    assert_matches_eager(program, tuple(small(*s, dtype=torch.float16) for s in shapes), launches=None)

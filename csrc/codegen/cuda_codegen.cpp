@@ -274,14 +274,19 @@ class Printer {
 
   static std::string tile(const schedule::Tile& t) {
     constexpr std::array kCores = {"plain", "f16", "bf16", "tf32"};
-    return str("Tile<Cores::", kCores[static_cast<size_t>(t.cores)], ", ", t.rows, ", ", t.columns,
-               ", ", t.k, ", ", t.splits, ", ",
-               join(t.k_major, ", ", [](bool is) { return is ? "true" : "false"; }), ">");
+    const bool attends = t.depth > 0;
+    return str(attends ? "Attention" : "Tile", "<Cores::", kCores[static_cast<size_t>(t.cores)], ", ",
+               t.rows, ", ", t.columns, ", ", t.k, ", ", attends ? t.depth : t.splits, ", ",
+               join(std::span(t.k_major).subspan(attends ? 1 : 0, attends ? 3 : 2), ", ",
+                    [](bool is) { return is ? "true" : "false"; }),
+               ">");
   }
 
   void print(const kernel::MultiplyTiles& s) {
-    line(tile(s.tile), "::multiply(", name(s.sums), ", ", address(s.operands[0], s.offsets[0]),
-         ", ", address(s.operands[1], s.offsets[1]), ");");
+    line(tile(s.tile), "::multiply(", name(s.sums),
+         join(ir::natural_order(s.operands.size()), "",
+              [&](int at) { return str(", ", address(s.operands[at], s.offsets[at])); }),
+         s.tile.depth > 0 ? ", " + operand(kernel::Literal{ir::convert(s.scale, DType::F32)}) : "", ");");
   }
 
   void print(const kernel::TotalTile& s) {

@@ -39,7 +39,7 @@ std::vector<Helper> read_helpers() {
   std::vector<Helper> helpers;
   for (const std::string_view file :
        {"hardware.cuh", "floats.cuh", "integers.cuh", "memory.cuh", "atomics.cuh", "special.cuh",
-        "random.cuh", "accumulators.cuh", "collectives.cuh", "matmul.cuh"}) {
+        "random.cuh", "accumulators.cuh", "collectives.cuh", "matmul.cuh", "attention.cuh"}) {
     const size_t older = helpers.size();
     std::istringstream lines(embedded_file(file));
     for (std::string line; std::getline(lines, line);) {

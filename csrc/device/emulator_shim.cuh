@@ -159,6 +159,7 @@ inline float normcdfinvf(float p) { return normcdfinv(p); }
 
 inline float fast_exp(float x) { return exp2f(x * 1.442695f); }
 inline float fast_decay(float x) { return exp2f(x * -1.442695041f); }
+inline float fmaxf(float a, float b) { return __builtin_fmaxf(a, b); }
 inline float fast_tanh(float x) { return tanhf(x); }
 inline float fast_reciprocal(float x) { return 1 / x; }
 inline float fast_div(float a, float b) { return a / b; }

@@ -350,6 +350,16 @@ class Reference {
     return in_parts(a).matmul(in_parts(b.mT()).mT()).reshape(numbers(node.shape));
   }
 
+  Tensor attended(const ir::Node& node, const Tensors& in) const {
+    const Tensor scores = in[0].add(in[2].matmul(in[3]), std::get<double>(node.constant));
+    const Tensor top = scores.amax(-1, /*keepdim=*/true);
+    const Tensor weights = scores.sub(top.masked_fill(top.eq(-HUGE_VAL), 0)).exp();
+    const Tensor total = weights.sum(-1, /*keepdim=*/true);
+    const Tensor rounded =
+        trial_ ? weights : weights.to(scalar_type_of(graph_[node.operands[1]].dtype)).to(weights.dtype());
+    return rounded.matmul(in[1]).mul(total.reciprocal().masked_fill(total.eq(0), 0));
+  }
+
   Tensor evaluate(const ir::Node& node) {
     Tensors in;
     for (const Id operand : node.operands) {
@@ -379,6 +389,9 @@ class Reference {
                          places(graph_[node.operands[1]], c10::contiguous_strides(in[0].sizes())),
                          in[1]);
       case Op::Matmul:
+        if (attends(node)) {
+          return attended(node, in);
+        }
         return node.has(ir::Rounding::Tf32) && !trial_
                    ? multiplied(node, rounded_to_tf32(in[0]), rounded_to_tf32(in[1]))
                    : multiplied(node, in[0], in[1]);

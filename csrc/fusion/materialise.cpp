@@ -400,7 +400,8 @@ class Repetition {
     const double each = cone.instructions / (elements(id) == 1 ? kElementsOfThread : 1);
     // The kernel of a matmul can store what follows from it.
     const bool follows_matmul = std::ranges::any_of(cone.sources, [&](int source) {
-      return source < 0 && graph_[-1 - source].op == Op::Matmul &&
+      return source < 0 && graph_[-1 - source].op != Op::Library &&
+             is_barrier(graph_, graph_[-1 - source]) &&
              product(graph_[-1 - source].shape) == product(graph_[id].shape);
     });
     return model_.computing(evaluations(sites) - elements(id), each) >

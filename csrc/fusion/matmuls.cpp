@@ -1,8 +1,10 @@
 #include "fusion/matmuls.h"
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
+#include "fusion/vector_norms.h"
 #include "ir/library.h"
 #include "ir/simplify.h"
 #include "schedule/rounding.h"
@@ -14,7 +16,8 @@ namespace {
 constexpr int kMostBytesOfK = 8 << 10;
 
 /// The matmul as a reduction, which reads the matrix once for each row of the other operand.
-Value as_sum(Value a, Value b) {
+Value as_sum(Value a, Value b, const Guards& guards) {
+  constexpr int64_t kMostBytesWithNorm = 16 << 20;  // a larger matrix streams better in one pass
   Shape result = a.shape();
   const int rows = static_cast<int>(result.size()) - 2;
   const Size k = std::exchange(result.back(), b.shape().back());
@@ -25,7 +28,11 @@ Value as_sum(Value a, Value b) {
   left.erase(left.end() - 2);
   right[rows] = right.back();
   right.pop_back();
-  const Value terms = reindex(widen(a), shape, left) * reindex(widen(b), shape, right);
+  const bool is_small = guards.hint(product(shape)) * bytes(a.dtype()) <= kMostBytesWithNorm;
+  const Value vector = is_small && product(a.shape()) == k && k != 1
+                           ? repeat_with_norm(widen(a), shape, left)
+                           : reindex(widen(a), shape, left);
+  const Value terms = vector * reindex(widen(b), shape, right);
   return reshaped(reduce(Op::Sum, terms, std::array{rows + 2}), result);
 }
 
@@ -78,6 +85,9 @@ class Chooser {
                                                 : as_stencil(*convolution, a, b, node.shape),
                        node);
     }
+    if (const auto* attention = std::get_if<ir::Attention>(&node.library->routine.kind)) {
+      return attention->backends ? std::nullopt : attend(graph, *attention, node);
+    }
     return with_bias(is_matmul(node) ? multiply(a, b, tf32_.matmuls) : std::nullopt, node);
   }
 
@@ -92,7 +102,7 @@ class Chooser {
     Shape shape = a.shape();
     const Size k = std::exchange(shape.back(), b.shape().back());
     if (k == 1 || shape.back() == 1 || shape[shape.size() - 2] == 1) {
-      return as_sum(a, b);
+      return as_sum(a, b, guards_);
     }
     const bool tf32 = allows_tf32 && a.dtype() == DType::F32;
     if (!device_.has_async_copies() || !suits_tiles(shape, k, a.dtype(), tf32)) {
@@ -105,6 +115,50 @@ class Chooser {
                   .attribute = tf32 ? ir::Rounding::Tf32 : ir::Rounding::None};
     return guards_.less(kMostBytesOfK, k * bytes(a.dtype())) ? split_k(*a.graph, std::move(node))
                                                              : Value{a.graph, a.graph->add(node)};
+  }
+
+  /// Over a few stages of keys, a simple kernel ends as soon as the library's has started.
+  std::optional<Value> attend(ir::Graph& graph, const ir::Attention& attention, const ir::Node& node) {
+    constexpr int64_t kMostKeys = 256;
+    constexpr int64_t kWidestHead = 128;
+    constexpr int64_t kMostScores = 1 << 16;  // on each SM
+    const auto operand = [&](size_t at) { return Value{&graph, node.operands[at]}; };
+    const Shape query = operand(0).shape();
+    const Shape all{query[0], query[1], query[2], operand(1).shape()[2]};
+    if (!device_.has_async_copies() || !is_reduced(node.dtype) ||
+        guards_.less(kWidestHead, query[3]) || guards_.less(kWidestHead, node.shape[3]) ||
+        guards_.less(kMostKeys, all[3]) ||
+        guards_.less(kMostScores * device_.multiprocessors, product(all))) {
+      return std::nullopt;
+    }
+    const auto by_head = [&](Value x) {
+      const Shape own = x.shape();
+      const Shape shape{all[0], all[1], own[2], own[3]};
+      std::vector<Size> at = axes_of(shape);
+      at[1] = quotient(at[1], quotient(all[1], own[1]));
+      return reshaped(reindex(x, shape, at), {all[0] * all[1], own[2], own[3]});
+    };
+    Value bias = constant(graph, 0.0, DType::F32);
+    if (node.operands.size() > 3) {
+      const Value mask = operand(3);
+      bias = mask.dtype() == DType::Bool ? where(mask, bias, -HUGE_VAL) : widen(mask);
+    }
+    if (attention.causal) {
+      const Shape shape = bias.shape().empty() ? Shape{1, 1, all[2], all[3]} : all;
+      const std::vector<Size> axes = axes_of(shape);
+      bias = where(index_value(graph, shape, axes[3]) > index_value(graph, shape, axes[2]),
+                   -HUGE_VAL, broadcast(bias, shape));
+    }
+    const double scale = attention.scale.value_or(1 / std::sqrt(guards_.pin(query[3])));
+    guards_.pin(node.shape[3]);
+    const Id result = graph.add({.op = Op::Matmul,
+                                 .dtype = DType::F32,
+                                 .shape = {all[0] * all[1], all[2], node.shape[3]},
+                                 .operands = {by_head(broadcast(narrow(bias, node.dtype), all)).id,
+                                              by_head(operand(2)).id, by_head(operand(0)).id,
+                                              transposed(by_head(operand(1))).id},
+                                 .constant = scale});
+    return reshaped({&graph, result}, node.shape);
   }
 
   /// Much arithmetic is the library's.

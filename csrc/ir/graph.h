@@ -75,7 +75,9 @@ using Attribute = std::variant<std::monostate, BufferNumber, AxisNumber, AxisBit
 ///   Matmul    the product of [..., m, k] and [..., k, n], by a kernel of our own, in their
 ///             compute type. Its Rounding says whether float32 operands may become TF32. With
 ///             `indices`, K has `indices[1]` parts of length `indices[0]`, the last perhaps
-///             shorter, and the result is [batch * part, m, n].
+///             shorter, and the result is [batch * part, m, n]. With four operands it is attention:
+///             the first stands for softmax(first + `constant` * third @ fourth), or for zeros in
+///             a row that is all -inf.
 ///   CumSum    running sums along its `axis`
 ///   Bits      of a float32, as a uint32
 ///   Complex   joins two parts, which Real and Imag take out again
@@ -155,6 +157,8 @@ inline std::span<const Id> inputs_of(const Node& node) {
 inline bool is_indexed(const Node& node, size_t axis) {
   return (node.indexed_axes() >> axis & 1) != 0;
 }
+
+inline bool attends(const Node& matmul) { return matmul.operands.size() == 4; }
 
 /// The part of K that a Matmul's block goes through, which is all of it unless it is split.
 inline Size part_of_k(const Graph& graph, const Node& matmul) {

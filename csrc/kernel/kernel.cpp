@@ -65,7 +65,11 @@ std::vector<Size*> indices_of(Statement& statement) {
       },
       [](Broadcast& s) { return Indices{&s.team.parts, &s.meeting.partials}; },
       [](Collect& s) { return Indices{&s.team.parts, &s.meeting.partials}; },
-      [](MultiplyTiles& s) { return Indices{&s.offsets.front(), &s.offsets.back()}; },
+      [](MultiplyTiles& s) {
+        Indices all;
+        std::ranges::transform(s.offsets, std::back_inserter(all), [](Size& each) { return &each; });
+        return all;
+      },
       [](Sync& s) { return Indices{&s.parts, &s.meeting.counter}; },
       [](auto& /*other*/) { return Indices{}; });
 }

@@ -216,8 +216,9 @@ struct Scan {
 struct MultiplyTiles {
   schedule::Tile tile;
   Name sums = 0;
-  std::array<Name, 2> operands{};
-  std::array<Size, 2> offsets;
+  std::vector<Name> operands;  ///< as those of its Matmul
+  std::vector<Size> offsets;
+  double scale = 1;  ///< of attention's scores
 };
 
 /// The place of 16-byte chunk number `chunk` in such an operand, with `per_line` to a line.

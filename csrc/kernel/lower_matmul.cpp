@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 
 #include "ir/simplify.h"
 #include "kernel/lowering.h"
@@ -26,10 +27,10 @@ class MatmulLowering {
   void run() {
     locate_block();
     Block& body = kernel_.body;
-    for (int side = 0; side < 2; ++side) {
-      stages_[side] =
-          kernel_.allocate_shared(side == 0 ? "left" : "right", graph_[node_.operands[0]].dtype,
-                                  schedule_.stages * stage_length(side), body);
+    constexpr std::array kNames = {"left", "right", "queries", "keys"};
+    for (int side = 0; side < std::ssize(node_.operands); ++side) {
+      stages_.push_back(kernel_.allocate_shared(kNames[side], graph_[node_.operands[0]].dtype,
+                                                stages_of(side) * stage_length(side), body));
     }
     const Name totals = kernel_.allocate_shared(
         "totals", node_.dtype, int64_t{tile_.splits} * tile_.rows * tile_.pitch(), body);
@@ -41,16 +42,19 @@ class MatmulLowering {
     Repeat loop{kernel_.declare("step", Declaration::Kind::Value, kernel_.index_type),
                 steps + ahead};
     const Size step = Size::variable(loop.index, 0);
-    if (schedule_.feeds[0].asynchronous || schedule_.feeds[1].asynchronous) {
+    if (std::ranges::any_of(schedule_.feeds, &schedule::TiledMatmul::Feed::asynchronous)) {
       loop.body.emplace_back(Sync{.with = Sync::With::Transfers, .pending = ahead - 1});
     }
     loop.body.emplace_back(Sync{Sync::With::Block});
     If feeds{step, steps};
-    feed(0, step, feeds.then);
-    feed(1, step, feeds.then);
-    const Size oldest = remainder(step + 1, schedule_.stages);
-    const MultiplyTiles multiply{
-        tile_, sums, stages_, {oldest * stage_length(0), oldest * stage_length(1)}};
+    MultiplyTiles multiply{tile_, sums, stages_};
+    for (int side = 0; side < std::ssize(stages_); ++side) {
+      feed(side, side == kQueries ? 0 : step, side == kQueries ? body : feeds.then);
+      multiply.offsets.push_back(remainder(step + 1, stages_of(side)) * stage_length(side));
+    }
+    if (attends(node_)) {
+      multiply.scale = std::get<double>(node_.constant);
+    }
     loop.body.emplace_back(If{ahead - 1, step, {multiply}, {}, /*uniform=*/true});
     loop.body.emplace_back(std::move(feeds));
     body.emplace_back(std::move(loop));
@@ -59,12 +63,24 @@ class MatmulLowering {
   }
 
  private:
-  /// The rows or the columns of the result.
+  static constexpr int kQueries = 2;  ///< the operand of attention that is the same in all steps
+
+  /// An axis that is covered in tiles, and the one at hand.
   struct Side {
     int length;  ///< of a tile
     Size extent;
     Size tile;
   };
+
+  /// The rows or columns of an operand, and its K. Attention's scores go through its keys.
+  std::pair<Side, Side> sides_of(int side, const Size& step) const {
+    const Side along{tile_.k, k_, step};
+    if (side < kQueries) {
+      return {sides_[side], along};
+    }
+    return {side == kQueries ? sides_[0] : along,
+            {tile_.depth, graph_[node_.operands[kQueries]].shape.back(), 0}};
+  }
 
   /// A thread's turns with the elements of a tile that has `lines` of `width`.
   struct Turns {
@@ -94,7 +110,12 @@ class MatmulLowering {
     block.emplace_back(std::move(turns.unrolled));
   }
 
-  int64_t stage_length(int side) const { return int64_t{sides_[side].length} * tile_.k; }
+  int stages_of(int side) const { return side == kQueries ? 1 : schedule_.stages; }
+
+  int64_t stage_length(int side) const {
+    const auto [own, inner] = sides_of(side, 0);
+    return int64_t{own.length} * inner.length;
+  }
 
   void locate_block() {
     Shape grid{row_axis_ > 0 ? node_.shape[0] : 1};
@@ -119,10 +140,14 @@ class MatmulLowering {
 
   Name zeroed_sums() {
     const int count = tile_.rows * tile_.columns / tile_.team();
-    const Name sums = builder_.evaluator.array_for(id_, "sums", count, kernel_.body);
-    For zero = builder_.loop(For::Over::Unroll, count);
+    const int of_rows = attends(node_) ? 4 : 0;  // as `Attention` in device/attention.cuh says
+    const Name sums = builder_.evaluator.array_for(id_, "sums", count + of_rows, kernel_.body);
+    For zero = builder_.loop(For::Over::Unroll, count + of_rows);
     zero.body.emplace_back(Store{sums, zero.variable(), Literal{0.0, node_.dtype}});
     kernel_.body.emplace_back(std::move(zero));
+    for (int row = 0; row < of_rows / 2; ++row) {
+      kernel_.body.emplace_back(Store{sums, count + row, Literal{-HUGE_VAL, node_.dtype}});
+    }
     return sums;
   }
 
@@ -133,34 +158,34 @@ class MatmulLowering {
                                 {batch, row, column});
   }
 
-  /// Rows and columns past the end repeat the last, and what is past the end of K is zero.
+  /// Rows and columns past the end repeat the last, and what is past the end of K adds nothing.
   void feed(int side, const Size& step, Block& block) {
-    const Side& own = sides_[side];
+    const auto [own, inner] = sides_of(side, step);
     const auto [vector_width, asynchronous] = schedule_.feeds[side];
     const bool k_major = tile_.k_major[side];
     const ir::Node& operand = graph_[node_.operands[side]];
     const int each = kWidestAccess / bytes(operand.dtype);
-    const int width = k_major ? tile_.k : own.length;
-    Turns turn = turns(k_major ? own.length : tile_.k, width, vector_width);
+    const int width = k_major ? inner.length : own.length;
+    Turns turn = turns(k_major ? own.length : inner.length, width, vector_width);
     const Size component = turn.vector.variable();
     const int run = k_major ? 1 : vector_width;
     const Size outer =
         run * minimum(own.length / run * own.tile + (k_major ? turn.line : turn.within),
                       quotient(own.extent, run) - 1);
-    const Size k = first_k_ + tile_.k * step + (k_major ? vector_width * turn.within : turn.line);
+    const Size k = first_k_ + inner.length * inner.tile + (k_major ? vector_width * turn.within : turn.line);
     const Size cell =
-        stage_length(side) * remainder(step, schedule_.stages) +
+        stage_length(side) * remainder(step, stages_of(side)) +
         each * swizzled_chunk(quotient(turn.unit, each / vector_width), width / each) +
         remainder(turn.unit, each / vector_width);
 
     const Size skip = asynchronous ? 0 : component;
     const Size across = outer + (k_major ? 0 : skip);
     const Size along = k + (k_major ? skip : 0);
-    const Placement place = side == 0 ? placement(operand.shape, matrix_, across, along)
+    const Placement place = side % 2 == 0 ? placement(operand.shape, matrix_, across, along)
                                       : placement(operand.shape, matrix_, along, across);
     const Visit visit{node_.operands[side], axes_of(operand.shape)};
     For zeros = turn.vector;
-    zeros.body.emplace_back(Store{stages_[side], cell + component, Literal{0.0, node_.dtype}});
+    zeros.body.emplace_back(Store{stages_[side], cell + component, Literal{side == 0 && attends(node_) ? -HUGE_VAL : 0.0, node_.dtype}});
     Block work;
     if (asynchronous) {
       Scope scope{&place, &work};
@@ -171,8 +196,8 @@ class MatmulLowering {
       turn.vector.body.emplace_back(Store{stages_[side], cell + component, value});
       work.emplace_back(turn.vector);
     }
-    if (!node_.indices.empty() || !builder_.guards.divisible(k_, tile_.k)) {
-      work = {If{k, k_, std::move(work), {std::move(zeros)}}};
+    if (!node_.indices.empty() || !builder_.guards.divisible(inner.extent, inner.length)) {
+      work = {If{k, inner.extent, std::move(work), {std::move(zeros)}}};
     }
     finish(std::move(turn), std::move(work), block);
   }
@@ -222,7 +247,7 @@ class MatmulLowering {
   Size batch_;
   Size matrix_;  ///< of the operands, which several blocks share if K is split
   Size first_k_;
-  std::array<Name, 2> stages_{};
+  std::vector<Name> stages_;
 };
 
 }  // namespace

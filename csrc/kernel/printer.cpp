@@ -88,9 +88,12 @@ std::string to_string(const Kernel& kernel, const Statement& statement) {
         return str("scan ", show(s.values), " from ", show(s.carry), team(s.team));
       },
       [&](const MultiplyTiles& s) {
-        return str(show(s.sums), " <- ", element(s.operands[0], s.offsets[0]), " times ",
-                   element(s.operands[1], s.offsets[1]), " ", s.tile, ", K-major ",
-                   join(s.tile.k_major));
+        const auto operand = [&](int at) { return element(s.operands[at], s.offsets[at]); };
+        return str(show(s.sums), " <- ",
+                   s.tile.depth > 0 ? str("softmax(", operand(0), " + ", ir::to_string(s.scale, DType::F32), " * ", operand(2), " times ", operand(3), ")")
+                                    : operand(0),
+                   " times ", operand(1), " ", s.tile, ", K-major ",
+                   join(std::span(s.tile.k_major).first(s.operands.size())));
       },
       [&](const TotalTile& s) { return str(show(s.totals), " = total of ", show(s.sums)); },
       [&](const Sync& s) {

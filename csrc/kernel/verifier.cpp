@@ -262,7 +262,7 @@ class Verifier {
   void check(const MultiplyTiles& s) {
     require_all_threads();
     require(kernel_.threads == s.tile.team() * s.tile.splits, "has a tile for other blocks");
-    for (int side = 0; side < 2; ++side) {
+    for (size_t side = 0; side < s.operands.size(); ++side) {
       use(s.offsets[side]);
       require(use(s.operands[side]).kind == Kind::Shared &&
                   compute_type(use(s.operands[side]).dtype) == use(s.sums).dtype,

@@ -34,20 +34,36 @@ class MatmulScheduler {
         coarse_(history.unsettled && !history.may_fix(product(node_.shape))) {}
 
   TiledMatmul run() {
-    schedule_.tile = best_tile(sizes_);
-    if (!is_last_) {
-      guard_size_class();
+    if (attends(node_)) {
+      choose_for_attention();
+    } else {
+      schedule_.tile = best_tile(sizes_);
+      if (!is_last_) {
+        guard_size_class();
+      }
+      choose_stages();
     }
-    choose_stages();
-
     const int last = static_cast<int>(graph_[node_.operands[0]].shape.size()) - 1;
-    choose_feed(0, last - 1, last);
-    choose_feed(1, last, last - 1);
+    // Attention's bias seldom lies in memory as it is, and its length keeps changing.
+    for (int side = attends(node_) ? 1 : 0; side < std::ssize(node_.operands); ++side) {
+      choose_feed(side, last - 1 + side % 2, last - side % 2);
+    }
     choose_stores();
     return schedule_;
   }
 
  private:
+  /// One kernel serves all lengths.
+  void choose_for_attention() {
+    constexpr int kFragment = 16;
+    Tile& tile = schedule_.tile = {cores()};
+    tile.rows = std::min(kLargest, device_.max_threads / kWarp * kFragment);
+    tile.columns = power_of_two(sizes_.back(), kFragment, 1 << 20);
+    tile.depth = power_of_two(guards_.hint(graph_[node_.operands[2]].shape.back()), kFragment, 1 << 20);
+    tile.k = tile.depth + tile.columns > 2 * kLargest ? kLargest / 2 : kLargest;
+    schedule_.threads = tile.team();
+  }
+
   /// Guards that later results have about as many elements: as long as another tile would save less
   /// than a launch costs, it is not worth compiling.
   void guard_size_class() {
@@ -219,6 +235,9 @@ const char* matmul_refusal(const Cohort& guest, bool depends) {
 }
 
 int Tile::team() const {
+  if (depth > 0) {
+    return kWarp * rows / 16;
+  }
   return cores == Cores::Plain ? rows * columns / 16
                                : kWarp * std::max(rows / 32, 1) * std::max(columns / 32, 1);
 }
@@ -234,7 +253,7 @@ std::ostream& operator<<(std::ostream& out, const Tile& tile) {
 }
 
 std::ostream& operator<<(std::ostream& out, const TiledMatmul& schedule) {
-  return out << "matmul " << schedule.tile << " in " << schedule.stages << " stages, split "
+  return out << (schedule.tile.depth > 0 ? "attention " : "matmul ") << schedule.tile << " in " << schedule.stages << " stages, split "
              << schedule.tile.splits << " ways";
 }
 

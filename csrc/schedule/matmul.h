@@ -21,8 +21,10 @@ struct Tile {
   int columns = 16;
   int k = 64;      ///< how much of K one stage holds
   int splits = 1;  ///< so many threads, or warps, take turns with the K of the same sums
-  /// For each operand, whether K runs along memory, or else its rows or columns do.
-  std::array<bool, 2> k_major{true, true};
+  /// Of attention: how many elements a query has in a stage. Each warp then has 16 whole rows.
+  int depth = 0;
+  /// For each operand, whether its K runs along memory, or else its rows or columns do.
+  std::array<bool, 4> k_major{true, true, true, true};
 
   /// The threads that compute each sum once.
   int team() const;
@@ -42,7 +44,7 @@ struct TiledMatmul {
   Tile tile;
   int threads = 256;
   int stages = 2;
-  std::array<Feed, 2> feeds;
+  std::array<Feed, 4> feeds;
   bool stores_columns = false;  ///< neighbours in the first store belong to different rows
   int store_width = 1;
 };
