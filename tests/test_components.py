@@ -2,16 +2,17 @@
 
 import random
 
+import pytest
 import torch
 
 import jitfuse
 from gradients import assert_gradients_match_eager, assert_same_gradients
-from harness import DEVICE, Program, assert_matches_eager, dumped, expression, make
+from harness import DEVICE, assert_matches_eager, dumped, expression, make, name_of
 
 NODES, CHANNELS = 24, 32
 
-CONVOLUTION = Program("""
-def f(x, direction, weight, pairs):
+
+def convolution(x, direction, weight, pairs):
     n, c = pairs.size(1), 32
     sent = x[pairs[0]]
     scalars, vectors = sent[:, :c], sent[:, c:].reshape(n, c, 3)
@@ -24,7 +25,6 @@ def f(x, direction, weight, pairs):
         torch.einsum("nci,nj->ncij", [vectors * w[:, 3, :, None], direction]).reshape(n, 9 * c),
     ]
     return x.new_zeros(x.size(0), 14 * c).index_add(0, pairs[1], torch.cat(paths, 1))
-""")
 
 
 def convolution_call(edges, dtype):
@@ -32,15 +32,24 @@ def convolution_call(edges, dtype):
     return *values, torch.randint(NODES, (2, edges), device=DEVICE)
 
 
-def test_gather_products_and_scatter_store_nothing_for_each_pair(capfd):
-    with jitfuse.configured(dump="fusion_ir_math"):
-        assert_matches_eager(CONVOLUTION, convolution_call(4000, torch.float32), launches=3)
-    (middle,) = [each for each in dumped(capfd, "fusion_ir_math")[1:] if "gather" in each]
-    assert middle.count(" = put_sum") == middle.count(" in order ") == 14
+def with_forces(x, direction, weight, pairs):
+    weight = weight.detach().requires_grad_()
+    direction = direction.detach().requires_grad_()
+    total = convolution(x, direction, weight, pairs)
+    return total.detach(), torch.autograd.grad([total.square().sum()], [direction, weight])
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=name_of)
+def test_messages_are_summed_in_sorted_runs(capfd, dtype):
+    calls = [convolution_call(edges, dtype) for edges in (4000, 3333, 7)]
+    calls[1][3][1, :3000] = 5
+    with jitfuse.configured(dump="schedule", verify=True):
+        assert_matches_eager(with_forces, *calls, launches=None)
+    assert "sorted runs" in "".join(dumped(capfd, "schedule"))
 
 
 def test_their_gradients():
-    assert_gradients_match_eager(CONVOLUTION, *(convolution_call(edges, torch.float64) for edges in (2000, 1333)))
+    assert_gradients_match_eager(convolution, convolution_call(2000, torch.float64))
 
 
 def test_points_that_are_at_the_floor_already_stay_whole(capfd):

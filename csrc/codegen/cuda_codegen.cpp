@@ -199,6 +199,10 @@ class Printer {
          offset(s.store.memory, s.store.index), "], ", operand(s.store.value), ");");
   }
 
+  void print(const kernel::CountDown& s) {
+    define(s.result, str("atomicAdd(&", name(s.memory), "[", offset(s.memory, s.index), "], -1) - 1"));
+  }
+
   void print(const kernel::Transfer& s) {
     const std::string array = address(s.array, s.array_index);
     const std::string memory = address(s.memory, s.index);

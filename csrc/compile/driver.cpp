@@ -13,6 +13,7 @@
 #include "fusion/library_layouts.h"
 #include "fusion/matmul_sums.h"
 #include "fusion/rebase.h"
+#include "fusion/sorted_scatters.h"
 #include "fusion/two_way.h"
 #include "ir/precision.h"
 #include "kernel/bind_sizes.h"
@@ -89,6 +90,9 @@ class Driver : Request {
       p = pass("lay_out_factors", fusion::lay_out_factors, p, guards);
     }
     p = pass("settle_precision", ir::settle_precision, p);
+    if (limits.is_of_components) {
+      p = pass("sort_scatters", fusion::sort_scatters, p, guards);
+    }
     Partition plain = fuse(p, limits, guards);
     if (plain.bundles.size() > 1 && !limits.is_of_components) {
       Guards stricter = guards;

@@ -381,6 +381,10 @@ class Reference {
             .to(held_type(node.dtype));
       case Op::Reindex:
       case Op::Gather:
+        if (node.constant == ir::kCountsDown) {  // threads come in any order
+          is_determined_ = false;
+          return scalar(int64_t{0}, node.dtype);
+        }
         return in[0].take(places(node, c10::contiguous_strides(in[0].sizes())));
       case Op::Concat:
         return at::cat(in, node.axis());

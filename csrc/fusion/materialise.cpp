@@ -475,6 +475,10 @@ std::vector<Storage> choose_storage(const ir::Program& program, const Pins& pins
   for (Id id = 0; id < program.graph.size(); ++id) {
     stored[id] =
         stored[id] || (live[id] && schedule::has_domain(program.graph[id])) || pins.contains(id);
+    if (const ir::Node& node = program.graph[id];
+        live[id] && node.op == Op::Gather && node.constant == ir::kCountsDown) {
+      stored[node.operands[0]] = true;
+    }
   }
   materialise_factors(program, live, guards, stored);
   const std::vector<Cone> cones = materialise_to_size(program, live, assembled, limits, stored);

@@ -61,8 +61,10 @@ using Attribute = std::variant<std::monostate, BufferNumber, AxisNumber, AxisBit
 ///             one after the other. It is always in memory, so no kernel has it.
 ///   Gather    operand 0 at the coordinates `indices`. For each axis among its `indexed_axes`,
 ///             `indices` has its extent instead, and the next operand, an int64 of the node's
-///             shape, is the coordinate. One out of range is an error on the device.
-///   Put, …    the elements of operand 0, each bound for the place that a Gather would read
+///             shape, is the coordinate. One out of range is an error on the device. With
+///             `kCountsDown`, each read first takes 1 from the element, atomically.
+///   Put, …    the elements of operand 0, each bound for the place that a Gather would read. One
+///             more operand has the order in which its rows are best taken.
 ///   Scatter   operand 0, after operand 1, which is a Put, has replaced or updated its elements
 ///   Mark      is operand 0, whose gradient `rule` hands to the other operands instead. It has
 ///             a MarkKind. No two marks are one node.
@@ -156,6 +158,13 @@ inline std::span<const Id> inputs_of(const Node& node) {
 /// Whether a Gather or a Put takes the coordinate along `axis` from an operand.
 inline bool is_indexed(const Node& node, size_t axis) {
   return (node.indexed_axes() >> axis & 1) != 0;
+}
+
+/// The `constant` of a Gather that changes its table, which must be in memory and its own.
+constexpr Number kCountsDown = int64_t{-1};
+
+inline bool has_order(const Node& node) {
+  return node.op == Op::PutSum && node.indexed_axes() == 1 && node.operands.size() == 3;
 }
 
 inline bool attends(const Node& matmul) { return matmul.operands.size() == 4; }

@@ -65,7 +65,7 @@ Fault check_along_axes(const Graph& graph, const Node& node) {
 
 /// Of a Gather or a Put.
 Fault check_indexed(const Graph& graph, const Node& node) {
-  if (std::ssize(node.operands) != 1 + std::popcount(node.indexed_axes())) {
+  if (std::ssize(node.operands) != 1 + std::popcount(node.indexed_axes()) && !has_order(node)) {
     return "not one index for each indexed axis";
   }
   const Node& source = graph[node.operands[0]];

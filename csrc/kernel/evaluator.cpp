@@ -30,8 +30,18 @@ void Evaluator::store(const ir::Store& store, const std::vector<Size>& coordinat
   const ir::Node& node = graph[store.value];
   // Storing rounds, so a cast just before it has nothing to do.
   const bool rounds = node.op == Op::Cast && is_reduced(node.dtype);
-  const Operand value =
-      evaluate({rounds || puts(node.op) ? node.operands[0] : store.value, coordinates}, scope);
+  write(store, coordinates,
+        evaluate({rounds || puts(node.op) ? node.operands[0] : store.value, coordinates}, scope), scope);
+}
+
+Size Evaluator::index(const Visit& visit, const Size& extent, const ir::Node& user, Scope& scope) {
+  return Size::variable(check(evaluate(visit, scope), extent, user, scope), extent);
+}
+
+void Evaluator::write(const ir::Store& store, const std::vector<Size>& coordinates,
+                      const Operand& value, Scope& scope) {
+  const ir::Graph& graph = program_.graph;
+  const ir::Node& node = graph[store.value];
   note_operator(node);
   const ir::Layout layout = layout_of(graph, store);
   const Size offset =
@@ -164,7 +174,16 @@ Operand Evaluator::emit_pointwise(const Visit& visit, Scope& scope) {
 }
 
 Operand Evaluator::emit_gather(const Visit& visit, Scope& scope) {
-  return evaluate({program_.graph[visit.node].operands[0], locate(visit, scope)}, scope);
+  const ir::Node& node = program_.graph[visit.node];
+  const std::vector<Size> coordinates = locate(visit, scope);
+  if (node.constant != ir::kCountsDown) {
+    return evaluate({node.operands[0], coordinates}, scope);
+  }
+  const ir::Node& table = program_.graph[node.operands[0]];
+  const Size offset = place(scope.placement->address, substitute(table.indices[0], coordinates));
+  const Name result = local("left", node.dtype);
+  scope.block->emplace_back(CountDown{result, pointer(table.buffer(), Kind::Output), offset});
+  return result;
 }
 
 std::vector<Size> Evaluator::locate(const Visit& visit, Scope& scope) {

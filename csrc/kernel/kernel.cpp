@@ -55,6 +55,7 @@ std::vector<Size*> indices_of(Statement& statement) {
       statement.get(), [](Define& s) { return Indices{&s.index}; },
       [](Load& s) { return Indices{&s.index}; }, [](Store& s) { return Indices{&s.index}; },
       [](Atomic& s) { return Indices{&s.store.index}; },
+      [](CountDown& s) { return Indices{&s.index}; },
       [](Transfer& s) { return Indices{&s.array_index, &s.index}; },
       [](If& s) { return Indices{&s.left, &s.right}; },
       [](CheckIndex& s) { return Indices{&s.extent}; },

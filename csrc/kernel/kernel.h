@@ -113,6 +113,13 @@ struct Atomic {
   Op put = Op::PutSum;
 };
 
+/// Takes 1 from an element of an Output atomically, and gives what is left.
+struct CountDown {
+  Name result = 0;
+  Name memory = 0;
+  Size index;
+};
+
 /// `count` consecutive elements, in one aligned access, between an array and memory: from an Input
 /// or Shared, or to an Output. From an Input into Shared it is asynchronous, until `Sync` waits.
 struct Transfer {
@@ -251,7 +258,7 @@ struct If {
 };
 
 struct Statement : std::variant<Compute, Define, OpaqueZero, CheckIndex, Allocate, Assign, Load,
-                                Store, Atomic, Transfer, For, Repeat, If, Accumulate, Combine,
+                                Store, Atomic, CountDown, Transfer, For, Repeat, If, Accumulate, Combine,
                                 Broadcast, Collect, Scan, MultiplyTiles, TotalTile, Sync> {
   using variant::variant;
   variant& get() { return *this; }

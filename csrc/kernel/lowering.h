@@ -47,5 +47,6 @@ void write_loops(KernelBuilder& builder, const schedule::Transpose& schedule);
 void write_loops(KernelBuilder& builder, const schedule::Reduction& schedule);
 void write_loops(KernelBuilder& builder, const schedule::TwoWay& schedule);
 void write_loops(KernelBuilder& builder, const schedule::TiledMatmul& schedule);
+void write_loops(KernelBuilder& builder, const schedule::Runs& schedule);
 
 }  // namespace jitfuse::kernel

@@ -57,6 +57,7 @@ std::string to_string(const Kernel& kernel, const Statement& statement) {
       [&](const Atomic& s) {
         return str(s.put, " ", element(s.store.memory, s.store.index), ", ", show(s.store.value));
       },
+      [&](const CountDown& s) { return str(show(s.result), " = count down ", element(s.memory, s.index)); },
       [&](const Transfer& s) {
         return str(s.adds ? "add " : "transfer ", s.count, ": ", element(s.array, s.array_index),
                    " <-> ", element(s.memory, s.index),

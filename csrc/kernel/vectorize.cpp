@@ -73,6 +73,7 @@ std::set<Name> hoist_shared_work(const Kernel& kernel, For& loop, Block& prehead
           return Verdict{s.result, kernel[s.memory].kind == Kind::Input && is_fixed(s.index)};
         },
         [&](Allocate& s) { return Verdict{s.result, false}; },
+        [&](CountDown& s) { return Verdict{s.result, false}; },
         [&](auto& /*other*/) { return Verdict{loop.index, false}; });
     (moves ? hoisted : varying).insert(result);
     (moves ? preheader : kept).push_back(std::move(statement));

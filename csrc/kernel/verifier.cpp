@@ -163,6 +163,11 @@ class Verifier {
             "updates something that has no atomic operations");
   }
 
+  void check(const CountDown& s) {
+    require(access(s.memory, s.index, 1, Kind::Output) == DType::I32 && define(s.result).dtype == DType::I32,
+            "counts in something else than int32");
+  }
+
   void check(const Transfer& s) {
     const Declaration& memory = use(s.memory);
     require(

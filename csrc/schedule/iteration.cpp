@@ -102,6 +102,13 @@ class Annotator {
   std::map<Id, std::string> operator()(const Reduction& s) const { return rows(s, 0); }
   std::map<Id, std::string> operator()(const TwoWay& s) const { return rows(s, s.blocks); }
 
+  std::map<Id, std::string> operator()(const Runs& s) const {
+    return for_roots([&](Steps& steps, const auto& /*order*/) {
+      steps.merge_and_split({0}, "sorted", {{"block", 0, kBlock}, {"step", s.length, "serial"}});
+      steps.merge_and_split({1}, "columns", {{"block", 0, kBlock}, {"thread", s.threads, kThread}});
+    });
+  }
+
   std::map<Id, std::string> operator()(const TiledMatmul& s) const {
     const ir::Node& node = graph_[find_matmul(graph_)];
     const int row = static_cast<int>(node.shape.size()) - 2;

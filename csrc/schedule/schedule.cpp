@@ -21,7 +21,7 @@ int Schedule::threads() const {
 bool Schedule::can_share_launch(int wanted) const {
   const auto* reduction = std::get_if<Reduction>(&loops);
   if (index_type != DType::U32 || std::holds_alternative<TwoWay>(loops) ||
-      std::holds_alternative<TiledMatmul>(loops) ||
+      std::holds_alternative<TiledMatmul>(loops) || std::holds_alternative<Runs>(loops) ||
       (reduction != nullptr &&
        (reduction->span != Reduction::Span::Block || reduction->in_shared_memory()))) {
     return false;
@@ -65,6 +65,9 @@ Schedule choose_schedule(const ir::Program& program, const DeviceProperties& dev
       return capped(std::move(*narrow));
     }
     return {schedule_reduction(program, found, device, history, guards), index_type};
+  }
+  if (const auto runs = schedule_runs(program, device)) {
+    return {*runs, index_type};
   }
   if (auto transpose = schedule_transpose(program, found, device, history, guards)) {
     return {std::move(*transpose), index_type};

@@ -3,13 +3,14 @@
 #include "schedule/matmul.h"
 #include "schedule/pointwise.h"
 #include "schedule/reduction.h"
+#include "schedule/runs.h"
 #include "schedule/transpose.h"
 #include "schedule/two_way.h"
 
 namespace jitfuse::schedule {
 
 struct Schedule {
-  std::variant<Pointwise, Transpose, Reduction, TwoWay, TiledMatmul> loops;
+  std::variant<Pointwise, Transpose, Reduction, TwoWay, TiledMatmul, Runs> loops;
   DType index_type = DType::U32;
 
   /// Whether a second pass finds the values of the first in registers.
