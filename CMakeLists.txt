@@ -118,7 +118,7 @@ if(JITFUSE_TESTS)
   target_link_libraries(core_tests PRIVATE jitfuse_core torch GTest::gtest_main)
 
   # Only so that clang-tidy knows how the example is compiled.
-  add_library(example OBJECT EXCLUDE_FROM_ALL examples/host/forces.cpp)
+  add_library(example OBJECT EXCLUDE_FROM_ALL examples/host/forces.cpp examples/host/dynamics.cpp)
   target_link_libraries(example PRIVATE torch)
 
   # It has the driver's own name, so that once a test has loaded it, it is the one that the core finds.

@@ -110,7 +110,9 @@ def report(rows: list[Row]) -> None:
             mean = statistics.geometric_mean(map(speed_up, own))
             print(f"{dtype} {kind}: {mean:.2f}x; worst {speed_up(worst):.2f}x at {worst['rows']} by {worst['width']}")
     ratios = list(map(speed_up, rows))
-    print(f"{statistics.geometric_mean(ratios):.2f}x over {len(rows)} points; {sum(r < 0.95 for r in ratios)} under 0.95x")
+    print(
+        f"{statistics.geometric_mean(ratios):.2f}x over {len(rows)} points; {sum(r < 0.95 for r in ratios)} under 0.95x"
+    )
 
 
 def plot(rows: list[Row], path: Path) -> None:

@@ -32,11 +32,15 @@ def convolution_call(edges, dtype):
     return *values, torch.randint(NODES, (2, edges), device=DEVICE)
 
 
-def with_forces(x, direction, weight, pairs):
-    weight = weight.detach().requires_grad_()
-    direction = direction.detach().requires_grad_()
-    total = convolution(x, direction, weight, pairs)
-    return total.detach(), torch.autograd.grad([total.square().sum()], [direction, weight])
+class Interaction(torch.nn.Module):
+    def __init__(self, dtype):
+        super().__init__()
+        self.register_buffer("table", make(3, 3, 15, dtype=dtype) * (torch.rand(3, 3, 15, device=DEVICE) < 0.2))
+
+    def forward(self, x, direction, weight, pairs):
+        sent = x[pairs[0], :96].reshape(-1, 32, 3) * weight[:, :32, None]
+        messages = torch.tensordot(sent[:, :, :, None] * direction[:, None, None], self.table, ([2, 3], [0, 1]))
+        return x.new_zeros(x.size(0), 32 * 15).index_add(0, pairs[1], messages.flatten(1))
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=name_of)
@@ -44,7 +48,7 @@ def test_messages_are_summed_in_sorted_runs(capfd, dtype):
     calls = [convolution_call(edges, dtype) for edges in (4000, 3333, 7)]
     calls[1][3][1, :3000] = 5
     with jitfuse.configured(dump="schedule", verify=True):
-        assert_matches_eager(with_forces, *calls, launches=None)
+        assert_matches_eager(Interaction(dtype), *calls, launches=None)
     assert "sorted runs" in "".join(dumped(capfd, "schedule"))
 
 

@@ -189,7 +189,7 @@ def test_a_gated_layer_for_one_token():
         "x, v, w",
     )
     call = tuple(small(*shape, dtype=torch.bfloat16) for shape in [(1, 32), (96, 32), (32, 48)])
-    assert_matches_eager(program, call, launches=3)
+    assert_matches_eager(program, call, launches=2)
 
 
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])

@@ -54,13 +54,13 @@ def test_an_encoder_is_one_plan_for_each_kind_of_mask(norm_first, activation):
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.float16, 1e-2)])
-def test_an_encoder_that_nests_reads_only_whether_its_mask_has_gaps(dtype, tolerance):
+def test_an_encoder_that_nests_is_one_plan_until_its_mask_has_gaps(dtype, tolerance):
     first, second = make(3, 18, 16, dtype=dtype), make(2, 21, 16, dtype=dtype)
     first[1, 2:] = torch.nan
     calls = (first, None, padding([18, 2, 0], 18)), (second, None, padding([4, 7], 21))
     model = encoder(nested=True, dtype=dtype)
-    assert_serves(model, *calls, plans=2, tolerance=tolerance)
-    assert_serves(model, calls[1], (second, None, ~padding([4, 7], 21)), plans=3, tolerance=tolerance)
+    assert_serves(model, *calls, tolerance=tolerance)
+    assert_serves(model, calls[1], (second, None, ~padding([4, 7], 21)), calls[1], plans=4, tolerance=tolerance)
 
 
 @pytest.mark.cuts

@@ -132,7 +132,22 @@ class Detached(torch.nn.Module):
 
 def test_a_detached_link_passes_no_gradient(relies):
     model = Detached()
-    assert_same_gradients(fresh_script(model), model, *(features(32, 32, k, dtype=torch.float64) for k in (128, 4)), order=1)
+    assert_same_gradients(
+        fresh_script(model), model, *(features(32, 32, k, dtype=torch.float64) for k in (128, 4)), order=1
+    )
+    assert relies()
+
+
+class Scaled(Coupling):
+    def forward(self, a: Tensor, b: Tensor, scale: float) -> Tensor:
+        return torch.einsum(self.equation, [self.table * scale, a, b])
+
+
+def test_coefficients_may_be_scaled_first(relies):
+    model = Scaled()
+    scripted = fresh_script(model)
+    for scale in (0.5, -3.0):
+        assert_same(scripted, model, *operands(), scale, launches=1)
     assert relies()
 
 

@@ -238,7 +238,9 @@ void define_arithmetic(Table& table) {
   table.define("rsub.Tensor rsub.Scalar", [](Call& call) { return sum(call, 1, 0, true); });
   table.define("mul.Tensor mul.Scalar", [](Call& call) {
     const Value a = call.precise(0);
-    return call.out(a * call.precise(1));
+    const Value b = call.precise(1);
+    note_scaling(call, a * b, a, b);
+    return call.out(a * b);
   });
   table.define("div.Tensor div.Scalar div.Tensor_mode div.Scalar_mode", divide);
   table.define("floor_divide floor_divide.Scalar", floor_divide);

@@ -51,6 +51,9 @@ struct Rehearsal {
   std::function<Size(const Size& extent, const Real& factor)> scaled;
   /// What the plan before this one has counted in a tensor, if it has.
   std::function<std::optional<Size>(const TensorRef&, Question)> counted;
+  /// For an operator that has said yes: has the plan assume that an int64 count is 0, and check
+  /// that while it runs. It is empty if the plan could not be undone.
+  std::function<void(Value)> assume_zero;
   /// Null for any other tensor. The function is empty if the plan must rely on none.
   std::function<const Coefficients*(const TensorRef&)> coefficients;
   bool has_coefficients = false;  ///< the plan relies on some already

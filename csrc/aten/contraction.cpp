@@ -217,6 +217,24 @@ Value contract_long(const Equation& equation, std::span<const Factor> factors,
   return widen(grouped(product, groups, extents));
 }
 
+/// Whether two factors each have many rows of their own, so that tiles pay even for a short sum.
+bool multiplies_matrices(std::span<const Factor> factors, const std::set<int>& summed,
+                         const Extents& extents, const Guards& guards) {
+  constexpr int64_t kFewestRows = 16;
+  constexpr int64_t kFewestResults = 1 << 14;
+  if (factors.size() != 2 || !is_floating(factors[0].value.dtype())) {
+    return false;
+  }
+  std::array<int64_t, 2> rows{1, 1};
+  for (const auto& [label, extent] : extents) {
+    const bool left = spans(factors[0], label);
+    if (!summed.contains(label) && left != spans(factors[1], label)) {
+      rows[left ? 0 : 1] *= guards.hint(extent);
+    }
+  }
+  return std::min(rows[0], rows[1]) >= kFewestRows && rows[0] * rows[1] >= kFewestResults;
+}
+
 }  // namespace
 
 Shape shape_of(const Labels& labels, const Extents& extents) {
@@ -298,8 +316,10 @@ Value contract_dense(const Equation& equation, std::span<const Factor> given, Ex
       summed.insert(label);
     }
   }
-  const bool is_long =
-      guards.less(kLongestContraction, product(shape_of({summed.begin(), summed.end()}, extents)));
+  const Size length = product(shape_of({summed.begin(), summed.end()}, extents));
+  const bool is_long = (2 * guards.hint(length) > kLongestContraction &&
+                        multiplies_matrices(given, summed, extents, guards)) ||
+                       guards.less(kLongestContraction, length);
   supported_if(!is_long || is_floating(given[0].value.dtype()),
                "it is a long matmul of integers or complex numbers");
   for (const int label : is_long ? std::set<int>() : summed) {

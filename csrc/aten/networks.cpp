@@ -49,6 +49,16 @@ Network::Operand operand_of(const Factor& factor, const TensorRef& tensor, const
              : Network::Operand{factor, tensor};
 }
 
+/// One with a label for each axis of its `result`, and no operands yet.
+Network along_axes_of(Value result) {
+  const Shape shape = result.shape();
+  Network network{.result = ir::natural_order(shape.size())};
+  for (const int axis : network.result) {
+    network.extents[axis] = shape[axis];
+  }
+  return network;
+}
+
 double multiplications_behind(std::span<const Network::Operand> operands) {
   double total = 0;
   for (const Network::Operand& operand : operands) {
@@ -122,10 +132,10 @@ class Orderer {
 
   bool has_coefficients(const Network::Operand& operand, int depth = 0) const {
     return operand.source ? depth < kDeepest &&
-                                std::ranges::any_of(operand.source->operands, [&](auto& each) {
-                                  return has_coefficients(each, depth + 1);
-                                })
-                          : call_.rehearsal().coefficients(operand.tensor) != nullptr;
+                                std::ranges::any_of(
+                                    operand.source->operands,
+                                    [&](auto& each) { return has_coefficients(each, depth + 1); })
+                          : coefficients_of(operand) != nullptr;
   }
 
   /// It opens no operand before number `first`.
@@ -166,6 +176,10 @@ class Orderer {
   static Value build(SparseContraction& sparse) { return sparse.build(); }
 
  private:
+  const Coefficients* coefficients_of(const Network::Operand& operand) const {
+    return operand.tensor ? call_.rehearsal().coefficients(operand.tensor) : nullptr;
+  }
+
   /// A dense contraction stays as it is, unless it sums over nothing.
   bool may_open(const Product& product, size_t at) const {
     const auto& source = product.operands[at].source;
@@ -177,7 +191,7 @@ class Orderer {
 
   std::optional<SparseContraction> with_sparse(const Product& product, size_t at) const {
     const Network::Operand& sparse = product.operands[at];
-    const Coefficients* coefficients = call_.rehearsal().coefficients(sparse.tensor);
+    const Coefficients* coefficients = coefficients_of(sparse);
     if (coefficients == nullptr) {
       return std::nullopt;
     }
@@ -214,7 +228,8 @@ Value contract_in_network(Call& call, const Equation& equation, std::span<const 
       std::ranges::any_of(product.operands,
                           [&](const auto& each) { return orderer.has_coefficients(each); })) {
     Order best = orderer.best(product, 0);
-    order = best.multiplications < order.multiplications - kClearGain * own ? std::move(best) : order;
+    order =
+        best.multiplications < order.multiplications - kClearGain * own ? std::move(best) : order;
   }
   std::vector<Value> terms;
   for (auto& term : order.terms) {
@@ -239,10 +254,8 @@ void note_sum(Call& call, Value total) {
     return;
   }
   const Shape shape = total.shape();
-  Network sum{.result = ir::natural_order(shape.size()), .is_sum = true};
-  for (const int axis : sum.result) {
-    sum.extents[axis] = shape[axis];
-  }
+  Network sum = along_axes_of(total);
+  sum.is_sum = true;
   for (const TensorRef& tensor : call.operands()) {
     const Value value = call.elements(*tensor);
     if (value.shape() != shape || value.dtype() != total.dtype()) {
@@ -254,6 +267,18 @@ void note_sum(Call& call, Value total) {
   if (sum.multiplications > 0) {
     call.note_network(total, std::make_shared<const Network>(std::move(sum)));
   }
+}
+
+void note_scaling(Call& call, Value product, Value a, Value b) {
+  const size_t at = a.shape().empty() ? 1 : 0;
+  const Value scale = at == 0 ? b : a;
+  if (!scale.shape().empty() || product.shape().size() < 3 || call.dtype() != product.dtype() ||
+      call.tensor(at)->memory->buffer < 0 || call.tensor(at)->memory->dtype != product.dtype()) {
+    return;
+  }
+  Network network = along_axes_of(product);
+  network.operands = {{{at == 0 ? a : b, network.result}, call.tensor(at)}, {{scale, {}}}};
+  call.note_network(product, std::make_shared<const Network>(std::move(network)));
 }
 
 }  // namespace jitfuse::aten

@@ -13,7 +13,7 @@ namespace jitfuse::aten {
 struct Network {
   struct Operand {
     Factor factor;
-    TensorRef tensor;
+    TensorRef tensor;  ///< null for a number
     /// The network that has made it, and for each axis of that one's result the label that it has.
     std::shared_ptr<const Network> source;
     Labels source_labels;
@@ -32,5 +32,8 @@ Value contract_in_network(Call& call, const Equation& equation, std::span<const 
 
 /// Has the call's result remember that it is the `total` of its first two arguments.
 void note_sum(Call& call, Value total);
+
+/// The same for the `product` of a tensor from outside and a number, in either order.
+void note_scaling(Call& call, Value product, Value a, Value b);
 
 }  // namespace jitfuse::aten

@@ -143,8 +143,8 @@ std::optional<double> SparseContraction::multiplications() const {
   const Terms::key_type* before = nullptr;
   for (const Terms::key_type& term : std::views::keys(terms_)) {
     const bool continues = before != nullptr && before->first == term.first;
-    const auto fork = continues ? std::ranges::mismatch(term.second, before->second).in1
-                                : term.second.begin();
+    const auto fork =
+        continues ? std::ranges::mismatch(term.second, before->second).in1 : term.second.begin();
     each += static_cast<double>(term.second.end() - fork);
     before = &term;
   }
@@ -181,10 +181,11 @@ Value SparseContraction::nested_sum(Terms::const_iterator first, Terms::const_it
   Value total = zeros(*sparse_.value.graph, shape, sparse_.value.dtype(), ir::Zero::Skipped);
   while (first != last) {
     const Slice& shared = first->first.second[depth];
-    const auto end = std::find_if(first, last, [&](auto& t) { return t.first.second[depth] != shared; });
-    total = depth + 1 == left_.size()
-                ? multiply_add(first->second, slice(shared, shape), total)
-                : multiply_add(nested_sum(first, end, depth + 1, shape), slice(shared, shape), total);
+    const auto end =
+        std::find_if(first, last, [&](auto& t) { return t.first.second[depth] != shared; });
+    total = depth + 1 == left_.size() ? multiply_add(first->second, slice(shared, shape), total)
+                                      : multiply_add(nested_sum(first, end, depth + 1, shape),
+                                                     slice(shared, shape), total);
     first = end;
   }
   return total;

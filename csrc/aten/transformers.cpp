@@ -194,10 +194,12 @@ Traced pad_again(Call& call) {
 
 Traced is_left_aligned(Call& call) {
   const Value mask = row_mask(call);
-  const Size misplaced = call.read_count(call.tensor(1), Question::Misplaced, [&] {
-    return drop(total(mask ^ leading_rows(mask), {0, 1}), {0, 1});
-  });
-  return call.guards().equal(misplaced, 0);
+  const auto misplaced = [&] { return drop(total(mask ^ leading_rows(mask), {0, 1}), {0, 1}); };
+  if (const auto& assume_zero = call.rehearsal().assume_zero) {
+    assume_zero(misplaced());
+    return true;
+  }
+  return call.guards().equal(call.read_count(call.tensor(1), Question::Misplaced, misplaced), 0);
 }
 
 }  // namespace

@@ -56,6 +56,9 @@ class Printer {
          "(\n    ",
          join(kernel_.parameters, ",\n    ", [&](const auto& p) { return parameter(p.name); }),
          ") {");
+    for (const auto& [pointer, count] : kernel_.prefetches) {
+      line("  prefetch(", name(pointer), ", ", name(count), ");");
+    }
     if (kernel_.starts_early) {
       line("  if (!wait_for_previous_kernel()) return;");
     }
@@ -200,7 +203,8 @@ class Printer {
   }
 
   void print(const kernel::CountDown& s) {
-    define(s.result, str("atomicAdd(&", name(s.memory), "[", offset(s.memory, s.index), "], -1) - 1"));
+    define(s.result,
+           str("atomicAdd(&", name(s.memory), "[", offset(s.memory, s.index), "], -1) - 1"));
   }
 
   void print(const kernel::Transfer& s) {
@@ -279,8 +283,8 @@ class Printer {
   static std::string tile(const schedule::Tile& t) {
     constexpr std::array kCores = {"plain", "f16", "bf16", "tf32"};
     const bool attends = t.depth > 0;
-    return str(attends ? "Attention" : "Tile", "<Cores::", kCores[static_cast<size_t>(t.cores)], ", ",
-               t.rows, ", ", t.columns, ", ", t.k, ", ", attends ? t.depth : t.splits, ", ",
+    return str(attends ? "Attention" : "Tile", "<Cores::", kCores[static_cast<size_t>(t.cores)],
+               ", ", t.rows, ", ", t.columns, ", ", t.k, ", ", attends ? t.depth : t.splits, ", ",
                join(std::span(t.k_major).subspan(attends ? 1 : 0, attends ? 3 : 2), ", ",
                     [](bool is) { return is ? "true" : "false"; }),
                ">");
@@ -290,7 +294,8 @@ class Printer {
     line(tile(s.tile), "::multiply(", name(s.sums),
          join(ir::natural_order(s.operands.size()), "",
               [&](int at) { return str(", ", address(s.operands[at], s.offsets[at])); }),
-         s.tile.depth > 0 ? ", " + operand(kernel::Literal{ir::convert(s.scale, DType::F32)}) : "", ");");
+         s.tile.depth > 0 ? ", " + operand(kernel::Literal{ir::convert(s.scale, DType::F32)}) : "",
+         ");");
   }
 
   void print(const kernel::TotalTile& s) {

@@ -8,6 +8,7 @@
 #include "codegen/cuda_codegen.h"
 #include "compile/dumps.h"
 #include "compile/pass_runner.h"
+#include "compile/prefetch.h"
 #include "fusion/components.h"
 #include "fusion/cost_model.h"
 #include "fusion/library_layouts.h"
@@ -52,11 +53,12 @@ class Driver : Request {
     }
     Guards trial = guards;
     Partition split = Driver({settings, hardware, history, trial})
-                          .divide(pass("split_components", fusion::split_components, p, guards), tf32, schedule::kLimitsOfComponents);
+                          .divide(pass("split_components", fusion::split_components, p, guards),
+                                  tf32, schedule::kLimitsOfComponents);
     if (!must_split) {
       constexpr double kClearGain = 0.85;  // the model knows nothing of strides
       if (Partition plain = divide(std::move(p), tf32, {});
-          (fprintf(stderr, "TRIAL %f %f %zu %zu\n", time_of(split), time_of(plain), split.bundles.size(), plain.bundles.size()), !getenv("JF_SPLIT")) && time_of(split) > kClearGain * time_of(plain)) {
+          time_of(split) > kClearGain * time_of(plain)) {
         return plain;
       }
     }
@@ -69,8 +71,11 @@ class Driver : Request {
     auto kernels = bundle[0].members.empty() ? lower_bundle(bundle) : lower_two_way(bundle[0]);
     for (GeneratedKernel& each : kernels) {
       Kernel& k = each.kernel;
-      require_limits(k);
       k.starts_early = starts_early;
+      if (starts_early && 2 * k.parameters.size() <= kMostMergedParameters) {
+        prefetch_weights(each, guards);
+      }
+      require_limits(k);
       if (settings.line_info) {
         mention_lines(k, each.description.operators);
       }

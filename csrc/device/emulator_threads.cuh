@@ -116,6 +116,8 @@ void wait_for_copies() {
   }
 }
 
+template <class Pointer>
+void prefetch(Pointer, unsigned) {}
 inline bool wait_for_previous_kernel() { return true; }
 
 /// Calls `use` with what each thread of the warp has shown.

@@ -356,7 +356,8 @@ class Reference {
     const Tensor weights = scores.sub(top.masked_fill(top.eq(-HUGE_VAL), 0)).exp();
     const Tensor total = weights.sum(-1, /*keepdim=*/true);
     const Tensor rounded =
-        trial_ ? weights : weights.to(scalar_type_of(graph_[node.operands[1]].dtype)).to(weights.dtype());
+        trial_ ? weights
+               : weights.to(scalar_type_of(graph_[node.operands[1]].dtype)).to(weights.dtype());
     return rounded.matmul(in[1]).mul(total.reciprocal().masked_fill(total.eq(0), 0));
   }
 

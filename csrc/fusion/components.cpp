@@ -137,8 +137,9 @@ class Splitter {
               has_batch_and_channels(old_[node.operands[0]], guards_));
     }
     return has_batch_and_channels(node, guards_) &&
-           (node.op == Op::Reindex ? merged_short_axis(node.indices).has_value()
-                                   : is_elementwise(node) && std::ranges::any_of(node.shape, is_short));
+           (node.op == Op::Reindex
+                ? merged_short_axis(node.indices).has_value()
+                : is_elementwise(node) && std::ranges::any_of(node.shape, is_short));
   }
 
   /// Divides `all` until `compute` gives a value for each box.
@@ -311,7 +312,8 @@ class Splitter {
         }
       } else if (node.shape[axis] != 1) {
         if (atom == nullptr || (*atom)->kind != ir::Atom::Kind::Variable ||
-            put.shape[(*atom)->id] != node.shape[axis] || !targets.emplace((*atom)->id, own).second) {
+            put.shape[(*atom)->id] != node.shape[axis] ||
+            !targets.emplace((*atom)->id, own).second) {
           return Indivisible{};
         }
         source.runs[(*atom)->id] = box.runs[axis];

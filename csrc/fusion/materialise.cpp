@@ -80,7 +80,8 @@ std::vector<bool> choose_assembled(const ir::Graph& graph, const std::vector<boo
   std::vector<bool> assembled(graph.size());
   for (Id id = graph.size() - 1; id >= 0; --id) {
     const ir::Node& node = graph[id];
-    assembled[id] = assembled[id] || (live[id] && (node.op == Op::Scatter || node.op == Op::Assembly)) ||
+    assembled[id] = assembled[id] ||
+                    (live[id] && (node.op == Op::Scatter || node.op == Op::Assembly)) ||
                     (shared[id] && !is_unrolled(node, guards));
     for (const Id inner :
          assembled[id] && node.op == Op::Concat ? subtrees(node) : std::vector<Id>()) {
@@ -174,8 +175,8 @@ double count_instructions(const ir::Graph& graph, Id root, const std::vector<boo
 
 /// Walks forward, and materialises the largest operands of a node until its cone fits a kernel.
 std::vector<Cone> materialise_to_size(const ir::Program& program, const std::vector<bool>& live,
-                                      const std::vector<bool>& assembled,
-                                      const Limits& limits, std::vector<bool>& stored) {
+                                      const std::vector<bool>& assembled, const Limits& limits,
+                                      std::vector<bool>& stored) {
   // A wide front is looked for after so many instructions, before any cone is full.
   const double longest_slab = limits.is_of_components ? HUGE_VAL : 0.75 * limits.instructions;
   const ir::Graph& graph = program.graph;
@@ -228,8 +229,9 @@ std::vector<Cone> materialise_to_size(const ir::Program& program, const std::vec
       continue;
     }
     const auto load = [&](const Cone& cone) {
-      return std::max({cone.instructions / limits.instructions, cone.depth / double{kDeepest},
-                       static_cast<double>(cone.sources.size()) / static_cast<double>(limits.buffers)});
+      return std::max(
+          {cone.instructions / limits.instructions, cone.depth / double{kDeepest},
+           static_cast<double>(cone.sources.size()) / static_cast<double>(limits.buffers)});
     };
     std::vector<Id> operands = graph[id].operands;
     std::erase_if(operands,
@@ -377,7 +379,8 @@ class Repetition {
              std::ranges::none_of(sites, [](const auto& s) { return s.first.branch != 0; });
     };
     return !is_alias(id) && !puts(graph_[id].op) &&
-           ((sites.size() > kMostCopies && !is_shared_out()) || std::ranges::any_of(sites, [](const auto& s) {
+           ((sites.size() > kMostCopies && !is_shared_out()) ||
+            std::ranges::any_of(sites, [](const auto& s) {
               return ir::weight(s.first.coordinates) > ir::kHeaviestIndex;
             }));
   }
@@ -468,7 +471,8 @@ class Repetition {
 }  // namespace
 
 std::vector<Storage> choose_storage(const ir::Program& program, const Pins& pins,
-                                    const CostModel& model, const Limits& limits, const Guards& guards) {
+                                    const CostModel& model, const Limits& limits,
+                                    const Guards& guards) {
   const std::vector<bool> live = live_nodes(program);
   const std::vector<bool> assembled = choose_assembled(program.graph, live, guards);
   std::vector<bool> stored = assembled;
@@ -483,7 +487,8 @@ std::vector<Storage> choose_storage(const ir::Program& program, const Pins& pins
   materialise_factors(program, live, guards, stored);
   const std::vector<Cone> cones = materialise_to_size(program, live, assembled, limits, stored);
   // A kernel that computes one component again reads the same memory for all the others.
-  const std::set<Id> kept = Repetition(program, model, guards).run(live, assembled, cones, !limits.is_of_components, stored);
+  const std::set<Id> kept = Repetition(program, model, guards)
+                                .run(live, assembled, cones, !limits.is_of_components, stored);
 
   std::vector<Storage> storage(stored.size());
   for (size_t id = 0; id < stored.size(); ++id) {

@@ -34,6 +34,7 @@ enum class Storage : uint8_t {
 /// A scatter is assembled. So is a concatenation whose pieces build on each other, as the steps of
 /// a recurrence do, so that one thread can compute and store an element of each.
 std::vector<Storage> choose_storage(const ir::Program& program, const Pins& pins,
-                                    const CostModel& model, const Limits& limits, const Guards& guards);
+                                    const CostModel& model, const Limits& limits,
+                                    const Guards& guards);
 
 }  // namespace jitfuse::fusion

@@ -62,6 +62,21 @@ Value windows_of(Value x, const ir::Convolution& convolution, const Shape& shape
   return windows;
 }
 
+/// For each node, whether it or a view of it is stored, or is an operand of a library step.
+std::vector<bool> needed_in_memory(const ir::Program& program) {
+  const ir::Graph& graph = program.graph;
+  std::vector<bool> needed(graph.size());
+  for (const ir::Store& store : program.stores) {
+    needed[source_of(graph, store.value)] = true;
+  }
+  for (Id id = 0; id < graph.size(); ++id) {
+    for (const Id operand : graph[id].op == Op::Library ? graph[id].operands : std::vector<Id>()) {
+      needed[source_of(graph, operand)] = true;
+    }
+  }
+  return needed;
+}
+
 class Chooser {
  public:
   Chooser(const DeviceProperties& device, Tf32 tf32, Guards& guards)
@@ -91,6 +106,19 @@ class Chooser {
     return with_bias(is_matmul(node) ? multiply(a, b, tf32_.matmuls) : std::nullopt, node);
   }
 
+  /// With a bias, ATen takes kernels of cuBLASLt that are up to 1.8 times slower in float32, in
+  /// float64 and at odd widths. A kernel of ours that reads the result adds it for nothing.
+  std::optional<Value> with_own_bias(ir::Graph& graph, ir::Node node, bool in_memory) {
+    constexpr int64_t kLongK = 512;  // from which the difference pays for a kernel of its own
+    const Value a{&graph, node.operands[0]};
+    const Value b{&graph, node.operands[1]};
+    const bool is_long = node.dtype == DType::F64 && guards_.hint(a.shape().back()) >= kLongK;
+    if ((in_memory && !is_long) || (is_reduced(node.dtype) && !is_read_narrowly(b))) {
+      return std::nullopt;
+    }
+    return with_bias(widen(matmul(a, b)), node);
+  }
+
  private:
   static std::optional<Value> with_bias(std::optional<Value> total, const ir::Node& node) {
     return total && node.operands.size() > 2
@@ -105,7 +133,7 @@ class Chooser {
       return as_sum(a, b, guards_);
     }
     const bool tf32 = allows_tf32 && a.dtype() == DType::F32;
-    if (!device_.has_async_copies() || !suits_tiles(shape, k, a.dtype(), tf32)) {
+    if (!device_.has_async_copies() || !suits_tiles(a, b, shape, tf32)) {
       return std::nullopt;
     }
     ir::Node node{.op = Op::Matmul,
@@ -118,7 +146,8 @@ class Chooser {
   }
 
   /// Over a few stages of keys, a simple kernel ends as soon as the library's has started.
-  std::optional<Value> attend(ir::Graph& graph, const ir::Attention& attention, const ir::Node& node) {
+  std::optional<Value> attend(ir::Graph& graph, const ir::Attention& attention,
+                              const ir::Node& node) {
     constexpr int64_t kMostKeys = 256;
     constexpr int64_t kWidestHead = 128;
     constexpr int64_t kMostScores = 1 << 16;  // on each SM
@@ -151,23 +180,44 @@ class Chooser {
     }
     const double scale = attention.scale.value_or(1 / std::sqrt(guards_.pin(query[3])));
     guards_.pin(node.shape[3]);
-    const Id result = graph.add({.op = Op::Matmul,
-                                 .dtype = DType::F32,
-                                 .shape = {all[0] * all[1], all[2], node.shape[3]},
-                                 .operands = {by_head(broadcast(narrow(bias, node.dtype), all)).id,
-                                              by_head(operand(2)).id, by_head(operand(0)).id,
-                                              transposed(by_head(operand(1))).id},
-                                 .constant = scale});
+    const Id result = graph.add(
+        {.op = Op::Matmul,
+         .dtype = DType::F32,
+         .shape = {all[0] * all[1], all[2], node.shape[3]},
+         .operands = {by_head(broadcast(narrow(bias, node.dtype), all)).id, by_head(operand(2)).id,
+                      by_head(operand(0)).id, transposed(by_head(operand(1))).id},
+         .constant = scale});
     return reshaped({&graph, result}, node.shape);
   }
 
-  /// Much arithmetic is the library's.
-  bool suits_tiles(const Shape& shape, const Size& k, DType dtype, bool tf32) {
+  /// Much arithmetic is the library's, and so is a large matrix, which it streams faster. The
+  /// limits are where the two meet in benchmarks/products.py.
+  bool suits_tiles(Value a, Value b, const Shape& shape, bool tf32) {
     constexpr int64_t kMostOnTensorCores = 1 << 22;  // multiply-adds times bytes, on each SM
     constexpr int64_t kMostOnPlainCores = 1 << 21;
-    const int64_t most = (is_reduced(dtype) || tf32 ? kMostOnTensorCores : kMostOnPlainCores) *
-                         device_.multiprocessors;
-    return !guards_.less(most, product(shape) * k * bytes(dtype));
+    constexpr int64_t kMostInFloat64 = 1 << 19;  // for which cuBLAS has tensor cores
+    constexpr int64_t kMostBytes = 24 << 20;
+    constexpr int kNarrowFeed = 8;  // so many times longer do 16-bit elements take one by one
+    const DType dtype = a.dtype();
+    int64_t most = is_reduced(dtype) || tf32 ? kMostOnTensorCores
+                   : dtype == DType::F64     ? kMostInFloat64
+                                             : kMostOnPlainCores;
+    if (is_reduced(dtype) && (is_read_narrowly(a) || is_read_narrowly(b))) {
+      most /= kNarrowFeed;
+    }
+    const Size k = a.shape().back();
+    return !guards_.less(most * device_.multiprocessors, product(shape) * k * bytes(dtype)) &&
+           !guards_.less(kMostBytes, (product(a.shape()) + product(b.shape())) * bytes(dtype));
+  }
+
+  /// Whether it is in the caller's memory, in lines that no wide access divides.
+  bool is_read_narrowly(Value x) const {
+    const ir::Node& node = (*x.graph)[x.id];
+    const auto layout =
+        node.op == Op::Load ? ir::strided(node.indices[0], node.shape) : std::nullopt;
+    const auto along = layout ? std::ranges::find(layout->strides, 1) - layout->strides.begin() : 0;
+    return layout && along < std::ssize(node.shape) &&
+           guards_.hint(node.shape[along]) * bytes(node.dtype) % kWidestAccess != 0;
   }
 
   /// Gives each multiprocessor a part of K, and adds the parts in a fixed order. Their length stays
@@ -263,8 +313,12 @@ class Chooser {
 ir::Program take_small_matmuls(const ir::Program& program, const DeviceProperties& device,
                                Tf32 tf32, Guards& guards) {
   Chooser chooser(device, tf32, guards);
-  return transform(program, [&](ir::Graph& graph, Id /*old*/, ir::Node node) {
-    const auto total = node.op == Op::Library ? chooser.own(graph, node) : std::nullopt;
+  const std::vector<bool> in_memory = needed_in_memory(program);
+  return transform(program, [&](ir::Graph& graph, Id old, ir::Node node) {
+    auto total = node.op == Op::Library ? chooser.own(graph, node) : std::nullopt;
+    if (!total && is_matmul(node) && node.operands.size() > 2) {
+      total = chooser.with_own_bias(graph, node, in_memory[old]);
+    }
     return total ? narrow(*total, node.dtype).id : graph.add(std::move(node));
   });
 }

@@ -13,8 +13,8 @@ struct Tf32 {
   bool operator==(const Tf32&) const = default;
 };
 
-/// Takes from the library the matmuls, convolutions and attention that our kernels compute sooner, with their
-/// neighbours fused in. It guards the sizes that it chose by.
+/// Takes from the library the matmuls, convolutions and attention that our kernels compute sooner,
+/// with their neighbours fused in. It guards the sizes that it chose by.
 ///
 ///   matmul(x[1, k], w, bias)    =>   sum(x * w) + bias
 ///   matmul(x[64, k], w, bias)   =>   own_matmul(x, w) + bias

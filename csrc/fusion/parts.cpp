@@ -76,7 +76,8 @@ std::optional<Division> straighten(const Size& index) {
   });
   if (!best) {
     index.mentions([&](const Atom& atom) {
-      if (const auto extent = atom->bound.constant(); extent && atom->kind == Atom::Kind::Variable) {
+      if (const auto extent = atom->bound.constant();
+          extent && atom->kind == Atom::Kind::Variable) {
         offer({atom->id, Division::Kind::Interleave, *extent}, *extent);
       }
       return false;
@@ -171,7 +172,9 @@ std::vector<Box> Box::divided(const Division& division) const {
 }
 
 Parts::Parts(Shape shape, std::vector<Part> parts)
-    : shape_(std::move(shape)), parts_(std::move(parts)), divided_(ir::natural_order(shape_.size())) {
+    : shape_(std::move(shape)),
+      parts_(std::move(parts)),
+      divided_(ir::natural_order(shape_.size())) {
   std::erase_if(divided_, [&](int axis) {
     return std::ranges::all_of(
         parts_, [&](const Part& part) { return part.box.runs[axis].count == shape_[axis]; });

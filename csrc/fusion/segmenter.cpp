@@ -34,7 +34,8 @@ struct Group : schedule::Cohort {
 
 class Segmenter {
  public:
-  Segmenter(const ir::Program& program, Agenda agenda, const CostModel& model, const Limits& limits, Guards& guards)
+  Segmenter(const ir::Program& program, Agenda agenda, const CostModel& model, const Limits& limits,
+            Guards& guards)
       : graph_(program.graph),
         guards_(guards),
         model_(model),
@@ -177,7 +178,8 @@ class Segmenter {
     if (calls(host) || calls(guest)) {
       return "one is a library step";
     }
-    if (const char* reason = schedule::refusal(host, guest, depends, may_repeat, limits_, guards_)) {
+    if (const char* reason =
+            schedule::refusal(host, guest, depends, may_repeat, limits_, guards_)) {
       return reason;
     }
     if (domain && !task.copies && !reads_in_place(host, guest, *domain)) {
@@ -201,9 +203,8 @@ class Segmenter {
                               (limits_.is_of_components && host.domain && host.domain->is_matmul &&
                                guest.instructions > kLongestEpilogue);
     if (const char* reason = depends && guest.first().copies ? "one copies the other's result"
-                             : is_too_large
-                                 ? "the kernel would be too large"
-                                 : refusal(host, guest, depends)) {
+                             : is_too_large                  ? "the kernel would be too large"
+                                                             : refusal(host, guest, depends)) {
       return reason;
     }
     const Shape& shape = guest.domain ? guest.domain->shape : shape_of(guest.first());
@@ -408,14 +409,16 @@ class Segmenter {
 
 }  // namespace
 
-Segmentation segment(const ir::Program& program, const DeviceProperties& device, const Limits& limits, Guards& guards) {
+Segmentation segment(const ir::Program& program, const DeviceProperties& device,
+                     const Limits& limits, Guards& guards) {
   constexpr int kMostAttempts = 3;  // the last defers every store that overwrites
   const CostModel model(device);
   const Pins pins = pin_library_values(program);
   const std::vector<Storage> storage = choose_storage(program, pins, model, limits, guards);
   std::set<int> deferred;
   for (int attempt = 1;; ++attempt) {
-    Segmenter segmenter(program, list_tasks(program, storage, pins, deferred), model, limits, guards);
+    Segmenter segmenter(program, list_tasks(program, storage, pins, deferred), model, limits,
+                        guards);
     if (segmenter.premature().empty()) {
       return segmenter.finish();
     }

@@ -39,6 +39,7 @@ struct Segmentation {
 ///
 /// A store that overwrites an input runs after all that reads the old contents, or beside it where
 /// each thread reads only what it writes. Failing both, it is a copy at the end.
-Segmentation segment(const ir::Program& program, const DeviceProperties& device, const schedule::Limits& limits, Guards& guards);
+Segmentation segment(const ir::Program& program, const DeviceProperties& device,
+                     const schedule::Limits& limits, Guards& guards);
 
 }  // namespace jitfuse::fusion

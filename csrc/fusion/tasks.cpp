@@ -129,8 +129,8 @@ class Lister {
       const ir::Layout layout = ir::strided(substitute(offset, coordinates), shape).value();
       part.store.part = layout;
       part.store.order = ir::natural_order(shape.size());
-      fill(std::move(part), !transient_.contains(home.store.value) && !shape.empty() &&
-                                layout.strides.back() == 1);
+      fill(std::move(part),
+           !transient_.contains(home.store.value) && !shape.empty() && layout.strides.back() == 1);
     }
   }
 

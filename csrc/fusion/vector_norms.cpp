@@ -25,8 +25,8 @@ class Repeater {
     ir::Node node = graph_[visit.node];
     if (reduces(node.op)) {
       const Shape from = graph_[node.operands[0]].shape;
-      const Value terms =
-          at({node.operands[0], unravel(axes_of(shape_).back(), from, ir::natural_order(from.size()))});
+      const Value terms = at({node.operands[0], unravel(axes_of(shape_).back(), from,
+                                                        ir::natural_order(from.size()))});
       node.shape = shape_;
       node.shape.back() = 1;
       node.operands = {terms.id};
@@ -37,7 +37,8 @@ class Repeater {
       return at(operands[0]);
     }
     node.shape = shape_;
-    std::ranges::transform(operands, node.operands.begin(), [&](auto& each) { return at(each).id; });
+    std::ranges::transform(operands, node.operands.begin(),
+                           [&](auto& each) { return at(each).id; });
     return made_[visit] = {&graph_, graph_.add(std::move(node))};
   }
 
@@ -55,8 +56,8 @@ class Repeater {
     if (const auto found = known_.find(id); found != known_.end()) {
       return found->second;
     }
-    return known_[id] = std::ranges::any_of(node.operands,
-                                            [&](Id operand) { return has_norm(operand, depth + 1); });
+    return known_[id] = std::ranges::any_of(
+               node.operands, [&](Id operand) { return has_norm(operand, depth + 1); });
   }
 
   ir::Graph& graph_;

@@ -31,7 +31,8 @@ void Evaluator::store(const ir::Store& store, const std::vector<Size>& coordinat
   // Storing rounds, so a cast just before it has nothing to do.
   const bool rounds = node.op == Op::Cast && is_reduced(node.dtype);
   write(store, coordinates,
-        evaluate({rounds || puts(node.op) ? node.operands[0] : store.value, coordinates}, scope), scope);
+        evaluate({rounds || puts(node.op) ? node.operands[0] : store.value, coordinates}, scope),
+        scope);
 }
 
 Size Evaluator::index(const Visit& visit, const Size& extent, const ir::Node& user, Scope& scope) {
@@ -204,7 +205,8 @@ std::vector<Size> Evaluator::locate(const Visit& visit, Scope& scope) {
   return coordinates;
 }
 
-Name Evaluator::check(const Operand& index, const Size& extent, const ir::Node& user, Scope& scope) {
+Name Evaluator::check(const Operand& index, const Size& extent, const ir::Node& user,
+                      Scope& scope) {
   const Name* name = std::get_if<Name>(&index);
   for (const Scope* outer = &scope; outer != nullptr && name != nullptr; outer = outer->parent) {
     if (const auto found = outer->checked.find({*name, extent}); found != outer->checked.end()) {

@@ -41,7 +41,8 @@ class Evaluator {
   Operand evaluate(const schedule::Visit& visit, Scope& scope);
   void store(const ir::Store& store, const std::vector<Size>& coordinates, Scope& scope);
   /// The same with another `value` than the store's own.
-  void write(const ir::Store& store, const std::vector<Size>& coordinates, const Operand& value, Scope& scope);
+  void write(const ir::Store& store, const std::vector<Size>& coordinates, const Operand& value,
+             Scope& scope);
   /// A variable for an int64 that must be below `extent`, or else is an error of `user`.
   Size index(const schedule::Visit& visit, const Size& extent, const ir::Node& user, Scope& scope);
 

@@ -68,7 +68,8 @@ std::vector<Size*> indices_of(Statement& statement) {
       [](Collect& s) { return Indices{&s.team.parts, &s.meeting.partials}; },
       [](MultiplyTiles& s) {
         Indices all;
-        std::ranges::transform(s.offsets, std::back_inserter(all), [](Size& each) { return &each; });
+        std::ranges::transform(s.offsets, std::back_inserter(all),
+                               [](Size& each) { return &each; });
         return all;
       },
       [](Sync& s) { return Indices{&s.parts, &s.meeting.counter}; },

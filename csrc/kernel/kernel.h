@@ -258,8 +258,8 @@ struct If {
 };
 
 struct Statement : std::variant<Compute, Define, OpaqueZero, CheckIndex, Allocate, Assign, Load,
-                                Store, Atomic, CountDown, Transfer, For, Repeat, If, Accumulate, Combine,
-                                Broadcast, Collect, Scan, MultiplyTiles, TotalTile, Sync> {
+                                Store, Atomic, CountDown, Transfer, For, Repeat, If, Accumulate,
+                                Combine, Broadcast, Collect, Scan, MultiplyTiles, TotalTile, Sync> {
   using variant::variant;
   variant& get() { return *this; }
   const variant& get() const { return *this; }
@@ -286,6 +286,8 @@ struct Kernel {
   bool cooperative = false;  ///< blocks wait for each other, so all must be resident
   /// It may be started before the kernel in front of it has ended, and first of all waits for that.
   bool starts_early = false;
+  /// Before that, it asks the L2 cache for so many bytes of each of these inputs.
+  std::vector<std::pair<Name, Name>> prefetches;
   /// How many consecutive blocks have threads that wait for each other; 0 if no thread ever waits.
   Size together;
   Size shared_bytes;

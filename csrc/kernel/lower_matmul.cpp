@@ -172,7 +172,8 @@ class MatmulLowering {
     const Size outer =
         run * minimum(own.length / run * own.tile + (k_major ? turn.line : turn.within),
                       quotient(own.extent, run) - 1);
-    const Size k = first_k_ + inner.length * inner.tile + (k_major ? vector_width * turn.within : turn.line);
+    const Size k =
+        first_k_ + inner.length * inner.tile + (k_major ? vector_width * turn.within : turn.line);
     const Size cell =
         stage_length(side) * remainder(step, stages_of(side)) +
         each * swizzled_chunk(quotient(turn.unit, each / vector_width), width / each) +
@@ -182,10 +183,12 @@ class MatmulLowering {
     const Size across = outer + (k_major ? 0 : skip);
     const Size along = k + (k_major ? skip : 0);
     const Placement place = side % 2 == 0 ? placement(operand.shape, matrix_, across, along)
-                                      : placement(operand.shape, matrix_, along, across);
+                                          : placement(operand.shape, matrix_, along, across);
     const Visit visit{node_.operands[side], axes_of(operand.shape)};
     For zeros = turn.vector;
-    zeros.body.emplace_back(Store{stages_[side], cell + component, Literal{side == 0 && attends(node_) ? -HUGE_VAL : 0.0, node_.dtype}});
+    zeros.body.emplace_back(
+        Store{stages_[side], cell + component,
+              Literal{side == 0 && attends(node_) ? -HUGE_VAL : 0.0, node_.dtype}});
     Block work;
     if (asynchronous) {
       Scope scope{&place, &work};

@@ -12,9 +12,9 @@ class RunLowering {
       : builder_(builder),
         graph_(builder.program.graph),
         schedule_(schedule),
-        put_(graph_[std::ranges::find_if(builder.program.stores, ir::has_order, [&](auto& store) {
-                      return graph_[store.value];
-                    })->value]),
+        put_(graph_[std::ranges::find_if(builder.program.stores, ir::has_order,
+                                         [&](auto& store) { return graph_[store.value]; })
+                        ->value]),
         axes_(axes_of(put_.shape)) {}
 
   void run() {
@@ -23,19 +23,21 @@ class RunLowering {
     const Size& columns = put_.shape[1];
     const Size points = builder_.unique(ceil_quotient(rows, schedule_.length) * columns, 1);
     kernel.blocks = ceil_quotient(points, schedule_.threads);
-    const Size point = builder_.define("point", schedule_.threads * builder_.block + builder_.thread,
-                                       points, kernel.body);
+    const Size point = builder_.define(
+        "point", schedule_.threads * builder_.block + builder_.thread, points, kernel.body);
     If inside{point, points};
     Block& body = inside.then;
     column_ = builder_.define("column", remainder(point, columns), columns, body);
-    const Size first = builder_.define("first", schedule_.length * quotient(point, columns), 0, body);
+    const Size first =
+        builder_.define("first", schedule_.length * quotient(point, columns), 0, body);
     const Size count = builder_.define("count", minimum(rows - first, schedule_.length), 0, body);
     for (const ir::Store& store : builder_.program.stores) {
       const ir::Node& node = graph_[store.value];
       const bool is_summed = has_order(node) && node.operands[1] == put_.operands[1] &&
                              node.indices[0] == put_.indices[0];
-      sums_.push_back(is_summed ? std::optional(builder_.evaluator.array_for(store.value, "run", 1, body))
-                                : std::nullopt);
+      sums_.push_back(is_summed
+                          ? std::optional(builder_.evaluator.array_for(store.value, "run", 1, body))
+                          : std::nullopt);
       if (is_summed) {
         body.emplace_back(Store{*sums_.back(), 0, Literal{0.0, node.dtype}});
       }
@@ -60,13 +62,34 @@ class RunLowering {
     return builder_.evaluator.index({put_.operands[number], axes_}, extent, put_, scope);
   }
 
+  /// Loads come first, so that they are in flight together. Those of a concatenation's pieces wait.
+  void load_all(Scope& scope) {
+    std::vector<schedule::Visit> pending;
+    for (const ir::Store& store : builder_.program.stores) {
+      const ir::Node& node = graph_[store.value];
+      pending.push_back({puts(node.op) ? node.operands[0] : store.value, axes_});
+    }
+    std::set<schedule::Visit> seen;
+    for (size_t next = 0; next < pending.size(); ++next) {
+      const schedule::Visit visit = pending[next];
+      const Op op = graph_[visit.node].op;
+      if (op == Op::Load || op == Op::Gather) {
+        builder_.evaluator.evaluate(visit, scope);
+      } else if (op != Op::Concat && seen.insert(visit).second) {
+        std::ranges::move(operands_of(graph_, visit), std::back_inserter(pending));
+      }
+    }
+  }
+
   void take_row(const Size& position, const Size& goes_on, Block& block) {
     const Size& targets = put_.indices[0];
     const Placement placement = at_row(index_at(position, 2, put_.shape[0], block));
-    const Size next = index_at(index_at(position + goes_on, 2, put_.shape[0], block), 1, targets, block);
+    const Size next =
+        index_at(index_at(position + goes_on, 2, put_.shape[0], block), 1, targets, block);
     Scope scope{&placement, &block};
     Evaluator& evaluator = builder_.evaluator;
     const Size own = evaluator.index({put_.operands[1], axes_}, targets, put_, scope);
+    load_all(scope);
     // It wraps, and is 0 only if the next row goes to the same place.
     If ends{0, builder_.define("change", own - next + (1 - goes_on), 0, block)};
     Scope flush{&placement, &ends.then, &scope};

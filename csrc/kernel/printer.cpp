@@ -57,7 +57,9 @@ std::string to_string(const Kernel& kernel, const Statement& statement) {
       [&](const Atomic& s) {
         return str(s.put, " ", element(s.store.memory, s.store.index), ", ", show(s.store.value));
       },
-      [&](const CountDown& s) { return str(show(s.result), " = count down ", element(s.memory, s.index)); },
+      [&](const CountDown& s) {
+        return str(show(s.result), " = count down ", element(s.memory, s.index));
+      },
       [&](const Transfer& s) {
         return str(s.adds ? "add " : "transfer ", s.count, ": ", element(s.array, s.array_index),
                    " <-> ", element(s.memory, s.index),
@@ -91,8 +93,10 @@ std::string to_string(const Kernel& kernel, const Statement& statement) {
       [&](const MultiplyTiles& s) {
         const auto operand = [&](int at) { return element(s.operands[at], s.offsets[at]); };
         return str(show(s.sums), " <- ",
-                   s.tile.depth > 0 ? str("softmax(", operand(0), " + ", ir::to_string(s.scale, DType::F32), " * ", operand(2), " times ", operand(3), ")")
-                                    : operand(0),
+                   s.tile.depth > 0
+                       ? str("softmax(", operand(0), " + ", ir::to_string(s.scale, DType::F32),
+                             " * ", operand(2), " times ", operand(3), ")")
+                       : operand(0),
                    " times ", operand(1), " ", s.tile, ", K-major ",
                    join(std::span(s.tile.k_major).first(s.operands.size())));
       },

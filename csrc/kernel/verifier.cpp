@@ -164,7 +164,8 @@ class Verifier {
   }
 
   void check(const CountDown& s) {
-    require(access(s.memory, s.index, 1, Kind::Output) == DType::I32 && define(s.result).dtype == DType::I32,
+    require(access(s.memory, s.index, 1, Kind::Output) == DType::I32 &&
+                define(s.result).dtype == DType::I32,
             "counts in something else than int32");
   }
 

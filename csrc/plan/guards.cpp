@@ -91,8 +91,8 @@ Need need_of(const Step& any, const std::vector<std::string>& names) {
       [](const step::ExpectCurrentDevice& s) {
         return Need{jitfuse::str("the current device to be ", s.device)};
       },
-      [](const step::ExpectNoCapture& /*s*/) {
-        return Need{"its sparse coefficients to be unchanged, and no CUDA graph to be recorded"};
+      [](const step::ExpectNoCapture& s) {
+        return Need{jitfuse::str(s.awaited, ", and no CUDA graph to be recorded")};
       },
       [](const step::ExpectSettings& /*s*/) {
         return Need{"the same settings of TF32, cuDNN, cuBLAS and attention"};

@@ -11,6 +11,7 @@
 #include <bit>
 
 #include "eager/reference.h"
+#include "plan/early_answer.h"
 #include "plan/framework.h"
 #include "plan/host.h"
 #include "plan/observer.h"
@@ -180,6 +181,10 @@ bool Plan::run(Frame& frame, Registers& registers, const Settings& settings) {
   for (const auto& [buffer, address] : addresses) {
     pointers[buffer] = std::bit_cast<void*>(registers[address]);
   }
+  std::optional<EarlyAnswer> answer;
+  if (assumed) {
+    pointers[*assumed] = answer.emplace(device, observer != nullptr).place();
+  }
   // As in eager, gradients then take the place of what was saved for them.
   const bool late = is_backward && kernels && kernels->takes_outputs_late(registers);
   for (const step::Allocate& allocation : allocations) {
@@ -218,6 +223,9 @@ bool Plan::run(Frame& frame, Registers& registers, const Settings& settings) {
   }
   if (check && !checks_first) {
     check->require_equal();
+  }
+  if (answer) {
+    answer->require_zero();
   }
   for (const Step& step : effects) {
     perform(host, step);

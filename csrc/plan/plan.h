@@ -103,6 +103,7 @@ struct Plan {
   std::vector<step::Allocate> allocations;
   std::optional<step::Draw> draw;
   std::optional<CoefficientCheck> coefficients;
+  std::optional<int> assumed;  ///< the buffer of its `EarlyAnswer`
   /// Its kernels write only to new tensors, so they may run before that check has ended.
   bool is_undoable = false;
   /// Makes the other results. None needs what a kernel computes, so it runs before the kernels:

@@ -95,6 +95,7 @@ struct ExpectCurrentDevice {
 /// That no CUDA graph is being recorded, in which the host could not wait for the device.
 struct ExpectNoCapture {
   c10::Device device;
+  const char* awaited;  ///< in words
 };
 struct ExpectSettings {
   LibrarySettings settings;
@@ -187,13 +188,12 @@ struct RenewView {
 
 }  // namespace step
 
-using Step =
-    std::variant<step::ExpectTensor, step::ReadLayout, step::ReadNumber, step::Scale,
-                 step::ExpectValue, step::ExpectSameTensor, step::ExpectBytes, step::ExpectApart,
-                 step::ExpectDistinct, step::ExpectRewritable, step::ExpectBareLeaf,
-                 step::ExpectCurrentDevice, step::ExpectNoCapture, step::ExpectSettings, step::Unpack, step::UnpackDict,
-                 step::ReadAttribute, step::Replay, step::MakeConstant, step::MakeInt,
-                 step::MakeList, step::Allocate, step::MakeView, step::Append, step::Refill,
-                 step::RequireGradient, step::SetAttribute, step::BumpVersion, step::RenewView>;
+using Step = std::variant<
+    step::ExpectTensor, step::ReadLayout, step::ReadNumber, step::Scale, step::ExpectValue,
+    step::ExpectSameTensor, step::ExpectBytes, step::ExpectApart, step::ExpectDistinct,
+    step::ExpectRewritable, step::ExpectBareLeaf, step::ExpectCurrentDevice, step::ExpectNoCapture,
+    step::ExpectSettings, step::Unpack, step::UnpackDict, step::ReadAttribute, step::Replay,
+    step::MakeConstant, step::MakeInt, step::MakeList, step::Allocate, step::MakeView, step::Append,
+    step::Refill, step::RequireGradient, step::SetAttribute, step::BumpVersion, step::RenewView>;
 
 }  // namespace jitfuse

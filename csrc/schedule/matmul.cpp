@@ -59,7 +59,8 @@ class MatmulScheduler {
     Tile& tile = schedule_.tile = {cores()};
     tile.rows = std::min(kLargest, device_.max_threads / kWarp * kFragment);
     tile.columns = power_of_two(sizes_.back(), kFragment, 1 << 20);
-    tile.depth = power_of_two(guards_.hint(graph_[node_.operands[2]].shape.back()), kFragment, 1 << 20);
+    tile.depth =
+        power_of_two(guards_.hint(graph_[node_.operands[2]].shape.back()), kFragment, 1 << 20);
     tile.k = tile.depth + tile.columns > 2 * kLargest ? kLargest / 2 : kLargest;
     schedule_.threads = tile.team();
   }
@@ -253,8 +254,8 @@ std::ostream& operator<<(std::ostream& out, const Tile& tile) {
 }
 
 std::ostream& operator<<(std::ostream& out, const TiledMatmul& schedule) {
-  return out << (schedule.tile.depth > 0 ? "attention " : "matmul ") << schedule.tile << " in " << schedule.stages << " stages, split "
-             << schedule.tile.splits << " ways";
+  return out << (schedule.tile.depth > 0 ? "attention " : "matmul ") << schedule.tile << " in "
+             << schedule.stages << " stages, split " << schedule.tile.splits << " ways";
 }
 
 }  // namespace jitfuse::schedule

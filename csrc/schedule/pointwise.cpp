@@ -142,7 +142,8 @@ void choose_work_per_thread(Pointwise& schedule, const ir::Program& program, con
     schedule.vector_width /= 2;
   }
   // Only four additions make one access. Fewer would each go to all the sectors that a warp covers.
-  if (schedule.vector_width == 2 && std::ranges::any_of(program.stores, [&](const ir::Store& store) {
+  if (schedule.vector_width == 2 &&
+      std::ranges::any_of(program.stores, [&](const ir::Store& store) {
         return puts(program.graph[store.value].op);
       })) {
     schedule.vector_width = 1;
@@ -241,7 +242,8 @@ Pointwise schedule_pointwise(const ir::Program& program, const Survey& survey,
     tailor(schedule, program, survey, history, guards);
   }
   constexpr int64_t kLongCode = 1000;
-  schedule.is_long = survey.instructions >= kLongCode && survey.loads.size() > kLongestUnrolledConcat;
+  schedule.is_long =
+      survey.instructions >= kLongCode && survey.loads.size() > kLongestUnrolledConcat;
   schedule.points = product(coarsened(guards.resolve(shape), schedule));
   return schedule;
 }

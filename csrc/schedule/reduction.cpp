@@ -418,8 +418,8 @@ Reduction rows_in_memory_order(const Survey& survey) {
   return schedule;
 }
 
-const char* reduction_refusal(const Cohort& host, const Cohort& guest, bool may_repeat, const Limits& limits,
-                              Guards& guards) {
+const char* reduction_refusal(const Cohort& host, const Cohort& guest, bool may_repeat,
+                              const Limits& limits, Guards& guards) {
   constexpr int64_t kMostRepeated = 1 << 18;  // elements, beyond which a launch is cheaper
   const Domain& domain = host.domain ? *host.domain : *guest.domain;
   if (host.domain && guest.domain && (host.domain != guest.domain || domain.scans)) {

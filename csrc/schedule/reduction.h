@@ -65,8 +65,8 @@ Reduction rows_in_memory_order(const Survey& survey);
 
 /// Why the two, of which one reduces, cannot be one kernel; or null. With `may_repeat`, the guest
 /// can be computed and stored more than once.
-const char* reduction_refusal(const Cohort& host, const Cohort& guest, bool may_repeat, const Limits& limits,
-                              Guards& guards);
+const char* reduction_refusal(const Cohort& host, const Cohort& guest, bool may_repeat,
+                              const Limits& limits, Guards& guards);
 
 /// Accepts any kernel with a domain, at any size.
 Reduction schedule_reduction(const ir::Program& program, const Survey& survey,

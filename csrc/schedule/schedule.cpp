@@ -38,8 +38,8 @@ Schedule Schedule::with_threads(int wanted) const {
   return adapted;
 }
 
-const char* refusal(const Cohort& host, const Cohort& guest, bool depends, bool may_repeat, const Limits& limits,
-                    Guards& guards) {
+const char* refusal(const Cohort& host, const Cohort& guest, bool depends, bool may_repeat,
+                    const Limits& limits, Guards& guards) {
   if (!host.domain && !guest.domain) {
     return pointwise_refusal(host, guest);
   }

@@ -24,8 +24,8 @@ struct Schedule {
 };
 
 /// Why the scheduler that would get `host` and `guest` in one kernel cannot take them, or null.
-const char* refusal(const Cohort& host, const Cohort& guest, bool depends, bool may_repeat, const Limits& limits,
-                    Guards& guards);
+const char* refusal(const Cohort& host, const Cohort& guest, bool depends, bool may_repeat,
+                    const Limits& limits, Guards& guards);
 
 /// Asks the schedulers in turn, the most special first, for the call that `guards` describes.
 /// They guard what they rely on, and may fix sizes, so the program must be specialized afterwards.

@@ -44,6 +44,12 @@ struct ChangedCoefficients : std::runtime_error {
       : std::runtime_error("a buffer was written to between a call and its recomputation") {}
 };
 
+/// The same for a count that a plan has assumed to be 0.
+struct WrongAssumption : std::runtime_error {
+  WrongAssumption()
+      : std::runtime_error("a mask has changed between a call and its recomputation") {}
+};
+
 template <class... Parts>
 [[noreturn]] void fail(const Parts&... parts) {
   throw Failure(str(parts...));

@@ -32,8 +32,7 @@ std::optional<aten::Coefficients> CoefficientReader::nonzeros_of(const TensorRef
       owner.numel() < kFewestElements || span_of(owner) > kMostElements ||
       std::ranges::max(owner.sizes()) > kLongestAxis || seen.lazy || owner.is_neg() ||
       seen.dtype != tensor->memory->dtype || !is_floating(tensor->memory->dtype) ||
-      is_reduced(tensor->memory->dtype) ||
-      c10::multiply_integers(seen.sizes) > owner.numel()) {
+      is_reduced(tensor->memory->dtype) || c10::multiply_integers(seen.sizes) > owner.numel()) {
     return std::nullopt;
   }
   const at::NoGradGuard untracked;
@@ -61,7 +60,8 @@ std::optional<aten::Coefficients> CoefficientReader::nonzeros_of(const TensorRef
     }
     plan_.guards.pin(tensor->offset - base.offset);
     if (slots_.empty()) {
-      plan_.add(step::ExpectNoCapture{plan_[slot].value.toTensor().device()});
+      plan_.add(step::ExpectNoCapture{plan_[slot].value.toTensor().device(),
+                                      "its sparse coefficients to be unchanged"});
     }
     slots_.insert(slot);
   };

@@ -61,7 +61,8 @@ Traced Effects::attribute(const Traced& owner, size_t attribute, IValue& result)
   if (fresh) {
     const auto& type = plan_[slot].value.toObjectRef().type();
     place->second =
-        plan_.add_slot(result, source, plan_[slot].name + "." + type->getAttributeName(attribute), /*is_state=*/true);
+        plan_.add_slot(result, source, plan_[slot].name + "." + type->getAttributeName(attribute),
+                       /*is_state=*/true);
     plan_.add(step::ReadAttribute{slot, place->second, attribute});
   }
   return aten::Outside{place->second};

@@ -76,7 +76,7 @@ void require_step(Recorder& recorder, const Instruction& instruction,
   supported_if(instruction.name.starts_with("aten::") || !at::GradMode::is_enabled() ||
                    std::ranges::none_of(tensors_in(given), &at::Tensor::requires_grad),
                "it is a custom operator, and a gradient flows through it");
-  if (recorder.aliasing.has_written() || recorder.effects.drawn()) {
+  if (!recorder.is_undoable()) {
     throw aten::Unsupported(kCannotBeUndone, aten::Remedy::NewPlan);
   }
 }

@@ -171,9 +171,9 @@ Traced Inputs::open_list(int slot) {
   plan_.add(step::Unpack{slot, plan_.slots(), items.size()});
   auto list = std::make_shared<aten::List>();
   for (const IValue& item : items) {
-    list->items.emplace_back(
-        aten::Outside{plan_.add_slot(item, mix(plan_[slot].source, list->items.size()),
-                                     str(plan_[slot].name, '[', list->items.size(), ']'), plan_[slot].is_state)});
+    list->items.emplace_back(aten::Outside{
+        plan_.add_slot(item, mix(plan_[slot].source, list->items.size()),
+                       str(plan_[slot].name, '[', list->items.size(), ']'), plan_[slot].is_state)});
     known_[plan_.slots() - 1].constant = known_[slot].constant;
   }
   return list;

@@ -2,8 +2,8 @@
 
 namespace jitfuse {
 
-PlanBuilder::PlanBuilder(const Frame& frame, std::vector<Bytecode::Variable> variables, const Mode& mode,
-                         Experience& experience)
+PlanBuilder::PlanBuilder(const Frame& frame, std::vector<Bytecode::Variable> variables,
+                         const Mode& mode, Experience& experience)
     : mode(mode), experience(experience) {
   for (size_t slot = 0; slot < variables.size(); ++slot) {
     add_slot(frame[slot], slot, std::move(variables[slot].name), variables[slot].is_state);

@@ -24,6 +24,8 @@ struct Experience {
   bool isolates_scatters = false;
   /// Operators without a lowering are cuts: a plan has guessed wrong about one.
   bool cuts_foreign = false;
+  /// No count is assumed to be 0: one has not been.
+  bool reads_counts = false;
   /// Nested tensors are ATen's: one has met an operator that does not take it padded.
   bool cuts_nested = false;
   /// Empty views with a history are ATen's: one has left a plan.
@@ -77,8 +79,10 @@ class PlanBuilder {
   schedule::History history;
   std::set<Id> savers;           ///< the marks of operators for which eager saves tensors
   bool has_read_device = false;  ///< in a guard
-  /// Results whose sizes are guessed. With any, the plan must be able to stop without a mark.
+  /// Results whose sizes are guessed, and counts that are. With any, the plan must be able to stop
+  /// without a mark.
   std::vector<Value> guesses;
+  std::optional<Value> assumed;  ///< the total of those counts, which is to be 0
 
  private:
   std::deque<Slot> slots_;

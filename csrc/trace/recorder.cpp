@@ -60,6 +60,12 @@ std::vector<Traced> Recorder::fold_or_replay(const Instruction& instruction,
 std::unique_ptr<Plan> Recorder::finish(const std::vector<std::pair<int, Traced>>& results,
                                        c10::Device device, device::Target* target) {
   auto made = std::make_unique<Plan>();
+  if (plan.assumed) {
+    plan.add(step::ExpectNoCapture{device, "its mask to have no gaps"});
+    made->assumed = plan.buffers();
+    plan.program.stores.push_back({plan.assumed->id, plan.buffers()});
+    plan.program.buffers.push_back({DType::I64, 1, 0});
+  }
   plan.end_checks();
   Outputs::Memo memo;
   for (const auto& [slot, value] : results) {
@@ -93,9 +99,7 @@ std::unique_ptr<Plan> Recorder::finish(const std::vector<std::pair<int, Traced>>
   made->device = device;
   made->draw = effects.drawn();
   made->coefficients = coefficients.check();
-  made->is_undoable = !made->draw && std::ranges::none_of(aliasing.claimed(), [](auto& tensor) {
-    return tensor->memory->writes > 0;
-  });
+  made->is_undoable = is_undoable();
   plan.build(*made);
   aliasing.add_checks(*made);
   if (autograd) {

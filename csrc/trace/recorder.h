@@ -17,6 +17,9 @@ struct Recorder {
   std::vector<Traced> fold_or_replay(const Instruction& instruction,
                                      const std::vector<Traced>& arguments, const Stack& results);
 
+  /// Whether its kernels so far write only to new tensors, and draw no numbers.
+  bool is_undoable() const { return !aliasing.has_written() && !effects.drawn(); }
+
   const RegionSettings& settings;
   Bytecode::Reading reading;
   PlanBuilder plan;

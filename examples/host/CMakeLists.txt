@@ -14,6 +14,10 @@ target_link_libraries(program PUBLIC ${TORCH_CPU} ${C10} ${CMAKE_DL_LIBS})
 add_executable(forces)
 target_link_libraries(forces PRIVATE program)
 
+add_executable(dynamics EXCLUDE_FROM_ALL dynamics.cpp)
+target_include_directories(dynamics SYSTEM PRIVATE ${TORCH_ROOT}/include)
+target_link_libraries(dynamics PRIVATE ${TORCH_CPU} ${C10} ${CMAKE_DL_LIBS})
+
 find_package(jitfuse REQUIRED)
 add_executable(fused_forces)
 target_link_libraries(fused_forces PRIVATE program jitfuse::jitfuse)

@@ -16,7 +16,7 @@ EXPECTED = {
     ("serving", "silero_stream"): (4, 0),  # a reset, and three chunks
     ("serving", "bert_lengths"): (1, 0),
     ("serving", "llama_decode"): (1, 0),
-    ("serving", "transformer_encoder"): (2, 0),  # it asks whether its mask has gaps
+    ("serving", "transformer_encoder"): (1, 0),
     ("serving", "lstm_policy"): (3, 0),  # a reset, and two ticks
     ("serving", "resnet_frozen"): (1, 0),
     ("serving", "ssdlite_detect"): (8, 1),

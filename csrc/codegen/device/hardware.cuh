@@ -230,6 +230,15 @@ __device__ inline unsigned long long check_index(long long index, unsigned long 
   return 0;
 }
 
+/// prefetch: the grid's threads take the lines in turn, and wait for none.
+__device__ inline void prefetch(const void* first, unsigned bytes) {
+  const unsigned long long threads = 1ull * gridDim.x * blockDim.x;
+  for (auto line = 1ull * blockIdx.x * blockDim.x + threadIdx.x; line * 128 < bytes;
+       line += threads) {
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(first) + line * 128));
+  }
+}
+
 /// wait_for_previous_kernel: and lets the next one start. It is always true.
 __device__ inline bool wait_for_previous_kernel() {
   // Read-only loads could be moved in front of the wait, but not in front of a test of the clock.
