@@ -16,7 +16,7 @@ auto CoefficientCheck::begin(const Frame& frame) const -> Pending {
   return {at::cat(flat).ne(values_).any(), values_.device()};
 }
 
-CoefficientCheck::Pending::Pending(at::Tensor differs, c10::Device device)
+CoefficientCheck::Pending::Pending(const at::Tensor& differs, c10::Device device)
     : differs_(differs.to(differs.options().device(at::kCPU), /*non_blocking=*/true)) {
   if (device.is_cuda()) {
     event_.emplace(device.type())

@@ -18,7 +18,7 @@ class CoefficientCheck {
   /// A comparison that the device may not have reached yet.
   class Pending {
    public:
-    Pending(at::Tensor differs, c10::Device device);
+    Pending(const at::Tensor& differs, c10::Device device);
     /// Waits for it, and for no later work. Throws ChangedCoefficients.
     void require_equal() const;
 

@@ -83,7 +83,7 @@ class ReductionScheduler {
     for (const Access& load : survey_.loads) {
       loaded += survey_.domain->varies({&load.offset, 1}) ? load.bytes : 0;
     }
-    return !rereads_ && loaded > 4 * kUsualWords;
+    return !rereads_ && loaded > int64_t{4} * kUsualWords;
   }
 
   /// The registers that a thread needs for its rows themselves.
