@@ -39,7 +39,8 @@ class Interaction(torch.nn.Module):
 
     def forward(self, x, direction, weight, pairs):
         sent = x[pairs[0], :96].reshape(-1, 32, 3) * weight[:, :32, None]
-        messages = torch.tensordot(sent[:, :, :, None] * direction[:, None, None], self.table, ([2, 3], [0, 1]))
+        products = sent[:, :, :, None] * direction[:, None, None]
+        messages = torch.tensordot(products, self.table.to(x.dtype), ([2, 3], [0, 1]))
         return x.new_zeros(x.size(0), 32 * 15).index_add(0, pairs[1], messages.flatten(1))
 
 

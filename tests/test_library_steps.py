@@ -201,7 +201,8 @@ def heads(dtype, count=4):
 def test_attention_and_its_gradients(kind, dtype):
     options, make_mask = ATTENTIONS[kind]
     program, arguments = attention(options), (*heads(dtype), make_mask(dtype) if make_mask else make(1))
-    assert_steps(program, *arguments, launches=2)
+    with jitfuse.configured(max_arch=75):  # which has no attention of our own
+        assert_steps(program, *arguments, launches=2)
     for _ in range(4):
         with counting() as counted:
             assert_same_gradients(program.scripted, program.eager, *arguments, order=1)

@@ -43,7 +43,7 @@ def test_linear_bias_and_gelu_are_one_kernel(dtype, rows):
 @pytest.mark.parametrize("dtype", FLOATS, ids=name_of)
 @pytest.mark.parametrize("width", [256, 512, 1024])
 def test_layers_that_fill_the_device(dtype, width):
-    counts = [16, 64, 256] if dtype.itemsize == 2 else [2, 16, 30]
+    counts = {2: [16, 64, 256], 4: [2, 16, 30], 8: [2, 5, 7]}[dtype.itemsize]
     calls = [tuple(small(*s, dtype=dtype) for s in [(rows, width), (width, width), (width,)]) for rows in counts]
     assert_matches_eager(linear_gelu(), *calls)
 

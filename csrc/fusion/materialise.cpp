@@ -401,11 +401,16 @@ class Repetition {
     // A thread computes a single number once for all its elements.
     constexpr double kElementsOfThread = 8;
     const double each = cone.instructions / (elements(id) == 1 ? kElementsOfThread : 1);
-    // The kernel of a matmul can store what follows from it.
-    const bool follows_matmul = std::ranges::any_of(cone.sources, [&](int source) {
-      return source < 0 && graph_[-1 - source].op != Op::Library &&
-             is_barrier(graph_, graph_[-1 - source]) &&
-             product(graph_[-1 - source].shape) == product(graph_[id].shape);
+    // The kernel of a matmul can store what follows from it, unless that waits for a reduction too.
+    const auto has_source = [&](const auto& test) {
+      return std::ranges::any_of(cone.sources,
+                                 [&](int source) { return source < 0 && test(graph_[-1 - source]); });
+    };
+    const bool waits = has_source(
+        [&](const ir::Node& node) { return reduces(node.op) && !is_barrier(graph_, node); });
+    const bool follows_matmul = has_source([&](const ir::Node& node) {
+      return (node.op == Op::Matmul || (node.op == Op::Sum && !waits)) &&
+             product(node.shape) == product(graph_[id].shape);
     });
     return model_.computing(evaluations(sites) - elements(id), each) >
            (follows_matmul ? 0 : CostModel::kLaunch) +

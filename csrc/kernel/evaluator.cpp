@@ -183,7 +183,9 @@ Operand Evaluator::emit_gather(const Visit& visit, Scope& scope) {
   const ir::Node& table = program_.graph[node.operands[0]];
   const Size offset = place(scope.placement->address, substitute(table.indices[0], coordinates));
   const Name result = local("left", node.dtype);
-  scope.block->emplace_back(CountDown{result, pointer(table.buffer(), Kind::Output), offset});
+  const Name counters = pointer(table.buffer(), Kind::Output);
+  kernel_.declarations[counters].aliased = true;
+  scope.block->emplace_back(CountDown{result, counters, offset});
   return result;
 }
 
