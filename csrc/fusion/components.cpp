@@ -14,6 +14,8 @@ namespace {
 /// From so many elements on, an axis is one for threads to spread along.
 constexpr int64_t kFewestChannels = 16;
 constexpr size_t kMostParts = 2048;
+/// Of those that have no channels. More would be channels that a thread takes one by one.
+constexpr int kMostThinParts = 64;
 
 bool is_short(const Size& extent) {
   const int64_t length = extent.constant_term();
@@ -146,6 +148,7 @@ class Splitter {
   template <class Compute>
   std::optional<std::vector<Parts::Part>> cover(Box all, const Compute& compute) {
     std::vector<Parts::Part> parts;
+    int thin_parts = 0;
     for (std::vector pending{std::move(all)}; !pending.empty();) {
       Box box = std::move(pending.back());
       pending.pop_back();
@@ -156,6 +159,10 @@ class Splitter {
                                   : Division{static_cast<int>(thin - shape.begin()),
                                              Division::Kind::Interleave, thin->constant_term()};
       if (const auto* value = std::get_if<Value>(&outcome)) {
+        thin_parts += has_batch_and_channels(graph_[value->id], guards_) ? 0 : 1;
+        if (thin_parts > kMostThinParts) {
+          return std::nullopt;
+        }
         parts.push_back({std::move(box), *value});
         continue;
       }
