@@ -403,8 +403,8 @@ class Repetition {
     const double each = cone.instructions / (elements(id) == 1 ? kElementsOfThread : 1);
     // The kernel of a matmul can store what follows from it, unless that waits for a reduction too.
     const auto has_source = [&](const auto& test) {
-      return std::ranges::any_of(cone.sources,
-                                 [&](int source) { return source < 0 && test(graph_[-1 - source]); });
+      return std::ranges::any_of(
+          cone.sources, [&](int source) { return source < 0 && test(graph_[-1 - source]); });
     };
     const bool waits = has_source(
         [&](const ir::Node& node) { return reduces(node.op) && !is_barrier(graph_, node); });
