@@ -80,7 +80,7 @@ TEST(KernelPrinting, EveryStatementPrints) {
       {Broadcast{true, {0}}, "grid send %0"},
       {Collect{{0}, team}, "grid collect %0 over 4 threads 1 apart in 1 blocks"},
       {Scan{0, 1, team}, "scan %0 from %1 over 4 threads 1 apart in 1 blocks"},
-      {MultiplyTiles{{}, 0, {1, 2}},
+      {MultiplyTiles{{}, 0, {1, 2}, {0, 0}},
        "%0 <- %1[0] times %2[0] on plain cores, as [row 16, column 16, k 64], K-major 1, 1"},
       {TotalTile{{}, 0, 1}, "%1 = total of %0"},
       {Sync{Sync::With::Grid}, "sync with grid"},
