@@ -70,6 +70,7 @@ TEST(KernelPrinting, EveryStatementPrints) {
       {Load{0, 1, 2}, "%0 = %1[2]"},
       {Store{0, 2, 1}, "%0[2] = %1"},
       {Atomic{{0, 2, 1}}, "put_sum %0[2], %1"},
+      {CountDown{0, 1, 2}, "%0 = count down %1[2]"},
       {Transfer{0, 1, 2, 3, 4}, "transfer 4: %0[1] <-> %2[3]"},
       {For{.count = 4, .body = {Assign{1, 2}, Assign{3, 4}}}, "for %0 < 4: { %1 = %2; %3 = %4 }"},
       {Repeat{0, 9}, "repeat %0 < 9: {  }"},
