@@ -124,7 +124,8 @@ def plot(rows: list[Row], path: Path) -> None:
             own = [row for row in rows if (row["dtype"], row["pass"], row["width"]) == (dtype, kind, width)]
             axis.plot([row["rows"] for row in own], list(map(speed_up, own)), marker=".", label=f"width {width}")
         axis.axhline(1, color="black", linewidth=0.8)
-        axis.set(title=f"{dtype}, {kind}", xscale="log")
+        axis.set(title=f"{dtype}, {kind}", xscale="log", yscale="log")
+        axis.set_yticks([0.5, 1, 2, 4, 8, 16], ["0.5", "1", "2", "4", "8", "16"])
         axis.grid(alpha=0.3)
     axes[0, 0].legend(fontsize=8)
     figure.supxlabel("rows")
