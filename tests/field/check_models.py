@@ -128,7 +128,6 @@ print(json.dumps([[call["edge_index"].shape[1] for call in ours.calls], counts])
 """
 
 
-@pytest.mark.xfail(DEVICE == "cuda", reason="at full size, an odd count of pairs after round ones compiles one kernel")
 def test_mace_compiles_nothing_after_its_third_step_of_training(tmp_path):
     pairs, counts = outcome(CHANGING_PAIRS, tmp_path, "unscripted", "mace_training_unscripted")
     assert set(pairs[3:]) - set(pairs[:3])
