@@ -3,8 +3,10 @@
 #include <sys/mman.h>
 #include <ucontext.h>
 
+#include <array>
 #include <exception>
 #include <memory>
+#include <numeric>
 #include <vector>
 
 #include "support/error.h"
@@ -15,10 +17,23 @@ namespace {
 /// Each value of a long kernel has a place of its own. Only the pages that are used take memory.
 constexpr size_t kStackBytes = 512 << 10;
 
+/// Where a fiber goes on. swapcontext would make a system call at each switch, which takes four
+/// fifths of the time of a kernel with many barriers, so a context only starts a fiber.
+using Place = std::array<void*, 5>;
+
+[[noreturn, gnu::noinline]] void jump(Place& to) { __builtin_longjmp(to.data(), 1); }
+
+template <class Leave>
+[[gnu::noinline]] void suspend(Place& here, const Leave& leave) {
+  if (__builtin_setjmp(here.data()) == 0) {
+    leave();
+  }
+}
+
 struct Fibers {
   const std::function<void(int64_t)>* body = nullptr;
-  ucontext_t scheduler{};
-  std::vector<ucontext_t> contexts;
+  Place scheduler{};
+  std::vector<Place> places;
   int64_t current = 0;
   bool finished = false;
   std::exception_ptr error;
@@ -34,10 +49,19 @@ void enter() {
     running->error = std::current_exception();
   }
   running->finished = true;
+  jump(running->scheduler);
 }
 
-/// Not inlined, because getcontext may clobber the locals of its caller.
-[[gnu::noinline]] char* stacks_for(size_t count) {
+[[gnu::noinline]] void start_on(char* stack) {
+  ucontext_t context;
+  getcontext(&context);
+  context.uc_stack = {stack, 0, kStackBytes};
+  context.uc_link = nullptr;
+  makecontext(&context, enter, 0);
+  setcontext(&context);
+}
+
+char* stacks_for(size_t count) {
   struct Mapping {
     void* memory = nullptr;
     size_t bytes = 0;
@@ -60,25 +84,20 @@ void enter() {
 }  // namespace
 
 void run_fibers(int64_t count, const std::function<void(int64_t)>& body, const int64_t& progress) {
-  Fibers fibers{.body = &body, .contexts = std::vector<ucontext_t>(count)};
+  Fibers fibers{.body = &body, .places = std::vector<Place>(count)};
   running = &fibers;
   char* const stacks = stacks_for(count);
-  std::vector<int64_t> waiting;
-  for (int64_t fiber = 0; fiber < count; ++fiber) {
-    ucontext_t& context = fibers.contexts[fiber];
-    getcontext(&context);
-    context.uc_stack = {stacks + fiber * kStackBytes, 0, kStackBytes};
-    context.uc_link = &fibers.scheduler;
-    makecontext(&context, enter, 0);
-    waiting.push_back(fiber);
-  }
+  std::vector<int64_t> waiting(count);
+  std::iota(waiting.begin(), waiting.end(), 0);
   while (!waiting.empty() && !fibers.error) {
     const int64_t before = progress;
     const size_t finished = std::erase_if(waiting, [&](int64_t fiber) {
       fibers.current = fiber;
       fibers.finished = false;
       if (!fibers.error) {
-        swapcontext(&fibers.scheduler, &fibers.contexts[fiber]);
+        Place& place = fibers.places[fiber];
+        suspend(fibers.scheduler,
+                [&] { place == Place() ? start_on(stacks + fiber * kStackBytes) : jump(place); });
       }
       return fibers.finished;
     });
@@ -90,6 +109,8 @@ void run_fibers(int64_t count, const std::function<void(int64_t)>& body, const i
   }
 }
 
-void yield_fiber() { swapcontext(&running->contexts[running->current], &running->scheduler); }
+void yield_fiber() {
+  suspend(running->places[running->current], [] { jump(running->scheduler); });
+}
 
 }  // namespace jitfuse::device
