@@ -60,11 +60,22 @@ def test_a_negative_count_of_repeats_raises():
             program.scripted(torch.tensor([4, 0, 4]))
 
 
-def test_a_singular_matrix_raises():
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_a_singular_matrix_raises(dtype):
     program = expression("torch.linalg.inv(x * 2)")
-    assert_same(program.scripted, program.eager, make(5, 3, 3))
+    assert_same(program.scripted, program.eager, make(5, 3, 3, dtype=dtype))
     with refused():
-        program.scripted(torch.ones(5, 3, 3, device=DEVICE))
+        program.scripted(torch.ones(5, 3, 3, device=DEVICE, dtype=dtype))
+
+
+@pytest.mark.cuts
+def test_aten_solves_a_nearly_singular_system_of_float64():
+    program, x = expression("torch.linalg.solve(x, y) * 2", "x, y"), make(5, 3, 3, dtype=torch.float64)
+    assert_same(program.scripted, program.eager, x, x[:, 0])
+    assert jitfuse.cuts() == 0
+    x[2, 2] = x[2, 0] + x[2, 1] + 1e-9
+    assert_same(program.scripted, program.eager, x, x[:, 0])
+    assert jitfuse.cuts() == 1
 
 
 def test_a_loop_over_classes_reuses_one_body():

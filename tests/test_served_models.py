@@ -10,7 +10,7 @@ from torch.testing import assert_close
 
 import jitfuse
 from gradients import leaf
-from harness import DEVICE, assert_matches_eager, assert_same, counting, expression, fresh_script, make
+from harness import DEVICE, assert_matches_eager, assert_same, counting, expression, fresh_script, make, refused
 
 
 @pytest.fixture(autouse=True)
@@ -187,6 +187,25 @@ def test_multinomial_draws_by_its_weights():
     shares = drawn.flatten().bincount(minlength=5) / 20000
     assert drawn.shape == (20000, 1) and shares[0] == shares[3] == 0
     assert_close(shares, weights / 10, rtol=0, atol=0.015)
+
+
+def test_multinomial_draws_each_sample_anew_with_replacement():
+    weights = torch.tensor([0.0, 1.0, 3.0, 0.0, 6.0], device=DEVICE)
+    drawn = expression("torch.multinomial(x * 2, 20000, True)").scripted(weights)
+    assert drawn.shape == (20000,)
+    assert_close(drawn.bincount(minlength=5) / 20000, weights / 10, rtol=0, atol=0.015)
+
+
+def test_multinomial_draws_from_what_is_left_without_replacement():
+    weights = torch.tensor([0.0, 1.0, 3.0, 0.0, 6.0], device=DEVICE)
+    scripted = expression("torch.multinomial(x * 2, 3)").scripted
+    drawn = scripted(weights.expand(20000, 5))
+    assert (drawn.sort().values == torch.tensor([1, 2, 4], device=DEVICE)).all()
+    after_the_heaviest = drawn[drawn[:, 0] == 4, 1]
+    assert len(after_the_heaviest) / 20000 == pytest.approx(0.6, abs=0.015)
+    assert (after_the_heaviest == 2).float().mean().item() == pytest.approx(0.75, abs=0.02)
+    with refused():
+        scripted(weights[:2].expand(20000, 2))
 
 
 @pytest.mark.parametrize("name", ["hann", "hamming", "blackman", "bartlett"])

@@ -239,8 +239,9 @@ void define_arithmetic(Table& table) {
   table.define("mul.Tensor mul.Scalar", [](Call& call) {
     const Value a = call.precise(0);
     const Value b = call.precise(1);
-    note_scaling(call, a * b, a, b);
-    return call.out(a * b);
+    const Value product = a * b;
+    note_scaling(call, product, a, b);
+    return call.out(product);
   });
   table.define("div.Tensor div.Scalar div.Tensor_mode div.Scalar_mode", divide);
   table.define("floor_divide floor_divide.Scalar", floor_divide);

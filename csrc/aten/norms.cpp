@@ -189,6 +189,23 @@ Traced pairwise_distance(Call& call) {
   return reduced(call, vector_norm(gap, last, call.real(2)), last);
 }
 
+/// Each slice along an axis gets its length from `g`. With an axis of -1, the whole does.
+Traced weight_norm(Call& call) {
+  const Value v = input(call);
+  const int64_t kept = call.integer(2);
+  Axes axes = axes_from(0, v);
+  std::erase(axes, kept);
+  const Value norm = vector_norm(v, axes, 2);
+  supported_if(kept >= -1 && !call.observed().empty() &&
+                   call.tensor(1)->observed.dtype == call.dtype() &&
+                   std::ranges::equal(
+                       call.tensor(1)->sizes, kept == -1 ? Shape() : norm.shape(),
+                       [&](const Size& a, const Size& b) { return call.guards().equal(a, b); }),
+               "its lengths are not one for each slice");
+  return call.fresh(v *
+                    broadcast(reshaped(widen(call.elements(1)), norm.shape()) / norm, v.shape()));
+}
+
 }  // namespace
 
 void define_norms(Table& table) {
@@ -199,6 +216,7 @@ void define_norms(Table& table) {
   });
   table.define("layer_norm native_layer_norm", layer_norm);
   table.define("rms_norm", rms_norm);
+  table.define("_weight_norm", weight_norm);
   table.define("group_norm", [](Call& call) { return group_norm(call, 1, 2); });
   table.define("native_group_norm", native_group_norm);
   table.define("cosine_similarity", cosine_similarity);

@@ -3,6 +3,7 @@
 
 #include <cmath>
 
+#include "aten/reshaping.h"
 #include "aten/statistics.h"
 #include "aten/table.h"
 #include "ir/simplify.h"
@@ -13,13 +14,15 @@ namespace {
 /// The random bits of one tensor, whose axes lie as the result's do.
 class Draw {
  public:
-  Draw(Call& call, Shape shape) : shape_(std::move(shape)) {
+  Draw(Call& call, Shape shape) : Draw(call, std::move(shape), call.observed().order()) {}
+
+  Draw(Call& call, Shape shape, const std::vector<int>& order) : shape_(std::move(shape)) {
     supported_if(!call.rehearsal().on_host && !call.observed().empty(),
                  "it draws on the CPU, or draws nothing");
     for (Size& size : shape_) {
       size = call.guards().extent(size);
     }
-    element_ = dot(axes_of(shape_), dense_strides(shape_, call.observed().order()));
+    element_ = dot(axes_of(shape_), dense_strides(shape_, order));
     std::tie(key_, counter_) = call.rehearsal().draw();
   }
 
@@ -106,19 +109,38 @@ Traced bernoulli(Call& call, size_t at) {
   return call.fresh(cast(asserted((probability >= 0) & (probability <= 1), hit), call.dtype()));
 }
 
-/// One sample of each row: the class whose waiting time, at the rate of its weight, ends first.
+/// A sample is the class whose waiting time, at the rate of its weight, ends first. With
+/// replacement each sample waits anew, and without it the next is the first of those that are left.
 Traced multinomial(Call& call) {
-  supported_if(call.guards().equal(call.size(1), 1), "it draws several samples of a row");
-  const Value weights = widen(detach(call.elements(0)));
-  const Shape shape = weights.shape();
-  const Axes last{static_cast<int>(shape.size()) - 1};
-  const DType dtype = weights.dtype();
-  const Value wait = -log1p(-Draw(call, shape).uniform(dtype));
-  const Value speed = where(weights > 0, weights / wait, -1);
+  constexpr int64_t kMostTurns = 16;
+  constexpr int64_t kMostWaits = 1 << 24;  // beyond which ATen's search of running sums is faster
+  Guards& guards = call.guards();
+  const int axis = call.tensor(0)->rank() - 1;
+  const Size samples = guards.extent(call.size(1));
+  const bool replaces = call.flag(2) && samples != 1;
+  Value weights = insert_axis(widen(detach(call.elements(0))), axis);
+  Shape shape = weights.shape();
+  supported_if(replaces ? guards.less(product(shape) * samples, kMostWaits)
+                        : !guards.less(kMostTurns, samples),
+               "it draws many samples");
+  guards.less(shape.back(), replaces ? 0 : samples);  // ATen refuses that
+  shape[axis] = replaces ? samples : 1;
+  weights = broadcast(weights, shape);
+
+  const Axes last{axis + 1};
+  const Value wait =
+      -log1p(-Draw(call, shape, ir::natural_order(shape.size())).uniform(weights.dtype()));
+  Value speed = where(weights > 0, weights / wait, -1);
   const Value position = index_value(call.graph(), shape, axes_of(shape).back());
   const Value is_valid =
       amin((weights >= 0) & (weights < HUGE_VAL), last) & amax(weights > 0, last);
-  return call.fresh(asserted(is_valid, argmax(speed, last, position, shape.back(), call.guards())));
+  std::vector<Value> turns;
+  for (int64_t turn = replaces ? 1 : guards.pin(samples); turn > 0; --turn) {
+    const Value first = argmax(speed, last, position, shape.back(), guards);
+    speed = where(eq(position, broadcast(first, shape)), -2, speed);
+    turns.push_back(drop(asserted(is_valid, first), last));
+  }
+  return call.fresh(joined(turns, axis, DType::I64, guards));
 }
 
 /// Which elements a dropout keeps. With `by_channel`, one draw decides for all of a channel.

@@ -1,5 +1,7 @@
 // Determinants, inverses and linear systems of up to three unknowns, by cofactors in float64.
 
+#include <cfloat>
+
 #include "aten/reshaping.h"
 #include "aten/statistics.h"
 #include "aten/table.h"
@@ -45,14 +47,20 @@ class SmallMatrix {
     return joined(rows, rows_, DType::F64, guards_);
   }
 
-  /// Eager raises for a singular matrix, and waits for the device to find out.
+  /// Eager raises for a singular matrix, and waits for the device to find out. Cofactors lose more
+  /// digits than its pivots do, so a matrix of float64 must be far from singular.
   void require_regular(Call& call) const {
-    supported_if(call.dtype() == DType::F32, "cofactors would be less exact than ATen's pivots");
+    constexpr double kLeastVolume = 1e-4;  // of rows of unit length
     const Size singular = call.read_count(call.tensor(0), Question::Singular, [&] {
       const Value size = abs(detach(determinant()));
-      return reshaped(total(flattened(~((size > 0) & (size < HUGE_VAL))), {0}), {});
+      const Value lengths = vector_norm(detach(whole_), {rows_ + 1}, 2);
+      const Value least =
+          call.dtype() == DType::F64
+              ? max(reduce(Op::Prod, lengths, std::array{rows_}) * kLeastVolume, DBL_MIN)
+              : size.like(0.0);
+      return reshaped(total(flattened(~((size > least) & (size < HUGE_VAL))), {0}), {});
     });
-    supported_if(guards_.equal(singular, 0), "a matrix is singular, or not finite");
+    supported_if(guards_.equal(singular, 0), "a matrix is nearly singular, or not finite");
   }
 
  private:
