@@ -279,6 +279,17 @@ def pass_messages(m: Maker) -> Built:
     return _gather_messages, [(m.randn(nodes, m.size(64, 8)), *ends, m.randn(edges))]
 
 
+def _total_variation(v: Tensor) -> Tensor:
+    here = v[:-1, :-1, :-1]
+    steps = (v[1:, :-1, :-1] - here).abs() + (v[:-1, 1:, :-1] - here).abs() + (v[:-1, :-1, 1:] - here).abs()
+    return steps.sum()
+
+
+@workload("bandwidth")
+def total_variation(m: Maker) -> Built:
+    return _total_variation, [(m.randn(m.size(384, 5), m.size(512, 6), m.size(512, 8)),)]
+
+
 def _modulated_norm(x: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
     return F.layer_norm(x, [x.size(-1)]) * (1 + scale.unsqueeze(1)) + shift.unsqueeze(1)
 

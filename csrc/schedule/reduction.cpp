@@ -42,6 +42,7 @@ class ReductionScheduler {
         coarse_(is_coarse()),
         crowded_(is_crowded()),
         thin_(crowded_ || spreads_thinly()),
+        stencil_(is_stencil(program.graph)),
         schedule_(rows_in_memory_order(survey)) {}
 
   Reduction run() {
@@ -84,6 +85,17 @@ class ReductionScheduler {
       loaded += survey_.domain->varies({&load.offset, 1}) ? load.bytes : 0;
     }
     return !rereads_ && loaded > int64_t{4} * kUsualWords;
+  }
+
+  /// Whether several loads stream through one buffer, as those of a stencil do. All but one then
+  /// find their elements in a cache, the more so the more rows a block has.
+  bool is_stencil(const ir::Graph& graph) const {
+    constexpr int kFewestNeighbours = 3;
+    std::map<int, int> loads;
+    return !rereads_ && !crowded_ && std::ranges::any_of(survey_.loads, [&](const Access& load) {
+      return load.streams() && load.repeats == 1 &&
+             ++loads[graph[load.visit.node].buffer()] >= kFewestNeighbours;
+    });
   }
 
   /// The registers that a thread needs for its rows themselves.
@@ -149,7 +161,12 @@ class ReductionScheduler {
     }
     const int64_t each = schedule_.vector_width * std::max<int64_t>(survey_.streamed_bytes(), 1);
     const int64_t wanted =
-        std::min({int64_t{kBytesInFlight} * (heavy() ? 2 : 1) / each, int64_t{kMostUnroll},
+        std::min({int64_t{kBytesInFlight} *
+                      (heavy()    ? 2
+                       : stencil_ ? 4
+                                  : 1) /
+                      each,
+                  int64_t{kMostUnroll},
                   most_elements(heavy() ? kMostWords : kUsualWords) / schedule_.vector_width});
     return static_cast<int>(
         std::clamp<int64_t>(divide_up(count, schedule_.reducers), 1, std::max<int64_t>(wanted, 1)));
@@ -222,7 +239,9 @@ class ReductionScheduler {
     const bool long_and_narrow =
         rereads_ && widest_ <= 2 && count > kMostThreads && footprint_.kept_words == 1;
     const int64_t per_thread =
-        few_rows || thin_ ? 1 : std::max(1, kBytesInFlight * (long_and_narrow ? 2 : 1) / access);
+        few_rows || thin_
+            ? 1
+            : std::max(1, kBytesInFlight * (long_and_narrow || stencil_ ? 2 : 1) / access);
     const int64_t wanted = divide_up(count, std::min<int64_t>(per_thread, kMostUnroll));
     if (rereads_) {
       for (s.reducers = power_of_two(wanted, fewest, capped(kMostThreads));
@@ -403,6 +422,7 @@ class ReductionScheduler {
   bool coarse_;
   bool crowded_;
   bool thin_;
+  bool stencil_;
   Reduction schedule_;
 };
 

@@ -24,35 +24,64 @@ bool sums_exponentials(const ir::Graph& graph, const ir::Node& node) {
          (graph[node.operands[0]].op == Op::Exp || graph[node.operands[0]].op == Op::FastExp);
 }
 
+/// Whether a large load skips a few elements after each long row, as a slice of a volume does.
+bool is_cropped(const Domain& domain, std::span<const int> order, std::span<const Access> loads,
+                const Guards& guards) {
+  constexpr int64_t kLongRow = 128;
+  constexpr int64_t kManyElements = 1 << 24;  // so that a second launch does not show
+  const int64_t length = guards.hint(domain.shape[order.back()]);
+  return length >= kLongRow && guards.hint(product(domain.shape)) >= kManyElements &&
+         std::ranges::any_of(loads, [&](const Access& load) {
+           const int64_t pitch = load.strides[order[order.size() - 2]];
+           return load.streams() && load.strides[order.back()] == 1 && length < pitch &&
+                  pitch < 2 * length;
+         });
+}
+
+/// The axes that are better reduced before the others, if any are.
+std::vector<int> first_stage(const Domain& domain, std::span<const Access> loads,
+                             const Guards& guards) {
+  constexpr int64_t kShortRun = 64;  // elements, which use a small part of each line of the cache
+  constexpr int64_t kLongStride = 256;  // runs to a row, below which a second launch costs more
+  std::vector<int> outer = memory_order(domain.shape, loads);
+  if (domain.rows() == 1 && is_cropped(domain, outer, loads, guards)) {
+    return {outer.back()};
+  }
+  std::vector<int> inner;
+  for (; !outer.empty() && domain.is_reduced(outer.back()); outer.pop_back()) {
+    inner.push_back(outer.back());
+  }
+  std::erase_if(outer, [&](int axis) { return !domain.is_reduced(axis); });
+  const bool is_interleaved = !inner.empty() &&
+                              guards.hint(product(domain.shape, inner)) <= kShortRun &&
+                              guards.hint(product(domain.shape, outer)) >= kLongStride;
+  return is_interleaved ? outer : std::vector<int>();
+}
+
 }  // namespace
 
 ir::Program split_interleaved_reductions(const ir::Program& program, const Guards& guards) {
-  constexpr int64_t kShortRun = 64;  // elements, which use a small part of each line of the cache
-  constexpr int64_t kLongStride = 256;  // runs to a row, below which a second launch costs more
   return transform(program, [&](ir::Graph& graph, Id /*old*/, ir::Node node) {
     if (!reduces(node.op) || reduced_axes(graph, node).size() < 2) {
       return graph.add(std::move(node));
     }
     const Domain domain = domain_of(graph, node);
-    std::vector<int> outer = memory_order(domain.shape, loads_of(graph, node.operands[0], guards));
-    std::vector<int> inner;
-    for (; !outer.empty() && domain.is_reduced(outer.back()); outer.pop_back()) {
-      inner.push_back(outer.back());
-    }
-    std::erase_if(outer, [&](int axis) { return !domain.is_reduced(axis); });
-    if (inner.empty() || guards.hint(product(domain.shape, inner)) > kShortRun ||
-        guards.hint(product(domain.shape, outer)) < kLongStride) {
+    const std::vector<int> sooner =
+        first_stage(domain, loads_of(graph, node.operands[0], guards), guards);
+    if (sooner.empty()) {
       return graph.add(std::move(node));
     }
+    std::vector<int> later = domain.reduced;
+    std::erase_if(later, [&](int axis) { return std::ranges::count(sooner, axis) > 0; });
     graph.set_origin(origin_of(node));
     const Value x{&graph, node.operands[0]};
-    const Value first = reduce(node.op, x, outer);
+    const Value first = reduce(node.op, x, sooner);
     if (node.op != Op::Deviation) {
-      return reduce(node.op, first, inner).id;
+      return reduce(node.op, first, later).id;
     }
     // The spread within each part, and that of the parts' means.
-    const Value within = reduce(Op::Sum, first, inner);
-    return (within + reduce(Op::Deviation, mean(x, outer), inner) * count_of(x, outer)).id;
+    const Value within = reduce(Op::Sum, first, later);
+    return (within + reduce(Op::Deviation, mean(x, sooner), later) * count_of(x, sooner)).id;
   });
 }
 

@@ -11,6 +11,8 @@ namespace jitfuse::schedule {
 /// long ones, as in a group norm over channels-last data. The first stage reads whole lines.
 ///
 ///   sum(x[n, hw, g, c], {hw, c})   =>   sum(sum(x, {hw}), {c})
+///
+/// It also splits a sum over all of a cropped volume, whose rows can then have wide accesses.
 ir::Program split_interleaved_reductions(const ir::Program& program, const Guards& guards);
 
 /// Splits the running sum of a few long rows into chunks, so that many blocks can work on it.
