@@ -7,7 +7,7 @@ import torch
 
 import jitfuse
 from gradients import assert_gradients_match_eager, derivatives, leaves_of
-from harness import DEVICE, Program, deterministic, expression, make, statements
+from harness import DEVICE, Program, expression, make, statements
 
 F64, BF16 = torch.float64, torch.bfloat16
 EDGES = [
@@ -138,16 +138,10 @@ VIEWS = [
 @pytest.mark.parametrize("text", VIEWS)
 def test_views_need_no_atomics(text):
     calls = [(make(4, 6, dtype=F64), 1), (make(5, 6, dtype=F64), 2)]
-    with deterministic():
-        assert_gradients_match_eager(expression(f"({text}).sin()", "x, n: int"), *calls, order=1)
-
-
-@pytest.mark.cuts
-def test_a_gather_is_left_to_aten_where_gradients_must_be_deterministic():
-    program, index = expression("x.sin().index_select(0, i).cos()", "x, i"), torch.tensor([1, 1, 0], device=DEVICE)
-    assert_gradients_match_eager(program, (make(4, 3), index))
-    with deterministic():
-        assert_gradients_match_eager(program, (make(4, 3), index), order=1, cuts=1)
+    program = expression(f"({text}).sin()", "x, n: int")
+    assert_gradients_match_eager(program, *calls, order=1)
+    report = jitfuse.explain(program.scripted, calls[0][0].requires_grad_(), calls[0][1])
+    assert len(report.kernels) > 1 and not any("atomic_add" in each.source for each in report.kernels)
 
 
 @pytest.mark.parametrize(
@@ -251,3 +245,9 @@ def test_an_empty_view_gets_a_history_by_a_write_to_its_base(base):
     got, want = (torch.autograd.grad(f(x, c.clone())[0].sum(), x) for f in (program.scripted, program.eager))
     torch.testing.assert_close(got, want)
     assert jitfuse.counters()["launches"] > 0
+
+
+@pytest.mark.parametrize(("axis", "lengths"), [(0, (4, 1, 1)), (1, (1, 3, 1)), (2, (1, 1, 5)), (-1, ())])
+def test_weight_norm(axis, lengths):
+    program = expression(f"torch._weight_norm(v, g, {axis}).sin()", "v, g")
+    assert_gradients_match_eager(program, (make(4, 3, 5, dtype=F64), make(*lengths, dtype=F64)), order=1)

@@ -10,7 +10,6 @@ from harness import (
     assert_effects_match_eager,
     assert_matches_eager,
     counting,
-    deterministic,
     expression,
     make,
     name_of,
@@ -119,16 +118,6 @@ def test_a_mask_of_many_elements_cuts_the_plan():
     assert_effects_match_eager(statements("x[x > 0] += 1; return x * 2"), make(9), launches=None)
 
 
-@pytest.mark.cuts
-def test_deterministic_algorithms_use_no_float_atomics():
-    program = expression("x.index_add(0, i, y * 2) + 1", "x, y, i")
-    call = update_call(6, 8, 5)[:3]
-    assert_effects_match_eager(program, call, launches=3)
-    with deterministic():
-        assert_effects_match_eager(program, call, launches=2, cuts=1)
-        assert_effects_match_eager(program, update_call(6, 8, 5, torch.int32)[:3], launches=3)
-
-
 OUT_OF_RANGE = {
     "index": "x[i]",
     "index_select": "x.index_select(0, i)",
@@ -179,3 +168,10 @@ def test_a_reduction_of_a_scatter_whose_update_has_more_axes():
     program = expression("x.index_put([i], torch.cat([y, -y], 3), accumulate=True).sum(0)", "x, i, y")
     index = torch.randint(5, (2, 3, 2), device=DEVICE)
     assert_matches_eager(program, (make(5, 4).round(), index, make(2, 3, 2, 2).round()), launches=None)
+
+
+def test_a_scatter_beside_a_sum_over_rows_adds_four_at_once():
+    program = expression("(x * y).sum(1), torch.zeros_like(x).index_add(0, i, x * y)", "x, y, i")
+    call = make(300, 128), make(300, 128), torch.randint(300, (300,), device=DEVICE)
+    assert_effects_match_eager(program, call, launches=2)
+    assert "add_floats<4>" in jitfuse.explain(program.scripted, *call).kernels[-1].source

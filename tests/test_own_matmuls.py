@@ -67,7 +67,9 @@ def test_odd_sizes_and_unaligned_operands(dtype):
 @pytest.mark.parametrize("dtype", [torch.float16, torch.float32], ids=name_of)
 def test_a_sum_goes_round_the_stages(dtype):
     terms = 8000 // dtype.itemsize
-    assert_matches_eager(expression("x @ y", "x, y"), (small(5, terms, dtype=dtype), small(terms, 8, dtype=dtype)))
+    assert_matches_eager(
+        expression("x @ y", "x, y"), (small(100, 5, terms, dtype=dtype), small(100, terms, 8, dtype=dtype))
+    )
 
 
 @pytest.mark.parametrize("dtype", FLOATS, ids=name_of)

@@ -218,12 +218,10 @@ Value contract_long(const Equation& equation, std::span<const Factor> factors,
 }
 
 /// Whether two factors each have many rows of their own, so that tiles pay even for a short sum.
-/// A huge result would go to the library, and through memory once more for the math after it.
 bool multiplies_matrices(std::span<const Factor> factors, const std::set<int>& summed,
                          const Extents& extents, const Guards& guards) {
   constexpr int64_t kFewestRows = 16;
   constexpr int64_t kFewestResults = 1 << 14;
-  constexpr int64_t kMostResults = 1 << 24;
   if (factors.size() != 2 || !is_floating(factors[0].value.dtype())) {
     return false;
   }
@@ -234,9 +232,7 @@ bool multiplies_matrices(std::span<const Factor> factors, const std::set<int>& s
       rows[left ? 0 : 1] *= guards.hint(extent);
     }
   }
-  const int64_t results = rows[0] * rows[1];
-  return std::min(rows[0], rows[1]) >= kFewestRows && results >= kFewestResults &&
-         results <= kMostResults;
+  return std::min(rows[0], rows[1]) >= kFewestRows && rows[0] * rows[1] >= kFewestResults;
 }
 
 }  // namespace

@@ -32,9 +32,10 @@ Value widened(Value x) { return cast(widen(x), atomic_type(x.dtype())); }
 
 Value combined(const Call& call, Op put, const Update& update) {
   const DType dtype = update.base.dtype();
-  // The copy would go back over elements that another thread may have written meanwhile.
-  supported_if((dtype == atomic_type(dtype) && !is_complex(dtype)) || !call.rehearsal().in_place ||
-                   call.tensor(0)->memory->buffer < 0 || call.tensor(0)->memory->replaced,
+  // A copy would go back over elements that another thread may have written meanwhile.
+  const bool may_copy = !call.rehearsal().in_place || call.tensor(0)->memory->buffer < 0 ||
+                        call.tensor(0)->memory->replaced;
+  supported_if((dtype == atomic_type(dtype) && !is_complex(dtype)) || may_copy,
                "it updates an argument whose dtype has no atomics");
   if (is_complex(dtype)) {
     supported_if(put == Op::PutSum, "of complex updates, only sums have a lowering");
@@ -45,8 +46,9 @@ Value combined(const Call& call, Op put, const Update& update) {
     return ir::complex(first, part(ir::imag));
   }
   const bool rounds = is_floating(dtype) && (put == Op::PutSum || put == Op::PutProd);
-  supported_if(!(rounds && call.rehearsal().deterministic),
-               "it adds atomically, and deterministic algorithms are on");
+  supported_if(
+      !rounds || !call.rehearsal().deterministic || (put == Op::PutSum && may_copy),
+      "it multiplies or updates an argument atomically, and deterministic algorithms are on");
   // The gradient of an extreme goes to the elements that equal it.
   const auto operand = [&](Value x) { return rounds ? widened(x) : exact(widened(x)); };
   return scatter(put, operand(update.base), update.selection.coordinates, operand(update.source));

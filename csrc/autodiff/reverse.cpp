@@ -241,9 +241,8 @@ std::vector<Need> values_needed(Tape& tape, Id id, Guards& guards) {
   return needed;
 }
 
-bool can_differentiate(ir::Graph& graph, Id first, bool deterministic, const Guards& guards) {
+bool can_differentiate(const ir::Graph& graph, Id first) {
   const Id end = graph.size();
-  std::optional<Guards> scratch;
   // What a rule replaces needs no gradient of its own.
   std::vector<Id> roots;
   std::vector<bool> used(end - first);
@@ -258,30 +257,11 @@ bool can_differentiate(ir::Graph& graph, Id first, bool deterministic, const Gua
     }
   }
   const auto is_new = [&](Id id) { return id >= first && graph.is_active(id); };
-  for (const Id id : reach(roots, [&](Id each) {
-         return is_new(each) ? inputs_of(graph[each]) : std::span<const Id>();
-       })) {
-    const ir::Node node = graph[id];
-    if (is_new(id) && !has_rule(graph, node)) {
-      return false;
-    }
-    if (!is_new(id) || !deterministic || passes_through(node)) {
-      continue;
-    }
-    Guards& trial = scratch ? *scratch : scratch.emplace(guards);
-    const Value gradient = some_gradient(graph, id);
-    if (node.op == Op::Reindex) {
-      unindex(gradient, Shape(graph[node.operands[0]].shape), node.indices, trial);
-    } else {
-      pull_back(node, pullback_of(id, gradient, {&graph, id}, trial));
-    }
-  }
-  for (Id id = end; id < graph.size(); ++id) {
-    if (graph[id].op == Op::PutSum) {
-      return false;
-    }
-  }
-  return true;
+  const auto reached = reach(roots, [&](Id each) {
+    return is_new(each) ? inputs_of(graph[each]) : std::span<const Id>();
+  });
+  return std::ranges::all_of(reached,
+                             [&](Id id) { return !is_new(id) || has_rule(graph, graph[id]); });
 }
 
 }  // namespace jitfuse::autodiff

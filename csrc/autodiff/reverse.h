@@ -31,8 +31,7 @@ struct Need {
 /// function's body, since a rule's own arithmetic is always done again.
 std::vector<Need> values_needed(Tape& tape, Id id, Guards& guards);
 
-/// Whether the nodes of `graph` from `first` on have gradients, and with `deterministic`, whether
-/// those need no atomic additions. It may add nodes to find out.
-bool can_differentiate(ir::Graph& graph, Id first, bool deterministic, const Guards& guards);
+/// Whether the nodes of `graph` from `first` on have gradients.
+bool can_differentiate(const ir::Graph& graph, Id first);
 
 }  // namespace jitfuse::autodiff

@@ -189,8 +189,9 @@ class BackwardPlanner {
     std::optional<compile::Partition> kernels;
     try {
       if (!program.stores.empty() && !request_.by_aten) {
-        kernels = compile::partition(program, LibrarySettings::current(forward_.device).tf32,
-                                     {settings, forward_.target->properties(), history_, guards_});
+        kernels = compile::partition(
+            program, {LibrarySettings::current(forward_.device).tf32, request_.deterministic},
+            {settings, forward_.target->properties(), history_, guards_});
       }
     } catch (const Failure& failure) {
       report_failure(failure, settings);

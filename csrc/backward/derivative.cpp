@@ -1,5 +1,6 @@
 #include "backward/derivative.h"
 
+#include <ATen/Context.h>
 #include <ATen/core/Tensor.h>
 #include <ATen/core/grad_mode.h>
 #include <c10/core/impl/TorchDispatchModeTLS.h>
@@ -56,6 +57,7 @@ Tensors Derivative::run(Tensors gradients, const BitSet& wanted, const Call& cal
   Request request{
       .span = {.inputs = wanted},
       .differentiable = at::GradMode::is_enabled(),
+      .deterministic = at::globalContext().deterministicAlgorithms(),
       .by_aten = !call.saved.are_plain() || c10::impl::TorchDispatchModeTLS::stack_len() > 0};
   for (at::Tensor& gradient : gradients) {
     if (gradient.defined()) {

@@ -23,6 +23,7 @@ struct Request {
   autodiff::Span span;  ///< the outputs that have a gradient, and the inputs that want one
   BitSet tracked;       ///< those of the gradients that have a history which matters
   bool differentiable = false;
+  bool deterministic = false;
   /// ATen computes it, since kernels cannot read the tensors or a dispatch mode must see the work.
   bool by_aten = false;
 

@@ -89,6 +89,8 @@ class Printer {
         return str(aliased ? "Aliased<" : "Input<", type(dtype), "> ", spelling);
       case Kind::Output:
         return str(aliased ? "Aliased<" : "Output<", type(dtype), "> ", spelling);
+      case Kind::Map:
+        return "const __grid_constant__ TensorMap " + spelling;
       case Kind::Workspace:
         return "char* " + spelling;
       case Kind::Divisor:
@@ -223,8 +225,22 @@ class Printer {
       line("load_shared", types, array, ", ", memory, ");");
     } else {
       line(kernel_[s.array].kind == Kind::Shared ? "copy_async" : "load", types, array, ", ",
-           memory, ");");
+           memory, s.conditions.empty() ? "" : ", ",
+           join(s.conditions, " && ",
+                [&](const auto& c) { return str(index(c.first), " < ", index(c.second)); }),
+           ");");
     }
+  }
+
+  void print(const kernel::CopyBox& s) {
+    line("copy_box<", s.bytes, ">(", address(s.array, s.array_index), ", ", name(s.map), ", ",
+         address(s.barriers, s.barrier), ", ",
+         join(s.corner, ", ", [&](const Size& each) { return index(each); }), ");");
+  }
+
+  void print(const kernel::Boxes& s) {
+    line(s.what == kernel::Boxes::Do::Expect ? "expect_boxes(" : "wait_for_boxes(",
+         address(s.barriers, s.barrier), ", ", index(s.value), ");");
   }
 
   void print(const kernel::Accumulate& s) {
@@ -283,12 +299,19 @@ class Printer {
   static std::string tile(const schedule::Tile& t) {
     constexpr std::array kCores = {"plain", "f16", "bf16", "tf32"};
     const bool attends = t.depth > 0;
-    return str(attends ? "Attention" : "Tile", "<Cores::", kCores[static_cast<size_t>(t.cores)],
-               ", ", t.rows, ", ", t.columns, ", ", t.k, ", ", attends ? t.depth : t.splits, ", ",
+    const char* groups = t.parts() > 0 ? "FloatGroups" : "HalfGroups";
+    return str(attends           ? "Attention"
+               : t.by_warpgroups ? groups
+                                 : "Tile",
+               "<Cores::", kCores[static_cast<size_t>(t.cores)], ", ", t.rows, ", ", t.columns,
+               ", ", t.by_warpgroups ? str(t.lag) : str(t.k, ", ", attends ? t.depth : t.splits),
+               ", ",
                join(std::span(t.k_major).subspan(attends ? 1 : 0, attends ? 3 : 2), ", ",
                     [](bool is) { return is ? "true" : "false"; }),
                ">");
   }
+
+  void print(const kernel::ClearTile& s) { line(tile(s.tile), "::clear(", name(s.sums), ");"); }
 
   void print(const kernel::MultiplyTiles& s) {
     line(tile(s.tile), "::multiply(", name(s.sums),
@@ -299,7 +322,9 @@ class Printer {
   }
 
   void print(const kernel::TotalTile& s) {
-    line(tile(s.tile), "::total<", s.tile.pitch(), ">(", names({s.totals, s.sums}), ");");
+    const auto [row, column] = s.tile.pitches();
+    line(tile(s.tile), "::total<", row, s.tile.by_warpgroups ? str(", ", column) : "", ">(",
+         names({s.totals, s.sums}), ");");
   }
 
   void print(const kernel::Sync& s) {
@@ -308,6 +333,9 @@ class Printer {
            ");");
     } else if (s.with == kernel::Sync::With::Transfers) {
       line("wait_for_copies<", s.pending, ">();");
+    } else if (s.with == kernel::Sync::With::Warpgroups) {
+      line("release_to_warpgroups();");
+      line("__syncthreads();");
     } else {
       line(s.with == kernel::Sync::With::Block ? "__syncthreads();" : "cluster_sync();");
     }

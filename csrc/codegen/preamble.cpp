@@ -38,13 +38,14 @@ std::vector<Helper> read_helpers() {
   const std::regex heading(R"(^/// \w+(, \w+)*:)");
   std::vector<Helper> helpers;
   for (const std::string_view file :
-       {"hardware.cuh", "floats.cuh", "integers.cuh", "memory.cuh", "atomics.cuh", "special.cuh",
-        "random.cuh", "accumulators.cuh", "collectives.cuh", "matmul.cuh", "attention.cuh"}) {
+       {"hardware.cuh", "tensor_cores.cuh", "floats.cuh", "integers.cuh", "memory.cuh",
+        "atomics.cuh", "special.cuh", "random.cuh", "accumulators.cuh", "collectives.cuh",
+        "matmul.cuh", "warpgroups.cuh", "attention.cuh"}) {
     const size_t older = helpers.size();
     std::istringstream lines(embedded_file(file));
     for (std::string line; std::getline(lines, line);) {
       if (line.starts_with("///") && std::regex_search(line, heading)) {
-        helpers.push_back({file == "hardware.cuh"});
+        helpers.push_back({file == "hardware.cuh" || file == "tensor_cores.cuh"});
       }
       if (helpers.size() > older) {
         helpers.back().text += line + '\n';

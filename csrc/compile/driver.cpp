@@ -11,6 +11,7 @@
 #include "compile/prefetch.h"
 #include "fusion/components.h"
 #include "fusion/cost_model.h"
+#include "fusion/exact_sums.h"
 #include "fusion/library_layouts.h"
 #include "fusion/matmul_sums.h"
 #include "fusion/rebase.h"
@@ -42,22 +43,22 @@ class Driver : Request {
  public:
   explicit Driver(const Request& request) : Request(request) {}
 
-  Partition partition(const Program& traced, fusion::Tf32 tf32) const {
+  Partition partition(const Program& traced, const Arithmetic& arithmetic) const {
     Program p = pass("specialize", ir::specialize, traced, guards);
     if (calls_library(p)) {
       p = pass("merge_matmul_sums", fusion::merge_matmul_sums, p, guards);
     }
     const bool must_split = fusion::skips_zeros(p);
     if (!must_split && !fusion::has_shared_components(p, guards)) {
-      return divide(std::move(p), tf32, {});
+      return divide(std::move(p), arithmetic, {});
     }
     Guards trial = guards;
     Partition split = Driver({settings, hardware, history, trial})
                           .divide(pass("split_components", fusion::split_components, p, guards),
-                                  tf32, schedule::kLimitsOfComponents);
+                                  arithmetic, schedule::kLimitsOfComponents);
     if (!must_split) {
       constexpr double kClearGain = 0.85;  // the model knows nothing of strides
-      if (Partition plain = divide(std::move(p), tf32, {});
+      if (Partition plain = divide(std::move(p), arithmetic, {});
           time_of(split) > kClearGain * time_of(plain)) {
         return plain;
       }
@@ -88,13 +89,18 @@ class Driver : Request {
   }
 
  private:
-  Partition divide(Program p, fusion::Tf32 tf32, const schedule::Limits& limits) const {
+  Partition divide(Program p, const Arithmetic& arithmetic, const schedule::Limits& limits) const {
     if (calls_library(p)) {
       p = pass("store_results_directly", fusion::store_results_directly, std::move(p));
-      p = pass("take_small_matmuls", fusion::take_small_matmuls, p, device, tf32, guards);
+      p = pass("take_small_matmuls", fusion::take_small_matmuls, p, device, arithmetic.tf32,
+               guards);
+      p = pass("specialize", ir::specialize, p, guards);
       p = pass("lay_out_factors", fusion::lay_out_factors, p, guards);
     }
     p = pass("settle_precision", ir::settle_precision, p);
+    if (arithmetic.deterministic) {
+      p = pass("sum_as_integers", fusion::sum_as_integers, p, guards);
+    }
     if (limits.is_of_components) {
       p = pass("sort_scatters", fusion::sort_scatters, p, guards);
     }
@@ -224,6 +230,7 @@ class Driver : Request {
     std::vector<Scheduled> others;
     for (Scheduled& part : parts) {
       DeviceProperties share = hardware;
+      share.copies_boxes = false;  // a block could not pick its own maps
       share.multiprocessors =
           std::max(1, static_cast<int>(hardware.multiprocessors * work(part) / total));
       const Driver own({settings, share, history, trial});
@@ -305,10 +312,10 @@ class Driver : Request {
 
 }  // namespace
 
-Partition partition(const Program& traced, fusion::Tf32 tf32, const Request& request) {
+Partition partition(const Program& traced, const Arithmetic& arithmetic, const Request& request) {
   const Timer timer(request.settings, "fusing");
   dump_math(traced, request.settings);
-  Partition whole = Driver(request).partition(traced, tf32);
+  Partition whole = Driver(request).partition(traced, arithmetic);
   dump_segments(whole, request.settings);
   return whole;
 }

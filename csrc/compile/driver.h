@@ -5,6 +5,12 @@
 
 namespace jitfuse::compile {
 
+/// What PyTorch's settings allow and demand.
+struct Arithmetic {
+  fusion::Tf32 tf32;
+  bool deterministic = false;
+};
+
 /// What the compiler works for: a GPU as it is, and the call that `guards` describes. Its results
 /// suit every call that also meets what it adds to those.
 struct Request {
@@ -15,7 +21,8 @@ struct Request {
 };
 
 /// From a traced program to the programs of its kernels and library steps.
-Partition partition(const ir::Program& traced, fusion::Tf32 tf32, const Request& request);
+Partition partition(const ir::Program& traced, const Arithmetic& arithmetic,
+                    const Request& request);
 
 /// From a bundle to CUDA source, in as few kernels as its schedules allow. It needs nothing of any
 /// other bundle. With `starts_early`, each may begin while the kernel before it ends.

@@ -90,7 +90,7 @@ class CudaGraph : public CommandGraph, Noncopyable {
             "cuGraphAddMemsetNode");
       append(nodes.zeroing, /*early=*/false);
     }
-    ArgumentPointers pointers(arguments);
+    ArgumentPointers pointers(launch, arguments);
     const CUDA_KERNEL_NODE_PARAMS kernel = describe(launch, pointers);
     check(api_.cuGraphAddKernelNode(&nodes.kernel, graph_, nullptr, 0, &kernel),
           "cuGraphAddKernelNode");
@@ -155,7 +155,7 @@ class CudaGraph : public CommandGraph, Noncopyable {
       check(api_.cuGraphExecMemsetNodeSetParams(executable_, nodes.zeroing, &zeroing, context_),
             "cuGraphExecMemsetNodeSetParams");
     }
-    ArgumentPointers pointers(arguments);
+    ArgumentPointers pointers(launch, arguments);
     const CUDA_KERNEL_NODE_PARAMS kernel = describe(launch, pointers);
     check(api_.cuGraphExecKernelNodeSetParams(executable_, nodes.kernel, &kernel),
           "cuGraphExecKernelNodeSetParams");

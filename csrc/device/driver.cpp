@@ -79,7 +79,7 @@ void GpuFunction::launch(const Launch& launch, std::span<const Argument> argumen
                                    launch.counter_bytes, queue),
           "cuMemsetD8Async");
   }
-  ArgumentPointers pointers(arguments);
+  ArgumentPointers pointers(launch, arguments);
   if (auto attribute = attribute_of(launch)) {
     const CUlaunchConfig config{blocks, 1, 1, threads, 1, 1, shared_bytes, queue, &*attribute, 1};
     check(driver().cuLaunchKernelEx(&config, function_, pointers.get(), nullptr),
@@ -97,6 +97,27 @@ std::optional<int> GpuFunction::registers() const {
   const CUresult result =
       driver().cuFuncGetAttribute(&count, CU_FUNC_ATTRIBUTE_NUM_REGS, function_);
   return result == CUDA_SUCCESS ? std::optional(count) : std::nullopt;
+}
+
+ArgumentPointers::ArgumentPointers(const Launch& launch, std::span<const Argument> arguments) {
+  for (size_t at = 0; at < arguments.size(); ++at) {
+    pointers_[at] = const_cast<Argument*>(&arguments[at]);
+  }
+  for (size_t at = 0; at < maps_.size() && launch.maps[at].lines > 0; ++at) {
+    constexpr cuuint64_t kElement = 2;
+    const auto& [argument, lines, offset, extents, strides] = launch.maps[at];
+    check(driver().cuTensorMapEncodeTiled(
+              &maps_[at], CU_TENSOR_MAP_DATA_TYPE_UINT16, extents.size(),
+              std::bit_cast<void*>(arguments[argument][0] + kElement * offset),
+              std::array<cuuint64_t, 3>{extents[0], extents[1], extents[2]}.data(),
+              std::array{kElement * strides[0], kElement * strides[1]}.data(),
+              std::array<cuuint32_t, 3>{64, lines, 1}.data(),
+              std::array<cuuint32_t, 3>{1, 1, 1}.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
+              CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+              CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
+          "cuTensorMapEncodeTiled");
+    pointers_[argument] = &maps_[at];
+  }
 }
 
 std::optional<CUlaunchAttribute> attribute_of(const Launch& launch) {

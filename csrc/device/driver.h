@@ -29,6 +29,7 @@ struct Driver {
   JITFUSE_IMPORT(cuLaunchKernelEx);
   JITFUSE_IMPORT(cuFuncGetAttribute);
   JITFUSE_IMPORT(cuFuncSetAttribute);
+  JITFUSE_IMPORT(cuTensorMapEncodeTiled);
   JITFUSE_IMPORT(cuMemsetD8Async);
   JITFUSE_IMPORT(cuStreamCreate);
   JITFUSE_IMPORT(cuStreamGetCtx);
@@ -86,16 +87,13 @@ class GpuFunction : public Function {
 /// A kernel's arguments as the driver takes them.
 class ArgumentPointers {
  public:
-  explicit ArgumentPointers(std::span<const Argument> arguments) {
-    for (size_t at = 0; at < arguments.size(); ++at) {
-      pointers_[at] = const_cast<Argument*>(&arguments[at]);
-    }
-  }
+  ArgumentPointers(const Launch& launch, std::span<const Argument> arguments);
 
   void** get() { return pointers_.data(); }
 
  private:
   std::array<void*, kMostArguments> pointers_;  // left uninitialised, since this is the hot path
+  std::array<CUtensorMap, 2> maps_;
 };
 
 /// What a launch in clusters, or a cooperative one, needs beyond its grid.

@@ -23,6 +23,7 @@ struct EmulatedLaunch {
   int64_t shared_bytes;
   const void* const* arguments;
   const int64_t* lengths;
+  const TensorMap* maps;
   void (*fault)(const char* what, int64_t parameter, int64_t index);
   void (*run)(int64_t fibers, void (*start)(void*, int64_t), void* context, int64_t* progress);
   void (*yield)();
@@ -57,9 +58,10 @@ class EmulatedFunction : public Function {
       std::memset(launch.workspace, 0xff, launch.workspace_bytes);
       std::memset(launch.workspace, 0, launch.counter_bytes);
     }
-    const EmulatedLaunch emulated{
-        launch.blocks,  launch.threads, launch.together, launch.shared_bytes, pointers.data(),
-        lengths.data(), fault,          run_threads,     yield_fiber,         assertion};
+    const EmulatedLaunch emulated{launch.blocks,       launch.threads,  launch.together,
+                                  launch.shared_bytes, pointers.data(), lengths.data(),
+                                  launch.maps.data(),  fault,           run_threads,
+                                  yield_fiber,         assertion};
     const Compiling marked;              // a child must not inherit the lock
     const std::lock_guard lock(mutex_);  // threadIdx is a global of the kernel's library
     entry_(&emulated);
@@ -164,7 +166,8 @@ class Emulator : public Target {
   bool caches_by_default() const override { return false; }
 
   std::string shim_ = str(codegen::embedded_file("emulator_shim.cuh"),
-                          codegen::embedded_file("emulator_threads.cuh"));
+                          codegen::embedded_file("emulator_threads.cuh"),
+                          codegen::embedded_file("emulator_tensor_cores.cuh"));
 
   bool has_nvrtc_ = !nvrtc_version().empty();
   std::atomic<int64_t> loaded_ = 0;

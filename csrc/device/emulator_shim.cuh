@@ -4,6 +4,7 @@
 #define JITFUSE_EMULATOR
 #define __device__
 #define __global__
+#define __grid_constant__
 #define __noinline__ __attribute__((noinline))
 #define __launch_bounds__(...)
 #define memcpy __builtin_memcpy
@@ -16,6 +17,7 @@ struct EmulatedLaunch {
   long long shared_bytes;
   const void* const* arguments;
   const long long* lengths;
+  const struct MapLayout* maps;
   void (*fault)(const char* what, long long parameter, long long index);
   void (*run)(long long fibers, void (*start)(void*, long long), void* context,
               long long* progress);

@@ -19,6 +19,8 @@ struct Copy {
   Copy* next;
 };
 
+struct Issued;
+
 /// A block among those that run together.
 struct alignas(16) ResidentBlock {
   Barrier barrier;
@@ -26,6 +28,7 @@ struct alignas(16) ResidentBlock {
   unsigned votes[2];
   Warp warps[32];
   Copy* copies[1024];
+  Issued* products[1024];
   char* shared;
 };
 
@@ -97,10 +100,11 @@ inline unsigned char* in_block(unsigned char* place, unsigned rank) {
 
 /// The copy happens only at the wait, so that a missing wait shows.
 template <class T, int Count, class Pointer>
-void copy_async(T* to, Pointer from) {
+void copy_async(T* to, Pointer from, bool reads = true) {
+  static const char zeros[16] = {};
   Copy*& copies = own_block().copies[threadIdx.x];
   Copy* copy = (Copy*)__builtin_malloc(sizeof(Copy));
-  *copy = {to, from.span(Count), Count * sizeof(T), 0, copies};
+  *copy = {to, reads ? (const void*)from.span(Count) : zeros, Count * sizeof(T), 0, copies};
   copies = copy;
 }
 template <int Pending>
@@ -119,64 +123,6 @@ void wait_for_copies() {
 template <class Pointer>
 void prefetch(Pointer, unsigned) {}
 inline bool wait_for_previous_kernel() { return true; }
-
-/// Calls `use` with what each thread of the warp has shown.
-template <class Use>
-void share_in_warp(const void* own, Use use) {
-  Warp& warp = own_block().warps[threadIdx.x / 32];
-  warp.shown[threadIdx.x % 32] = own;
-  __syncwarp();
-  use(warp.shown, threadIdx.x % 32);
-  __syncwarp();
-}
-
-template <bool Transposed>
-void load_matrices(unsigned* to, const void* row) {
-  if ((unsigned long long)row % 16 != 0) {
-    running->fault("a misaligned row of a matrix", -1, 0);
-  }
-  share_in_warp(row, [&](const void* const* rows, unsigned lane) {
-    for (unsigned i = 0; i < 4; ++i) {
-      const auto element = [&](unsigned line, unsigned at) {
-        return (
-            (const unsigned short*)rows[8 * i + (Transposed ? at : line)])[Transposed ? line : at];
-      };
-      to[i] = element(lane / 4, lane % 4 * 2) | (unsigned)element(lane / 4, lane % 4 * 2 + 1) << 16;
-    }
-  });
-}
-
-enum class Cores { plain, f16, bf16, tf32 };
-
-inline unsigned to_tf32(unsigned bits) {
-  return (bits >> 23 & 0xff) == 0xff ? bits : (bits + 0x1000) & ~0x1fffu;
-}
-
-template <Cores Kind>
-float dot_of_words(unsigned a, unsigned b) {
-  if (Kind == Cores::tf32) {
-    return __uint_as_float(a) * __uint_as_float(b);
-  }
-  const auto value = [](unsigned bits) {
-    return Kind == Cores::f16 ? from_half_bits(bits) : __uint_as_float(bits << 16);
-  };
-  return value(a) * value(b) + value(a >> 16) * value(b >> 16);
-}
-
-template <Cores Kind>
-void mma(float* sums, const unsigned* rows, unsigned front, unsigned back) {
-  const unsigned own[6] = {rows[0], rows[1], rows[2], rows[3], front, back};
-  share_in_warp(own, [&](const void* const* all, unsigned lane) {
-    for (unsigned i = 0; i < 4; ++i) {
-      for (unsigned k = 0; k < 8; ++k) {
-        const unsigned column = lane % 4 * 2 + i % 2;
-        sums[i] +=
-            dot_of_words<Kind>(((const unsigned*)all[lane / 4 * 4 + k % 4])[i / 2 + k / 4 * 2],
-                               ((const unsigned*)all[column * 4 + k % 4])[4 + k / 4]);
-      }
-    }
-  });
-}
 
 template <class T>
 struct Aliased : Checked<T> {};

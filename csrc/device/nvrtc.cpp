@@ -101,9 +101,10 @@ bool assembles(int architecture, bool force_ptx) {
 std::vector<std::string> options_for(int architecture, const CompileOptions& settings) {
   // Every multiply-add is written out, so that the compiler cannot round one value in two ways.
   // Left to itself, NVRTC lifts the whole process's limit on the stack while it works.
+  const char* own_instructions = architecture == 90 ? "a" : "";
   std::vector<std::string> options{
-      "--gpu-architecture=" + nvrtc_target(architecture, settings.force_ptx), "--std=c++17",
-      "--fmad=false", "--modify-stack-limit=false"};
+      "--gpu-architecture=" + nvrtc_target(architecture, settings.force_ptx) + own_instructions,
+      "--std=c++17", "--fmad=false", "--modify-stack-limit=false"};
   if (version() >= std::pair(12, 4)) {
     options.emplace_back("--minimal");
   }

@@ -26,6 +26,18 @@ using Argument = std::array<uint64_t, 3>;
 /// Enough for any kernel whose parameters fit in 4 KB.
 constexpr size_t kMostArguments = 1024;
 
+/// Makes the buffer that is an `argument` a tensor of 16-bit elements, of which the copy engine
+/// takes boxes of 64 by `lines`. The innermost axis comes first, and its stride is 1.
+struct TensorMap {
+  uint32_t argument = 0;
+  uint32_t lines = 0;  ///< 0 if there is no such tensor
+  uint32_t offset = 0;
+  std::array<uint32_t, 3> extents{};
+  std::array<uint32_t, 2> strides{};
+
+  bool operator==(const TensorMap&) const = default;
+};
+
 /// All of a launch but its arguments.
 struct Launch {
   const Function* function = nullptr;
@@ -40,6 +52,7 @@ struct Launch {
   void* workspace = nullptr;
   int64_t workspace_bytes = 0;
   int64_t counter_bytes = 0;  ///< at the start of the workspace; the launch zeroes them
+  std::array<TensorMap, 2> maps;
 
   bool operator==(const Launch&) const = default;
 };

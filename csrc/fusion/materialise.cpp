@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "ir/simplify.h"
+#include "schedule/matmul.h"
 #include "schedule/pointwise.h"
 #include "schedule/reach.h"
 
@@ -111,18 +112,41 @@ bool is_light(const ir::Graph& graph, Id id, const std::vector<bool>& stored) {
 void materialise_factors(const ir::Program& program, const std::vector<bool>& live,
                          const Guards& guards, std::vector<bool>& stored) {
   constexpr int64_t kLongestComputedK = 256;  // a longer loop would wait for its loads
+  constexpr int64_t kMostUses = 256;          // of an element, by a few tiles
+  constexpr int64_t kFewResults = 1 << 20;
   const ir::Graph& graph = program.graph;
   for (Id id = 0; id < graph.size(); ++id) {
     if (!live[id] || graph[id].op != Op::Matmul) {
       continue;
     }
-    const bool is_short = guards.hint(part_of_k(graph, graph[id])) <= kLongestComputedK;
-    for (const Id operand : graph[id].operands) {
-      const Id source = source_of(graph, operand);
+    const ir::Node& node = graph[id];
+    const bool is_short = guards.hint(part_of_k(graph, node)) <= kLongestComputedK;
+    for (size_t side = 0; side < node.operands.size(); ++side) {
+      const int k_axis = static_cast<int>(graph[node.operands[side]].shape.size() - 1 - side % 2);
+      const auto [inner, excess] = schedule::without_border(graph, node.operands[side], k_axis);
+      const int64_t uses = guards.hint(node.shape[node.shape.size() - 1 - side % 2]);
+      const bool may_compute =
+          is_short && excess.empty() &&
+          (uses <= kMostUses || attends(node) || guards.hint(product(node.shape)) <= kFewResults);
+      const Id source = source_of(graph, inner);
       stored[source] = stored[source] || !(graph[source].operands.empty() ||
-                                           (is_short && is_light(graph, source, stored)));
+                                           (may_compute && is_light(graph, source, stored)));
     }
   }
+}
+
+/// Whether `id` rounds the result of a matmul or its sum with a bias, as the library would have. If
+/// a later kernel needs that result, this has half the bytes, and lies as eager lays it out.
+bool rounds_product(const ir::Graph& graph, Id id) {
+  if (graph[id].op != Op::Narrow) {
+    return false;
+  }
+  const ir::Node& total = graph[source_of(graph, graph[id].operands[0])];
+  const ir::Node& product =
+      total.op == Op::Add ? graph[source_of(graph, total.operands[0])] : total;
+  return product.op == Op::Matmul && product.origin && graph[id].origin &&
+         product.origin->call == graph[id].origin->call &&
+         ir::product(product.shape) == ir::product(graph[id].shape);
 }
 
 /// A node and all that is computed in the same kernel for it.
@@ -482,8 +506,10 @@ std::vector<Storage> choose_storage(const ir::Program& program, const Pins& pins
   const std::vector<bool> assembled = choose_assembled(program.graph, live, guards);
   std::vector<bool> stored = assembled;
   for (Id id = 0; id < program.graph.size(); ++id) {
-    stored[id] =
-        stored[id] || (live[id] && schedule::has_domain(program.graph[id])) || pins.contains(id);
+    stored[id] = stored[id] ||
+                 (live[id] &&
+                  (schedule::has_domain(program.graph[id]) || rounds_product(program.graph, id))) ||
+                 pins.contains(id);
     if (const ir::Node& node = program.graph[id];
         live[id] && node.op == Op::Gather && node.constant == ir::kCountsDown) {
       stored[node.operands[0]] = true;

@@ -4,16 +4,15 @@
 #include <cmath>
 #include <utility>
 
+#include "fusion/matmul_choice.h"
 #include "fusion/vector_norms.h"
+#include "fusion/windows.h"
 #include "ir/library.h"
 #include "ir/simplify.h"
-#include "schedule/rounding.h"
+#include "schedule/domain.h"
 
 namespace jitfuse::fusion {
 namespace {
-
-/// A block goes through no more of K than this, since so few would have work.
-constexpr int kMostBytesOfK = 8 << 10;
 
 /// The matmul as a reduction, which reads the matrix once for each row of the other operand.
 Value as_sum(Value a, Value b, const Guards& guards) {
@@ -36,32 +35,6 @@ Value as_sum(Value a, Value b, const Guards& guards) {
   return reshaped(reduce(Op::Sum, terms, std::array{rows + 2}), result);
 }
 
-/// What a convolution multiplies, as a tensor of `shape`, whose first axis is the batch. The axes
-/// of a place in the result begin at `result_axis`, and those of one in the window at
-/// `window_axis`.
-Value windows_of(Value x, const ir::Convolution& convolution, const Shape& shape,
-                 const Size& channel, size_t result_axis, size_t window_axis) {
-  const std::vector<Size> axes = axes_of(shape);
-  std::vector<Size> at{axes[0], channel};
-  std::vector<Value> inside;
-  for (size_t axis = 0; axis < convolution.stride.size(); ++axis) {
-    const Size place = axes[result_axis + axis] * convolution.stride[axis] +
-                       axes[window_axis + axis] * convolution.dilation[axis];
-    const int64_t padding = convolution.padding[axis];
-    const Size extent = x.shape()[axis + 2];
-    at.push_back(padding == 0 ? place : minimum(place - minimum(place, padding), extent - 1));
-    if (padding > 0) {
-      inside.push_back(eq(index_value(*x.graph, shape, at.back() + padding),
-                          index_value(*x.graph, shape, place)));
-    }
-  }
-  Value windows = reindex(x, shape, at);
-  for (const Value each : inside) {
-    windows = narrow(where(each, widen(windows), 0), x.dtype());
-  }
-  return windows;
-}
-
 /// For each node, whether it or a view of it is stored, or is an operand of a library step.
 std::vector<bool> needed_in_memory(const ir::Program& program) {
   const ir::Graph& graph = program.graph;
@@ -77,13 +50,31 @@ std::vector<bool> needed_in_memory(const ir::Program& program) {
   return needed;
 }
 
+/// For each node, whether it is read only element by element and in its own order, by math that
+/// needs no reduction. A kernel that makes it can then do that math too.
+std::vector<bool> flows_on(const ir::Graph& graph, const std::vector<bool>& in_memory) {
+  std::vector<bool> flows(graph.size(), true);
+  for (Id id = graph.size() - 1; id >= 0; --id) {
+    const ir::Node& node = graph[id];
+    const bool ends = node.op == Op::Library || in_memory[id];
+    for (const Id operand : node.operands) {
+      const bool keeps_count = product(node.shape) == product(graph[operand].shape) &&
+                               !schedule::is_collective(node) && node.op != Op::Gather;
+      flows[operand] =
+          flows[operand] && (node.op == Op::Library || (keeps_count && (ends || flows[id])));
+    }
+  }
+  return flows;
+}
+
 class Chooser {
  public:
   Chooser(const DeviceProperties& device, Tf32 tf32, Guards& guards)
       : device_(device), tf32_(tf32), guards_(guards) {}
 
   /// The step's result in its compute type, unless the library is faster.
-  std::optional<Value> own(ir::Graph& graph, const ir::Node& node) {
+  std::optional<Value> own(ir::Graph& graph, const ir::Node& node, bool has_epilogue) {
+    has_epilogue_ = has_epilogue;
     if (node.operands.size() < 2) {
       return std::nullopt;
     }
@@ -126,23 +117,13 @@ class Chooser {
                : total;
   }
 
-  std::optional<Value> multiply(Value a, Value b, bool allows_tf32) {
-    Shape shape = a.shape();
-    const Size k = std::exchange(shape.back(), b.shape().back());
-    if (k == 1 || shape.back() == 1 || shape[shape.size() - 2] == 1) {
+  std::optional<Value> multiply(Value a, Value b, bool allows_tf32, Setting setting = {}) {
+    if (a.shape().back() == 1 || b.shape().back() == 1 || a.shape().end()[-2] == 1) {
       return as_sum(a, b, guards_);
     }
-    const bool tf32 = allows_tf32 && a.dtype() == DType::F32;
-    if (!device_.has_async_copies() || !suits_tiles(a, b, shape, tf32)) {
-      return std::nullopt;
-    }
-    ir::Node node{.op = Op::Matmul,
-                  .dtype = compute_type(a.dtype()),
-                  .shape = shape,
-                  .operands = {a.id, b.id},
-                  .attribute = tf32 ? ir::Rounding::Tf32 : ir::Rounding::None};
-    return guards_.less(kMostBytesOfK, k * bytes(a.dtype())) ? split_k(*a.graph, std::move(node))
-                                                             : Value{a.graph, a.graph->add(node)};
+    setting.tf32 = allows_tf32 && a.dtype() == DType::F32;
+    setting.has_epilogue = has_epilogue_;
+    return device_.has_async_copies() ? own_matmul(a, b, setting, device_, guards_) : std::nullopt;
   }
 
   /// Over a few stages of keys, a simple kernel ends as soon as the library's has started.
@@ -190,26 +171,6 @@ class Chooser {
     return reshaped({&graph, result}, node.shape);
   }
 
-  /// Much arithmetic is the library's, and so is a large matrix, which it streams faster. The
-  /// limits are where the two meet in benchmarks/products.py.
-  bool suits_tiles(Value a, Value b, const Shape& shape, bool tf32) {
-    constexpr int64_t kMostOnTensorCores = 1 << 22;  // multiply-adds times bytes, on each SM
-    constexpr int64_t kMostOnPlainCores = 1 << 21;
-    constexpr int64_t kMostInFloat64 = 1 << 19;  // for which cuBLAS has tensor cores
-    constexpr int64_t kMostBytes = 24 << 20;
-    constexpr int kNarrowFeed = 8;  // so many times longer do 16-bit elements take one by one
-    const DType dtype = a.dtype();
-    int64_t most = is_reduced(dtype) || tf32 ? kMostOnTensorCores
-                   : dtype == DType::F64     ? kMostInFloat64
-                                             : kMostOnPlainCores;
-    if (is_reduced(dtype) && (is_read_narrowly(a) || is_read_narrowly(b))) {
-      most /= kNarrowFeed;
-    }
-    const Size k = a.shape().back();
-    return !guards_.less(most * device_.multiprocessors, product(shape) * k * bytes(dtype)) &&
-           !guards_.less(kMostBytes, (product(a.shape()) + product(b.shape())) * bytes(dtype));
-  }
-
   /// Whether it is in the caller's memory, in lines that no wide access divides.
   bool is_read_narrowly(Value x) const {
     const ir::Node& node = (*x.graph)[x.id];
@@ -218,27 +179,6 @@ class Chooser {
     const auto along = layout ? std::ranges::find(layout->strides, 1) - layout->strides.begin() : 0;
     return layout && along < std::ssize(node.shape) &&
            guards_.hint(node.shape[along]) * bytes(node.dtype) % kWidestAccess != 0;
-  }
-
-  /// Gives each multiprocessor a part of K, and adds the parts in a fixed order. Their length stays
-  /// the same as K changes, so the kernel does too.
-  Value split_k(ir::Graph& graph, ir::Node node) const {
-    constexpr int64_t kUsualTile = int64_t{32} * 32;  // elements
-    const Shape shape = node.shape;
-    const Size k = graph[node.operands[0]].shape.back();
-    const int64_t tiles = schedule::divide_up(guards_.hint(product(shape)), kUsualTile);
-    const int length = schedule::power_of_two(
-        guards_.hint(k) / schedule::divide_up(device_.multiprocessors, tiles), ir::kShortestPartOfK,
-        kMostBytesOfK / bytes(graph[node.operands[0]].dtype));
-    const Size count = ceil_quotient(k, length);
-    const Size parts = count.constant() ? count : Size::opaque(count, 2);
-    const Size batch = shape.size() > 2 ? shape[0] : 1;
-    const Size& rows = shape[shape.size() - 2];
-    node.shape = {batch * parts, rows, shape.back()};
-    node.indices = {length, parts};
-    const Value each =
-        reshaped(Value{&graph, graph.add(std::move(node))}, {batch, parts, rows, shape.back()});
-    return reshaped(reduce(Op::Sum, each, std::array{1}), shape);
   }
 
   /// With few channels to a group, each result is a short sum, as in pooling. That takes more
@@ -269,42 +209,83 @@ class Chooser {
     return reshaped(reduce(Op::Sum, products, std::span(all).subspan(rank)), result);
   }
 
-  /// A matmul of the weight with the input's windows. cuDNN's kernels and changes of layout take
-  /// longer than writing out a few of those, and windows of one element need no writing.
+  /// A matmul of the weight with the input's windows. Those of one element are the input itself.
   std::optional<Value> convolve(const ir::Convolution& convolution, Value x, Value weight,
                                 const Shape& shape) {
-    // On tensor cores, cuDNN also changes the layout of the weight in each call.
-    const int64_t scale = is_reduced(x.dtype()) ? 8 : 1;
-    const int64_t most_in_windows = scale << 18;
-    const int64_t most_multiplications = scale << 25;
     const auto all_are = [](const auto& values, int64_t wanted) {
       return std::ranges::all_of(values, [&](const auto& each) { return each == wanted; });
     };
     const Shape window = weight.shape();
-    const Size k = product(std::span(window).subspan(1));
-    const Size places = product(std::span(shape).subspan(2));
-    bool tf32 = tf32_.convolutions && (!convolution.cudnn || convolution.cudnn->back());
-    if (!all_are(convolution.stride, 1) || !all_are(convolution.padding, 0) || k != window[1]) {
-      const Size elements = shape[0] * k * places;
-      if (!device_.has_async_copies() || guards_.less(most_in_windows, elements) ||
-          guards_.less(most_multiplications, elements * window[0])) {
-        return std::nullopt;
-      }
+    const bool tf32 = tf32_.convolutions && (!convolution.cudnn || convolution.cudnn->back());
+    std::optional<Value> total;
+    if (all_are(convolution.stride, 1) && all_are(convolution.padding, 0) &&
+        product(std::span(window).subspan(1)) == window[1]) {
+      total = multiply_windows(weight, x, shape, tf32);
+    } else if (!device_.has_async_copies()) {
+      return std::nullopt;
+    } else if (has_few_windows(x.dtype(), window, shape)) {
       Shape all = window;
       all[0] = shape[0];
       all.insert(all.end(), shape.begin() + 2, shape.end());
-      x = windows_of(x, convolution, all, axes_of(all)[1], window.size(), 2);
-      tf32 = false;  // at these sizes cuDNN seldom uses it
+      // At these sizes cuDNN seldom uses TF32.
+      total = multiply_windows(weight,
+                               windows_of(x, convolution, all, axes_of(all)[1], window.size(), 2),
+                               shape, /*tf32=*/false);
+    } else if (guards_.divisible(window[1], kWidestAccess / bytes(x.dtype()))) {
+      total = multiply_in_place(convolution, x, weight, shape, tf32);
     }
-    const Value matrix = reshaped(weight, {window[0], k});
-    const auto total = places == 1 ? multiply(reshaped(x, {shape[0], k}), transposed(matrix), tf32)
-                                   : multiply(broadcast(matrix, {shape[0], window[0], k}),
-                                              reshaped(x, {shape[0], k, places}), tf32);
     return total ? std::optional(reshaped(*total, shape)) : std::nullopt;
   }
 
+  /// cuDNN's kernels and changes of layout take longer than writing out a few windows.
+  bool has_few_windows(DType dtype, const Shape& window, const Shape& shape) {
+    // On tensor cores, cuDNN also changes the layout of the weight in each call.
+    const int64_t scale = is_reduced(dtype) ? 8 : 1;
+    const int64_t most_in_windows = scale << 18;
+    const int64_t most_multiplications = scale << 25;
+    const Size elements =
+        shape[0] * product(std::span(window).subspan(1)) * product(std::span(shape).subspan(2));
+    return !guards_.less(most_in_windows, elements) &&
+           !guards_.less(most_multiplications, elements * window[0]);
+  }
+
+  std::optional<Value> multiply_windows(Value weight, Value windows, const Shape& shape,
+                                        bool tf32) {
+    const Shape window = weight.shape();
+    const Size k = product(std::span(window).subspan(1));
+    const Size places = product(std::span(shape).subspan(2));
+    const Value matrix = reshaped(weight, {window[0], k});
+    return places == 1 ? multiply(reshaped(windows, {shape[0], k}), transposed(matrix), tf32)
+                       : multiply(broadcast(matrix, {shape[0], window[0], k}),
+                                  reshaped(windows, {shape[0], k, places}), tf32,
+                                  {.library_extra = kConvolving});
+  }
+
+  /// Tensor cores need channels last. cuDNN changes the layout of operands and result, and we only
+  /// that of what no kernel of ours has made.
+  std::optional<Value> multiply_in_place(const ir::Convolution& convolution, Value x, Value weight,
+                                         const Shape& shape, bool tf32) {
+    constexpr double kLaunch = 2.3;
+    const auto change = [&](const Shape& sizes) {
+      return kLaunch + static_cast<double>(2 * guards_.hint(product(sizes)) * bytes(x.dtype())) /
+                           device_.bytes_per_us;
+    };
+    const bool is_given = (*x.graph)[x.id].op == Op::Load;
+    const double of_weight = has_channels_last(weight, guards_) ? 0 : change(weight.shape());
+    const double of_input = has_channels_last(x, guards_) ? 0 : change(x.shape());
+    const Setting setting{
+        .own_extra = of_weight + (is_given ? of_input : 0),
+        .library_extra = kConvolving + of_weight + (of_input > 0 ? of_input + change(shape) : 0)};
+    const auto [matrix, windows] = as_factors(convolution, x, weight, shape, guards_);
+    return multiply(matrix, windows, tf32, setting);
+  }
+
+  /// The microseconds by which cuDNN takes longer than cuBLAS.
+  static constexpr double kConvolving = 1;
+
   const DeviceProperties& device_;
   Tf32 tf32_;
+  bool has_epilogue_ = false;  ///< of the step at hand
   Guards& guards_;
 };
 
@@ -314,8 +295,10 @@ ir::Program take_small_matmuls(const ir::Program& program, const DevicePropertie
                                Tf32 tf32, Guards& guards) {
   Chooser chooser(device, tf32, guards);
   const std::vector<bool> in_memory = needed_in_memory(program);
+  const std::vector<bool> flows = flows_on(program.graph, in_memory);
   return transform(program, [&](ir::Graph& graph, Id old, ir::Node node) {
-    auto total = node.op == Op::Library ? chooser.own(graph, node) : std::nullopt;
+    auto total = node.op == Op::Library ? chooser.own(graph, node, flows[old] && !in_memory[old])
+                                        : std::nullopt;
     if (!total && is_matmul(node) && node.operands.size() > 2) {
       total = chooser.with_own_bias(graph, node, in_memory[old]);
     }

@@ -9,9 +9,8 @@ namespace {
 
 /// Whether it adds row by row: `target[index, :] += source`.
 bool adds_rows(const ir::Node& put) {
-  return put.op == Op::PutSum && is_floating(put.dtype) && put.shape.size() == 2 &&
-         put.indices.size() == 2 && put.indexed_axes() == 1 &&
-         put.indices[1] == axes_of(put.shape)[1];
+  return put.op == Op::PutSum && put.shape.size() == 2 && put.indices.size() == 2 &&
+         put.indexed_axes() == 1 && put.indices[1] == axes_of(put.shape)[1];
 }
 
 /// The positions of `index`, with those of equal values next to each other.

@@ -128,7 +128,7 @@ class Lister {
       const auto coordinates = std::span(node.indices).subspan(at * rank, rank);
       const ir::Layout layout = ir::strided(substitute(offset, coordinates), shape).value();
       part.store.part = layout;
-      part.store.order = ir::natural_order(shape.size());
+      part.store.order = shape == node.shape ? home.store.order : ir::natural_order(shape.size());
       fill(std::move(part),
            !transient_.contains(home.store.value) && !shape.empty() && layout.strides.back() == 1);
     }

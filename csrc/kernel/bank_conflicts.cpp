@@ -161,7 +161,7 @@ class Simulation {
 
   void run(const MultiplyTiles& s) {
     const bool plain = s.tile.cores == schedule::Tile::Cores::Plain;
-    for (int side = 0; side < 2; ++side) {
+    for (int side = 0; side < 2 && !s.tile.by_warpgroups; ++side) {
       const int size = bytes(kernel_[s.operands[side]].dtype);
       const int each = kWidestAccess / size;
       const bool along = s.tile.k_major[side];
@@ -183,15 +183,16 @@ class Simulation {
   void run(const TotalTile& s) {
     const schedule::Tile& tile = s.tile;
     const int size = bytes(kernel_[s.totals].dtype);
-    const bool plain = tile.cores == schedule::Tile::Cores::Plain;
-    note(s.totals, /*writes=*/true, plain ? size : 2 * size, [&](int thread) {
-      const int across = tile.columns / 4;
-      const int row = plain ? thread / across % (tile.rows / 4) * (tile.k_major[0] ? 1 : 4) +
-                                  thread / tile.team() * tile.rows
-                            : thread % kWarp / 4;
-      const int column = plain ? thread % across * (tile.k_major[1] ? 1 : 4) : thread % 4 * 2;
-      return size * (row * tile.pitch() + column);
-    });
+    const bool plain = tile.cores == schedule::Tile::Cores::Plain && !tile.by_warpgroups;
+    note(s.totals, /*writes=*/true, plain || tile.totals_by_column ? size : 2 * size,
+         [&](int thread) {
+           const int across = tile.columns / 4;
+           const int row = plain ? thread / across % (tile.rows / 4) * (tile.k_major[0] ? 1 : 4) +
+                                       thread / tile.team() * tile.rows
+                                 : thread % kWarp / 4;
+           const int column = plain ? thread % across * (tile.k_major[1] ? 1 : 4) : thread % 4 * 2;
+           return size * (row * tile.pitches()[0] + column * tile.pitches()[1]);
+         });
   }
 
   void element(Name memory, const Size& index, int count, bool writes) {

@@ -57,11 +57,17 @@ void Evaluator::write(const ir::Store& store, const std::vector<Size>& coordinat
   }
 }
 
-void Evaluator::copy(const Visit& visit, int count, const Element& place, Scope& scope) {
+Transfer& Evaluator::copy(const Visit& visit, int count, const Element& place, Scope& scope) {
   const ir::Node& load = program_.graph[visit.node];
   const Size offset = scope.placement->address(substitute(load.indices[0], visit.coordinates));
-  scope.block->emplace_back(
+  return scope.block->emplace_back().emplace<Transfer>(
       Transfer{place.array, place.index, pointer(load.buffer(), Kind::Input), offset, count});
+}
+
+Name Evaluator::map_of(Id load) {
+  const Name map = kernel_.declare("map", Kind::Map, program_.graph[load].dtype);
+  kernel_.parameters.push_back({map, program_.graph[load].buffer(), {}});
+  return map;
 }
 
 Operand Evaluator::evaluate(const Visit& visit, Scope& scope) {

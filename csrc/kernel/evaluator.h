@@ -47,7 +47,9 @@ class Evaluator {
   Size index(const schedule::Visit& visit, const Size& extent, const ir::Node& user, Scope& scope);
 
   /// Begins to copy `count` elements of a Load, from the one at `visit` on, to shared memory.
-  void copy(const schedule::Visit& visit, int count, const Element& place, Scope& scope);
+  Transfer& copy(const schedule::Visit& visit, int count, const Element& place, Scope& scope);
+  /// A new parameter for the buffer of that Load.
+  Name map_of(Id load);
   /// An array of `count` accumulators for the reduction or running sum `id`.
   Name accumulators(Id id, const std::string& stem, int count, Block& block);
 

@@ -14,6 +14,17 @@ Size swizzled_chunk(const Size& chunk, int per_line) {
   return kAcrossBanks * quotient(chunk, kAcrossBanks) + remainder(chunk + rotation, kAcrossBanks);
 }
 
+Size group_chunk(const Size& chunk, int per_line, int lines) {
+  constexpr int kSlab = 8;
+  const Size line = quotient(chunk, per_line);
+  const Size within = remainder(chunk, per_line);
+  Size place = kSlab * (lines * quotient(within, kSlab) + line);
+  for (int bit = 1; bit < kSlab; bit *= 2) {
+    place = place + bit * remainder(quotient(within, bit) + quotient(line, bit), 2);
+  }
+  return place;
+}
+
 Name Kernel::declare(const std::string& stem, Declaration::Kind kind, DType dtype) {
   const bool exact = kind == Declaration::Kind::Builtin;
   declarations.push_back({exact ? stem : str(stem, "_", numbers_[stem]++), kind, dtype});
@@ -56,7 +67,18 @@ std::vector<Size*> indices_of(Statement& statement) {
       [](Load& s) { return Indices{&s.index}; }, [](Store& s) { return Indices{&s.index}; },
       [](Atomic& s) { return Indices{&s.store.index}; },
       [](CountDown& s) { return Indices{&s.index}; },
-      [](Transfer& s) { return Indices{&s.array_index, &s.index}; },
+      [](Transfer& s) {
+        Indices all{&s.array_index, &s.index};
+        for (auto& [left, right] : s.conditions) {
+          all.insert(all.end(), {&left, &right});
+        }
+        return all;
+      },
+      [](CopyBox& s) {
+        auto& [x, y, z] = s.corner;
+        return Indices{&s.array_index, &x, &y, &z, &s.barrier};
+      },
+      [](Boxes& s) { return Indices{&s.barrier, &s.value}; },
       [](If& s) { return Indices{&s.left, &s.right}; },
       [](CheckIndex& s) { return Indices{&s.extent}; },
       [](Allocate& s) { return Indices{&s.offset}; }, [](Repeat& s) { return Indices{&s.count}; },

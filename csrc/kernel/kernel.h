@@ -27,6 +27,7 @@ struct Declaration {
     Divisor,      ///< a parameter that divides by multiplying
     Shared,       ///< an array in shared memory
     Accumulator,  ///< an array of partial results of `reduction`
+    Map,          ///< a parameter: an input as the copy engine takes it
     Workspace,    ///< a parameter: global memory through which blocks exchange partial results
   };
   std::string spelling;
@@ -132,6 +133,29 @@ struct Transfer {
   /// array through which the warp reorders them, so that each of its accesses is contiguous.
   std::optional<Name> staging;
   bool adds = false;  ///< atomically, to an Output of float32
+  /// An asynchronous one gives zeros unless the first of each pair is the smaller.
+  std::vector<std::pair<Size, Size>> conditions;
+};
+
+/// Has the copy engine bring a box of a Map to shared memory, and then tell a barrier.
+struct CopyBox {
+  Name array = 0;
+  Size array_index;
+  Name map = 0;
+  std::array<Size, 3> corner;
+  int bytes = 0;
+  Name barriers = 0;
+  Size barrier;
+};
+
+/// Sets a barrier up for `value` boxes in each phase, or waits for the end of a phase of that
+/// parity.
+struct Boxes {
+  enum class Do : uint8_t { Expect, Wait };
+  Do what = Do::Wait;
+  Name barriers = 0;
+  Size barrier;
+  Size value;
 };
 
 /// A loop that is unrolled.
@@ -218,18 +242,28 @@ struct Scan {
   Name scratch = 0;
 };
 
+/// Gives this thread's `sums` of a tile their first values.
+struct ClearTile {
+  schedule::Tile tile;
+  Name sums = 0;
+};
+
 /// Adds this thread's share of the product of two operands in shared memory to its `sums`. They
 /// begin `offsets` into their arrays, and are swizzled as `Panel` in device/matmul.cuh says.
 struct MultiplyTiles {
   schedule::Tile tile;
   Name sums = 0;
-  std::vector<Name> operands;  ///< as those of its Matmul
+  std::vector<Name> operands;  ///< as those of its Matmul, and then the tile's parts
   std::vector<Size> offsets;
   double scale = 1;  ///< of attention's scores
 };
 
 /// The place of 16-byte chunk number `chunk` in such an operand, with `per_line` to a line.
 Size swizzled_chunk(const Size& chunk, int per_line);
+
+/// The same for a 16-bit operand of warpgroups. Each 8 chunks of its `lines` are a slab, in which a
+/// chunk's number is XORed with its line's.
+Size group_chunk(const Size& chunk, int per_line, int lines);
 
 /// Adds up the `sums` of a block's threads, and leaves each element of the tile in `totals`.
 struct TotalTile {
@@ -238,9 +272,10 @@ struct TotalTile {
   Name totals = 0;
 };
 
-/// Waits for other threads, or for this thread's asynchronous transfers.
+/// Waits for other threads, or for this thread's asynchronous transfers. Warpgroups are the block,
+/// whose tensor cores then see its shared memory too.
 struct Sync {
-  enum class With : uint8_t { Transfers, Block, Cluster, Grid };
+  enum class With : uint8_t { Transfers, Block, Cluster, Grid, Warpgroups };
   With with = With::Block;
   Size parts;  ///< of the grid
   Meeting meeting;
@@ -257,9 +292,10 @@ struct If {
   bool uniform = false;  ///< all threads of a block go the same way
 };
 
-struct Statement : std::variant<Compute, Define, OpaqueZero, CheckIndex, Allocate, Assign, Load,
-                                Store, Atomic, CountDown, Transfer, For, Repeat, If, Accumulate,
-                                Combine, Broadcast, Collect, Scan, MultiplyTiles, TotalTile, Sync> {
+struct Statement
+    : std::variant<Compute, Define, OpaqueZero, CheckIndex, Allocate, Assign, Load, Store, Atomic,
+                   CountDown, Transfer, CopyBox, Boxes, For, Repeat, If, Accumulate, Combine,
+                   Broadcast, Collect, Scan, ClearTile, MultiplyTiles, TotalTile, Sync> {
   using variant::variant;
   variant& get() { return *this; }
   const variant& get() const { return *this; }
@@ -272,11 +308,19 @@ struct Parameter {
   Size value;  ///< for a floating dtype, the bits of a double
 };
 
+/// The tensor that a Map parameter stands for.
+struct TensorMap {
+  Name name = 0;
+  int lines = 0;  ///< of a box
+  schedule::Boxed tensor;
+};
+
 struct Kernel {
   std::string name;
   std::vector<std::string> comments;
   std::vector<Declaration> declarations;
   std::vector<Parameter> parameters;
+  std::vector<TensorMap> maps;
   DType index_type = DType::U32;
   Size blocks;
   int threads = 1;

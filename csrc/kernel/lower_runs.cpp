@@ -12,9 +12,7 @@ class RunLowering {
       : builder_(builder),
         graph_(builder.program.graph),
         schedule_(schedule),
-        put_(graph_[std::ranges::find_if(builder.program.stores, ir::has_order,
-                                         [&](auto& store) { return graph_[store.value]; })
-                        ->value]),
+        put_(*schedule::ordered_put(builder.program)),
         axes_(axes_of(put_.shape)) {}
 
   void run() {
@@ -39,7 +37,8 @@ class RunLowering {
                           ? std::optional(builder_.evaluator.array_for(store.value, "run", 1, body))
                           : std::nullopt);
       if (is_summed) {
-        body.emplace_back(Store{*sums_.back(), 0, Literal{0.0, node.dtype}});
+        body.emplace_back(
+            Store{*sums_.back(), 0, Literal{ir::convert(0.0, node.dtype), node.dtype}});
       }
     }
     Repeat loop{kernel.declare("step", Kind::Value, kernel.index_type), count};
@@ -107,7 +106,7 @@ class RunLowering {
       block.emplace_back(Compute{total, Op::Add, dtype, {before, term}});
       block.emplace_back(Store{*sums_[at], 0, total});
       evaluator.write(store, axes_, total, flush);
-      ends.then.emplace_back(Store{*sums_[at], 0, Literal{0.0, dtype}});
+      ends.then.emplace_back(Store{*sums_[at], 0, Literal{ir::convert(0.0, dtype), dtype}});
     }
     block.emplace_back(std::move(ends));
   }

@@ -61,9 +61,19 @@ std::string to_string(const Kernel& kernel, const Statement& statement) {
         return str(show(s.result), " = count down ", element(s.memory, s.index));
       },
       [&](const Transfer& s) {
-        return str(s.adds ? "add " : "transfer ", s.count, ": ", element(s.array, s.array_index),
-                   " <-> ", element(s.memory, s.index),
-                   s.staging ? " through " + show(*s.staging) : "");
+        return str(
+            s.adds ? "add " : "transfer ", s.count, ": ", element(s.array, s.array_index), " <-> ",
+            element(s.memory, s.index), s.staging ? " through " + show(*s.staging) : "",
+            join(s.conditions, "",
+                 [&](const auto& c) { return str(" if ", show(c.first), " < ", show(c.second)); }));
+      },
+      [&](const CopyBox& s) {
+        return str(element(s.array, s.array_index), " <- box of ", show(s.map), " at ",
+                   join(s.corner, ", ", show), " for ", element(s.barriers, s.barrier));
+      },
+      [&](const Boxes& s) {
+        return str(s.what == Boxes::Do::Expect ? "expect " : "wait for phase ", show(s.value),
+                   " at ", element(s.barriers, s.barrier));
       },
       [&](const For& s) { return str("for ", show(s.index), " < ", s.count, ":"); },
       [&](const Repeat& s) { return str("repeat ", show(s.index), " < ", show(s.count), ":"); },
@@ -90,6 +100,7 @@ std::string to_string(const Kernel& kernel, const Statement& statement) {
       [&](const Scan& s) {
         return str("scan ", show(s.values), " from ", show(s.carry), team(s.team));
       },
+      [&](const ClearTile& s) { return str("clear ", show(s.sums)); },
       [&](const MultiplyTiles& s) {
         const auto operand = [&](int at) { return element(s.operands[at], s.offsets[at]); };
         return str(show(s.sums), " <- ",
@@ -98,11 +109,11 @@ std::string to_string(const Kernel& kernel, const Statement& statement) {
                              " * ", operand(2), " times ", operand(3), ")")
                        : operand(0),
                    " times ", operand(1), " ", s.tile, ", K-major ",
-                   join(std::span(s.tile.k_major).first(s.operands.size())));
+                   join(std::span(s.tile.k_major).first(s.tile.depth > 0 ? 4 : 2)));
       },
       [&](const TotalTile& s) { return str(show(s.totals), " = total of ", show(s.sums)); },
       [&](const Sync& s) {
-        constexpr std::array kPeers = {"transfers", "block", "cluster", "grid"};
+        constexpr std::array kPeers = {"transfers", "block", "cluster", "grid", "warpgroups"};
         return str("sync with ", name_in(kPeers, s.with),
                    s.pending > 0 ? str(" but the last ", s.pending, " batches") : "");
       },

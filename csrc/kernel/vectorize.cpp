@@ -61,6 +61,12 @@ std::set<Name> hoist_shared_work(const Kernel& kernel, For& loop, Block& prehead
       return atom->kind == ir::Atom::Kind::Variable && varying.contains(atom->id);
     });
   };
+  std::set<Name> written;
+  for (const Statement& statement : loop.body) {
+    if (const auto* store = std::get_if<Store>(&statement)) {
+      written.insert(store->memory);
+    }
+  }
   using Verdict = std::pair<Name, bool>;
   Block kept;
   for (Statement& statement : loop.body) {
@@ -70,7 +76,10 @@ std::set<Name> hoist_shared_work(const Kernel& kernel, For& loop, Block& prehead
         [&](Define& s) { return Verdict{s.result, is_fixed(s.index)}; },
         [&](CheckIndex& s) { return Verdict{s.result, is_shared(s.value)}; },
         [&](Load& s) {
-          return Verdict{s.result, kernel[s.memory].kind == Kind::Input && is_fixed(s.index)};
+          const Kind kind = kernel[s.memory].kind;
+          const bool stays =
+              kind == Kind::Input || (kind == Kind::Array && !written.contains(s.memory));
+          return Verdict{s.result, stays && is_fixed(s.index)};
         },
         [&](Allocate& s) { return Verdict{s.result, false}; },
         [&](CountDown& s) { return Verdict{s.result, false}; },

@@ -174,6 +174,9 @@ class Verifier {
     require(
         memory.kind == Kind::Input || memory.kind == Kind::Output || memory.kind == Kind::Shared,
         "is not with global or shared memory");
+    for (const auto& [left, right] : s.conditions) {
+      use(left - right);
+    }
     const int size = s.count * bytes(memory.dtype);
     require(s.staging ? use(*s.staging).kind == Kind::Shared && size % 16 == 0
                       : std::has_single_bit(static_cast<unsigned>(size)) && size <= 16,
@@ -264,6 +267,21 @@ class Verifier {
     require(use(s.values).dtype == use(s.carry).dtype && use(s.scratch).kind == Kind::Shared,
             "has a carry of another dtype, or no shared memory");
   }
+
+  void check(const CopyBox& s) {
+    std::ranges::for_each(s.corner, [&](const Size& each) { use(each); });
+    use(s.array_index + s.barrier);
+    require(use(s.map).kind == Kind::Map && use(s.array).kind == Kind::Shared &&
+                use(s.barriers).kind == Kind::Shared,
+            "is not from a map to shared memory");
+  }
+
+  void check(const Boxes& s) {
+    use(s.barrier + s.value);
+    require(use(s.barriers).kind == Kind::Shared, "has no barrier in shared memory");
+  }
+
+  void check(const ClearTile& s) { require(use(s.sums).kind == Kind::Array, "has no array"); }
 
   void check(const MultiplyTiles& s) {
     require_all_threads();

@@ -1,8 +1,7 @@
 #pragma once
 
-#include <c10/core/Event.h>
-
 #include "bytecode/bytecode.h"
+#include "plan/host_word.h"
 
 namespace jitfuse {
 
@@ -15,23 +14,12 @@ inline at::Tensor in_memory_order(const at::Tensor& tensor) {
 /// write through `.data` leaves no other trace, so the device compares every element.
 class CoefficientCheck {
  public:
-  /// A comparison that the device may not have reached yet.
-  class Pending {
-   public:
-    Pending(const at::Tensor& differs, c10::Device device);
-    /// Waits for it, and for no later work. Throws ChangedCoefficients.
-    void require_equal() const;
-
-   private:
-    at::Tensor differs_;
-    std::optional<c10::Event> event_;
-  };
-
   /// `values` has the elements of the tensors in `slots`, one after the other.
   CoefficientCheck(std::vector<int> slots, at::Tensor values)
       : slots_(std::move(slots)), values_(std::move(values)) {}
 
-  Pending begin(const Frame& frame) const;
+  /// Gives how many differ.
+  HostWord begin(const Frame& frame) const;
 
  private:
   std::vector<int> slots_;

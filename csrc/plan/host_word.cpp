@@ -1,15 +1,13 @@
-#include "plan/early_answer.h"
+#include "plan/host_word.h"
 
 #include <ATen/core/CachingHostAllocator.h>
 #include <ATen/ops/empty.h>
 #include <c10/core/impl/DeviceGuardImplInterface.h>
 
-#include "support/error.h"
-
 namespace jitfuse {
 namespace {
 
-constexpr int64_t kUnanswered = -1;
+constexpr int64_t kUnanswered = INT64_MIN;
 
 c10::Stream stream_of(c10::Device device) {
   return c10::impl::getDeviceGuardImpl(device.type())->getStream(device);
@@ -17,7 +15,7 @@ c10::Stream stream_of(c10::Device device) {
 
 }  // namespace
 
-EarlyAnswer::EarlyAnswer(c10::Device device, bool on_device) : device_(device) {
+HostWord::HostWord(c10::Device device, bool on_device) : device_(device) {
   const bool is_pinned = device.is_cuda() && !on_device;
   word_ = at::empty({}, at::TensorOptions(is_pinned ? c10::Device(at::kCPU) : device)
                             .dtype(at::kLong)
@@ -30,7 +28,7 @@ EarlyAnswer::EarlyAnswer(c10::Device device, bool on_device) : device_(device) {
   }
 }
 
-void EarlyAnswer::require_zero() const {
+int64_t HostWord::read() const {
   constexpr int kLooksToAQuery = 1 << 14;
   if (word_.device() != device_) {
     const volatile int64_t* word = word_.const_data_ptr<int64_t>();
@@ -41,9 +39,7 @@ void EarlyAnswer::require_zero() const {
       }
     }
   }
-  if (word_.item<int64_t>() != 0) {
-    throw WrongAssumption();
-  }
+  return word_.item<int64_t>();
 }
 
 }  // namespace jitfuse

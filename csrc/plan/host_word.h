@@ -4,16 +4,18 @@
 
 namespace jitfuse {
 
-/// A count that a plan has assumed to be 0. Its kernel writes straight to the host's memory, so the
-/// host learns it while the later kernels run.
-class EarlyAnswer {
+/// A count that the device writes straight to the host's memory, so that the host learns it while
+/// later kernels run.
+class HostWord {
  public:
   /// With `on_device` it is in the device's memory after all, where an observer expects it.
-  EarlyAnswer(c10::Device device, bool on_device);
+  HostWord(c10::Device device, bool on_device);
 
   void* place() const { return word_.mutable_data_ptr(); }
-  /// Waits for the count. Throws WrongAssumption.
-  void require_zero() const;
+  /// Has the device copy an int64 there, in place of a kernel of ours.
+  void take(const at::Tensor& count) { word_.copy_(count, /*non_blocking=*/true); }
+  /// Waits for the count, and for no later work.
+  int64_t read() const;
 
  private:
   c10::Device device_;

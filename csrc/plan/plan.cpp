@@ -11,9 +11,9 @@
 #include <bit>
 
 #include "eager/reference.h"
-#include "plan/early_answer.h"
 #include "plan/framework.h"
 #include "plan/host.h"
+#include "plan/host_word.h"
 #include "plan/observer.h"
 #include "support/counters.h"
 #include "support/error.h"
@@ -172,8 +172,8 @@ bool Plan::run(Frame& frame, Registers& registers, const Settings& settings) {
   const auto check = coefficients ? std::optional(coefficients->begin(frame)) : std::nullopt;
   // Nothing may be seen of kernels that have had the wrong coefficients.
   const bool checks_first = !is_undoable || observer != nullptr;
-  if (check && checks_first) {
-    check->require_equal();
+  if (check && checks_first && check->read() != 0) {
+    throw ChangedCoefficients();
   }
   Scratch<void*> scratch;
   std::vector<void*>& pointers = *scratch;
@@ -181,9 +181,13 @@ bool Plan::run(Frame& frame, Registers& registers, const Settings& settings) {
   for (const auto& [buffer, address] : addresses) {
     pointers[buffer] = std::bit_cast<void*>(registers[address]);
   }
-  std::optional<EarlyAnswer> answer;
+  std::optional<HostWord> answer;
   if (assumed) {
     pointers[*assumed] = answer.emplace(device, observer != nullptr).place();
+  }
+  std::optional<HostWord> total;
+  if (counted) {
+    pointers[counted->buffer] = total.emplace(device, observer != nullptr).place();
   }
   // As in eager, gradients then take the place of what was saved for them.
   const bool late = is_backward && kernels && kernels->takes_outputs_late(registers);
@@ -221,14 +225,17 @@ bool Plan::run(Frame& frame, Registers& registers, const Settings& settings) {
   if (!compute(frame, registers, pointers, caller)) {
     return false;
   }
-  if (check && !checks_first) {
-    check->require_equal();
+  if (check && !checks_first && check->read() != 0) {
+    throw ChangedCoefficients();
   }
-  if (answer) {
-    answer->require_zero();
+  if (answer && answer->read() != 0) {
+    throw WrongAssumption();
   }
   for (const Step& step : effects) {
     perform(host, step);
+  }
+  if (counted) {
+    frame[counted->slot] = total->read();
   }
   return true;
 }

@@ -63,6 +63,12 @@ struct Plan {
     Interpret,  ///< such calls cannot be fused at all
   };
 
+  /// The count with which it ends comes through a `HostWord`, and goes to a slot of its own.
+  struct Counted {
+    int buffer;
+    int slot;
+  };
+
   /// A step that runs after `sizes` has run up to instruction `after`.
   struct Check {
     size_t after;
@@ -103,7 +109,8 @@ struct Plan {
   std::vector<step::Allocate> allocations;
   std::optional<step::Draw> draw;
   std::optional<CoefficientCheck> coefficients;
-  std::optional<int> assumed;  ///< the buffer of its `EarlyAnswer`
+  std::optional<int> assumed;  ///< the buffer of its `HostWord`
+  std::optional<Counted> counted;
   /// Its kernels write only to new tensors, so they may run before that check has ended.
   bool is_undoable = false;
   /// Makes the other results. None needs what a kernel computes, so it runs before the kernels:

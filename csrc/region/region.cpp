@@ -261,10 +261,7 @@ class Region : public std::enable_shared_from_this<Region> {
     if (plan->end != Plan::End::Continue && !plan->reason.empty()) {
       tell(code_[pc].name, pc, plan->reason);
     }
-    if (plan->end == Plan::End::Read) {
-      IValue& total = frame[code_.reading().count];
-      total = total.toTensor().item();
-    } else if (plan->end == Plan::End::Cut) {
+    if (plan->end == Plan::End::Cut) {
       count(Counter::cuts, plan->reason.empty() ? 0 : 1);
       pc = step(pc, course, frame, /*is_cut=*/true);
     }

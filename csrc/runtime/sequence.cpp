@@ -36,13 +36,19 @@ LibraryStep describe(const fusion::Segment& segment, ir::SizeProgram& sizes) {
   return step;
 }
 
-/// The bytes that the device could move while it does the arithmetic of a library step.
+/// The bytes that the device could move while it does the arithmetic of a library step or a matmul.
 Size work_of(const fusion::Segment& segment) {
   constexpr int kOnTensorCores = 64;  // multiply-adds in the time of a byte
   constexpr int kOnPlainCores = 16;
-  const ir::Node& result = segment.program.graph[segment.program.stores[0].value];
-  return quotient(multiplications(segment.program.graph, result),
-                  is_reduced(result.dtype) ? kOnTensorCores : kOnPlainCores);
+  const ir::Graph& graph = segment.program.graph;
+  if (fusion::multiplies(segment)) {
+    return quotient(schedule::multiplications(graph), kOnTensorCores);
+  }
+  const ir::Node& result = graph[segment.program.stores[0].value];
+  return !segment.calls_library()
+             ? 0
+             : quotient(multiplications(graph, result),
+                        is_reduced(result.dtype) ? kOnTensorCores : kOnPlainCores);
 }
 
 }  // namespace
@@ -60,7 +66,6 @@ Sequence::Sequence(compile::Partition whole, size_t given_buffers, ir::SizeProgr
     step.apart = apart;
     if (step.bundle[0].calls_library()) {
       step.library = describe(step.bundle[0], sizes);
-      add_work(work_of(step.bundle[0]));
       ++library_steps;
       const auto* foreign = std::get_if<ir::Foreign>(&step.library->routine.kind);
       has_custom_step = has_custom_step || (foreign != nullptr && foreign->is_custom);
@@ -78,7 +83,7 @@ Sequence::Sequence(compile::Partition whole, size_t given_buffers, ir::SizeProgr
         }
         use.in_library = use.in_library || step.library;
       }
-      add_work(fusion::bytes_moved(segment.program));
+      add_work(fusion::bytes_moved(segment.program) + work_of(segment));
       for (const ir::Store& store : segment.program.stores) {
         BufferUse& use = buffers[segment.buffers[store.buffer]];
         use.written = true;
@@ -97,13 +102,15 @@ bool Sequence::is_bound_by_host(std::span<const int64_t> registers, const Device
                                 size_t copies, int64_t bytes) const {
   constexpr double kLibraryStep = 16;  // microseconds
   constexpr double kCopy = 2;
+  constexpr double kUneven =
+      2;  // the device waits in a run of short steps, however long others are
   const double host =
       fusion::CostModel::kLaunch * static_cast<double>(steps.size() - library_steps) +
       kLibraryStep * static_cast<double>(library_steps);
 
   return static_cast<double>(registers[work] + 2 * bytes) / device.bytes_per_us +
              kCopy * static_cast<double>(copies) <
-         host;
+         host * kUneven;
 }
 
 }  // namespace jitfuse::runtime

@@ -87,6 +87,15 @@ Variant::Call Variant::describe(const compile::GeneratedKernel& generated,
       call.parameters.push_back({form, 0, sizes_.compute(value)});
     }
   }
+  for (const auto& [name, lines, tensor] : kernel.maps) {
+    const auto parameter = std::ranges::find(kernel.parameters, name, &kernel::Parameter::name);
+    call.fixed.maps.at(call.maps.size()) = {
+        static_cast<uint32_t>(parameter - kernel.parameters.begin()), static_cast<uint32_t>(lines)};
+    Map& map = call.maps.emplace_back(Map{sizes_.compute(tensor.offset)});
+    const auto compute = [&](const Size& size) { return sizes_.compute(size); };
+    std::ranges::transform(tensor.extents, map.extents.begin(), compute);
+    std::ranges::transform(tensor.strides, map.strides.begin(), compute);
+  }
   return call;
 }
 
@@ -125,6 +134,12 @@ void Variant::launch(std::span<const int64_t> registers, std::span<void* const> 
     launch.workspace_bytes = registers[call.workspace_bytes];
     launch.workspace = launch.workspace_bytes > 0 ? workspace : nullptr;
     launch.counter_bytes = registers[call.counter_bytes];
+    const auto read = [&](Register each) { return static_cast<uint32_t>(registers[each]); };
+    for (size_t at = 0; at < call.maps.size(); ++at) {
+      launch.maps[at].offset = read(call.maps[at].offset);
+      std::ranges::transform(call.maps[at].extents, launch.maps[at].extents.begin(), read);
+      std::ranges::transform(call.maps[at].strides, launch.maps[at].strides.begin(), read);
+    }
     if (settings.prints(Dump::launch_params)) {
       std::vector<std::string> shown;
       for (const Parameter& parameter : call.parameters) {

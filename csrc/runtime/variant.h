@@ -62,9 +62,16 @@ class Variant : Noncopyable {
     Register skipped_bytes = 0;
   };
 
+  struct Map {
+    Register offset;
+    std::array<Register, 3> extents;
+    std::array<Register, 2> strides;
+  };
+
   struct Call {
     Launch fixed;  ///< what is the same in every launch
     std::vector<Parameter> parameters;
+    std::vector<Map> maps;
     Register blocks = 0;
     Register together = 0;
     Register shared_bytes = 0;

@@ -1,10 +1,11 @@
 #include "schedule/matmul.h"
 
 #include <algorithm>
-#include <cmath>
+#include <climits>
 #include <ostream>
 
 #include "ir/simplify.h"
+#include "schedule/matmul_cost.h"
 #include "schedule/rounding.h"
 #include "schedule/survey.h"
 
@@ -14,8 +15,16 @@ namespace {
 using Cores = Tile::Cores;
 
 constexpr int kThreads = 256;  // those beyond one tile split K
-constexpr int kLargest = 64;  // side of a tile; a matmul that gains by larger ones is the library's
-constexpr double kTolerated = 4000;  // cycles, which a launch takes too
+constexpr int kLargest = 64;   // side of a tile of warps
+
+/// `index` at the start of a run of `width` elements along `axis`, if it goes up by `step` in it.
+std::optional<Size> at_runs(const Size& index, const Shape& shape, int axis, int width, int step) {
+  std::vector<Size> at = axes_of(shape);
+  const Size within = Size::variable(static_cast<int>(shape.size()), width);
+  at[axis] = width * Size::variable(axis, quotient(shape[axis], width)) + within;
+  const Size start = substitute(index, at) - step * within;
+  return start.mentions(*within.atom()) ? std::nullopt : std::optional(start);
+}
 
 class MatmulScheduler {
  public:
@@ -24,30 +33,26 @@ class MatmulScheduler {
       : program_(program),
         graph_(program.graph),
         device_(device),
+        history_(history),
         guards_(guards),
         node_(graph_[find_matmul(graph_)]),
         dtype_(graph_[node_.operands[0]].dtype),
         row_axis_(static_cast<int>(node_.shape.size()) - 2),
         sizes_(guards.hints(node_.shape)),
         k_(guards.hint(part_of_k(graph_, node_))),
-        is_last_(history.exhausted),
         coarse_(history.unsettled && !history.may_fix(product(node_.shape))) {}
 
   TiledMatmul run() {
+    // Attention's bias seldom lies in memory as it is, and its length keeps changing.
+    for (int side = attends(node_) ? 1 : 0; side < std::ssize(node_.operands); ++side) {
+      choose_feed(side);
+    }
     if (attends(node_)) {
       choose_for_attention();
     } else {
-      schedule_.tile = best_tile(sizes_);
-      if (!is_last_) {
-        guard_size_class();
-      }
-      choose_stages();
+      choose_tile();
     }
-    const int last = static_cast<int>(graph_[node_.operands[0]].shape.size()) - 1;
-    // Attention's bias seldom lies in memory as it is, and its length keeps changing.
-    for (int side = attends(node_) ? 1 : 0; side < std::ssize(node_.operands); ++side) {
-      choose_feed(side, last - 1 + side % 2, last - side % 2);
-    }
+    schedule_.tile.k_major = k_major_;
     choose_stores();
     return schedule_;
   }
@@ -56,7 +61,7 @@ class MatmulScheduler {
   /// One kernel serves all lengths.
   void choose_for_attention() {
     constexpr int kFragment = 16;
-    Tile& tile = schedule_.tile = {cores()};
+    Tile& tile = schedule_.tile = {cores_for(dtype_, /*tf32=*/false)};
     tile.rows = std::min(kLargest, device_.max_threads / kWarp * kFragment);
     tile.columns = power_of_two(sizes_.back(), kFragment, 1 << 20);
     tile.depth =
@@ -65,80 +70,72 @@ class MatmulScheduler {
     schedule_.threads = tile.team();
   }
 
+  void choose_tile() {
+    const Product product = describe();
+    const Tiling tiling = best_tiling(product, device_, coarse_);
+    if (!history_.exhausted) {
+      guard_size_class(tiling, product);
+    }
+    const Tile& tile = schedule_.tile = tiling.tile;
+    schedule_.joins_batch = product.joins_batch;
+    if (!tile.by_warpgroups) {
+      choose_stages(product.blocks(tile));
+      return;
+    }
+    schedule_.threads = tile.team();
+    schedule_.stages =
+        static_cast<int>(std::min<int64_t>(tiling.stages, divide_up(k_, tile.k) + 1 + tile.lag));
+    schedule_.resident_blocks = tiling.resident_blocks;
+    // Each block then finds the larger operand in the cache, where its neighbour has left it.
+    schedule_.shares_rows =
+        !product.joins_batch &&
+        (coarse_ ? !history_.may_fix(node_.shape[row_axis_]) : product.rows >= product.columns);
+    for (int side = 0; side < 2 && tile.is_read_by_cores(); ++side) {
+      schedule_.feeds[side].boxed = product.factors[side].boxed ? as_boxes(side) : std::nullopt;
+    }
+  }
+
+  Product describe() const {
+    Product product{.cores = cores_for(dtype_, node_.has(ir::Rounding::Tf32)),
+                    .element = bytes(dtype_),
+                    .batch = row_axis_ > 0 ? sizes_[0] : 1,
+                    .rows = sizes_[row_axis_],
+                    .columns = sizes_.back(),
+                    .k = k_};
+    product.joins_batch = node_.indices.empty() &&
+                          gains_by_joining(graph_[node_.operands[0]], k_major_[1], product.columns);
+    for (int side = 0; side < 2; ++side) {
+      const TiledMatmul::Feed& feed = schedule_.feeds[side];
+      const ir::Node& operand = graph_[node_.operands[side]];
+      const int access = feed.vector_width * bytes(dtype_);
+      const bool is_strided =
+          operand.op == Op::Load && ir::strided(operand.indices[0], operand.shape);
+      product.factors[side] = {access,
+                               device_.copies_boxes && feed.asynchronous &&
+                                   access == kWidestAccess && is_strided &&
+                                   (side == 0 || !product.joins_batch || k_major_[1]),
+                               side == 1 && feed.asynchronous && !is_strided};
+    }
+    for (Id id = find_matmul(graph_) + 1; id < graph_.size(); ++id) {
+      product.work += work_of(graph_[id]);
+    }
+    return product;
+  }
+
   /// Guards that later results have about as many elements: as long as another tile would save less
   /// than a launch costs, it is not worth compiling.
-  void guard_size_class() {
-    constexpr int kMostDoublings = 12;
-    // Which axis will change is unknown, but a weight's seldom does.
-    const int axis = row_axis_ > 0 && node_.shape[0] != 1 ? 0 : row_axis_;
-    const auto reach = [&](double step) {
-      double factor = step;
-      for (int count = 1; count < kMostDoublings; ++count, factor *= step) {
-        for (const int changed : {axis, row_axis_ > 0 ? row_axis_ + 1 : axis}) {
-          std::vector<int64_t> sizes = sizes_;
-          sizes[changed] =
-              std::llround(std::ceil(static_cast<double>(sizes[changed]) * factor * step));
-          if (cycles(schedule_.tile, sizes) > cycles(best_tile(sizes), sizes) + kTolerated) {
-            return factor;
-          }
-        }
-      }
-      return factor;
+  void guard_size_class(const Tiling& tiling, const Product& product) {
+    constexpr double kTolerated = 2.4;  // microseconds
+    constexpr double kToleratedShare = 1.15;
+    const auto serves = [&](double factor) {
+      const Product other = product.scaled(factor);
+      return time_of(tiling, other, device_) <=
+             kToleratedShare * time_of(best_tiling(other, device_), other, device_) + kTolerated;
     };
-    const Size elements = product(node_.shape);
-    const auto scaled = [&](double factor) {
-      return std::llround(static_cast<double>(guards_.hint(elements)) * factor);
-    };
-    guards_.less(scaled(reach(2)), elements);
-    guards_.less(elements, scaled(reach(0.5)));
+    guard_while(serves, ir::product(node_.shape), guards_);
   }
 
-  Cores cores() const {
-    return dtype_ == DType::F16            ? Cores::Half
-           : dtype_ == DType::BF16         ? Cores::BFloat16
-           : node_.has(ir::Rounding::Tf32) ? Cores::Tf32
-                                           : Cores::Plain;
-  }
-
-  int64_t blocks(const Tile& tile, const std::vector<int64_t>& sizes) const {
-    return (row_axis_ > 0 ? sizes[0] : 1) * divide_up(sizes[row_axis_], tile.rows) *
-           divide_up(sizes.back(), tile.columns);
-  }
-
-  /// Small tiles fill the device, and large ones read the operands fewer times.
-  double cycles(const Tile& tile, const std::vector<int64_t>& sizes) const {
-    constexpr double kBytesToOne = 40;     // in a cycle, from the L2 cache to one multiprocessor
-    constexpr double kBytesToEach = 30.3;  // if all read at once
-    constexpr double kStartAndEnd = 300;   // cycles to fill the ring and to store
-    constexpr double kPlainRate = 256;     // multiply-adds times bytes, in a cycle
-    constexpr double kTensorRate = 2048;
-    const double rate = (tile.cores == Cores::Plain ? kPlainRate : kTensorRate) / bytes(dtype_);
-    const auto loaded = static_cast<double>(k_ * (tile.rows + tile.columns) * bytes(dtype_));
-    const double one = loaded / kBytesToOne + kStartAndEnd +
-                       static_cast<double>(k_ * tile.rows * tile.columns) / rate;
-    return std::max(
-        one * static_cast<double>(divide_up(blocks(tile, sizes), device_.multiprocessors)),
-        loaded * static_cast<double>(blocks(tile, sizes)) /
-            (kBytesToEach * device_.multiprocessors));
-  }
-
-  Tile best_tile(const std::vector<int64_t>& sizes) const {
-    const int smallest = cores() == Cores::Plain ? 8 : 16;
-    Tile best{cores(), smallest, smallest};
-    for (int rows = smallest; rows <= kLargest; rows *= 2) {
-      for (int columns = smallest; columns <= kLargest; columns *= 2) {
-        if (const Tile tile{cores(), rows, columns};
-            tile.team() <= device_.max_threads && (!coarse_ || rows == columns) &&
-            cycles(tile, sizes) <
-                cycles(best, sizes) + (coarse_ && rows == kLargest ? kTolerated / 2 : 0)) {
-          best = tile;
-        }
-      }
-    }
-    return best;
-  }
-
-  void choose_stages() {
+  void choose_stages(int64_t blocks) {
     constexpr int kMostStages = 6;         // more copies in flight hide no more latency
     constexpr int kStageBytes = 32 << 10;  // so that the ring fits shared memory
     Tile& tile = schedule_.tile;
@@ -148,11 +145,9 @@ class MatmulScheduler {
     schedule_.threads = tile.splits * tile.team();
 
     // Where blocks outnumber multiprocessors, several should fit on one.
-    const int crowd =
-        (coarse_ ? tile.rows == kLargest : blocks(tile, sizes_) > device_.multiprocessors) ? 2 : 1;
+    const int crowd = (coarse_ ? tile.rows == kLargest : blocks > device_.multiprocessors) ? 2 : 1;
     const int64_t across = int64_t{tile.rows + tile.columns} * bytes(dtype_);
-    const int64_t room = device_.shared_bytes_per_block -
-                         int64_t{tile.splits} * tile.rows * tile.pitch() * bytes(node_.dtype);
+    const int64_t room = device_.shared_bytes_per_block - tile.totals() * bytes(node_.dtype);
     const int64_t stage = std::min<int64_t>(kStageBytes / crowd, room / 3);
     const int least = std::max(tile.splits * turn, 2 * kWidestAccess / bytes(dtype_));
     tile.k = std::max(least, std::min(power_of_two(k_, 1, 1 << 20),
@@ -162,39 +157,77 @@ class MatmulScheduler {
         {crowd > 1 ? kMostStages - 2 : kMostStages, divide_up(k_, tile.k) + 1, fitting}));
   }
 
-  /// The operand has the axis `outer` in common with the result, and its K along `inner`.
-  void choose_feed(int side, int outer, int inner) {
+  /// The axis that an operand has in common with the result, and that of its K.
+  std::pair<int, int> axes_of_operand(int side) const {
+    const int last = static_cast<int>(graph_[node_.operands[side]].shape.size()) - 1;
+    return {last - 1 + side % 2, last - side % 2};
+  }
+
+  void choose_feed(int side) {
     const ir::Node& operand = graph_[node_.operands[side]];
+    const auto [outer, inner] = axes_of_operand(side);
     const std::vector<Access> loads = loads_of(graph_, node_.operands[side], guards_);
     const auto largest = std::ranges::min_element(loads, {}, &Access::repeats);
-    const bool k_major = schedule_.tile.k_major[side] =
-        largest == loads.end() || largest->strides[outer] != 1;
-    const int axis = k_major ? inner : outer;
-    const int widest = kWidestAccess / bytes(dtype_);
+    k_major_[side] = largest == loads.end() || largest->strides[outer] != 1;
+    const int axis = k_major_[side] ? inner : outer;
     TiledMatmul::Feed& feed = schedule_.feeds[side];
-    feed.vector_width = guards_.divisible(operand.shape[axis], widest) ? widest : 1;
-    if (feed.vector_width == 1 || operand.op != Op::Load || !device_.has_async_copies()) {
+    // Each narrower width would be one more kernel for a size that changes.
+    const int divisor = history_.may_fix(operand.shape[axis]) ? 2 : kWidestAccess;
+    int& width = feed.vector_width = kWidestAccess / bytes(dtype_);
+    while (width > 1 && !guards_.divisible(operand.shape[axis], width)) {
+      width = std::max(1, width / divisor);
+    }
+    constexpr int kNarrowestCopy = 4;
+    const ir::Node& load = graph_[without_border(graph_, node_.operands[side], axis).inner];
+    const int access = width * bytes(dtype_);
+    if (access < kNarrowestCopy || load.op != Op::Load || !device_.has_async_copies()) {
       return;
     }
-    const Size along = axes_of(operand.shape)[axis];
-    const Size start = operand.indices[0] - along;
+    const auto start =
+        width == 1 ? load.indices[0] : at_runs(load.indices[0], operand.shape, axis, width, 1);
     feed.asynchronous =
-        !start.mentions(*along.atom()) &&
-        guards_.divisible(program_.buffers[operand.buffer()].address + start * bytes(dtype_),
-                          kWidestAccess);
+        start &&
+        guards_.divisible(program_.buffers[load.buffer()].address + *start * bytes(dtype_), access);
+  }
+
+  /// Where the batch is joined, the lines of one matrix must continue those of the last.
+  std::optional<Boxed> as_boxes(int side) {
+    const ir::Node& load = graph_[node_.operands[side]];
+    const auto [outer, inner] = axes_of_operand(side);
+    const auto [along, across] = k_major_[side] ? std::pair(inner, outer) : std::pair(outer, inner);
+    const ir::Layout layout = ir::strided(load.indices[0], load.shape).value();
+    const Size& stride = layout.strides[across];
+    const Size matrix = load.shape.size() > 2 ? layout.strides[0] : 0;
+    const bool joins = side == 1 && schedule_.joins_batch;
+    Boxed boxed{layout.offset, {load.shape[along], load.shape[across], 1}, {stride, stride}};
+    if (joins) {
+      boxed.extents[1] = boxed.extents[1] * load.shape[0];
+    } else if (matrix != 0) {
+      boxed.extents[2] = load.shape[0];
+      boxed.strides[1] = matrix;
+    }
+    const bool suits = choose_index_type(program_, guards_) == DType::U32 &&
+                       guards_.less(0, stride) && guards_.less(0, boxed.strides[1]) &&
+                       (!joins || guards_.equal(matrix, stride * load.shape[across]));
+    return suits ? std::optional(boxed) : std::nullopt;
   }
 
   void choose_stores() {
-    constexpr int kWidestVector = 4;  // wider stores leave too few threads to a tile
     // A scatter has no strides to follow.
     if (const ir::Store& store = program_.stores[0]; !puts(graph_[store.value].op)) {
       const auto at = domain_of(graph_, node_).coordinates_of(graph_[store.value].shape).value();
       const auto layout = ir::strided(substitute(offset_of(graph_, store), at), node_.shape);
       schedule_.stores_columns = layout && layout->strides[row_axis_] == 1;
     }
-    const Tile& tile = schedule_.tile;
+    Tile& tile = schedule_.tile;
+    tile.totals_by_column = tile.by_warpgroups && schedule_.stores_columns;
+    const int widest =
+        tile.is_read_by_cores() ? 8 : 4;  // more leave too few threads to a small tile
+    schedule_.stores_at_once = !tile.by_warpgroups                                         ? INT_MAX
+                               : schedule_.resident_blocks == 2 && tile.is_read_by_cores() ? 8
+                                                                                           : 4;
     int& width = schedule_.store_width;
-    width = std::clamp(tile.rows * tile.columns / schedule_.threads, 1, kWidestVector);
+    width = std::clamp(tile.rows * tile.columns / schedule_.threads, 1, widest);
     while (!guards_.divisible(node_.shape[row_axis_ + (schedule_.stores_columns ? 0 : 1)], width)) {
       width /= 2;
     }
@@ -203,6 +236,7 @@ class MatmulScheduler {
   const ir::Program& program_;
   const ir::Graph& graph_;
   const DeviceProperties& device_;
+  const History& history_;
   Guards& guards_;
   TiledMatmul schedule_;
   const ir::Node& node_;
@@ -210,7 +244,7 @@ class MatmulScheduler {
   int row_axis_;
   std::vector<int64_t> sizes_;
   int64_t k_;
-  bool is_last_;
+  std::array<bool, 4> k_major_{true, true, true, true};
   /// Its sizes keep changing, so it picks among few tiles, whose kernels may well exist already.
   bool coarse_;
 };
@@ -235,7 +269,59 @@ const char* matmul_refusal(const Cohort& guest, bool depends) {
                                   : nullptr;
 }
 
+bool gains_by_joining(const ir::Node& left, bool right_is_k_major, int64_t columns) {
+  constexpr int64_t kManyColumns = 1024;  // of which a last tile that is not full wastes few
+  const Size batch = axes_of(left.shape)[0];
+  return left.shape.size() > 2 && batch.atom() != nullptr && left.op == Op::Load &&
+         !left.indices[0].mentions(*batch.atom()) && (right_is_k_major || columns < kManyColumns);
+}
+
+Bordered without_border(const ir::Graph& graph, Id operand, int axis) {
+  const ir::Node& whole = graph[operand];
+  Bordered found{operand};
+  for (;;) {
+    const ir::Node& node = graph[found.inner];
+    if (node.op == Op::Narrow || node.op == Op::Widen) {
+      found.inner = node.operands[0];
+      continue;
+    }
+    const auto is_index = [&](Id id) { return graph[id].op == Op::Index; };
+    if (node.op != Op::Where || graph[node.operands[0]].op != Op::Eq ||
+        graph[node.operands[2]].op != Op::Constant ||
+        graph[node.operands[2]].constant != ir::Number(0.0) ||
+        !std::ranges::all_of(graph[node.operands[0]].operands, is_index)) {
+      break;
+    }
+    const std::vector<Id>& sides = graph[node.operands[0]].operands;
+    found.excess.push_back(graph[sides[0]].indices[0] - graph[sides[1]].indices[0]);
+    found.inner = node.operands[1];
+  }
+  const bool suits =
+      !found.excess.empty() && graph[found.inner].dtype == whole.dtype &&
+      graph[found.inner].shape == whole.shape &&
+      std::ranges::all_of(found.excess, [&](const Size& each) {
+        return at_runs(each, whole.shape, axis, kWidestAccess / bytes(whole.dtype), 0).has_value();
+      });
+  return suits ? found : Bordered{operand};
+}
+
+std::array<int, 2> Tile::pitches() const {
+  return totals_by_column ? std::array{1, rows + 4}
+                          : std::array{columns + (by_warpgroups ? 8 : 4), 1};
+}
+
+int64_t Tile::parts() const {
+  return !by_warpgroups ? 0
+                        : (cores == Cores::Plain  ? 2
+                           : cores == Cores::Tf32 ? 1
+                                                  : 0) *
+                              columns * k;
+}
+
 int Tile::team() const {
+  if (by_warpgroups) {
+    return 2 * rows * std::max(1, columns / 128);
+  }
   if (depth > 0) {
     return kWarp * rows / 16;
   }
@@ -249,8 +335,12 @@ TiledMatmul schedule_matmul(const ir::Program& program, const DeviceProperties& 
 }
 
 std::ostream& operator<<(std::ostream& out, const Tile& tile) {
-  return out << "on " << (tile.cores == Cores::Plain ? "plain" : "tensor") << " cores, as [row "
-             << tile.rows << ", column " << tile.columns << ", k " << tile.k << "]";
+  const bool is_plain = tile.cores == Cores::Plain;
+  const char* where = !tile.by_warpgroups ? (is_plain ? "plain cores" : "tensor cores")
+                      : is_plain          ? "warpgroups in three products"
+                                          : "warpgroups";
+  return out << "on " << where << ", as [row " << tile.rows << ", column " << tile.columns << ", k "
+             << tile.k << "]";
 }
 
 std::ostream& operator<<(std::ostream& out, const TiledMatmul& schedule) {

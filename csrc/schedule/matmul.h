@@ -26,10 +26,28 @@ struct Tile {
   /// For each operand, whether its K runs along memory, or else its rows or columns do.
   std::array<bool, 4> k_major{true, true, true, true};
 
+  /// Four warps share 64 rows of up to 128 columns, and a stage holds 128 bytes of K. In place of
+  /// plain cores, these add three TF32 products.
+  bool by_warpgroups = false;
+  int lag = 0;  ///< for so many steps more, the cores may read a stage
+  bool totals_by_column = false;
+
   /// The threads that compute each sum once.
   int team() const;
-  /// The elements from one row of the totals in shared memory to the next.
-  int pitch() const { return columns + 4; }
+  /// The elements from one row of the totals in shared memory to the next, and from one column.
+  std::array<int, 2> pitches() const;
+  int64_t totals() const { return splits * std::max(rows * pitches()[0], columns * pitches()[1]); }
+  /// The floats into which warpgroups take the right operand of a stage apart.
+  int64_t parts() const;
+  /// Whether tensor cores read the stages themselves.
+  bool is_read_by_cores() const { return by_warpgroups && parts() == 0; }
+};
+
+/// An operand as the copy engine takes it: along memory, across that, and along the batch.
+struct Boxed {
+  Size offset;
+  std::array<Size, 3> extents;
+  std::array<Size, 2> strides;
 };
 
 /// How a kernel covers a matmul and the pointwise work around it. A block brings its operands
@@ -38,7 +56,8 @@ struct TiledMatmul {
   /// How an operand gets into a stage.
   struct Feed {
     int vector_width = 1;
-    bool asynchronous = false;  ///< it is copied as it is; otherwise threads compute it
+    bool asynchronous = false;   ///< it is copied as it is; otherwise threads compute it
+    std::optional<Boxed> boxed;  ///< the copy engine does that
   };
 
   Tile tile;
@@ -47,7 +66,24 @@ struct TiledMatmul {
   std::array<Feed, 4> feeds;
   bool stores_columns = false;  ///< neighbours in the first store belong to different rows
   int store_width = 1;
+  int stores_at_once = 1;
+  int resident_blocks = 0;  ///< if not 0, so many blocks are to fit on a multiprocessor
+  /// One left operand serves the whole batch, so a tile's columns run on into the next matrix.
+  bool joins_batch = false;
+  bool shares_rows = false;  ///< neighbouring blocks do, or else their columns
 };
+
+/// Whether a matmul with this `left` operand can join its batch, and should.
+bool gains_by_joining(const ir::Node& left, bool right_is_k_major, int64_t columns);
+
+/// An operand that is `inner` where all of `excess` are 0, and else 0, as a convolution's windows.
+struct Bordered {
+  Id inner = 0;
+  std::vector<Size> excess;
+};
+
+/// It has an excess only if that is the same for each wide access along the operand's `axis`.
+Bordered without_border(const ir::Graph& graph, Id operand, int axis);
 
 /// The Matmul of a kernel that has one.
 Id find_matmul(const ir::Graph& graph);

@@ -5,11 +5,16 @@
 
 namespace jitfuse::schedule {
 
+const ir::Node* ordered_put(const ir::Program& program) {
+  const auto found = std::ranges::find_if(
+      program.stores, [&](auto& store) { return has_order(program.graph[store.value]); });
+  return found != program.stores.end() ? &program.graph[found->value] : nullptr;
+}
+
 std::optional<Runs> schedule_runs(const ir::Program& program, const DeviceProperties& device) {
-  const auto value_of = [&](const ir::Store& store) { return program.graph[store.value]; };
-  const auto first = std::ranges::find_if(program.stores, ir::has_order, value_of);
-  if (first == program.stores.end() || std::ranges::any_of(program.stores, [&](auto& store) {
-        return value_of(store).shape != value_of(*first).shape;
+  const ir::Node* put = ordered_put(program);
+  if (put == nullptr || std::ranges::any_of(program.stores, [&](auto& store) {
+        return program.graph[store.value].shape != put->shape;
       })) {
     return std::nullopt;
   }

@@ -13,6 +13,9 @@ struct Runs {
   int length = 16;
 };
 
+/// The first of a kernel's scatters that has an order, or null.
+const ir::Node* ordered_put(const ir::Program& program);
+
 /// Declines a kernel without such a scatter, or with stores of other shapes.
 std::optional<Runs> schedule_runs(const ir::Program& program, const DeviceProperties& device);
 

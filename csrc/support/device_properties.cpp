@@ -23,6 +23,7 @@ DeviceProperties limited(DeviceProperties device, const Settings& settings) {
   device.largest_cluster = device.block_cap ? 1 : device.largest_cluster;
   device.swizzles = !settings.no_swizzle;
   const int64_t limit = settings.max_arch.value_or(INT_MAX);
+  device.has_warpgroups = device.architecture == 90 && limit >= 90 && device.max_threads >= 512;
   device.architecture = static_cast<int>(std::min<int64_t>(device.architecture, limit));
   if (limit < 90) {
     const int64_t kilobytes = limit < 80 ? 64 : limit == 80 ? 163 : 99;

@@ -26,6 +26,8 @@ struct DeviceProperties {
   /// Larger grids are folded into so many blocks, which therefore cannot wait for each other.
   std::optional<int64_t> block_cap;
   bool swizzles = true;
+  bool copies_boxes = true;    ///< for warpgroups, with the copy engine
+  bool has_warpgroups = true;  ///< `wgmma`, which no later architecture has
 
   bool has_async_copies() const { return architecture >= 80; }
   /// Whether a kernel can start before the one in front of it has ended.

@@ -96,9 +96,8 @@ class GradientTracer {
                    "eager's graph has a way that ours lacks");
       results.push_back(exists ? Traced(call.fresh(gradient, gradient.shape())) : aten::None{});
     }
-    supported_if(!differentiable || autodiff::can_differentiate(
-                                        graph_, first, plan_.mode.deterministic, plan_.guards),
-                 "its gradient cannot be fused, or would add atomically in deterministic mode");
+    supported_if(!differentiable || autodiff::can_differentiate(graph_, first),
+                 "its gradient cannot be fused");
     if (!retains) {
       pass.free(plan_.savers);
     }

@@ -83,6 +83,7 @@ class PlanBuilder {
   /// without a mark.
   std::vector<Value> guesses;
   std::optional<Value> assumed;  ///< the total of those counts, which is to be 0
+  std::optional<Value> counted;  ///< what the host reads at its end
 
  private:
   std::deque<Slot> slots_;

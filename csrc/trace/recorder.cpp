@@ -43,6 +43,14 @@ void keep_guesses(Recorder& recorder, Outputs::Memo& memo) {
   }
 }
 
+/// Gives the new buffer.
+int store_word(ir::Program& program, Value count) {
+  const auto buffer = static_cast<int>(program.buffers.size());
+  program.stores.push_back({count.id, buffer});
+  program.buffers.push_back({DType::I64, 1, 0});
+  return buffer;
+}
+
 }  // namespace
 
 std::vector<Traced> Recorder::fold_or_replay(const Instruction& instruction,
@@ -62,9 +70,12 @@ std::unique_ptr<Plan> Recorder::finish(const std::vector<std::pair<int, Traced>>
   auto made = std::make_unique<Plan>();
   if (plan.assumed) {
     plan.add(step::ExpectNoCapture{device, "its mask to have no gaps"});
-    made->assumed = plan.buffers();
-    plan.program.stores.push_back({plan.assumed->id, plan.buffers()});
-    plan.program.buffers.push_back({DType::I64, 1, 0});
+    made->assumed = store_word(plan.program, *plan.assumed);
+  }
+  if (plan.counted) {
+    plan.add(step::ExpectNoCapture{device, "a count"});
+    made->counted = {store_word(plan.program, *plan.counted), plan.add_slot({}, 0)};
+    made->results.emplace_back(reading.count, made->counted->slot);
   }
   plan.end_checks();
   Outputs::Memo memo;
@@ -87,9 +98,9 @@ std::unique_ptr<Plan> Recorder::finish(const std::vector<std::pair<int, Traced>>
   std::optional<compile::Partition> kernels;
   if (!plan.program.stores.empty()) {
     ensure(target != nullptr, "a plan has kernels but no device");
-    kernels =
-        compile::partition(plan.program, LibrarySettings::current(device).tf32,
-                           {settings.current(), target->properties(), plan.history, plan.guards});
+    kernels = compile::partition(
+        plan.program, {LibrarySettings::current(device).tf32, plan.mode.deterministic},
+        {settings.current(), target->properties(), plan.history, plan.guards});
     if (scatters_into_copy(*kernels, aliasing) &&
         !std::exchange(plan.experience.isolates_scatters, true)) {
       return nullptr;

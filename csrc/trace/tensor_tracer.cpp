@@ -288,9 +288,8 @@ std::vector<Traced> TensorTracer::lower(Attempt& attempt) {
   // Only now are the sizes guarded that decide this.
   supported_if(!attempt.is_atens, "under gradients it has no elements, or no derivative");
   supported_if(
-      !attempt.tracked || autodiff::can_differentiate(recorder_.plan.program.graph, first_node,
-                                                      mode_.deterministic, guards_),
-      "its gradient cannot be fused, or would add atomically in deterministic mode");
+      !attempt.tracked || autodiff::can_differentiate(recorder_.plan.program.graph, first_node),
+      "its gradient cannot be fused");
 
   for (size_t at = 0; at < meaning.written.size(); ++at) {
     if (std::get<TensorRef>(results[at]) == targets[at]) {

@@ -214,7 +214,7 @@ class Tracer {
     if (count_) {
       results.emplace_back(reading.subject, count_->subject);
       results.emplace_back(reading.question, Size(static_cast<int64_t>(count_->question)));
-      results.emplace_back(reading.count, as_tensor(count_->total, recorder_.plan.guards));
+      recorder_.plan.counted = count_->total;
     }
     auto plan =
         recorder_.finish(results, operators_.tensors().device(), operators_.tensors().target());

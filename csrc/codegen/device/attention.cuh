@@ -7,6 +7,13 @@ template <Cores Kind, int Rows, int Columns, int Keys, int Depth, bool ValuesKMa
 struct Attention {
   static constexpr unsigned highest = Columns / 2, weight = highest + 2;
 
+  static __device__ void clear(float* sums) {
+#pragma unroll
+    for (unsigned at = 0; at < Columns / 2 + 4; ++at) {
+      sums[at] = at / 2 == Columns / 4 ? -infinity<float>() : 0;
+    }
+  }
+
   template <class T>
   static __device__ void multiply(float* sums, const T* bias_stage, const T* value_stage,
                                   const T* query_stage, const T* key_stage, float scale) {

@@ -174,7 +174,7 @@ __device__ inline T truncating_mod(T a, T b) {
 
 /// shared_memory: a place in the block's shared memory.
 __device__ inline char* shared_memory(unsigned offset) {
-  extern __shared__ uint4 shared_words[];
+  extern __shared__ __align__(1024) uint4 shared_words[];  // as warpgroups need it
   return (char*)shared_words + offset;
 }
 
@@ -187,6 +187,21 @@ __device__ inline void copy_async(T* to, const T* from) {
   } else {
     asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(address), "l"(from),
                  "n"(Count * sizeof(T))
+                 : "memory");
+  }
+}
+// Of zeros, unless it `reads`.
+template <class T, int Count>
+__device__ inline void copy_async(T* to, const T* from, bool reads) {
+  constexpr int bytes = Count * sizeof(T);
+  const unsigned address = __cvta_generic_to_shared(to), read = reads ? bytes : 0;
+  if constexpr (bytes == 16) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(address), "l"(from),
+                 "r"(read)
+                 : "memory");
+  } else {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(address), "l"(from),
+                 "n"(bytes), "r"(read)
                  : "memory");
   }
 }
@@ -246,43 +261,4 @@ __device__ inline bool wait_for_previous_kernel() {
   asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents; mov.u64 %0, %%clock64;"
                : "=l"(now)::"memory");
   return now != ~0ull;
-}
-
-/// load_matrices: four of 8 rows and 16 bytes, from shared memory. Each lane names one `row`.
-template <bool Transposed>
-__device__ inline void load_matrices(unsigned* to, const void* row) {
-  const unsigned address = __cvta_generic_to_shared(row);
-  if constexpr (Transposed) {
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
-                 : "r"(address)
-                 : "memory");
-  } else {
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
-                 : "r"(address)
-                 : "memory");
-  }
-}
-
-/// Cores, to_tf32, mma: a warp adds the product of 16 rows and 8 columns, 32 bytes deep, to `sums`.
-enum class Cores { plain, f16, bf16, tf32 };
-__device__ inline unsigned to_tf32(unsigned bits) {
-  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(__uint_as_float(bits)));
-  return bits;
-}
-#define JITFUSE_MMA(form)                                                    \
-  asm("mma.sync.aligned." form                                               \
-      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
-      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])           \
-      : "r"(rows[0]), "r"(rows[1]), "r"(rows[2]), "r"(rows[3]), "r"(front), "r"(back))
-template <Cores Kind>
-__device__ inline void mma(float* sums, const unsigned* rows, unsigned front, unsigned back) {
-  if constexpr (Kind == Cores::f16) {
-    JITFUSE_MMA("m16n8k16.row.col.f32.f16.f16");
-  } else if constexpr (Kind == Cores::bf16) {
-    JITFUSE_MMA("m16n8k16.row.col.f32.bf16.bf16");
-  } else {
-    JITFUSE_MMA("m16n8k8.row.col.f32.tf32.tf32");
-  }
 }

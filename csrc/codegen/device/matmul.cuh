@@ -33,7 +33,7 @@ struct Panel {
 
   // On tensor cores a warp reads 16 rows or columns of two chunks, as `mma` takes them: of the
   // right operand, both chunks of 8 columns are in neighbouring registers.
-  template <bool Right>
+  template <bool Right, bool Rounds = true>
   __device__ void read_fragment(unsigned* to, unsigned outer, unsigned k) const {
     const unsigned lane = threadIdx.x % 32;
     const unsigned half = (Right ? lane / 16 : lane / 8 % 2) * 8,
@@ -49,7 +49,7 @@ struct Panel {
             __float_as_uint(*at(outer + i % 2 * 8 + lane / 4, k + i / 2 * 4 + lane % 4));
       }
     }
-    if constexpr (sizeof(T) == 4) {
+    if constexpr (sizeof(T) == 4 && Rounds) {
 #pragma unroll
       for (unsigned i = 0; i < 4; ++i) {
         to[i] = to_tf32(to[i]);
@@ -69,6 +69,14 @@ struct Tile {
   static __device__ unsigned column_group() { return threadIdx.x / size % across; }
   static __device__ unsigned row_group() { return threadIdx.x / size / across % down; }
   static __device__ unsigned split() { return threadIdx.x / size / across / down; }
+
+  template <class Total>
+  static __device__ void clear(Total* sums) {
+#pragma unroll
+    for (unsigned at = 0; at < high * wide / size; ++at) {
+      sums[at] = 0;
+    }
+  }
 
   template <class Total, class T>
   static __device__ void multiply(Total* sums, const T* left_stage, const T* right_stage) {
