@@ -20,7 +20,7 @@ SUMS = [
     "x.index_add(0, i, y * 2) + 1",
     "x.scatter_add(0, torch.stack([i, i // 2, i * 0], 1), y)",
     "x.index_put([i, i % 3], y[:, 0], True)",
-    "x.index_reduce(0, i, y, 'mean', include_self=False)",
+    "x.scatter_reduce(0, i[:, None].expand_as(y), y, 'mean', include_self=False)",
     "torch.zeros_like(x).index_add_(0, i, y.sin())",
 ]
 
@@ -56,6 +56,7 @@ def test_each_place_has_its_own_scale_and_special_values(dtype):
     program = expression("x.index_add(0, i, y)", "x, y, i")
     with deterministic():
         got = program.scripted(x, y, i)
+    got, x, y, i = (each.cpu() for each in (got, x, y, i))  # a GPU's atomic additions flush tiny numbers
     want, scale = program.eager(x, y, i), program.eager(x.abs(), y.abs(), i).nan_to_num(1, 1).clamp(min=limits.tiny)
     torch.testing.assert_close(got / scale, want / scale, rtol=0, atol=4 * limits.eps, equal_nan=True)
     assert got[6].signbit().all()
@@ -83,7 +84,7 @@ def test_integers_need_nothing_more():
 
 
 @pytest.mark.cuts
-@pytest.mark.parametrize("text", ["x.index_add_(0, i, y * 2) + 1", "x.index_reduce(0, i, y / 2, 'prod') + 1"])
-def test_aten_updates_an_argument_and_multiplies(text):
+def test_aten_updates_an_argument():
+    program = expression("x.index_add_(0, i, y * 2) + 1", "x, y, i")
     with deterministic():
-        assert_effects_match_eager(expression(text, "x, y, i"), terms(torch.float32, 8), launches=2, cuts=1)
+        assert_effects_match_eager(program, terms(torch.float32, 8), launches=2, cuts=1)

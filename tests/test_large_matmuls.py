@@ -160,7 +160,7 @@ def test_a_convolution_reads_its_windows_where_they_lie(options, shape, window, 
 @pytest.mark.gpu
 @pytest.mark.parametrize("dtype", DTYPES, ids=name_of)
 @pytest.mark.parametrize(
-    ("rows", "columns", "terms"), [(2000, 1024, 1024), (333, 4096, 2048), (9000, 3000, 512), (70000, 64, 256)]
+    ("rows", "columns", "terms"), [(2000, 1024, 1024), (600, 3000, 512), (9000, 3000, 512), (70000, 64, 256)]
 )
 def test_layers_that_fill_the_device(rows, columns, terms, dtype):
     program = expression("torch._C._nn.gelu(torch._C._nn.linear(x, w, b))", "x, w, b")

@@ -139,9 +139,9 @@ def test_cheap_operands_are_computed_in_the_kernel():
     assert_matches_eager(program, (small(9, 32), small(16, 32), small(9, 16)))
 
 
-def test_each_layer_of_a_perceptron_is_one_kernel():
+def test_each_layer_of_a_wide_perceptron_is_one_kernel():
     program = expression("torch._C._nn.linear(torch._C._nn.linear(x, v).relu(), w).tanh() + x", "x, v, w")
-    calls = [(small(2, rows, 24), small(32, 24), small(24, 32)) for rows in (3, 5)]
+    calls = [(small(2, rows, 24), small(160, 24), small(24, 160)) for rows in (3, 5)]
     assert_matches_eager(program, *calls, launches=2)
     assert_gradients_match_eager(program, calls[0])
 

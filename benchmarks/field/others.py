@@ -1,10 +1,12 @@
-"""Models from three more packages, which no figure of the field includes. See run.py."""
+"""Models from four more packages, which no figure of the field includes. See run.py."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
+from molecules import frame_count, light_imports, water
 from serving import Built, infer, served, stub
 from torch import Tensor, nn
 
@@ -47,8 +49,33 @@ def kornia_edges(device: str, small: bool) -> Built:
     return Aligner(), torch.jit.trace(Aligner(), calls[0], check_trace=False), calls, infer
 
 
+def nequip_forces(device: str, small: bool) -> Built:
+    """NequIP, an equivariant potential with gates and both parities, which takes the gradient inside its forward."""
+    with light_imports():
+        from e3nn.util import jit
+        from nequip import model as nequip
+    width, layers, cutoff = (4, 2, 3.0) if small else (32, 4, 5.0)
+    shape = {"num_features": width, "num_layers": layers, "l_max": 2, "parity": True, "invariant_neurons": 2 * width}
+    builders = [nequip.SimpleIrrepsConfig, nequip.EnergyModel, nequip.ForceOutput]
+    data = {"r_max": cutoff, "num_types": 2, "type_names": ["H", "O"], "avg_num_neighbors": 9.0 if small else 54.0}
+    model = nequip.model_from_config(shape | data | {"model_builders": builders}, initialize=False)
+    model.to(device).eval().requires_grad_(False)
+    calls = [
+        {"pos": f["positions"], "atom_types": f["kinds"][:, None], "edge_index": f["pairs"]}
+        | {"edge_cell_shift": f["images"], "cell": f["cell"][None]}
+        for f in [water(device, 2 if small else 5, cutoff) for _ in range(frame_count(small))]
+    ]
+
+    def step(model: Any, call: dict[str, Tensor]) -> list[Tensor]:
+        out = model(call | {"pos": call["pos"].detach()})
+        return [out["total_energy"], out["forces"]]
+
+    return model, jit.script(model, in_place=False), calls, step
+
+
 MODELS: dict[str, Callable[[str, bool], Built]] = {
     "timm_vit": timm_vit,
     "monai_unet": monai_unet,
     "kornia_edges": kornia_edges,
+    "nequip_forces": nequip_forces,
 }

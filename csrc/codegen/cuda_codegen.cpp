@@ -298,6 +298,10 @@ class Printer {
 
   static std::string tile(const schedule::Tile& t) {
     constexpr std::array kCores = {"plain", "f16", "bf16", "tf32"};
+    if (t.is_layer()) {
+      return str("Layer<Cores::", kCores[static_cast<size_t>(t.cores)], ", ", t.columns, ", ", t.k,
+                 ", ", join(t.used), t.k_major[1] ? ", true>" : ", false>");
+    }
     const bool attends = t.depth > 0;
     const char* groups = t.parts() > 0 ? "FloatGroups" : "HalfGroups";
     return str(attends           ? "Attention"

@@ -9,6 +9,7 @@
 #include "compile/dumps.h"
 #include "compile/pass_runner.h"
 #include "compile/prefetch.h"
+#include "fusion/chains.h"
 #include "fusion/components.h"
 #include "fusion/cost_model.h"
 #include "fusion/exact_sums.h"
@@ -133,6 +134,8 @@ class Driver : Request {
     auto [buffers, segments] = pass("segment", fusion::segment, p, hardware, limits, trial);
     segments = pass("join_two_way", fusion::join_two_way, std::move(segments),
                     static_cast<int>(p.buffers.size()), hardware, history, trial);
+    segments = pass("join_chains", fusion::join_chains, std::move(segments),
+                    static_cast<int>(p.buffers.size()), device, history, trial);
     auto bundles = pass("bundle", fusion::bundle, std::move(segments), hardware, trial);
     for (fusion::Segment& each : std::views::join(bundles)) {
       if (bundles.size() >= kFewestToRebase && !each.calls_library() && each.members.empty()) {

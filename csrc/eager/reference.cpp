@@ -336,6 +336,16 @@ class Reference {
     return result.view(base.sizes());
   }
 
+  /// As a kernel gives it to the cores, which a trial does not imitate.
+  Tensor as_factor(const ir::Node& matmul, const Tensor& x) const {
+    if (trial_) {
+      return x;
+    }
+    return matmul.has(ir::Rounding::Tf32)
+               ? rounded_to_tf32(x)
+               : x.to(scalar_type_of(graph_[matmul.operands[0]].dtype)).to(x.dtype());
+  }
+
   Tensor multiplied(const ir::Node& node, const Tensor& a, const Tensor& b) const {
     if (node.indices.empty()) {
       return a.matmul(b);
@@ -397,9 +407,7 @@ class Reference {
         if (attends(node)) {
           return attended(node, in);
         }
-        return node.has(ir::Rounding::Tf32) && !trial_
-                   ? multiplied(node, rounded_to_tf32(in[0]), rounded_to_tf32(in[1]))
-                   : multiplied(node, in[0], in[1]);
+        return multiplied(node, as_factor(node, in[0]), as_factor(node, in[1]));
       case Op::Library: {
         Wanted wanted;
         wanted.insert(node.result());

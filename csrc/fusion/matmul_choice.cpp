@@ -53,14 +53,14 @@ class Ways {
     if (way != kWhole) {
       const int64_t parts = schedule::divide_up(p.k, way);
       p = {p.cores, p.element, p.batch * parts, p.rows, p.columns, way, false, p.factors};
-      more += kSumOfParts + 2 * static_cast<double>(p.batch * p.rows * p.columns) *
+      more += kSumOfParts + static_cast<double>(p.batch * p.rows * p.columns) *
                                 std::max(p.element, 4) / device_.bytes_per_us;
     }
     return kDoubt * time_of(best_tiling(p, device_), p, device_) + more;
   }
 
   int64_t best(const Product& p, double factor = 1) const {
-    constexpr int kFewestParts = 4;  // so that a K that changes seldom comes down to one
+    constexpr int kFewestParts = 3;  // so that a K that changes seldom comes down to one
     std::vector ways{kByLibrary, kWhole};
     for (int64_t length = ir::kShortestPartOfK; kFewestParts * length <= p.k; length *= 2) {
       ways.push_back(length);

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <utility>
 
+#include "fusion/chains.h"
 #include "fusion/matmul_choice.h"
 #include "fusion/vector_norms.h"
 #include "fusion/windows.h"
@@ -118,8 +119,12 @@ class Chooser {
   }
 
   std::optional<Value> multiply(Value a, Value b, bool allows_tf32, Setting setting = {}) {
-    if (a.shape().back() == 1 || b.shape().back() == 1 || a.shape().end()[-2] == 1) {
+    const bool is_layer = continues_chain(a, b, device_, guards_);
+    if (a.shape().back() == 1 || (b.shape().back() == 1 && !is_layer) || a.shape().end()[-2] == 1) {
       return as_sum(a, b, guards_);
+    }
+    if (is_layer) {  // the library would need `a` in memory
+      setting.library_extra += passing(a.shape(), a.dtype());
     }
     setting.tf32 = allows_tf32 && a.dtype() == DType::F32;
     setting.has_epilogue = has_epilogue_;
@@ -265,19 +270,23 @@ class Chooser {
   /// that of what no kernel of ours has made.
   std::optional<Value> multiply_in_place(const ir::Convolution& convolution, Value x, Value weight,
                                          const Shape& shape, bool tf32) {
-    constexpr double kLaunch = 2.3;
-    const auto change = [&](const Shape& sizes) {
-      return kLaunch + static_cast<double>(2 * guards_.hint(product(sizes)) * bytes(x.dtype())) /
-                           device_.bytes_per_us;
-    };
     const bool is_given = (*x.graph)[x.id].op == Op::Load;
-    const double of_weight = has_channels_last(weight, guards_) ? 0 : change(weight.shape());
-    const double of_input = has_channels_last(x, guards_) ? 0 : change(x.shape());
+    const double of_weight =
+        has_channels_last(weight, guards_) ? 0 : passing(weight.shape(), x.dtype());
+    const double of_input = has_channels_last(x, guards_) ? 0 : passing(x.shape(), x.dtype());
     const Setting setting{
         .own_extra = of_weight + (is_given ? of_input : 0),
-        .library_extra = kConvolving + of_weight + (of_input > 0 ? of_input + change(shape) : 0)};
+        .library_extra =
+            kConvolving + of_weight + (of_input > 0 ? of_input + passing(shape, x.dtype()) : 0)};
     const auto [matrix, windows] = as_factors(convolution, x, weight, shape, guards_);
     return multiply(matrix, windows, tf32, setting);
+  }
+
+  /// The microseconds of a kernel that reads and writes such a tensor.
+  double passing(const Shape& shape, DType dtype) const {
+    constexpr double kLaunch = 2.3;
+    return kLaunch + static_cast<double>(2 * guards_.hint(product(shape)) * bytes(dtype)) /
+                         device_.bytes_per_us;
   }
 
   /// The microseconds by which cuDNN takes longer than cuBLAS.

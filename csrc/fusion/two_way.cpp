@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "fusion/joining.h"
 #include "fusion/materialise.h"
 #include "ir/builder.h"
 #include "ir/simplify.h"
@@ -13,35 +14,6 @@ namespace {
 
 using schedule::Domain;
 using schedule::Visit;
-
-/// The buffers of the whole that a segment uses.
-struct Traffic {
-  std::set<int> read;
-  std::set<int> written;
-};
-
-Traffic traffic_of(const Segment& segment) {
-  Traffic traffic;
-  const ir::Graph& graph = segment.program.graph;
-  for (Id id = 0; id < graph.size(); ++id) {
-    if (graph[id].op == Op::Load) {
-      traffic.read.insert(segment.buffers[graph[id].buffer()]);
-    }
-  }
-  for (const ir::Store& store : segment.program.stores) {
-    traffic.written.insert(segment.buffers[store.buffer]);
-  }
-  return traffic;
-}
-
-bool intersect(const std::set<int>& a, const std::set<int>& b) {
-  return std::ranges::any_of(a, [&](int each) { return b.contains(each); });
-}
-
-bool can_swap(const Traffic& a, const Traffic& b) {
-  return !intersect(a.written, b.read) && !intersect(a.read, b.written) &&
-         !intersect(a.written, b.written);
-}
 
 /// Its domain, if it reduces, and writes only whole buffers of its own.
 std::optional<Domain> joinable_domain(const Segment& segment) {
@@ -68,15 +40,6 @@ bool is_across(const Domain& rows, const Domain& other) {
     }
   }
   return true;
-}
-
-const ir::Store* store_into(const Segment& segment, int buffer) {
-  for (const ir::Store& store : segment.program.stores) {
-    if (segment.buffers[store.buffer] == buffer) {
-      return &store;
-    }
-  }
-  return nullptr;
 }
 
 /// Whether `columns` needs its totals only for its results of one element per column, and of what
@@ -147,42 +110,10 @@ Segment join(Segment rows, Segment columns, const Domain& domain) {
     rows.buffers = ir::natural_order(rows.buffers.size());
     joined.members.push_back(std::move(rows));
   }
-  std::vector<const ir::Store*> homes;
-  for (size_t at = 0; at < columns.buffers.size(); ++at) {
-    int& buffer = columns.buffers[at];
-    homes.push_back(store_into(joined, buffer));
-    const auto place = std::ranges::find(joined.buffers, buffer);
-    const auto number = static_cast<int>(place - joined.buffers.begin());
-    if (place == joined.buffers.end()) {
-      joined.buffers.push_back(buffer);
-      joined.program.buffers.push_back(columns.program.buffers[at]);
-    }
-    buffer = number;
-  }
   ir::Graph& graph = joined.program.graph;
-  std::vector<Id> copies;
-  for (Id id = 0; id < columns.program.graph.size(); ++id) {
-    ir::Node node = columns.program.graph[id];
-    for (Id& operand : node.operands) {
-      operand = copies[operand];
-    }
-    if (reduces(node.op)) {
-      copies.push_back(reduce_across(graph, node, domain).id);
-    } else if (const ir::Store* home = node.op == Op::Load ? homes[node.buffer()] : nullptr) {
-      const Value value{&graph, home->value};
-      copies.push_back(
-          reindex(value, node.shape, unravel(node.indices[0], value.shape(), home->order)).id);
-    } else {
-      node.attribute =
-          node.op == Op::Load ? ir::BufferNumber(columns.buffers[node.buffer()]) : node.attribute;
-      copies.push_back(graph.add(std::move(node)));
-    }
-  }
-  for (ir::Store store : columns.program.stores) {
-    store.value = copies[store.value];
-    store.buffer = columns.buffers[store.buffer];
-    joined.program.stores.push_back(std::move(store));
-  }
+  columns.buffers = append(joined, columns, [&](ir::Node node) {
+    return reduces(node.op) ? reduce_across(graph, node, domain).id : graph.add(std::move(node));
+  });
   joined.members.push_back(std::move(columns));
   return joined;
 }
@@ -208,7 +139,11 @@ class Joiner {
       }
     }
     std::erase_if(segments_, [](const Segment& segment) { return segment.program.stores.empty(); });
-    drop_unread_stores(given_buffers);
+    for (Segment& segment : segments_) {
+      if (!segment.members.empty()) {  // these need no memory between them while they run as one
+        drop_unread_stores(segment, traffic_, given_buffers);
+      }
+    }
     return std::move(segments_);
   }
 
@@ -221,8 +156,8 @@ class Joiner {
       return std::nullopt;
     }
     const Domain domain = *domains_[rows];
-    const size_t place = can_move(columns, rows) ? rows : columns;
-    if ((place == columns && !can_move(rows, columns)) || needs_totals(columns, rows) ||
+    const size_t place = can_move(traffic_, columns, rows) ? rows : columns;
+    if ((place == columns && !can_move(traffic_, rows, columns)) || needs_totals(columns, rows) ||
         !takes_one_pass(segments_[columns], segments_[rows], domain)) {
       return std::nullopt;
     }
@@ -239,15 +174,6 @@ class Joiner {
     domains_[place] = domain;
     segments_[place] = std::move(joined);
     return place;
-  }
-
-  bool can_move(size_t from, size_t to) const {
-    for (size_t at = std::min(from, to) + 1; at < std::max(from, to); ++at) {
-      if (!can_swap(traffic_[from], traffic_[at])) {
-        return false;
-      }
-    }
-    return true;
   }
 
   /// Whether `columns` reads a buffer of about the domain's size that `rows` uses too.
@@ -281,20 +207,6 @@ class Joiner {
     Guards trial(guards_.symbols());
     return program.buffers.size() <= Limits().buffers &&
            schedule_two_way(program, schedule::survey(program, trial), device_, history_, trial);
-  }
-
-  /// What only went from one member to another needs no memory while they run as one.
-  void drop_unread_stores(int given_buffers) {
-    std::set<int> read;
-    for (const Traffic& traffic : traffic_) {
-      read.insert(traffic.read.begin(), traffic.read.end());
-    }
-    for (Segment& segment : segments_) {
-      std::erase_if(segment.program.stores, [&](const ir::Store& store) {
-        const int buffer = segment.buffers[store.buffer];
-        return !segment.members.empty() && buffer >= given_buffers && !read.contains(buffer);
-      });
-    }
   }
 
   std::vector<Segment> segments_;  ///< one that has joined another is empty

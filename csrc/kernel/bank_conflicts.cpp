@@ -161,7 +161,7 @@ class Simulation {
 
   void run(const MultiplyTiles& s) {
     const bool plain = s.tile.cores == schedule::Tile::Cores::Plain;
-    for (int side = 0; side < 2 && !s.tile.by_warpgroups; ++side) {
+    for (int side = 0; side < 2 && !s.tile.by_warpgroups && !s.tile.is_layer(); ++side) {
       const int size = bytes(kernel_[s.operands[side]].dtype);
       const int each = kWidestAccess / size;
       const bool along = s.tile.k_major[side];

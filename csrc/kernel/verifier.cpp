@@ -288,7 +288,8 @@ class Verifier {
     require(kernel_.threads == s.tile.team() * s.tile.splits, "has a tile for other blocks");
     for (size_t side = 0; side < s.operands.size(); ++side) {
       use(s.offsets[side]);
-      require(use(s.operands[side]).kind == Kind::Shared &&
+      require(use(s.operands[side]).kind ==
+                      (side == 0 && s.tile.is_layer() ? Kind::Array : Kind::Shared) &&
                   compute_type(use(s.operands[side]).dtype) == use(s.sums).dtype,
               "has an operand outside shared memory, or sums of another dtype");
     }

@@ -110,7 +110,19 @@ class Annotator {
   }
 
   std::map<Id, std::string> operator()(const TiledMatmul& s) const {
-    const ir::Node& node = graph_[find_matmul(graph_)];
+    return of_matmul(s, matmuls_of(graph_)[0]);
+  }
+
+  std::map<Id, std::string> operator()(const Chain& s) const {
+    std::map<Id, std::string> all;
+    for (size_t at = s.layers.size(); at-- > 0;) {
+      all.merge(of_matmul(s.layers[at].matmul, matmuls_of(graph_)[at]));
+    }
+    return all;
+  }
+
+  std::map<Id, std::string> of_matmul(const TiledMatmul& s, Id id) const {
+    const ir::Node& node = graph_[id];
     const int row = static_cast<int>(node.shape.size()) - 2;
     const std::array lengths{s.tile.rows, s.tile.columns};
     const auto tile = [&](Steps& steps, int side) {
@@ -130,7 +142,8 @@ class Annotator {
                              {"turn", s.tile.k / s.tile.splits, "unrolled"},
                              {"split", s.tile.splits, kThread}});
       steps.line("stage in shared memory, ", s.stages, " steps deep");
-      steps.line("swizzle 16-byte chunk -> (chunk + line) % 8");
+      steps.line("swizzle 16-byte chunk -> ",
+                 s.tile.is_read_by_cores() ? "chunk ^ line % 8" : "(chunk + line) % 8");
       all[node.operands[side]] = steps.text();
     }
     return all;

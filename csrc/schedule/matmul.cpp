@@ -28,14 +28,15 @@ std::optional<Size> at_runs(const Size& index, const Shape& shape, int axis, int
 
 class MatmulScheduler {
  public:
-  MatmulScheduler(const ir::Program& program, const DeviceProperties& device,
+  MatmulScheduler(const ir::Program& program, Id id, const DeviceProperties& device,
                   const History& history, Guards& guards)
       : program_(program),
         graph_(program.graph),
         device_(device),
         history_(history),
         guards_(guards),
-        node_(graph_[find_matmul(graph_)]),
+        id_(id),
+        node_(graph_[id]),
         dtype_(graph_[node_.operands[0]].dtype),
         row_axis_(static_cast<int>(node_.shape.size()) - 2),
         sizes_(guards.hints(node_.shape)),
@@ -54,6 +55,14 @@ class MatmulScheduler {
     }
     schedule_.tile.k_major = k_major_;
     choose_stores();
+    return schedule_;
+  }
+
+  TiledMatmul as_layer(const Tile& tile) {
+    choose_feed(1);
+    schedule_.tile = tile;
+    schedule_.tile.k_major = k_major_;
+    schedule_.stages = 1;
     return schedule_;
   }
 
@@ -116,7 +125,7 @@ class MatmulScheduler {
                                    (side == 0 || !product.joins_batch || k_major_[1]),
                                side == 1 && feed.asynchronous && !is_strided};
     }
-    for (Id id = find_matmul(graph_) + 1; id < graph_.size(); ++id) {
+    for (Id id = id_ + 1; id < graph_.size(); ++id) {
       product.work += work_of(graph_[id]);
     }
     return product;
@@ -226,6 +235,10 @@ class MatmulScheduler {
     schedule_.stores_at_once = !tile.by_warpgroups                                         ? INT_MAX
                                : schedule_.resident_blocks == 2 && tile.is_read_by_cores() ? 8
                                                                                            : 4;
+    const bool is_narrow = history_.may_fix(node_.shape.back()) && !schedule_.joins_batch &&
+                           2 * sizes_.back() <= tile.columns;
+    schedule_.repeats_stores =
+        tile.by_warpgroups && !is_narrow && !has_unrepeatable_store(program_);
     int& width = schedule_.store_width;
     width = std::clamp(tile.rows * tile.columns / schedule_.threads, 1, widest);
     while (!guards_.divisible(node_.shape[row_axis_ + (schedule_.stores_columns ? 0 : 1)], width)) {
@@ -239,6 +252,7 @@ class MatmulScheduler {
   const History& history_;
   Guards& guards_;
   TiledMatmul schedule_;
+  Id id_;
   const ir::Node& node_;
   DType dtype_;
   int row_axis_;
@@ -251,17 +265,18 @@ class MatmulScheduler {
 
 }  // namespace
 
-Id find_matmul(const ir::Graph& graph) {
-  Id id = 0;
-  while (graph[id].op != Op::Matmul) {
-    ++id;
-  }
-  return id;
+std::vector<Id> matmuls_of(const ir::Graph& graph) {
+  std::vector<Id> ids = ir::natural_order(graph.size());
+  std::erase_if(ids, [&](Id id) { return graph[id].op != Op::Matmul; });
+  return ids;
 }
 
 Size multiplications(const ir::Graph& graph) {
-  const ir::Node& node = graph[find_matmul(graph)];
-  return product(node.shape) * part_of_k(graph, node);
+  Size total;
+  for (const Id id : matmuls_of(graph)) {
+    total = total + product(graph[id].shape) * part_of_k(graph, graph[id]);
+  }
+  return total;
 }
 
 const char* matmul_refusal(const Cohort& guest, bool depends) {
@@ -322,7 +337,7 @@ int Tile::team() const {
   if (by_warpgroups) {
     return 2 * rows * std::max(1, columns / 128);
   }
-  if (depth > 0) {
+  if (depth > 0 || is_layer()) {
     return kWarp * rows / 16;
   }
   return cores == Cores::Plain ? rows * columns / 16
@@ -331,11 +346,20 @@ int Tile::team() const {
 
 TiledMatmul schedule_matmul(const ir::Program& program, const DeviceProperties& device,
                             const History& history, Guards& guards) {
-  return MatmulScheduler(program, device, history, guards).run();
+  return MatmulScheduler(program, matmuls_of(program.graph)[0], device, history, guards).run();
+}
+
+TiledMatmul schedule_layer(const ir::Program& program, Id id, const Tile& tile,
+                           const DeviceProperties& device, const History& history, Guards& guards) {
+  return MatmulScheduler(program, id, device, history, guards).as_layer(tile);
 }
 
 std::ostream& operator<<(std::ostream& out, const Tile& tile) {
   const bool is_plain = tile.cores == Cores::Plain;
+  if (tile.is_layer()) {
+    return out << "on tensor cores" << (is_plain ? " in three products" : "") << ", as [row "
+               << tile.rows << ", column " << tile.used[0] << ", k " << tile.used[1] << "]";
+  }
   const char* where = !tile.by_warpgroups ? (is_plain ? "plain cores" : "tensor cores")
                       : is_plain          ? "warpgroups in three products"
                                           : "warpgroups";

@@ -31,6 +31,9 @@ struct Tile {
   bool by_warpgroups = false;
   int lag = 0;  ///< for so many steps more, the cores may read a stage
   bool totals_by_column = false;
+  /// Of a layer in a chain: the columns and the K that it uses of its one stage. Each warp then has
+  /// 16 whole rows, and their left operand in registers.
+  std::array<int, 2> used{};
 
   /// The threads that compute each sum once.
   int team() const;
@@ -39,6 +42,7 @@ struct Tile {
   int64_t totals() const { return splits * std::max(rows * pitches()[0], columns * pitches()[1]); }
   /// The floats into which warpgroups take the right operand of a stage apart.
   int64_t parts() const;
+  bool is_layer() const { return used[0] > 0; }
   /// Whether tensor cores read the stages themselves.
   bool is_read_by_cores() const { return by_warpgroups && parts() == 0; }
 };
@@ -67,6 +71,8 @@ struct TiledMatmul {
   bool stores_columns = false;  ///< neighbours in the first store belong to different rows
   int store_width = 1;
   int stores_at_once = 1;
+  /// What is past the end is stored once more, so loads need no branch and are in flight together.
+  bool repeats_stores = false;
   int resident_blocks = 0;  ///< if not 0, so many blocks are to fit on a multiprocessor
   /// One left operand serves the whole batch, so a tile's columns run on into the next matrix.
   bool joins_batch = false;
@@ -85,10 +91,10 @@ struct Bordered {
 /// It has an excess only if that is the same for each wide access along the operand's `axis`.
 Bordered without_border(const ir::Graph& graph, Id operand, int axis);
 
-/// The Matmul of a kernel that has one.
-Id find_matmul(const ir::Graph& graph);
+/// A kernel has one, unless it is a chain.
+std::vector<Id> matmuls_of(const ir::Graph& graph);
 
-/// The multiply-adds of that Matmul.
+/// The multiply-adds of those.
 Size multiplications(const ir::Graph& graph);
 
 /// If either has a matmul: why a `guest` cannot join a kernel that it perhaps `depends` on.
@@ -97,6 +103,10 @@ const char* matmul_refusal(const Cohort& guest, bool depends);
 /// Accepts any kernel with a Matmul, at any size.
 TiledMatmul schedule_matmul(const ir::Program& program, const DeviceProperties& device,
                             const History& history, Guards& guards);
+
+/// The Matmul `id` of a chain, whose `tile` is given.
+TiledMatmul schedule_layer(const ir::Program& program, Id id, const Tile& tile,
+                           const DeviceProperties& device, const History& history, Guards& guards);
 
 std::ostream& operator<<(std::ostream& out, const Tile& tile);
 std::ostream& operator<<(std::ostream& out, const TiledMatmul& schedule);

@@ -21,7 +21,8 @@ int Schedule::threads() const {
 bool Schedule::can_share_launch(int wanted) const {
   const auto* reduction = std::get_if<Reduction>(&loops);
   if (index_type != DType::U32 || std::holds_alternative<TwoWay>(loops) ||
-      std::holds_alternative<TiledMatmul>(loops) || std::holds_alternative<Runs>(loops) ||
+      std::holds_alternative<TiledMatmul>(loops) || std::holds_alternative<Chain>(loops) ||
+      std::holds_alternative<Runs>(loops) ||
       (reduction != nullptr &&
        (reduction->span != Reduction::Span::Block || reduction->in_shared_memory()))) {
     return false;
@@ -53,6 +54,9 @@ Schedule choose_schedule(const ir::Program& program, const DeviceProperties& dev
                          const History& history, Guards& guards) {
   const DType index_type = choose_index_type(program, guards);
   if (const auto domain = domain_of(program.graph); domain && domain->is_matmul) {
+    if (matmuls_of(program.graph).size() > 1) {
+      return {schedule_chain(program, device, history, guards).value(), index_type};
+    }
     return {schedule_matmul(program, device, history, guards), index_type};
   }
   const auto capped = [&](Pointwise loops) {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "schedule/matmul.h"
+#include "schedule/chain.h"
 #include "schedule/pointwise.h"
 #include "schedule/reduction.h"
 #include "schedule/runs.h"
@@ -10,7 +10,7 @@
 namespace jitfuse::schedule {
 
 struct Schedule {
-  std::variant<Pointwise, Transpose, Reduction, TwoWay, TiledMatmul, Runs> loops;
+  std::variant<Pointwise, Transpose, Reduction, TwoWay, TiledMatmul, Chain, Runs> loops;
   DType index_type = DType::U32;
 
   /// Whether a second pass finds the values of the first in registers.

@@ -28,6 +28,7 @@ EXPECTED = {
     ("others", "timm_vit"): (1, 0),
     ("others", "monai_unet"): (1, 0),
     ("others", "kornia_edges"): (1, 0),
+    ("others", "nequip_forces"): (1, 1),  # at its end it takes `requires_grad` away
 }
 
 # The suites put stubs among the modules, so each model gets a process.

@@ -27,7 +27,7 @@ struct Attention {
     for (unsigned k = 0; k < Depth; k += 16) {
       unsigned a[4];
       queries.template read_fragment<false>(a, row, k);
-      multiply_fragment<Keys>(scores, a, keys, k);
+      keys.template multiply<Kind, Keys>(scores, a, k);
     }
     float top[2] = {sums[highest], sums[highest + 1]};
 #pragma unroll
@@ -66,18 +66,7 @@ struct Attention {
         sums[weight + i % 2] += low + high;
         a[i] = pack<T>(low, high);
       }
-      multiply_fragment<Columns>(sums, a, values, 16 * j);
-    }
-  }
-
-  template <int Length, class Right>
-  static __device__ void multiply_fragment(float* to, const unsigned* a, Right right, unsigned k) {
-#pragma unroll
-    for (unsigned j = 0; j < Length / 16; ++j) {
-      unsigned b[4];
-      right.template read_fragment<true>(b, 16 * j, k);
-      mma<Kind>(to + 8 * j, a, b[0], b[1]);
-      mma<Kind>(to + 8 * j + 4, a, b[2], b[3]);
+      values.template multiply<Kind, Columns>(sums, a, 16 * j);
     }
   }
 

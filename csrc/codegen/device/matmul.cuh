@@ -56,6 +56,18 @@ struct Panel {
       }
     }
   }
+
+  // As a right operand of 16 bits: adds the product of a warp's `rows` and its first columns.
+  template <Cores Kind, int Columns>
+  __device__ void multiply(float* sums, const unsigned* rows, unsigned k) const {
+#pragma unroll
+    for (unsigned column = 0; column < Columns; column += 16) {
+      unsigned b[4];
+      read_fragment<true>(b, column, k);
+      mma<Kind>(sums + column / 2, rows, b[0], b[1]);
+      mma<Kind>(sums + column / 2 + 4, rows, b[2], b[3]);
+    }
+  }
 };
 
 /// Tile: `Splits` teams each compute all of its sums, and take turns with K.
