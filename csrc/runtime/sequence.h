@@ -34,8 +34,8 @@ struct Sequence {
   /// What they need of a call's sizes is appended to `sizes`.
   Sequence(compile::Partition whole, size_t given_buffers, ir::SizeProgram& sizes);
 
-  /// Whether launching the steps one by one is modelled to take the host longer than the device
-  /// needs for them, and for so many `copies` of so many `bytes` in all.
+  /// Whether launching the steps one by one is modelled to take the host half as long as the
+  /// device needs for them, and for so many `copies` of so many `bytes` in all.
   bool is_bound_by_host(std::span<const int64_t> registers, const DeviceProperties& device,
                         size_t copies = 0, int64_t bytes = 0) const;
 
