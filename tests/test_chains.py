@@ -1,5 +1,7 @@
 """Narrow layers that follow each other are one kernel."""
 
+import itertools
+
 import pytest
 import torch
 
@@ -13,7 +15,7 @@ def perceptron(widths, dtype=torch.float32):
     text = "x"
     for at in range(len(widths) - 1):
         text = f"torch._C._nn.linear({text}{'.tanh()' * (at > 0)}, w[{at}], b[{at}])"
-    w = [make(b, a, dtype=dtype) / a**0.5 / 2 for a, b in zip(widths, widths[1:], strict=False)]
+    w = [make(b, a, dtype=dtype) / a**0.5 / 2 for a, b in itertools.pairwise(widths)]
     return expression(text, "x, w: List[Tensor], b: List[Tensor]"), w, [make(len(each), dtype=dtype) / 4 for each in w]
 
 
@@ -62,6 +64,17 @@ def test_a_layer_may_read_any_earlier_one(text, dtype):
 )
 def test_a_layer_that_needs_other_elements_has_its_own_kernel(text):
     assert_matches_eager(expression(text, "x, u"), (make(100, 32), make(32, 32) / 8), launches=2)
+
+
+@pytest.mark.parametrize("between", ["h.flip(0)", "h - h.mean(0)", "h.softmax(1)", "h.cumsum(0) / 48"])
+def test_a_chain_waits_for_the_one_before(between):
+    text = f"h = (x @ u).relu() @ u; h = {between}; h = (h @ u).relu() @ u; return (h.flip(0) @ u).relu() @ u"
+    assert_matches_eager(statements(text, "x, u"), (make(48, 32), make(32, 32) / 8), launches=None)
+
+
+def test_a_chain_reads_before_a_later_write():
+    program = statements("y = (x @ u).relu() @ u; x.copy_(z.flip(0)); return y, (x @ u).relu() @ u", "x, u, z")
+    assert_matches_eager(program, (make(48, 32), make(32, 32) / 8, make(48, 32)), launches=None)
 
 
 def test_much_math_between_layers_keeps_them_apart():

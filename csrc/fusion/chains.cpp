@@ -132,7 +132,7 @@ class Chainer {
         !fix_widths(joined.program, trial)) {
       return false;
     }
-    joined.program = specialize(joined.program, trial);
+    joined.program = specialize_part(joined.program, trial, [](int /*buffer*/) { return true; });
     Guards scheduling = trial;
     if (!schedule_chain(joined.program, device_, history_, scheduling)) {
       return false;

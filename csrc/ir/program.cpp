@@ -91,13 +91,10 @@ Program transform(const Program& program, const std::function<Id(Graph&, Id, Nod
   return result;
 }
 
-Program specialize(const Program& program, const Guards& guards) {
-  std::set<int> written;
-  for (const Store& store : program.stores) {
-    written.insert(store.buffer);
-  }
+Program specialize_part(const Program& program, const Guards& guards,
+                        const std::function<bool(int buffer)>& is_written) {
   Program result = transform(program, [&](Graph& graph, Id /*old*/, Node node) {
-    if (node.op == Op::Load && !written.contains(node.buffer())) {
+    if (node.op == Op::Load && !is_written(node.buffer())) {
       node.constant =
           int64_t{0};  // its region makes no difference, and would keep equal loads apart
     }
@@ -116,6 +113,14 @@ Program specialize(const Program& program, const Guards& guards) {
     buffer.length = guards.resolve(buffer.length);
   }
   return result;
+}
+
+Program specialize(const Program& program, const Guards& guards) {
+  std::set<int> written;
+  for (const Store& store : program.stores) {
+    written.insert(store.buffer);
+  }
+  return specialize_part(program, guards, [&](int buffer) { return written.contains(buffer); });
 }
 
 }  // namespace jitfuse::ir

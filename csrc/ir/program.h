@@ -78,4 +78,8 @@ Program transform(const Program& program, const std::function<Id(Graph&, Id, Nod
 ///   t1 = reindex t0 [i0] : f32[s1],  s1 == s0   =>   t0
 Program specialize(const Program& program, const Guards& guards);
 
+/// For a part that is yet to be ordered among others, which takes the regions of its loads.
+Program specialize_part(const Program& program, const Guards& guards,
+                        const std::function<bool(int buffer)>& is_written);
+
 }  // namespace jitfuse::ir

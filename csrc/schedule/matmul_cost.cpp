@@ -169,6 +169,7 @@ double library_time(const Product& p, const DeviceProperties& device) {
   constexpr int64_t kLongK = 1024;
   constexpr int64_t kStoresAsK = 20;  // on plain cores
   constexpr double kNextKernel = 1.3;
+  constexpr double kOfLongRows = 0.6;  // of our time to read them: it keeps more loads in flight
   const bool is_plain = p.cores == Tile::Cores::Plain;
   const Rates& rates = p.element == 2   ? kOfHalves
                        : p.element == 8 ? kOfDoubles
@@ -182,7 +183,7 @@ double library_time(const Product& p, const DeviceProperties& device) {
   const bool splits =
       p.k > kLongK && 4 * p.blocks({p.cores, kUnit, kUnit}) < device.multiprocessors;
   return rates.start + (splits ? 2 * kNextKernel : 0) +
-         std::max(arithmetic, memory_time(p, device)) +
+         std::max(arithmetic, memory_time(p, device) * (p.k > kLongK ? kOfLongRows : 1)) +
          (p.work > 0 ? kNextKernel + 2 * results_of(p) * p.element / device.bytes_per_us : 0);
 }
 
