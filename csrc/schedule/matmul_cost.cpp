@@ -38,7 +38,9 @@ double time_on_warps(const Tile& tile, const Product& p, const DeviceProperties&
   constexpr double kStores = 1.8;
   constexpr double kPlainRate = 520e3;  // multiply-adds times bytes
   constexpr double kTensorRate = 4e6;
-  const double rate = (tile.cores == Tile::Cores::Plain ? kPlainRate : kTensorRate) / p.element;
+  constexpr double kOfRagged = 0.4;  // on plain cores, if K ends within a later step
+  const double plain_rate = kPlainRate * (p.k > kUnit && p.k % kUnit != 0 ? kOfRagged : 1);
+  const double rate = (tile.cores == Tile::Cores::Plain ? plain_rate : kTensorRate) / p.element;
   const double loaded =
       static_cast<double>(p.k * (tile.rows + tile.columns) * p.element) * std::sqrt(narrowness(p));
   const double one = loaded / kBytesToOne + kRing + kStores * area_of(tile) +
