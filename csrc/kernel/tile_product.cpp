@@ -116,7 +116,7 @@ class TileProduct {
       const Size outer = own.length * own.tile + first;
       block.emplace_back(CopyBox{
           stages_[side],
-          stage * stage_length(side) + kLine * first,
+          stage * stage_length(side) + int64_t{kLine} * first,
           map,
           {k_major ? k : outer, k_major ? outer : k, tensor.extents[2] == 1 ? 0 : place_.matrix},
           2 * kLine * lines,

@@ -39,7 +39,9 @@ struct Tile {
   int team() const;
   /// The elements from one row of the totals in shared memory to the next, and from one column.
   std::array<int, 2> pitches() const;
-  int64_t totals() const { return splits * std::max(rows * pitches()[0], columns * pitches()[1]); }
+  int64_t totals() const {
+    return int64_t{splits} * std::max(rows * pitches()[0], columns * pitches()[1]);
+  }
   /// The floats into which warpgroups take the right operand of a stage apart.
   int64_t parts() const;
   bool is_layer() const { return used[0] > 0; }
