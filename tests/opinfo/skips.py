@@ -237,8 +237,8 @@ SKIPS = [
     Skip(
         CUT,
         "linalg.inv linalg.solve",
-        "`float64`, or more than three unknowns",
-        lambda t: t.dtype == torch.float64 or t.args[0].size(-1) > 3,
+        "more than three unknowns",
+        lambda t: t.args[0].size(-1) > 3,
     ),
     Skip(CUT, "searchsorted", "a sorter, which ATen checks on the host", lambda t: t.kwargs.get("sorter") is not None),
     Skip(
