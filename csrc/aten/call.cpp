@@ -369,6 +369,7 @@ Value Call::by_aten(int which, const Shape& shape, bool is_guess,
     }
     step_.emplace(rehearsal_.as_step(size), std::move(values));
     step_->first.is_guess = is_guess;
+    step_->first.as_recurrences = as_recurrences_;
   }
   return library_result({{step_->first}, result.order()}, which, step_->second,
                         guards_.resolve(shape), *result.dtype);

@@ -161,6 +161,11 @@ class Call {
   Value by_aten(int which, const Shape& shape, bool is_guess = false,
                 std::optional<ir::SizeArgument> size = {});
 
+  /// Before `by_aten`: another way to those results, which the compiler may prefer.
+  void offer_recurrences(ir::Rewriting write) {
+    as_recurrences_ = std::make_shared<const ir::Rewriting>(std::move(write));
+  }
+
   /// Writes to an argument. `value` has its dtype, and is guarded to have its shape.
   void overwrite(const TensorRef& target, Value value);
 
@@ -179,6 +184,7 @@ class Call {
   Guards& guards_;
   std::optional<Shape> shape_;
   std::optional<std::pair<ir::Foreign, std::vector<Value>>> step_;
+  std::shared_ptr<const ir::Rewriting> as_recurrences_;
   std::pair<Id, std::shared_ptr<const Network>> network_;
   size_t made_ = 0;
   std::map<const aten::Tensor*, Id> marks_;

@@ -1,11 +1,12 @@
 // LSTM, GRU and plain recurrent cells. A layer is its cell written out for each step, unless the
-// sequence is long, where cuDNN's is a library step.
+// sequence is long. Then it is a recurrence, or else cuDNN's is a library step.
 
 #include "aten/contraction.h"
 #include "aten/elementary.h"
 #include "aten/reshaping.h"
 #include "aten/statistics.h"
 #include "aten/table.h"
+#include "ir/recurrence.h"
 
 namespace jitfuse::aten {
 namespace {
@@ -47,83 +48,161 @@ struct Weights {
   Value projection;
 };
 
-class Recurrence {
- public:
-  Recurrence(Call& call, const Cell& cell) : call_(call), cell_(cell) {
-    for (const TensorRef& operand : call.operands()) {
-      supported_if(!operand->observed.empty() && is_floating(call.dtype()),
-                   "an operand is empty, or its dtype is not floating");
-    }
-  }
+Value resolved(Value x, const Guards& guards) { return broadcast(x, guards.resolve(x.shape())); }
 
-  Value operand(const Tensor& tensor) const { return cast(call_.elements(tensor), call_.dtype()); }
-  Value operand(size_t at) const { return call_.has(at) ? operand(*call_.tensor(at)) : Value(); }
-  /// Argument 1, which is a tensor or a list of two.
-  std::vector<TensorRef> first_state() const {
-    return cell_.gates == kLstm.gates ? call_.tensors(1) : std::vector{call_.tensor(1)};
-  }
+Value item(Value x, int64_t at) { return drop(sliced(x, 0, at, 1), {0}); }
 
-  Value input_sums(Value x, const Weights& weights) const {
-    return dense_layer(x, weights.input, weights.input_bias, guards_);
-  }
+Value stacked(std::vector<Value> items, Guards& guards) {
+  std::ranges::transform(items, items.begin(),
+                         [&](Value each) { return insert_axis(resolved(each, guards), 0); });
+  return joined(items, 0, items[0].dtype(), guards);
+}
 
-  State step(Value of_input, State state, const Weights& weights) const {
-    const Value of_hidden = dense_layer(state[0], weights.hidden, weights.hidden_bias, guards_);
-    const Shape own = state.back().shape();
-    supported_if(of_input.shape().size() == 2 && own.size() == 2, "it takes no batch of vectors");
-    for (const Value sums : {of_input, of_hidden}) {
-      supported_if(guards_.equal(sums.shape()[0], own[0]) &&
-                       guards_.equal(sums.shape()[1], cell_.gates * own[1]),
-                   "its operands broadcast");
-    }
-    const auto by_gate = [&](Value sums) {
-      const Size width = guards_.resolve(own[1]);
-      std::vector<Value> gates;
-      for (int at = 0; at < cell_.gates; ++at) {
-        gates.push_back(sliced(resolved(sums), 1, at * width, width));
-      }
-      return gates;
-    };
-    std::ranges::transform(state, state.begin(), [&](Value each) { return resolved(each); });
-    state = cell_.next(by_gate(of_input), by_gate(of_hidden), state);
-    if (weights.projection.graph != nullptr) {
-      state[0] = dense_layer(state[0], weights.projection, {}, guards_);
-    }
-    return state;
+State next_state(const Cell& cell, Value of_input, State state, const Weights& weights,
+                 Guards& guards) {
+  const Value of_hidden = dense_layer(state[0], weights.hidden, weights.hidden_bias, guards);
+  const Shape own = state.back().shape();
+  supported_if(of_input.shape().size() == 2 && own.size() == 2, "it takes no batch of vectors");
+  for (const Value sums : {of_input, of_hidden}) {
+    supported_if(
+        guards.equal(sums.shape()[0], own[0]) && guards.equal(sums.shape()[1], cell.gates * own[1]),
+        "its operands broadcast");
   }
+  const auto by_gate = [&](Value sums) {
+    const Size width = guards.resolve(own[1]);
+    std::vector<Value> gates;
+    for (int at = 0; at < cell.gates; ++at) {
+      gates.push_back(sliced(resolved(sums, guards), 1, at * width, width));
+    }
+    return gates;
+  };
+  std::ranges::transform(state, state.begin(), [&](Value each) { return resolved(each, guards); });
+  state = cell.next(by_gate(of_input), by_gate(of_hidden), state);
+  if (weights.projection.graph != nullptr) {
+    state[0] = dense_layer(state[0], weights.projection, {}, guards);
+  }
+  return state;
+}
+
+/// Takes one layer in one direction through the `sums` of its inputs. It gives the stack of hidden
+/// states, and leaves the last `state`.
+using Walk = Value (*)(const Cell& cell, Value sums, State& state, const Weights& weights,
+                       bool reversed, Guards& guards);
+
+Value written_out(const Cell& cell, Value sums, State& state, const Weights& weights, bool reversed,
+                  Guards& guards) {
+  const int64_t steps = guards.pin(sums.shape()[0]);
+  std::vector<Value> outputs(steps);
+  for (int64_t turn = 0; turn < steps; ++turn) {
+    const int64_t time = reversed ? steps - 1 - turn : turn;
+    state = next_state(cell, item(sums, time), state, weights, guards);
+    outputs[time] = state[0];
+  }
+  return stacked(outputs, guards);
+}
+
+Value as_recurrence(const Cell& cell, Value sums, State& state, const Weights& weights,
+                    bool reversed, Guards& guards) {
+  const DType dtype = weights.hidden.dtype();
+  ir::RecurrenceBuilder loop(sums.shape()[0], reversed);
+  const auto fixed = [&](Value x) { return x.graph != nullptr ? loop.fixed(x) : x; };
+  State before;
+  for (const Value first : state) {
+    before.push_back(loop.state(narrow(first, dtype)));
+  }
+  State wide;
+  std::ranges::transform(before, std::back_inserter(wide), ir::widen);
+  const State after = next_state(cell, widen(loop.item(narrow(sums, dtype))), wide,
+                                 {.hidden = fixed(weights.hidden),
+                                  .hidden_bias = fixed(weights.hidden_bias),
+                                  .projection = fixed(weights.projection)},
+                                 guards);
+  loop.give(narrow(after[0], dtype), /*of_every_step=*/true);
+  for (size_t at = 0; at < state.size(); ++at) {
+    loop.carry(before[at], narrow(after[at], dtype));
+    loop.give(narrow(after[at], dtype), /*of_every_step=*/false);
+  }
+  const std::vector<Value> results = loop.finish(guards);
+  std::ranges::transform(std::span(results).subspan(1), state.begin(), ir::widen);
+  return widen(results[0]);
+}
+
+/// The options of a call for a whole sequence.
+struct Network {
+  const Cell* cell;
+  bool has_biases;
+  int64_t layers;
+  int directions;
+  bool batch_first;
+
+  size_t states() const { return cell->gates == kLstm.gates ? 2 : 1; }
 
   /// Of all layers and directions, in ATen's order.
-  std::vector<Weights> layers() const {
-    const std::vector<TensorRef> all = call_.tensors(2);
-    const size_t count = call_.integer(4) * (call_.flag(7) ? 2 : 1);
+  std::vector<Weights> weights(std::span<const Value> all) const {
+    const size_t count = layers * directions;
     const size_t each = all.size() / count;
-    const bool has_biases = call_.flag(3);
     supported_if(each * count == all.size() && (each | 1) == (has_biases ? 5 : 3),
                  "it has an unusual number of weights");
-    std::vector<Weights> layers;
+    std::vector<Weights> found;
     for (size_t first = 0; first < all.size(); first += each) {
-      const auto take = [&](bool has, size_t at) {
-        return has ? operand(*all[first + at]) : Value();
-      };
-      layers.push_back({take(true, 0), take(true, 1), take(has_biases, 2), take(has_biases, 3),
-                        take(each % 2 == 1, each - 1)});
+      const auto take = [&](bool has, size_t at) { return has ? all[first + at] : Value(); };
+      found.push_back({take(true, 0), take(true, 1), take(has_biases, 2), take(has_biases, 3),
+                       take(each % 2 == 1, each - 1)});
     }
-    return layers;
+    return found;
   }
 
-  Value resolved(Value x) const { return broadcast(x, guards_.resolve(x.shape())); }
-  static Value item(Value x, int64_t at) { return drop(sliced(x, 0, at, 1), {0}); }
-  Value stacked(std::vector<Value> items) const {
-    std::ranges::transform(items, items.begin(),
-                           [&](Value each) { return insert_axis(resolved(each), 0); });
-    return joined(items, 0, items[0].dtype(), guards_);
+  /// The `operands` are the input, the first states and the weights.
+  std::vector<Value> run(std::span<const Value> operands, Walk walk, Guards& guards) const {
+    const auto by_time = [&](Value x) { return batch_first ? permuted(x, {1, 0, 2}) : x; };
+    const auto first = operands.subspan(1, states());
+    const std::vector<Weights> all = weights(operands.subspan(1 + states()));
+    for (const Value each : first) {
+      supported_if(each.shape().size() == 3 && guards.equal(each.shape()[0], std::ssize(all)),
+                   "its state has an unusual shape");
+    }
+    // The input's sums are taken in its own order, so that it is not copied.
+    Value x = operands[0];
+    std::vector<std::vector<Value>> last(states());
+    std::vector<Value> sides;
+    for (int layer = 0; layer < std::ssize(all); ++layer) {
+      State state;
+      for (const Value each : first) {
+        state.push_back(widen(item(each, layer)));
+      }
+      const Value sums = dense_layer(x, all[layer].input, all[layer].input_bias, guards);
+      sides.push_back(walk(*cell, layer < directions ? by_time(sums) : sums, state, all[layer],
+                           layer % directions == 1, guards));
+      for (size_t at = 0; at < state.size(); ++at) {
+        last[at].push_back(state[at]);
+      }
+      if (std::ssize(sides) == directions) {
+        x = joined(sides, 2, sides[0].dtype(), guards);
+        sides.clear();
+      }
+    }
+    std::vector<Value> values{by_time(x)};
+    std::ranges::transform(last, std::back_inserter(values),
+                           [&](const auto& items) { return stacked(items, guards); });
+    return values;
   }
-
- private:
-  Call& call_;
-  const Cell& cell_;
-  Guards& guards_ = call_.guards();
 };
+
+void require_floats(const Call& call) {
+  for (const TensorRef& operand : call.operands()) {
+    supported_if(!operand->observed.empty() && is_floating(call.dtype()),
+                 "an operand is empty, or its dtype is not floating");
+  }
+}
+
+Value operand_of(Call& call, const TensorRef& tensor) {
+  return cast(call.elements(*tensor), call.dtype());
+}
+
+/// Argument 1, which is a tensor or a list of two.
+std::vector<TensorRef> first_state(const Call& call, const Cell& cell) {
+  return cell.gates == kLstm.gates ? call.tensors(1) : std::vector{call.tensor(1)};
+}
 
 Traced results_of(Call& call, const std::vector<Value>& values) {
   std::vector<TensorRef> results;
@@ -133,20 +212,30 @@ Traced results_of(Call& call, const std::vector<Value>& values) {
 }
 
 Traced one_step(Call& call, const Cell& cell) {
-  const Recurrence own(call, cell);
-  const Weights weights{own.operand(2), own.operand(3), own.operand(4), own.operand(5)};
+  require_floats(call);
+  const auto operand = [&](size_t at) {
+    return call.has(at) ? operand_of(call, call.tensor(at)) : Value();
+  };
+  const Weights weights{operand(2), operand(3), operand(4), operand(5)};
   State state;
-  for (const TensorRef& each : own.first_state()) {
-    state.push_back(widen(own.operand(*each)));
+  for (const TensorRef& each : first_state(call, cell)) {
+    state.push_back(widen(operand_of(call, each)));
   }
-  return results_of(call, own.step(own.input_sums(own.operand(0), weights), state, weights));
+  const Value sums = dense_layer(operand(0), weights.input, weights.input_bias, call.guards());
+  return results_of(call, next_state(cell, sums, state, weights, call.guards()));
 }
 
-Traced by_library(Call& call, const Recurrence& own) {
+Traced by_library(Call& call, const Network& network) {
   supported_if(!call.observed().requires_grad, "it trains on a long sequence");
   for (const TensorRef& operand : call.operands()) {
     supported_if(operand->observed.dtype == call.dtype(), "its operands differ in dtype");
   }
+  call.offer_recurrences([network](const std::vector<Value>& operands, Guards& guards) {
+    std::vector<Value> results = network.run(operands, as_recurrence, guards);
+    std::ranges::transform(results, results.begin(),
+                           [&](Value each) { return narrow(each, operands[0].dtype()); });
+    return results;
+  });
   // Later calls are not checked against the weights.
   for (const TensorRef& weight : call.tensors(2)) {
     std::ranges::for_each(weight->sizes, [&](const Size& size) { call.guards().pin(size); });
@@ -155,9 +244,9 @@ Traced by_library(Call& call, const Recurrence& own) {
   call.guards().pin(shape[2]);
   shape[2] = call.observed().sizes[2];
   std::vector<Value> values{call.by_aten(0, shape)};
-  for (const TensorRef& state : own.first_state()) {
+  for (const TensorRef& state : first_state(call, *network.cell)) {
     call.guards().pin(state->sizes[0]);
-    call.guards().require_equal(state->sizes[1], shape[call.flag(8) ? 0 : 1]);
+    call.guards().require_equal(state->sizes[1], shape[network.batch_first ? 0 : 1]);
     call.guards().pin(state->sizes[2]);
     values.push_back(call.by_aten(static_cast<int>(values.size()), state->sizes));
   }
@@ -165,50 +254,20 @@ Traced by_library(Call& call, const Recurrence& own) {
 }
 
 Traced whole_sequence(Call& call, const Cell& cell) {
-  const Recurrence own(call, cell);
+  require_floats(call);
   supported_if(call.tensor(0)->rank() == 3 && (!call.flag(6) || call.equals(5, 0)),
                "it has dropout, or takes no batch of sequences");
-  const auto by_time = [&](Value x) { return call.flag(8) ? permuted(x, {1, 0, 2}) : x; };
-  const Size length = call.tensor(0)->sizes[call.flag(8) ? 1 : 0];
+  const Network network{&cell, call.flag(3), call.integer(4), call.flag(7) ? 2 : 1, call.flag(8)};
+  const Size length = call.tensor(0)->sizes[network.batch_first ? 1 : 0];
   if (call.guards().less(kLongestWrittenOut, length)) {
-    return by_library(call, own);
+    return by_library(call, network);
   }
-  const int64_t steps = call.guards().pin(length);
-  const std::vector<Weights> layers = own.layers();
-  const std::vector<TensorRef> first = own.first_state();
-  for (const TensorRef& each : first) {
-    supported_if(each->rank() == 3 && call.guards().equal(each->sizes[0], std::ssize(layers)),
-                 "its state has an unusual shape");
+  std::vector<Value> operands;
+  for (const auto& group : {std::vector{call.tensor(0)}, first_state(call, cell), call.tensors(2)}) {
+    std::ranges::transform(group, std::back_inserter(operands),
+                           [&](const TensorRef& each) { return operand_of(call, each); });
   }
-  const int directions = call.flag(7) ? 2 : 1;
-  Value x = by_time(own.operand(0));
-  std::vector<std::vector<Value>> last(first.size());
-  std::vector<Value> sides;
-  for (int layer = 0; layer < std::ssize(layers); ++layer) {
-    State state;
-    for (const TensorRef& each : first) {
-      state.push_back(Recurrence::item(widen(own.operand(*each)), layer));
-    }
-    const Value sums = own.input_sums(x, layers[layer]);
-    std::vector<Value> outputs(steps);
-    for (int64_t turn = 0; turn < steps; ++turn) {
-      const int64_t time = layer % directions == 0 ? turn : steps - 1 - turn;
-      state = own.step(Recurrence::item(sums, time), state, layers[layer]);
-      outputs[time] = state[0];
-    }
-    for (size_t at = 0; at < state.size(); ++at) {
-      last[at].push_back(state[at]);
-    }
-    sides.push_back(own.stacked(outputs));
-    if (std::ssize(sides) == directions) {
-      x = joined(sides, 2, sides[0].dtype(), call.guards());
-      sides.clear();
-    }
-  }
-  std::vector<Value> values{by_time(x)};
-  std::ranges::transform(last, std::back_inserter(values),
-                         [&](const auto& items) { return own.stacked(items); });
-  return results_of(call, values);
+  return results_of(call, network.run(operands, written_out, call.guards()));
 }
 
 }  // namespace

@@ -331,6 +331,13 @@ class Printer {
          names({s.totals, s.sums}), ");");
   }
 
+  void print(const kernel::MultiplyResident& s) {
+    const auto& [blocks, rows, groups, splits, chunks, kept] = s.matrix;
+    line("Resident<", join(std::array{kernel_.threads, blocks, rows, groups, splits, chunks, kept}),
+         ">::multiply(", names({s.product, s.row, s.kept, s.staged, s.scratch, s.barriers}), ", ",
+         index(s.step), ");");
+  }
+
   void print(const kernel::Sync& s) {
     if (s.with == kernel::Sync::With::Grid) {
       line("grid_sync(", address(s.meeting.workspace, s.meeting.counter), ", ", index(s.parts),

@@ -40,7 +40,7 @@ std::vector<Helper> read_helpers() {
   for (const std::string_view file :
        {"hardware.cuh", "tensor_cores.cuh", "floats.cuh", "integers.cuh", "memory.cuh",
         "atomics.cuh", "special.cuh", "random.cuh", "accumulators.cuh", "collectives.cuh",
-        "matmul.cuh", "warpgroups.cuh", "layer.cuh", "attention.cuh"}) {
+        "matmul.cuh", "warpgroups.cuh", "layer.cuh", "attention.cuh", "resident.cuh"}) {
     const size_t older = helpers.size();
     std::istringstream lines(embedded_file(file));
     for (std::string line; std::getline(lines, line);) {

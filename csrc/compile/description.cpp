@@ -24,6 +24,9 @@ Size bytes_gathered(const ir::Program& program) {
 }  // namespace
 
 std::vector<OperatorCall> operators_of(const ir::Program& program) {
+  if (const ir::Recurrence* loop = recurrence_of(program.graph[program.stores[0].value])) {
+    return operators_of(*loop->step);
+  }
   const std::vector<bool> live = live_nodes(program);
   std::vector<OperatorCall> operators;
   std::map<std::pair<const void*, std::string_view>, size_t> numbers;

@@ -16,6 +16,7 @@
 #include "fusion/library_layouts.h"
 #include "fusion/matmul_sums.h"
 #include "fusion/rebase.h"
+#include "fusion/rolling.h"
 #include "fusion/sorted_scatters.h"
 #include "fusion/two_way.h"
 #include "ir/precision.h"
@@ -48,6 +49,7 @@ class Driver : Request {
     Program p = pass("specialize", ir::specialize, traced, guards);
     if (calls_library(p)) {
       p = pass("merge_matmul_sums", fusion::merge_matmul_sums, p, guards);
+      p = pass("roll_recurrences", fusion::roll_recurrences, p, device, history, guards);
     }
     const bool must_split = fusion::skips_zeros(p);
     if (!must_split && !fusion::has_shared_components(p, guards)) {
@@ -69,8 +71,10 @@ class Driver : Request {
   }
 
   GeneratedBundle generate(const fusion::Bundle& bundle, bool starts_early) const {
-    // A two-way segment has a bundle to itself.
-    auto kernels = bundle[0].members.empty() ? lower_bundle(bundle) : lower_two_way(bundle[0]);
+    // A recurrence or a two-way segment has a bundle to itself.
+    auto kernels = bundle[0].is_routine()      ? lower_recurrence(bundle[0])
+                   : bundle[0].members.empty() ? lower_bundle(bundle)
+                                               : lower_two_way(bundle[0]);
     for (GeneratedKernel& each : kernels) {
       Kernel& k = each.kernel;
       k.starts_early = starts_early;
@@ -138,7 +142,7 @@ class Driver : Request {
                     static_cast<int>(p.buffers.size()), device, history, trial);
     auto bundles = pass("bundle", fusion::bundle, std::move(segments), hardware, trial);
     for (fusion::Segment& each : std::views::join(bundles)) {
-      if (bundles.size() >= kFewestToRebase && !each.calls_library() && each.members.empty()) {
+      if (bundles.size() >= kFewestToRebase && !each.is_routine() && each.members.empty()) {
         each = pass("rebase", fusion::rebase, std::move(each), trial);
       }
     }
@@ -202,6 +206,16 @@ class Driver : Request {
     Description description(k, parts, device);
     description.folded_blocks = std::move(folded);
     return {std::move(k), std::move(parts), std::move(description)};
+  }
+
+  std::vector<GeneratedKernel> lower_recurrence(const fusion::Segment& segment) const {
+    ir::PlacedStep step = ir::place_step(segment.program);
+    const schedule::Schedule s{pass("schedule_recurrence", schedule::schedule_recurrence,
+                                    *segment.recurrence(), step, device, guards),
+                               schedule::choose_index_type(segment.program, guards)};
+    GeneratedKernel all = lower_together({{std::move(step.program), s, std::move(step.buffers)}});
+    all.description.bytes = fusion::bytes_moved(segment.program);
+    return {std::move(all)};
   }
 
   std::vector<GeneratedKernel> lower_two_way(const fusion::Segment& segment) const {

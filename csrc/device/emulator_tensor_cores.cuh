@@ -220,3 +220,19 @@ inline void wait_for_boxes(unsigned long long* barrier, unsigned parity) {
     back_off();
   }
 }
+
+/// Here `phase` counts all the bytes that have come.
+inline void send(void* to, const unsigned* words, unsigned long long* barrier, unsigned rank) {
+  memcpy(in_block((unsigned char*)to, rank), words, 16);
+  ((Arrivals*)in_block((unsigned char*)barrier, rank))->phase += 16;
+  ++progress;
+}
+
+inline void receive(unsigned long long* barrier, unsigned bytes, unsigned round) {
+  while (((Arrivals*)barrier)->phase - bytes * round < bytes) {
+    back_off();
+  }
+  if (((Arrivals*)barrier)->phase != bytes * (round + 1)) {
+    running->fault("bytes that come before their round", -1, round);
+  }
+}

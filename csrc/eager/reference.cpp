@@ -7,6 +7,7 @@
 #include <ATen/ops/constant_pad_nd.h>
 #include <ATen/ops/from_blob.h>
 #include <ATen/ops/full.h>
+#include <ATen/ops/stack.h>
 #include <ATen/ops/where.h>
 #include <ATen/ops/zeros.h>
 #include <c10/core/InferenceMode.h>
@@ -18,6 +19,7 @@
 #include "eager/generator.h"
 #include "eager/judge.h"
 #include "eager/routines.h"
+#include "ir/recurrence.h"
 #include "support/error.h"
 
 namespace jitfuse {
@@ -371,6 +373,27 @@ class Reference {
     return rounded.matmul(in[1]).mul(total.reciprocal().masked_fill(total.eq(0), 0));
   }
 
+  Tensor recur(const ir::Recurrence& recurrence, const ir::Node& result, Tensors in) const {
+    using Role = ir::Recurrence::Role;
+    const std::vector<ir::Store>& stores = recurrence.step->stores;
+    const ir::Store& wanted = stores[recurrence.states() + result.result()];
+    Tensors items(number(recurrence.steps));
+    int64_t time = 0;
+    const auto memory = [&](int at) {
+      return recurrence.roles[at] == Role::Sequence ? in[at][time] : in[at];
+    };
+    for (int64_t step = 0; step < std::ssize(items); ++step) {
+      time = recurrence.reversed ? std::ssize(items) - 1 - step : step;
+      auto values =
+          Reference(*recurrence.step, symbols_, memory, options_.device(), trial_).results();
+      for (size_t at = 0, state = 0; at < in.size(); ++at) {
+        in[at] = recurrence.roles[at] == Role::State ? values[stores[state++].buffer] : in[at];
+      }
+      items[time] = values[wanted.buffer];
+    }
+    return result.shape.size() > wanted.order.size() ? at::stack(items) : items[time];
+  }
+
   Tensor evaluate(const ir::Node& node) {
     Tensors in;
     for (const Id operand : node.operands) {
@@ -409,6 +432,9 @@ class Reference {
         }
         return multiplied(node, as_factor(node, in[0]), as_factor(node, in[1]));
       case Op::Library: {
+        if (const ir::Recurrence* recurrence = recurrence_of(node)) {
+          return recur(*recurrence, node, std::move(in));
+        }
         Wanted wanted;
         wanted.insert(node.result());
         for (size_t at = 0; at < in.size(); ++at) {

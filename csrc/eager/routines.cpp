@@ -135,6 +135,7 @@ Tensors run_routine(const ir::Routine& routine, const Tensors& operands, const W
         return routine.backward ? attend_backward(a, operands)
                                 : attend(a, operands, wanted.contains(1));
       },
+      [](const ir::Recurrence& /*ours*/) -> Tensors { fail("no library runs a recurrence"); },
       [&](const ir::Foreign& foreign) { return call_boxed(*foreign.call, operands, sizes); });
 }
 

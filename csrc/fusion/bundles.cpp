@@ -117,7 +117,7 @@ std::vector<Bundle> bundle(std::vector<Segment> segments, const DeviceProperties
       at = std::max(at, after_reads[region]);
     }
     Load load = load_of(segment.program, model, guards);
-    load.small = load.small && segment.members.empty() && !segment.calls_library();
+    load.small = load.small && segment.members.empty() && !segment.is_routine();
     load.matmul =
         multiplies(segment) ? std::optional(hash_of_operations(segment.program)) : std::nullopt;
     while (at < bundles.size() && !loads[at].takes(load)) {
@@ -144,6 +144,9 @@ std::vector<Bundle> bundle(std::vector<Segment> segments, const DeviceProperties
 const char* why_apart(const Bundle& earlier, const Bundle& later) {
   if (earlier[0].calls_library() || later[0].calls_library()) {
     return "one is a library step";
+  }
+  if (earlier[0].is_routine() || later[0].is_routine()) {
+    return "one is a recurrence";
   }
   for (const Segment& b : later[0].members.empty() ? later : later[0].members) {
     for (const Segment& a : earlier[0].members.empty() ? earlier : earlier[0].members) {

@@ -55,7 +55,7 @@ class Chainer {
  private:
   bool fills_own_buffers(size_t at) const {
     const Segment& segment = segments_[at];
-    return !segment.program.stores.empty() && !segment.calls_library() &&
+    return !segment.program.stores.empty() && !segment.is_routine() &&
            std::ranges::none_of(segment.program.stores, [](const ir::Store& store) {
              return store.part || !store.overwritten.empty();
            });
@@ -132,7 +132,7 @@ class Chainer {
         !fix_widths(joined.program, trial)) {
       return false;
     }
-    joined.program = specialize_part(joined.program, trial, [](int /*buffer*/) { return true; });
+    joined.program = specialize_part(joined.program, trial);
     Guards scheduling = trial;
     if (!schedule_chain(joined.program, device_, history_, scheduling)) {
       return false;

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "ir/library.h"
+#include "ir/recurrence.h"
 #include "ir/simplify.h"
 #include "support/device_properties.h"
 
@@ -21,6 +21,9 @@ std::vector<std::vector<int>> orders_of(const ir::Node& result) {
   if (is_matmul(result) && result.operands.size() == 2) {
     std::vector<int>& swapped = orders.emplace_back(result.library->order);
     std::iter_swap(swapped.end() - 2, swapped.end() - 1);
+  } else if (recurrence_of(result) != nullptr && result.shape.size() > 2) {
+    std::vector<int>& batch_first = orders.emplace_back(result.library->order);
+    std::swap(batch_first[0], batch_first[1]);
   }
   return orders;
 }

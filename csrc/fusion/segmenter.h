@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ir/program.h"
+#include "ir/recurrence.h"
 #include "schedule/limits.h"
 #include "support/device_properties.h"
 
@@ -24,8 +24,12 @@ struct Segment {
     return starts.empty() ? 0 : starts[buffer] * bytes(program.buffers[buffer].dtype);
   }
 
-  /// Whether it is a library step: each store is a result, whose operands are strided loads.
-  bool calls_library() const { return program.graph[program.stores[0].value].op == Op::Library; }
+  /// Whether each store is a result of one routine, whose operands are strided loads.
+  bool is_routine() const { return program.graph[program.stores[0].value].op == Op::Library; }
+  const ir::Recurrence* recurrence() const {
+    return recurrence_of(program.graph[program.stores[0].value]);
+  }
+  bool calls_library() const { return is_routine() && recurrence() == nullptr; }
 };
 
 struct Segmentation {

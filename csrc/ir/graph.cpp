@@ -30,12 +30,17 @@ uint64_t hash_of(const Node& node) {
 }
 
 bool same(const Node& a, const Node& b) {
-  return std::tie(a.op, a.dtype, a.attribute, a.operands, a.shape, a.indices) ==
-             std::tie(b.op, b.dtype, b.attribute, b.operands, b.shape, b.indices) &&
-         bits(a.constant) == bits(b.constant) && (!a.library || *a.library == *b.library);
+  return a.operands == b.operands && differ_only_in_operands(a, b);
 }
 
 }  // namespace
+
+bool differ_only_in_operands(const Node& a, const Node& b) {
+  return std::tie(a.op, a.dtype, a.attribute, a.shape, a.indices) ==
+             std::tie(b.op, b.dtype, b.attribute, b.shape, b.indices) &&
+         a.operands.size() == b.operands.size() && bits(a.constant) == bits(b.constant) &&
+         (!a.library || *a.library == *b.library);
+}
 
 int64_t weight(std::span<const Size> indices) {
   int64_t total = 0;

@@ -105,6 +105,8 @@ struct Node {
   bool has(Attribute wanted) const { return attribute == wanted; }
 };
 
+bool differ_only_in_operands(const Node& a, const Node& b);
+
 inline Origin origin_of(const Node& node) { return node.origin ? *node.origin : Origin(); }
 
 /// Immutable nodes in an order in which operands come first. Equal nodes are one node.

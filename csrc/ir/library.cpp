@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "ir/program.h"
 #include "support/match.h"
 
 namespace jitfuse::ir {
@@ -95,6 +96,16 @@ Size multiplications(const Graph& graph, const Node& node) {
       },
       [&](const Attention& /*any*/) {
         return 2 * product(shape(0)) * shape(routine.backward ? 4 : 1)[2];
+      },
+      [](const Recurrence& recurrence) {
+        const Graph& step = recurrence.step->graph;
+        Size each;
+        for (Id id = 0; id < step.size(); ++id) {
+          if (step[id].op == Op::Matmul) {
+            each = each + product(step[id].shape) * part_of_k(step, step[id]);
+          }
+        }
+        return recurrence.steps * each;
       },
       [](const Foreign& /*unknown*/) { return Size(0); });
 }

@@ -91,13 +91,13 @@ Program transform(const Program& program, const std::function<Id(Graph&, Id, Nod
   return result;
 }
 
-Program specialize_part(const Program& program, const Guards& guards,
-                        const std::function<bool(int buffer)>& is_written) {
+namespace {
+
+/// `adjust` may change each node first.
+Program resolved(const Program& program, const Guards& guards,
+                 const std::function<void(Node&)>& adjust) {
   Program result = transform(program, [&](Graph& graph, Id /*old*/, Node node) {
-    if (node.op == Op::Load && !is_written(node.buffer())) {
-      node.constant =
-          int64_t{0};  // its region makes no difference, and would keep equal loads apart
-    }
+    adjust(node);
     node.shape = guards.resolve(node.shape);
     for (Size& index : node.indices) {
       index = recombine(guards.resolve(index));
@@ -115,12 +115,23 @@ Program specialize_part(const Program& program, const Guards& guards,
   return result;
 }
 
+}  // namespace
+
+Program specialize_part(const Program& program, const Guards& guards) {
+  return resolved(program, guards, [](Node& /*node*/) {});
+}
+
 Program specialize(const Program& program, const Guards& guards) {
   std::set<int> written;
   for (const Store& store : program.stores) {
     written.insert(store.buffer);
   }
-  return specialize_part(program, guards, [&](int buffer) { return written.contains(buffer); });
+  // The region of a buffer that nothing writes makes no difference, and would keep equal loads apart.
+  return resolved(program, guards, [&](Node& node) {
+    if (node.op == Op::Load && !written.contains(node.buffer())) {
+      node.constant = int64_t{0};
+    }
+  });
 }
 
 }  // namespace jitfuse::ir

@@ -79,7 +79,6 @@ Program transform(const Program& program, const std::function<Id(Graph&, Id, Nod
 Program specialize(const Program& program, const Guards& guards);
 
 /// For a part that is yet to be ordered among others, which takes the regions of its loads.
-Program specialize_part(const Program& program, const Guards& guards,
-                        const std::function<bool(int buffer)>& is_written);
+Program specialize_part(const Program& program, const Guards& guards);
 
 }  // namespace jitfuse::ir

@@ -1,8 +1,10 @@
-// What a library step computes. ATen runs these, on operands that lie in memory.
+// What a step computes from operands that lie in memory. ATen runs all these but a recurrence.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -11,7 +13,13 @@
 #include <variant>
 #include <vector>
 
+#include "ir/size.h"
+
 namespace jitfuse::ir {
+
+class Guards;
+struct Program;
+struct Value;
 
 /// a[m, k], b[k, n] and perhaps a bias[n]; or a[batch, m, k] and b[batch, k, n].
 struct Matmul {
@@ -61,18 +69,40 @@ struct SizeArgument {
   int axis;
 };
 
+/// Builds the results of a call in another way, from its operands.
+using Rewriting = std::function<std::vector<Value>(const std::vector<Value>&, Guards&)>;
+
 /// Any pure operator of the dispatcher. It takes the tensors among its arguments, in their order.
 struct Foreign {
   std::string name;
   std::shared_ptr<const BoxedCall> call;
   bool is_custom = false;  ///< so it may do work on the host, which a graph would leave out
   bool is_guess = false;   ///< the results' sizes are, so each call tests them
+  std::shared_ptr<const Rewriting> as_recurrences;
 
   bool operator==(const Foreign&) const = default;
 };
 
+/// A loop over time, for a kernel of our own. Each operand is a dense buffer of the `step`, whose
+/// stores are the next value of each state, and then one for each result. A result is the stack of
+/// these over time, or if it has no more axes than they have, the last.
+struct Recurrence {
+  enum class Role : uint8_t {
+    State,     ///< the operand is its first value
+    Sequence,  ///< its first axis is time, and a step sees one item
+    Fixed,
+  };
+  Size steps;
+  bool reversed = false;  ///< time runs from the last item to the first
+  std::vector<Role> roles;
+  std::shared_ptr<const Program> step;
+
+  int states() const { return static_cast<int>(std::ranges::count(roles, Role::State)); }
+  bool operator==(const Recurrence&) const = default;
+};
+
 struct Routine {
-  std::variant<Matmul, Convolution, Attention, Foreign> kind;
+  std::variant<Matmul, Convolution, Attention, Recurrence, Foreign> kind;
   bool backward = false;
 
   bool operator==(const Routine&) const = default;
@@ -82,7 +112,7 @@ inline std::string name_of(const Routine& routine) {
   if (const auto* foreign = std::get_if<Foreign>(&routine.kind)) {
     return foreign->name;
   }
-  constexpr std::array kKinds = {"matmul", "convolution", "attention"};
+  constexpr std::array kKinds = {"matmul", "convolution", "attention", "recurrence"};
   return std::string(kKinds[routine.kind.index()]) + (routine.backward ? "_backward" : "");
 }
 

@@ -49,7 +49,7 @@ void Evaluator::write(const ir::Store& store, const std::vector<Size>& coordinat
       layout.offset +
       dot(puts(node.op) ? locate({store.value, coordinates}, scope) : coordinates, layout.strides);
   Store statement{pointer(store.buffer, Kind::Output),
-                  place(scope.placement->address, recombine(offset)), value};
+                  place(scope.placement->address, recombine(offset)) + shifts_[store.buffer], value};
   if (puts(node.op) && node.op != Op::Put) {
     scope.block->emplace_back(Atomic{std::move(statement), node.op});
   } else {
@@ -150,7 +150,7 @@ Operand Evaluator::emit(const Visit& visit, Scope& scope) {
       const Name value = local("x", node.dtype);
       const Size offset = substitute(node.indices[0], visit.coordinates);
       scope.block->emplace_back(Load{value, pointer(node.buffer(), Kind::Input),
-                                     place(scope.placement->address, offset)});
+                                     place(scope.placement->address, offset) + shifts_[node.buffer()]});
       return value;
     }
     case Op::Reindex:

@@ -55,6 +55,8 @@ class Evaluator {
 
   /// An array of `count` registers for the partial results of the matmul `id`.
   Name array_for(Id id, const std::string& stem, int count, Block& block);
+  /// From now on, plain loads and stores of that buffer are so many elements further on.
+  void shift(int buffer, Size elements) { shifts_[buffer] = std::move(elements); }
   /// Names the kernel after the user's operators that were evaluated.
   void name_kernel();
 
@@ -82,6 +84,7 @@ class Evaluator {
   Kernel& kernel_;
   Guards& guards_;
   std::map<std::pair<int, Declaration::Kind>, Name> pointers_;
+  std::map<int, Size> shifts_;
   std::map<Id, Name> arguments_;
   std::map<int, Size> data_variables_;
   std::vector<std::string> operators_;

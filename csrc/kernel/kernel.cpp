@@ -94,6 +94,7 @@ std::vector<Size*> indices_of(Statement& statement) {
                                [](Size& each) { return &each; });
         return all;
       },
+      [](MultiplyResident& s) { return Indices{&s.step}; },
       [](Sync& s) { return Indices{&s.parts, &s.meeting.counter}; },
       [](auto& /*other*/) { return Indices{}; });
 }

@@ -8,6 +8,7 @@
 #include "ir/primitive.h"
 #include "ir/size.h"
 #include "schedule/matmul.h"
+#include "schedule/recurrence.h"
 
 namespace jitfuse::kernel {
 
@@ -272,6 +273,19 @@ struct TotalTile {
   Name totals = 0;
 };
 
+/// Multiplies the block's `row` with a matrix that its cluster holds, partly `kept` in registers and
+/// partly `staged`. All else is in shared memory. It waits for the block before and after.
+struct MultiplyResident {
+  schedule::Resident matrix;
+  Name product = 0;
+  Name row = 0;
+  Name kept = 0;
+  Name staged = 0;
+  Name scratch = 0;
+  Name barriers = 0;
+  Size step;  ///< how often it has run before
+};
+
 /// Waits for other threads, or for this thread's asynchronous transfers. Warpgroups are the block,
 /// whose tensor cores then see its shared memory too.
 struct Sync {
@@ -295,7 +309,7 @@ struct If {
 struct Statement
     : std::variant<Compute, Define, OpaqueZero, CheckIndex, Allocate, Assign, Load, Store, Atomic,
                    CountDown, Transfer, CopyBox, Boxes, For, Repeat, If, Accumulate, Combine,
-                   Broadcast, Collect, Scan, ClearTile, MultiplyTiles, TotalTile, Sync> {
+                   Broadcast, Collect, Scan, ClearTile, MultiplyTiles, TotalTile, MultiplyResident, Sync> {
   using variant::variant;
   variant& get() { return *this; }
   const variant& get() const { return *this; }

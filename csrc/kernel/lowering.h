@@ -48,6 +48,7 @@ void write_loops(KernelBuilder& builder, const schedule::Reduction& schedule);
 void write_loops(KernelBuilder& builder, const schedule::TwoWay& schedule);
 void write_loops(KernelBuilder& builder, const schedule::TiledMatmul& schedule);
 void write_loops(KernelBuilder& builder, const schedule::Chain& chain);
+void write_loops(KernelBuilder& builder, const schedule::Recurrence& schedule);
 void write_loops(KernelBuilder& builder, const schedule::Runs& schedule);
 
 }  // namespace jitfuse::kernel

@@ -112,6 +112,10 @@ std::string to_string(const Kernel& kernel, const Statement& statement) {
                    join(std::span(s.tile.k_major).first(s.tile.depth > 0 ? 4 : 2)));
       },
       [&](const TotalTile& s) { return str(show(s.totals), " = total of ", show(s.sums)); },
+      [&](const MultiplyResident& s) {
+        return str(show(s.product), " = ", show(s.row), " times ", show(s.kept), " and ",
+                   show(s.staged), " as ", s.matrix);
+      },
       [&](const Sync& s) {
         constexpr std::array kPeers = {"transfers", "block", "cluster", "grid", "warpgroups"};
         return str("sync with ", name_in(kPeers, s.with),

@@ -301,6 +301,16 @@ class Verifier {
             "has no shared memory of its dtype");
   }
 
+  void check(const MultiplyResident& s) {
+    require_all_threads();
+    use(s.step);
+    require(kernel_.cluster == s.matrix.blocks && use(s.kept).kind == Kind::Array,
+            "has a matrix for another cluster, or keeps it outside registers");
+    for (const Name name : {s.product, s.row, s.staged, s.scratch, s.barriers}) {
+      require(use(name).kind == Kind::Shared, "has an operand outside shared memory");
+    }
+  }
+
   void check(const Sync& s) {
     require_all_threads();
     require(s.with != Sync::With::Grid || (kernel_.cooperative && kernel_.resident_blocks > 0),

@@ -145,7 +145,7 @@ auto Executable::write_variants(std::span<const int64_t> registers, size_t reser
   }
   const DeviceProperties device = limited(target_.properties(), caller.settings);
   const bool starts_early = device.has_dependent_launch() && sequence_.steps.size() > 1 &&
-                            sequence_.is_bound_by_host(registers, device);
+                            sequence_.is_launch_heavy(registers, device);
   const Guards call({registers.data(), registers.data() + reserved});
   std::vector<Step*> steps;
   for (size_t at = 0; at < variants.size(); ++at) {

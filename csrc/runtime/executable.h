@@ -24,7 +24,7 @@ class Executable {
   /// `Framework::provide`.
   bool takes_outputs_late(std::span<const int64_t> registers) const {
     return sequence_.steps.size() > 1 &&
-           !sequence_.is_bound_by_host(registers, target_.properties());
+           !sequence_.is_launch_heavy(registers, target_.properties());
   }
 
   /// Does all that `run` does before it launches anything, which is nearly all that can fail.

@@ -82,7 +82,7 @@ Replayer::Replayer(const Sequence& sequence, const Target& target)
 bool Replayer::pays(const Run& run) const {
   return sequence_.steps.size() > 1 && run.observer == nullptr && !run.settings.no_graphs &&
          !run.settings.sync && !run.settings.prints(Dump::launch_params) &&
-         sequence_.is_bound_by_host(run.registers, target_.properties()) &&
+         sequence_.is_launch_heavy(run.registers, target_.properties()) &&
          !target_.is_capturing(run.stream);
 }
 
@@ -180,7 +180,7 @@ bool Replayer::stage_moved(StreamGraphs& own, const Run& run) const {
       possible = possible && !(use.role == Role::Input && use.written);
     }
   }
-  return copies == 0 || (possible && sequence_.is_bound_by_host(run.registers, target_.properties(),
+  return copies == 0 || (possible && sequence_.is_launch_heavy(run.registers, target_.properties(),
                                                                 copies, bytes));
 }
 

@@ -42,10 +42,11 @@ Size work_of(const fusion::Segment& segment) {
   constexpr int kOnPlainCores = 16;
   const ir::Graph& graph = segment.program.graph;
   if (fusion::multiplies(segment)) {
-    return quotient(schedule::multiplications(graph), kOnTensorCores);
+    const bool is_double = graph[schedule::matmuls_of(graph)[0]].dtype == DType::F64;
+    return quotient(schedule::multiplications(graph), is_double ? kOnPlainCores : kOnTensorCores);
   }
   const ir::Node& result = graph[segment.program.stores[0].value];
-  return !segment.calls_library()
+  return !segment.is_routine()
              ? 0
              : quotient(multiplications(graph, result),
                         is_reduced(result.dtype) ? kOnTensorCores : kOnPlainCores);
@@ -98,7 +99,7 @@ Sequence::Sequence(compile::Partition whole, size_t given_buffers, ir::SizeProgr
   work = sizes.compute(Size(std::move(total)));
 }
 
-bool Sequence::is_bound_by_host(std::span<const int64_t> registers, const DeviceProperties& device,
+bool Sequence::is_launch_heavy(std::span<const int64_t> registers, const DeviceProperties& device,
                                 size_t copies, int64_t bytes) const {
   constexpr double kLibraryStep = 16;  // microseconds
   constexpr double kCopy = 2;

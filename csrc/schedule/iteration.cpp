@@ -121,6 +121,27 @@ class Annotator {
     return all;
   }
 
+  std::map<Id, std::string> operator()(const Recurrence& s) const {
+    std::map<Id, std::string> all;
+    const auto add = [&](Id id, const Shape& shape) {
+      Steps steps(shape);
+      steps.line("repeat for ", s.steps, " steps");
+      steps.merge_and_split(
+          ir::natural_order(shape.size()), "elements",
+          {{"row", batch_of(graph_), kBlock}, {"unroll", 0, "unrolled"}, {"thread", s.threads, kThread}});
+      all[id] = steps.text();
+    };
+    for (const ir::Store& store : program_.stores) {
+      add(store.value, graph_[store.value].shape);
+    }
+    for (Id id = 0; id < graph_.size(); ++id) {
+      if (has_domain(graph_[id])) {
+        add(id, graph_[graph_[id].operands[0]].shape);
+      }
+    }
+    return all;
+  }
+
   std::map<Id, std::string> of_matmul(const TiledMatmul& s, Id id) const {
     const ir::Node& node = graph_[id];
     const int row = static_cast<int>(node.shape.size()) - 2;

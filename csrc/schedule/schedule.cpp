@@ -20,11 +20,10 @@ int Schedule::threads() const {
 
 bool Schedule::can_share_launch(int wanted) const {
   const auto* reduction = std::get_if<Reduction>(&loops);
-  if (index_type != DType::U32 || std::holds_alternative<TwoWay>(loops) ||
-      std::holds_alternative<TiledMatmul>(loops) || std::holds_alternative<Chain>(loops) ||
-      std::holds_alternative<Runs>(loops) ||
-      (reduction != nullptr &&
-       (reduction->span != Reduction::Span::Block || reduction->in_shared_memory()))) {
+  const bool is_plain = reduction != nullptr
+          ? reduction->span == Reduction::Span::Block && !reduction->in_shared_memory()
+          : std::holds_alternative<Pointwise>(loops) || std::holds_alternative<Transpose>(loops);
+  if (index_type != DType::U32 || !is_plain) {
     return false;
   }
   // More threads are more points, or more rows.

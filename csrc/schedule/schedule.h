@@ -2,6 +2,7 @@
 
 #include "schedule/chain.h"
 #include "schedule/pointwise.h"
+#include "schedule/recurrence.h"
 #include "schedule/reduction.h"
 #include "schedule/runs.h"
 #include "schedule/transpose.h"
@@ -10,7 +11,7 @@
 namespace jitfuse::schedule {
 
 struct Schedule {
-  std::variant<Pointwise, Transpose, Reduction, TwoWay, TiledMatmul, Chain, Runs> loops;
+  std::variant<Pointwise, Transpose, Reduction, TwoWay, TiledMatmul, Chain, Runs, Recurrence> loops;
   DType index_type = DType::U32;
 
   /// Whether a second pass finds the values of the first in registers.

@@ -87,6 +87,9 @@ TEST(KernelPrinting, EveryStatementPrints) {
       {MultiplyTiles{{}, 0, {1, 2}, {0, 0}},
        "%0 <- %1[0] times %2[0] on plain cores, as [row 16, column 16, k 64], K-major 1, 1"},
       {TotalTile{{}, 0, 1}, "%1 = total of %0"},
+      {MultiplyResident{{}, 0, 1, 2, 3},
+       "%0 = %1 times %2 and %3 as [block 1, row 1, column 4, k 4], split 1 ways, 0 of 1 chunks in "
+       "registers"},
       {Sync{Sync::With::Grid}, "sync with grid"},
   };
   std::set<size_t> kinds;

@@ -126,3 +126,27 @@ __device__ inline void wait_for_boxes(unsigned long long* barrier, unsigned pari
       "r"(parity)
       : "memory");
 }
+
+/// send, receive: 16 bytes go to a place in another block of the cluster, and count at its
+// `barrier`, which expects one arrival. No fence is needed, so neither waits for global memory.
+__device__ inline void send(void* to, const unsigned* words, unsigned long long* barrier,
+                            unsigned rank) {
+  asm volatile(
+      "{ .reg .u32 to, counter; mapa.shared::cluster.u32 to, %0, %2; "
+      "mapa.shared::cluster.u32 counter, %1, %2; "
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [to], {%3, %4, %5, %6}, "
+      "[counter]; }" ::"r"(shared_address(to)),
+      "r"(shared_address(barrier)), "r"(rank), "r"(words[0]), "r"(words[1]), "r"(words[2]),
+      "r"(words[3])
+      : "memory");
+}
+// The whole block waits for so many `bytes` in each `round`.
+__device__ inline void receive(unsigned long long* barrier, unsigned bytes, unsigned round) {
+  if (threadIdx.x == 0) {
+    asm volatile(
+        "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(barrier)),
+        "r"(bytes)
+        : "memory");
+  }
+  wait_for_boxes(barrier, round % 2);
+}
