@@ -231,9 +231,14 @@ Traced by_library(Call& call, const Network& network) {
     supported_if(operand->observed.dtype == call.dtype(), "its operands differ in dtype");
   }
   call.offer_recurrences([network](const std::vector<Value>& operands, Guards& guards) {
-    std::vector<Value> results = network.run(operands, as_recurrence, guards);
-    std::ranges::transform(results, results.begin(),
-                           [&](Value each) { return narrow(each, operands[0].dtype()); });
+    std::vector<Value> results;
+    try {
+      for (const Value each : network.run(operands, as_recurrence, guards)) {
+        results.push_back(narrow(each, operands[0].dtype()));
+      }
+    } catch (const Unsupported&) {
+      results.clear();
+    }
     return results;
   });
   // Later calls are not checked against the weights.

@@ -4,6 +4,7 @@
 
 #include "autodiff/min_cut.h"
 #include "autodiff/reverse.h"
+#include "support/knob.h"
 
 namespace jitfuse::autodiff {
 namespace {
@@ -31,6 +32,32 @@ bool cannot_repeat(Op op) {
   return reduces(op) || op == Op::CumSum || op == Op::Scatter || op == Op::Library;
 }
 
+/// The sums of an older and a newer value that are themselves the older in such a sum, where a value
+/// is the newer for each library step behind it.
+std::set<Id> residual_streams(const ir::Graph& graph, std::span<const Id> nodes) {
+  std::unordered_map<Id, int> stages;
+  std::set<Id> sums;
+  std::set<Id> streams;
+  for (const Id id : nodes) {
+    const ir::Node& node = graph[id];
+    int& stage = stages[id];
+    for (const Id operand : node.operands) {
+      stage = std::max(stage, stages.at(operand) + (node.op == Op::Library ? 1 : 0));
+    }
+    if (node.op == Op::Narrow && sums.contains(node.operands[0])) {
+      sums.insert(id);
+    } else if (node.op == Op::Add && stages[node.operands[0]] != stages[node.operands[1]]) {
+      Id older = std::ranges::min(node.operands, {}, [&](Id each) { return stages[each]; });
+      older = graph[older].op == Op::Widen ? graph[older].operands[0] : older;
+      if (sums.contains(older)) {
+        streams.insert(older);
+      }
+      sums.insert(id);
+    }
+  }
+  return streams;
+}
+
 /// Plain values that backward needs, and the buffers that it may not read for them.
 struct Demand {
   std::vector<Id> values;
@@ -53,12 +80,15 @@ class Saver {
         results_.emplace(store.value, Home{store.buffer, store.order});
       }
     }
-    for (const Id id : reach(roots, [&](Id each) { return std::span(graph_[each].operands); })) {
+    const std::vector<Id> forward =
+        reach(roots, [&](Id each) { return std::span(graph_[each].operands); });
+    if (knob("RES",1)) written_ = residual_streams(graph_, forward);
+    for (const Id id : forward) {
       for (const Id operand :
            graph_[id].op == Op::Library ? graph_[id].operands : std::vector<Id>()) {
         const Id source = source_of(graph_, operand);
         if (!is_transparent(graph_[source].op) && graph_[source].op != Op::Mark) {
-          operands_.insert(source);
+          written_.insert(source);
         }
       }
     }
@@ -90,7 +120,7 @@ class Saver {
  private:
   /// Only the function's own results are worth computing again although they are in memory.
   bool ends_chain(Id id) const {
-    return cannot_repeat(graph_[id].op) || operands_.contains(id) || homes_.contains(id) ||
+    return cannot_repeat(graph_[id].op) || written_.contains(id) || homes_.contains(id) ||
            (results_.contains(id) && !own_.contains(id));
   }
 
@@ -188,7 +218,7 @@ class Saver {
     }
     const ir::Node& node = graph_[id];
     const bool is_written =
-        (node.op == Op::Library || operands_.contains(id)) && !results_.contains(id);
+        (node.op == Op::Library || written_.contains(id)) && !results_.contains(id);
     return is_transparent(node.op)
                ? Network::kNever
                : (bytes_of(product(node.shape), node.dtype) + kAllocationBytes) *
@@ -276,8 +306,9 @@ class Saver {
   Homes homes_;       ///< in memory that only backward sees
   Homes results_;     ///< in memory that the pass gives out
   std::set<Id> own_;  ///< the results of the function at hand
-  /// What forward writes for its library steps. Backward would have to write it again for its own.
-  std::set<Id> operands_;
+  /// What forward writes for its library steps, or to keep it across them. Backward would have to
+  /// write it again for its own, or read all that it is the sum of.
+  std::set<Id> written_;
   Guards guards_;  ///< a copy, because what rules ask here binds no call
 };
 

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "fusion/chains.h"
+#include "fusion/cost_model.h"
 #include "fusion/matmul_choice.h"
 #include "fusion/vector_norms.h"
 #include "fusion/windows.h"
@@ -51,6 +52,17 @@ std::vector<bool> needed_in_memory(const ir::Program& program) {
   return needed;
 }
 
+/// For each node, whether a kernel of ours computes with it or with a view of it.
+std::vector<bool> read_by_math(const ir::Graph& graph) {
+  std::vector<bool> read(graph.size());
+  for (Id id = 0; id < graph.size(); ++id) {
+    if (graph[id].op != Op::Library && graph[id].op != Op::Reindex) {
+      std::ranges::for_each(graph[id].operands, [&](Id each) { read[source_of(graph, each)] = true; });
+    }
+  }
+  return read;
+}
+
 /// For each node, whether it is read only element by element and in its own order, by math that
 /// needs no reduction. A kernel that makes it can then do that math too.
 std::vector<bool> flows_on(const ir::Graph& graph, const std::vector<bool>& in_memory) {
@@ -75,7 +87,7 @@ class Chooser {
 
   /// The step's result in its compute type, unless the library is faster.
   std::optional<Value> own(ir::Graph& graph, const ir::Node& node, bool has_epilogue) {
-    has_epilogue_ = has_epilogue;
+    const Setting setting{.tf32 = tf32_.matmuls, .has_epilogue = has_epilogue};
     if (node.operands.size() < 2) {
       return std::nullopt;
     }
@@ -88,24 +100,30 @@ class Chooser {
       if (node.library->routine.backward || convolution->transposed) {
         return std::nullopt;
       }
-      return with_bias(convolution->groups == 1 ? convolve(*convolution, a, b, node.shape)
+      return with_bias(convolution->groups == 1 ? convolve(*convolution, a, b, node.shape, setting)
                                                 : as_stencil(*convolution, a, b, node.shape),
                        node);
     }
     if (const auto* attention = std::get_if<ir::Attention>(&node.library->routine.kind)) {
       return attention->backends ? std::nullopt : attend(graph, *attention, node);
     }
-    return with_bias(is_matmul(node) ? multiply(a, b, tf32_.matmuls) : std::nullopt, node);
+    return with_bias(is_matmul(node) ? multiply(a, b, setting) : std::nullopt, node);
   }
 
   /// With a bias, ATen takes kernels of cuBLASLt that are up to 1.8 times slower in float32, in
-  /// float64 and at odd widths. A kernel of ours that reads the result adds it for nothing.
-  std::optional<Value> with_own_bias(ir::Graph& graph, ir::Node node, bool in_memory) {
-    constexpr int64_t kLongK = 512;  // from which the difference pays for a kernel of its own
+  /// float64 and at odd widths. A kernel of ours that reads the result adds it for nothing, or for
+  /// one more write if the sum is needed `in_memory` too.
+  std::optional<Value> with_own_bias(ir::Graph& graph, ir::Node node, bool in_memory,
+                                     bool has_reader) {
+    // From these on, the difference pays for that write, and for a kernel of its own.
+    constexpr int64_t kLongK = 96;
+    constexpr int64_t kVeryLongK = 512;
     const Value a{&graph, node.operands[0]};
     const Value b{&graph, node.operands[1]};
-    const bool is_long = node.dtype == DType::F64 && guards_.hint(a.shape().back()) >= kLongK;
-    if ((in_memory && !is_long) || (is_reduced(node.dtype) && !is_read_narrowly(b))) {
+    const int64_t k = guards_.hint(a.shape().back());
+    const bool pays = !in_memory || (has_reader && k >= (node.dtype == DType::F64 ? kLongK : kVeryLongK)) ||
+                      (node.dtype == DType::F64 && k >= kVeryLongK);
+    if (!pays || (is_reduced(node.dtype) && !is_read_narrowly(b))) {
       return std::nullopt;
     }
     return with_bias(widen(matmul(a, b)), node);
@@ -118,7 +136,7 @@ class Chooser {
                : total;
   }
 
-  std::optional<Value> multiply(Value a, Value b, bool allows_tf32, Setting setting = {}) {
+  std::optional<Value> multiply(Value a, Value b, Setting setting) {
     const bool is_layer = continues_chain(a, b, device_, guards_);
     if (a.shape().back() == 1 || (b.shape().back() == 1 && !is_layer) || a.shape().end()[-2] == 1) {
       return as_sum(a, b, guards_);
@@ -126,8 +144,7 @@ class Chooser {
     if (is_layer) {  // the library would need `a` in memory
       setting.library_extra += passing(a.shape(), a.dtype());
     }
-    setting.tf32 = allows_tf32 && a.dtype() == DType::F32;
-    setting.has_epilogue = has_epilogue_;
+    setting.tf32 = setting.tf32 && a.dtype() == DType::F32;
     return device_.has_async_copies() ? own_matmul(a, b, setting, device_, guards_) : std::nullopt;
   }
 
@@ -216,28 +233,28 @@ class Chooser {
 
   /// A matmul of the weight with the input's windows. Those of one element are the input itself.
   std::optional<Value> convolve(const ir::Convolution& convolution, Value x, Value weight,
-                                const Shape& shape) {
+                                const Shape& shape, Setting setting) {
     const auto all_are = [](const auto& values, int64_t wanted) {
       return std::ranges::all_of(values, [&](const auto& each) { return each == wanted; });
     };
     const Shape window = weight.shape();
-    const bool tf32 = tf32_.convolutions && (!convolution.cudnn || convolution.cudnn->back());
+    setting.tf32 = tf32_.convolutions && (!convolution.cudnn || convolution.cudnn->back());
     std::optional<Value> total;
     if (all_are(convolution.stride, 1) && all_are(convolution.padding, 0) &&
         product(std::span(window).subspan(1)) == window[1]) {
-      total = multiply_windows(weight, x, shape, tf32);
+      total = multiply_windows(weight, x, shape, setting);
     } else if (!device_.has_async_copies()) {
       return std::nullopt;
     } else if (has_few_windows(x.dtype(), window, shape)) {
       Shape all = window;
       all[0] = shape[0];
       all.insert(all.end(), shape.begin() + 2, shape.end());
-      // At these sizes cuDNN seldom uses TF32.
+      setting.tf32 = false;  // at these sizes cuDNN seldom uses it
       total = multiply_windows(weight,
                                windows_of(x, convolution, all, axes_of(all)[1], window.size(), 2),
-                               shape, /*tf32=*/false);
+                               shape, setting);
     } else if (guards_.divisible(window[1], kWidestAccess / bytes(x.dtype()))) {
-      total = multiply_in_place(convolution, x, weight, shape, tf32);
+      total = multiply_in_place(convolution, x, weight, shape, setting);
     }
     return total ? std::optional(reshaped(*total, shape)) : std::nullopt;
   }
@@ -255,38 +272,39 @@ class Chooser {
   }
 
   std::optional<Value> multiply_windows(Value weight, Value windows, const Shape& shape,
-                                        bool tf32) {
+                                        Setting setting) {
     const Shape window = weight.shape();
     const Size k = product(std::span(window).subspan(1));
     const Size places = product(std::span(shape).subspan(2));
     const Value matrix = reshaped(weight, {window[0], k});
-    return places == 1 ? multiply(reshaped(windows, {shape[0], k}), transposed(matrix), tf32)
-                       : multiply(broadcast(matrix, {shape[0], window[0], k}),
-                                  reshaped(windows, {shape[0], k, places}), tf32,
-                                  {.library_extra = kConvolving});
+    if (places == 1) {
+      return multiply(reshaped(windows, {shape[0], k}), transposed(matrix), setting);
+    }
+    setting.library_extra = kConvolving;
+    return multiply(broadcast(matrix, {shape[0], window[0], k}),
+                    reshaped(windows, {shape[0], k, places}), setting);
   }
 
   /// Tensor cores need channels last. cuDNN changes the layout of operands and result, and we only
   /// that of what no kernel of ours has made.
   std::optional<Value> multiply_in_place(const ir::Convolution& convolution, Value x, Value weight,
-                                         const Shape& shape, bool tf32) {
+                                         const Shape& shape, Setting setting) {
     const bool is_given = (*x.graph)[x.id].op == Op::Load;
     const double of_weight =
         has_channels_last(weight, guards_) ? 0 : passing(weight.shape(), x.dtype());
     const double of_input = has_channels_last(x, guards_) ? 0 : passing(x.shape(), x.dtype());
-    const Setting setting{
-        .own_extra = of_weight + (is_given ? of_input : 0),
-        .library_extra =
-            kConvolving + of_weight + (of_input > 0 ? of_input + passing(shape, x.dtype()) : 0)};
+    setting.own_extra = of_weight + (is_given ? of_input : 0);
+    setting.library_extra =
+        kConvolving + of_weight + (of_input > 0 ? of_input + passing(shape, x.dtype()) : 0);
     const auto [matrix, windows] = as_factors(convolution, x, weight, shape, guards_);
-    return multiply(matrix, windows, tf32, setting);
+    return multiply(matrix, windows, setting);
   }
 
   /// The microseconds of a kernel that reads and writes such a tensor.
   double passing(const Shape& shape, DType dtype) const {
     constexpr double kLaunch = 2.3;
-    return kLaunch + static_cast<double>(2 * guards_.hint(product(shape)) * bytes(dtype)) /
-                         device_.bytes_per_us;
+    return kLaunch + CostModel(device_).moving(
+                         static_cast<double>(2 * guards_.hint(product(shape)) * bytes(dtype)));
   }
 
   /// The microseconds by which cuDNN takes longer than cuBLAS.
@@ -294,7 +312,6 @@ class Chooser {
 
   const DeviceProperties& device_;
   Tf32 tf32_;
-  bool has_epilogue_ = false;  ///< of the step at hand
   Guards& guards_;
 };
 
@@ -305,11 +322,12 @@ ir::Program take_small_matmuls(const ir::Program& program, const DevicePropertie
   Chooser chooser(device, tf32, guards);
   const std::vector<bool> in_memory = needed_in_memory(program);
   const std::vector<bool> flows = flows_on(program.graph, in_memory);
+  const std::vector<bool> is_read = read_by_math(program.graph);
   return transform(program, [&](ir::Graph& graph, Id old, ir::Node node) {
     auto total = node.op == Op::Library ? chooser.own(graph, node, flows[old] && !in_memory[old])
                                         : std::nullopt;
     if (!total && is_matmul(node) && node.operands.size() > 2) {
-      total = chooser.with_own_bias(graph, node, in_memory[old]);
+      total = chooser.with_own_bias(graph, node, in_memory[old], is_read[old]);
     }
     return total ? narrow(*total, node.dtype).id : graph.add(std::move(node));
   });

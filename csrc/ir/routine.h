@@ -69,7 +69,7 @@ struct SizeArgument {
   int axis;
 };
 
-/// Builds the results of a call in another way, from its operands.
+/// Builds the results of a call in another way, from its operands. It may give none.
 using Rewriting = std::function<std::vector<Value>(const std::vector<Value>&, Guards&)>;
 
 /// Any pure operator of the dispatcher. It takes the tensors among its arguments, in their order.

@@ -24,7 +24,7 @@ Sweeper::Sweeper(KernelBuilder& builder, const schedule::Reduction& schedule, Se
   const Size length = domain_.length();
   count_ = quotient(length, width);
   const Size most = count_;
-  if (schedule_.ragged) {
+  if (schedule_.ragged && !schedule_.cropped) {
     const Size start = seat_.row * length;
     const Size first = builder_.define("first_vector", ceil_quotient(start, width), 0, body_);
     head_ = width * first - start;

@@ -5,6 +5,7 @@
 #include "kernel/vector_split.h"
 #include "support/device_properties.h"
 #include "support/match.h"
+#include "support/knob.h"
 
 namespace jitfuse::kernel {
 namespace {
@@ -91,6 +92,35 @@ std::set<Name> hoist_shared_work(const Kernel& kernel, For& loop, Block& prehead
   return hoisted;
 }
 
+/// A check is a branch, behind which a load would have to wait for the index. So the first few that
+/// need no checked index go in front of them all.
+void load_before_checks(const Kernel& kernel, Block& block) {
+  constexpr int kMostMoved = 6;  // each holds a register meanwhile
+  auto first = std::ranges::find_if(
+      block, [](const Statement& s) { return std::holds_alternative<CheckIndex>(s); });
+  std::set<Name> later;
+  const auto is_later = [&](const ir::Atom& atom) {
+    return atom->kind == ir::Atom::Kind::Variable && later.contains(atom->id);
+  };
+  int moved = 0;
+  for (auto at = first; at != block.end() && moved < kMostMoved; ++at) {
+    const auto* load = std::get_if<Load>(&*at);
+    if (load != nullptr && kernel[load->memory].kind == Kind::Input &&
+        !kernel[load->memory].aliased && !load->index.mentions(is_later)) {
+      first = std::rotate(first, at, at + 1);
+      ++moved;
+    } else if (const auto* check = std::get_if<CheckIndex>(&*at)) {
+      later.insert(check->result);
+    } else if (const auto* define = std::get_if<Define>(&*at)) {
+      later.insert(define->result);
+    } else if (const auto* zero = std::get_if<OpaqueZero>(&*at)) {
+      later.insert(zero->result);
+    } else if (std::holds_alternative<Combine>(*at)) {
+      break;
+    }
+  }
+}
+
 class Vectorizer {
  public:
   Vectorizer(Kernel& kernel, const std::vector<ir::Buffer>& buffers, Guards& guards)
@@ -121,6 +151,7 @@ class Vectorizer {
         vectorize(std::move(*loop), result, unrolled, arrays);
       }
     }
+    if (knob("EARLY",1)) load_before_checks(kernel_, result);
     return result;
   }
 

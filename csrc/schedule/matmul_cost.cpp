@@ -16,6 +16,9 @@ double narrowness(const Product& p) {
   return narrowness(std::min(p.factors[0].access, p.factors[1].access));
 }
 
+/// How much longer we take to copy an operand in such accesses. Under 4 bytes none is asynchronous.
+double copy_factor(int access) { return std::sqrt(narrowness(access)) * (access < 4 ? 2 : 1); }
+
 double area_of(const Tile& tile) { return tile.rows * tile.columns / double{kUnit * kUnit}; }
 
 double results_of(const Product& p) { return static_cast<double>(p.batch * p.rows * p.columns); }
@@ -42,7 +45,7 @@ double time_on_warps(const Tile& tile, const Product& p, const DeviceProperties&
   const double plain_rate = kPlainRate * (p.k > kUnit && p.k % kUnit != 0 ? kOfRagged : 1);
   const double rate = (tile.cores == Tile::Cores::Plain ? plain_rate : kTensorRate) / p.element;
   const double loaded =
-      static_cast<double>(p.k * (tile.rows + tile.columns) * p.element) * std::sqrt(narrowness(p));
+      static_cast<double>(p.k * (tile.rows + tile.columns) * p.element) * copy_factor(std::min(p.factors[0].access, p.factors[1].access));
   const double one = loaded / kBytesToOne + kRing + kStores * area_of(tile) +
                      static_cast<double>(p.k * tile.rows * tile.columns) / rate;
   return kStart +
@@ -69,7 +72,7 @@ double time_on_warpgroups(const Tiling& tiling, const Product& p, const DevicePr
     const auto [access, boxed, windows] = p.factors[side];
     feed += (side == 0 ? tile.rows : tile.columns) / double{kUnit} *
             (boxed && halves ? rates.box
-                             : rates.copy * std::sqrt(narrowness(access)) * (windows ? 2 : 1));
+                             : rates.copy * copy_factor(access) * (windows ? 2 : 1));
   }
   const double product =
       rates.product * area_of(tile) * (tile.cores == Tile::Cores::Tf32 ? kOfOneProduct : 1);

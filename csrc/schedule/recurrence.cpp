@@ -10,6 +10,7 @@
 #include "schedule/rounding.h"
 #include "schedule/survey.h"
 #include "support/text.h"
+#include "support/knob.h"
 
 namespace jitfuse::schedule {
 namespace {
@@ -121,7 +122,7 @@ class RowWalk {
 };
 
 int threads_on(const DeviceProperties& device) {
-  return std::min(Recurrence().threads, device.max_threads);
+  return std::min(knob("TH",Recurrence().threads), device.max_threads);
 }
 
 /// A schedule, how many of its rows the device takes at once, and the microseconds of their step.
@@ -146,7 +147,9 @@ class Candidates {
     }
     for (int blocks = 1; blocks <= device.largest_cluster; blocks *= 2) {
       for (int rows = 1; rows <= std::min(blocks, kMostRows); ++rows) {
-        add(blocks, rows);
+        if (knob("BL",blocks)!=blocks || knob("ROWS",rows)!=rows) continue;
+        add(blocks, rows, 1);
+        add(blocks, rows, 2);
       }
     }
   }
@@ -173,14 +176,15 @@ class Candidates {
  private:
   static constexpr int kMostRows = 8;  // each has sums in registers
 
-  void add(int blocks, int rows) {
+  void add(int blocks, int rows, int resident_blocks) {
     constexpr double kCell = 900;      // cycles, mostly of waiting
-    constexpr double kExchange = 700;  // to a cluster and back
+    constexpr double kExchange = 600;  // to a cluster and back
+    constexpr double kToEachBlock = 12;
     constexpr double kPerCycle = 112;  // multiply-adds, or bytes of shared memory
     constexpr int64_t kSpareBytes = 2048;
-    Recurrence schedule{.threads = threads_on(device_)};
+    Recurrence schedule{.threads = threads_on(device_), .resident_blocks = resident_blocks};
     int64_t shared_bytes = kSpareBytes + state_bytes_;
-    int free_bytes = kKeptBytes;
+    int free_bytes = kKeptBytes * 256 / std::max(256,schedule.threads) / resident_blocks;
     double cycles = kCell;
     for (const auto& [k, columns, dtype] : matrices_) {
       const int wide = bytes(compute_type(dtype));
@@ -199,18 +203,15 @@ class Candidates {
       shared_bytes +=
           staged + int64_t{wide} * (matrix.scratch() + matrix.k() + blocks * matrix.columns());
       const int64_t work = int64_t{matrix.chunks} * kChunk * schedule.threads * rows * wide / 4;
-      cycles += static_cast<double>(std::max(work, staged)) / kPerCycle + 4.0 * matrix.splits +
-                (blocks > 1 ? kExchange : 0);
+      cycles += static_cast<double>(resident_blocks * std::max(work, staged)) / kPerCycle + 4.0 * matrix.splits +
+                (blocks > 1 ? kExchange + kToEachBlock * blocks : 0);
     }
-    if (shared_bytes > device_.shared_bytes_per_block) {
+    if (resident_blocks * shared_bytes > device_.shared_bytes_per_block) {
       return;
     }
-    const bool is_light =
-        free_bytes >= kKeptBytes / 2 && 2 * shared_bytes < device_.shared_bytes_per_block;
-    schedule.resident_blocks = is_light ? 2 : 1;
     // A cluster lies within one group of multiprocessors, so some of each group are left over.
     const int usable = blocks > 2 ? device_.multiprocessors * 7 / 8 : device_.multiprocessors;
-    if (const int clusters = usable / blocks * schedule.resident_blocks; clusters > 0) {
+    if (const int clusters = usable / blocks * resident_blocks; clusters > 0) {
       all_.push_back(
           {std::move(schedule), int64_t{clusters} * rows, cycles / device_.cycles_per_us});
     }

@@ -8,6 +8,7 @@
 #include "ir/simplify.h"
 #include "schedule/passes.h"
 #include "schedule/rounding.h"
+#include "support/knob.h"
 
 namespace jitfuse::schedule {
 namespace {
@@ -220,12 +221,27 @@ class ReductionScheduler {
         length_, int64_t{half_wide ? kAccessesAgainstHalfWide : kAccessesAgainstNarrow} * widest);
   }
 
+  /// Whether all that streams by has its rows whole accesses apart, whatever their length.
+  bool are_rows_aligned() const {
+    const Reduction& s = schedule_;
+    const auto is_aligned = [&](const Access& load) {
+      return !load.streams() || std::ranges::all_of(s.kept, [&](int axis) {
+        return load.strides[axis] % s.vector_width == 0;
+      });
+    };
+    return !s.kept.empty() && s.reduced.size() == 1 && !footprint_.stores_elements &&
+           guards_.hint(length_) % s.vector_width != 0 &&
+           std::ranges::all_of(survey_.loads, is_aligned);
+  }
+
   void schedule_rows() {
     constexpr int kLongestClass = 1 << 17;  // no cluster holds more accesses
     constexpr int kShortRow = 1024;         // more threads would not end it much sooner
     Reduction& s = schedule_;
     s.ragged = gains_by_ragged_ends(widest_vector());
     s.vector_width = s.ragged ? widest_vector() : width_dividing(length_);
+    s.cropped = s.ragged && are_rows_aligned();
+    if (stencil_ && knob("REV",0)) std::ranges::reverse(s.kept);
     const int access = s.vector_width * widest_;
     const Size positions = quotient(length_, s.vector_width);
     const int64_t count = size_class(positions, kLongestClass);
@@ -262,7 +278,8 @@ class ReductionScheduler {
       s.reducers = std::min(s.reducers, kWarp);
       s.resident_blocks = widest_ > 4 ? 2 : 3;
     }
-    s.unroll = unroll_for(count);
+    s.reducers = knob("RED",s.reducers);
+    s.unroll = knob("UNR",unroll_for(count));
     fit_steps(count, 0);
     split_across_grid(rows_, positions);
   }
@@ -336,7 +353,7 @@ class ReductionScheduler {
       s.vector_width /= 2;
     }
     const Size units = quotient(rows_, s.vector_width);
-    const int widest = capped(widest_slots(units));
+    const int widest = knob("SLOTS",capped(widest_slots(units)));
     const int slots = power_of_two(size_class(units, widest), 1, widest);
     const int64_t count = size_class(length_, kLongestClass);
     s.reducers = power_of_two(divide_up(count, thin_ ? 1 : kFewestPositions), 1, s.threads / slots);
@@ -351,6 +368,53 @@ class ReductionScheduler {
     }
     s.unroll = unroll_for(count);
     split_across_grid(units, length_);
+    if (!rereads_ && !crowded_ && !coarse_ && knob("SMALL",1) && guards_.hint(rows_ * length_) < 2 * kFewElements) {
+      spread_small_columns();
+    }
+  }
+
+  /// The microseconds that columns take, of which there are too few to be bound by memory.
+  double latency_of(const Reduction& s) const {
+    constexpr double kStep = 0.45;
+    constexpr double kMeeting = 3.2;  // of a grid's blocks, with the memset before them
+    constexpr double kPerCycle = 80;  // instructions
+    const int64_t parts = guards_.hint(s.parts);
+    const int64_t blocks = parts * divide_up(guards_.hint(rows_), int64_t{s.slots()} * s.vector_width);
+    const int64_t steps = divide_up(guards_.hint(length_), parts * s.reducers * s.unroll);
+    const int64_t work = divide_up(blocks, device_.multiprocessors) * steps * s.threads * s.unroll *
+                         s.vector_width * survey_.work;
+    return kStep * static_cast<double>(steps) + (parts > 1 ? kMeeting : 0) +
+           static_cast<double>(work) / (kPerCycle * device_.cycles_per_us);
+  }
+
+  /// Blocks with a sector or two of each line may fill the device without having to meet.
+  void spread_small_columns() {
+    constexpr double kClearGain = 0.8;
+    const int64_t length = guards_.hint(length_);
+    Reduction best = schedule_;
+    double least = kClearGain * latency_of(best);
+    for (int width = schedule_.vector_width; width > 0; width /= 2) {
+      for (int slots = schedule_.slots(); slots * width * widest_ >= kSector / 2; slots /= 2) {
+        Reduction s{.kept = best.kept,
+                    .reduced = best.reduced,
+                    .columns = true,
+                    .threads = best.threads,
+                    .reducers = best.threads / slots,
+                    .vector_width = width};
+        const int64_t each = divide_up(length, s.reducers);
+        const int64_t most = std::clamp<int64_t>(most_elements() / width, 1, kMostUnroll / 2);
+        s.unroll = static_cast<int>(divide_up(each, divide_up(each, most)));
+        if (const double time = latency_of(s); time < least) {
+          least = time;
+          best = std::move(s);
+        }
+      }
+    }
+    if (best.span == Span::Block && schedule_.reducers != best.reducers) {
+      guards_.less(int64_t{2} * power_of_two(length, kUsualThreads, 1 << 30), length_);
+      guards_.less(4 * kFewElements, rows_ * length_);
+    }
+    schedule_ = std::move(best);
   }
 
   /// How many blocks of a split reduction each multiprocessor should get.
@@ -470,7 +534,7 @@ std::ostream& operator<<(std::ostream& out, const Reduction& s) {
   constexpr std::array kResidences = {" in registers", " handed on in shared memory",
                                       " in shared memory", ""};
   constexpr std::array kSpans = {"", " across a cluster", " across the grid"};
-  return out << (s.ragged ? "ragged " : "") << (s.columns ? "columns" : "rows")
+  return out << (s.cropped ? "cropped " : s.ragged ? "ragged " : "") << (s.columns ? "columns" : "rows")
              << kResidences[static_cast<size_t>(s.residence)] << kSpans[static_cast<size_t>(s.span)]
              << ", as [unroll " << s.unroll << ", reducer " << s.reducers << ", vector "
              << s.vector_width << "], " << s.slots() << " to a block";

@@ -37,6 +37,7 @@ struct Reduction {
   /// Rows need not begin on a boundary of `vector_width` elements. Their middles use wide accesses
   /// all the same, and the few elements at both ends get accesses of their own.
   bool ragged = false;
+  bool cropped = false;  ///< ragged rows all begin on a boundary, as slices of longer ones do
   Residence residence = Residence::Nowhere;
   Span span = Span::Block;
   Size parts = 1;
