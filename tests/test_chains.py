@@ -45,6 +45,7 @@ def test_a_perceptron_is_one_kernel_for_any_rows(widths, dtype):
         "h = x @ u; return (h[..., :24].sigmoid() * h[..., 8:]) @ v[:24]",
         "h = (x @ u).tanh(); h = (h @ u + x).tanh(); h = (h @ u + x).tanh(); return (h @ u).relu()",
         "return ((x @ u.t()).sigmoid() * x[..., :1]) @ v.t()",
+        "return torch.cat([(x @ u).tanh(), x], -1) @ torch.cat([u, v]) + torch.cat([x, (x @ v).sin()], -1)[..., 16:48]",
     ],
 )
 @pytest.mark.parametrize("dtype", [torch.float16, torch.float32], ids=name_of)

@@ -66,12 +66,20 @@ EQUATIONS = [
     ("ni,nij,nj->n", [(9, 3), (9, 3, 4), (9, 4)]),
     ("ij,jk,->ik", [(4, 1), (3, 5), ()]),
     ("ij,j->i", [(4, 0), (0,)]),
+    ("ab,cd,bc,da->a", [(20, 30), (25, 18), (30, 25), (18, 20)]),
 ]
 
 
 @pytest.mark.parametrize(("equation", "shapes"), EQUATIONS, ids=[row[0] for row in EQUATIONS])
 def test_einsum(equation, shapes):
     sweep(functional(f"torch.einsum({equation!r}, xs)", "xs: list[Tensor]"), (list(shaped(*shapes)),))
+
+
+def test_einsum_takes_the_cheap_order():
+    program = functional("torch.einsum('ij,jk,kl,l->i', [a, b, c, v])", "a, b, c, v")
+    call = (make(300, 20) / 4, make(20, 400) / 4, make(400, 30) / 16, make(30) / 4)
+    assert_same(program.scripted, program.eager, *call)
+    assert max(each.bytes for each in jitfuse.explain(program.scripted, *call).kernels) < 300 * 400
 
 
 def test_einsum_guards_the_sizes_of_each_label():

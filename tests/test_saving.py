@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch.autograd import grad
 
+import jitfuse
 from gradients import leaf, on_both
 from harness import expression, make, run_python, saving_freely, statements
 
@@ -62,3 +63,12 @@ def test_what_is_saved():
         assert {each.data_ptr() for each in saved_by(gelu, x, bias)} == {x.data_ptr(), bias.data_ptr()}
     saved = saved_by(expression("torch.layer_norm(x + y + x * 2, [256]) * 2", "x, y").scripted, x, y)
     assert sorted(each.numel() for each in saved) == [512, 512, 512 * 256]
+
+
+def test_backward_does_not_add_up_a_residual_stream_again():
+    layers = ["x = x + torch.rms_norm(x, [96], b) @ w"] * 4
+    program = statements("; ".join([*layers, "return x"]), "x, w, b")
+    x, w, bias = leaf(512, 96), (make(96, 96) / 16).requires_grad_(), leaf(96)
+    with jitfuse.configured(max_arch=75):  # so that the norms have kernels to themselves
+        kernels = jitfuse.explain(program.scripted, x, w, bias).kernels
+    assert max(each.bytes for each in kernels if each.backward) < 4.5 * x.nbytes

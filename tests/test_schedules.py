@@ -212,6 +212,16 @@ def test_short_inner_axes_are_reduced_second(run):
     assert_kernel_has(run("torch.group_norm(x, 8)", x, launches=3)[0], "columns")
 
 
+def test_cropped_rows_keep_their_wide_loads(run):
+    assert_kernel_has(run("x[:, :-3].logsumexp(1), x[:, :-3].sum(1)", make(300, 4096))[0], "cropped", "load<float, 4>")
+
+
+def test_a_few_columns_fill_the_device_without_meeting(run):
+    (source,) = run("torch.erf(x).sum(0)", make(333, 1023, dtype=BF16))
+    assert "grid_reduce" not in source[source.index("// Operators") :]
+    assert_kernel_has(source, "columns", ", 8 to a block")
+
+
 def test_a_result_that_needs_other_rows_is_another_kernel(run):
     run("x - x.sum(1)", make(64, 64), launches=2)
     run("x.sum(0), x.sum(1)", make(64, 64))  # two kernels in one launch

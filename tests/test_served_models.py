@@ -134,12 +134,20 @@ def test_short_recurrences_train_as_one_plan(name):
 
 @pytest.mark.parametrize("name", LAYERS)
 @torch.no_grad()
-def test_a_long_sequence_is_one_library_step(name):
+def test_long_sequences_are_one_plan_of_our_kernels(name):
     compiled, model = compiled_pair(name, make(12, 12, 5))
     with counting() as counted:
         for x in (make(12, 10, 5), make(15, 11, 5)):
             assert_close(compiled(x), model(x), rtol=1e-4, atol=1e-4, check_stride=True)
-    assert (counted["plans"], counted["library_steps"]) == (1, 2)
+    assert (counted["plans"], counted["library_steps"]) == (1, 0)
+
+
+@torch.no_grad()
+def test_a_layer_that_is_too_wide_for_the_chip_is_one_library_step():
+    model, x = Around(nn.GRU(5, 900)).to(DEVICE), make(9, 2, 5)
+    with counting() as counted:
+        assert_close(torch.jit.script(model)(x), model(x), rtol=1e-4, atol=1e-4, check_stride=True)
+    assert counted["library_steps"] == 1
 
 
 @pytest.mark.cuts

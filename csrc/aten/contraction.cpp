@@ -5,6 +5,7 @@
 #include <ranges>
 #include <utility>
 
+#include "aten/contraction_order.h"
 #include "aten/networks.h"
 #include "aten/statistics.h"
 #include "ir/library.h"
@@ -201,15 +202,20 @@ Value contract_short(const Equation& equation, std::span<const Factor> factors,
   return product.value;
 }
 
-Value contract_long(const Equation& equation, std::span<const Factor> factors,
-                    const Extents& extents, std::optional<Factor>& bias) {
-  Factor product =
-      factors.size() > 1 ? factors[0] : reduced_to(factors[0], equation.result, extents);
-  for (size_t at = 1; at < factors.size(); ++at) {
-    std::optional<Factor> none;
-    product = multiply(product, factors[at], labels_from(equation, at + 1), extents,
-                       at + 1 == factors.size() ? bias : none);
+Value contract_long(const Equation& equation, std::vector<Factor> factors, const Extents& extents,
+                    std::optional<Factor>& bias, const Guards& guards) {
+  if (factors.size() == 1) {
+    factors[0] = reduced_to(factors[0], equation.result, extents);
   }
+  Equation rest = equation;
+  for (const auto& [first, second] : cheapest_order(equation, extents, guards)) {
+    std::optional<Factor> none;
+    factors[first] = multiply(factors[first], factors[second], labels_beside(rest, first, second),
+                              extents, factors.size() == 2 ? bias : none);
+    factors.erase(factors.begin() + second);
+    rest = after_product(rest, first, second);
+  }
+  const Factor& product = factors[0];
   std::vector<Labels> groups;
   for (const int label : equation.result) {
     groups.push_back({label});
@@ -336,7 +342,7 @@ Value contract_dense(const Equation& equation, std::span<const Factor> given, Ex
   if (bias) {
     resolve(*bias);
   }
-  const Value result = is_long ? contract_long(equation, factors, extents, bias)
+  const Value result = is_long ? contract_long(equation, factors, extents, bias, guards)
                                : contract_short(equation, factors, extents);
   return bias ? result + broadcast(widen(bias->value), result.shape()) : result;
 }

@@ -225,6 +225,21 @@ Traced one_step(Call& call, const Cell& cell) {
   return results_of(call, next_state(cell, sums, state, weights, call.guards()));
 }
 
+/// cuDNN keeps weights on the chip too, for narrow layers and for one plain layer of halves. It
+/// multiplies on tensor cores, which gain on us with the batch and the width.
+bool is_faster_in_cudnn(const Network& network, Value state, Guards& guards) {
+  constexpr int64_t kNarrow = 192;
+  constexpr int64_t kLargeBatch = 256;
+  constexpr int64_t kWide = 384;
+  const int64_t batch = guards.hint(state.shape()[1]);
+  const int64_t width = guards.hint(state.shape()[2]);
+  if (width <= kNarrow) {
+    return state.dtype() != DType::F64 && guards.less(kLargeBatch, state.shape()[1]);
+  }
+  return state.dtype() == DType::F16 && network.layers * network.directions == 1 && width > kWide &&
+         width % 128 == 0 && batch % 8 == 0;
+}
+
 Traced by_library(Call& call, const Network& network) {
   supported_if(!call.observed().requires_grad, "it trains on a long sequence");
   for (const TensorRef& operand : call.operands()) {
@@ -232,6 +247,9 @@ Traced by_library(Call& call, const Network& network) {
   }
   call.offer_recurrences([network](const std::vector<Value>& operands, Guards& guards) {
     std::vector<Value> results;
+    if (is_faster_in_cudnn(network, operands[1], guards)) {
+      return results;
+    }
     try {
       for (const Value each : network.run(operands, as_recurrence, guards)) {
         results.push_back(narrow(each, operands[0].dtype()));

@@ -4,7 +4,6 @@
 
 #include "autodiff/min_cut.h"
 #include "autodiff/reverse.h"
-#include "support/knob.h"
 
 namespace jitfuse::autodiff {
 namespace {
@@ -82,7 +81,7 @@ class Saver {
     }
     const std::vector<Id> forward =
         reach(roots, [&](Id each) { return std::span(graph_[each].operands); });
-    if (knob("RES",1)) written_ = residual_streams(graph_, forward);
+    written_ = residual_streams(graph_, forward);
     for (const Id id : forward) {
       for (const Id operand :
            graph_[id].op == Op::Library ? graph_[id].operands : std::vector<Id>()) {

@@ -252,6 +252,9 @@ class Roller {
         })) {
       return std::nullopt;
     }
+    if (node.op == Op::Widen && all_alike(track)) {  // the first state then needs no copy
+      return repeat(track);
+    }
     for (const Track& next : loop_.body) {
       if (std::equal(track.begin() + 1, track.end(), next.begin())) {
         return carried_.emplace_back(builder_.state(outside(track[0])), &next).first;
@@ -263,7 +266,10 @@ class Roller {
     // Work on what is fixed would be done again in each step.
     const bool is_light = node.operands.empty() || is_view(track[0]) || node.op == Op::Narrow ||
                           node.op == Op::Cast || node.shape.empty();
-    if (all_alike(track) && suits_step(node) && (is_light || !is_fixed(track))) {
+    // So would work that builds on that of the step before, for each step behind it.
+    const bool is_new = !repeated_.contains(track[track.size() / 2]);
+    if (all_alike(track) && suits_step(node) && (is_light || (is_new && !is_fixed(track)))) {
+      repeated_.insert(track.begin(), track.end());
       return repeat(track);
     }
     return is_fixed(track) ? builder_.fixed(outside(track[0])) : builder_.item(stack_of(track));
@@ -316,6 +322,7 @@ class Roller {
   ir::RecurrenceBuilder builder_;
   std::map<Track, Value> inside_;
   std::set<Id> in_body_;
+  std::set<Id> repeated_;  ///< in the step, though they need none
   std::vector<std::pair<Value, const Track*>> carried_;
 };
 

@@ -72,7 +72,11 @@ class ChainLowering {
       if (!sums_.contains(visit.node)) {
         return std::nullopt;
       }
-      return Element{sums_.at(visit.node), number + visit.coordinates[1].constant_term() / 2};
+      // In a concatenation, the elements that another piece has would lie outside the sums.
+      const int64_t count =
+          chain_.layers[std::ranges::find(ids_, visit.node) - ids_.begin()].matmul.tile.used[0] / 2;
+      const int64_t shift = ir::floor_remainder(visit.coordinates[1].constant_term() / 2, count);
+      return Element{sums_.at(visit.node), remainder(number + shift, count)};
     };
     Scope scope{&place, &vector.body, nullptr, &vector, &unrolled.body};
     work(scope, number);

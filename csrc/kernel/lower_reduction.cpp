@@ -1,7 +1,6 @@
 #include "ir/simplify.h"
 #include "kernel/sweeper.h"
 #include "kernel/teams.h"
-#include "support/knob.h"
 
 namespace jitfuse::kernel {
 namespace {
@@ -20,13 +19,12 @@ class ReductionLowering {
 
   void run() {
     kernel_.resident_blocks = schedule_.resident_blocks;
-    const std::vector<schedule::Pass> passes =
-        domain_.scans ? std::vector<schedule::Pass>() : plan_passes(program_, domain_, builder_.guards);
-    Sweeper sweeper(builder_, schedule_, locate_thread(passes.size() > 1), kernel_.body);
+    Sweeper sweeper(builder_, schedule_, locate_thread(), kernel_.body);
     if (domain_.scans) {
       sweeper.scan();
       return;
     }
+    const std::vector<schedule::Pass> passes = plan_passes(program_, domain_, builder_.guards);
     if (schedule_.span == Span::Grid) {
       workspace_ = declare_workspace(kernel_, counter_bytes() * std::ssize(passes) * groups_);
     }
@@ -52,20 +50,18 @@ class ReductionLowering {
   /// For each pass and group: the counter of the sync, then those of `grid_reduce`.
   Size counter_bytes() const { return 8 * (schedule_.parts + 8); }
 
-  Seat locate_thread(bool rereads) {
+  Seat locate_thread() {
     Block& body = kernel_.body;
     const int slots = schedule_.slots();
     const Size units = quotient(domain_.rows(), own_rows_);
     groups_ = ceil_quotient(units, slots);
     kernel_.blocks = groups_ * schedule_.parts;
-    // Blocks that run at the same time then read whole lines of memory, and share what they both need.
-    const bool side_by_side =
-        schedule_.columns && schedule_.span == Span::Grid && !rereads && knob("SIDE",1);
+    const bool side_by_side = schedule_.side_by_side;
     const Size run = side_by_side ? builder_.unique(groups_, 1) : schedule_.parts;
-    const Size slow_part = quotient(builder_.block, run);
-    const Size fast_part = remainder(builder_.block, run);
-    group_ = builder_.define("group", side_by_side ? fast_part : slow_part, 0, body);
-    part_ = builder_.define("part", side_by_side ? slow_part : fast_part, schedule_.parts, body);
+    const Size major = quotient(builder_.block, run);
+    const Size minor = remainder(builder_.block, run);
+    group_ = builder_.define("group", side_by_side ? minor : major, 0, body);
+    part_ = builder_.define("part", side_by_side ? major : minor, schedule_.parts, body);
     const int inner = schedule_.columns ? slots : schedule_.reducers;
     const Size fast = remainder(builder_.thread, inner);
     const Size slow = quotient(builder_.thread, inner);

@@ -5,7 +5,6 @@
 #include "kernel/vector_split.h"
 #include "support/device_properties.h"
 #include "support/match.h"
-#include "support/knob.h"
 
 namespace jitfuse::kernel {
 namespace {
@@ -151,7 +150,7 @@ class Vectorizer {
         vectorize(std::move(*loop), result, unrolled, arrays);
       }
     }
-    if (knob("EARLY",1)) load_before_checks(kernel_, result);
+    load_before_checks(kernel_, result);
     return result;
   }
 

@@ -10,7 +10,6 @@
 #include "schedule/rounding.h"
 #include "schedule/survey.h"
 #include "support/text.h"
-#include "support/knob.h"
 
 namespace jitfuse::schedule {
 namespace {
@@ -97,7 +96,8 @@ class RowWalk {
         continue;
       }
       const ir::Node& node = graph_[visit.node];
-      instructions += work_of(node) * divide_up(width, threads_);
+      const int64_t own = quotient(product(node.shape), batch_).constant().value_or(width);
+      instructions += work_of(node) * divide_up(std::clamp<int64_t>(own, 1, width), threads_);
       if (has_domain(node)) {
         const auto strides = dense_strides(node.shape, ir::natural_order(node.shape.size()));
         is_possible = is_in_row(recombine(dot(visit.coordinates, strides)), product(node.shape));
@@ -122,7 +122,7 @@ class RowWalk {
 };
 
 int threads_on(const DeviceProperties& device) {
-  return std::min(knob("TH",Recurrence().threads), device.max_threads);
+  return std::min(Recurrence().threads, device.max_threads);
 }
 
 /// A schedule, how many of its rows the device takes at once, and the microseconds of their step.
@@ -147,7 +147,6 @@ class Candidates {
     }
     for (int blocks = 1; blocks <= device.largest_cluster; blocks *= 2) {
       for (int rows = 1; rows <= std::min(blocks, kMostRows); ++rows) {
-        if (knob("BL",blocks)!=blocks || knob("ROWS",rows)!=rows) continue;
         add(blocks, rows, 1);
         add(blocks, rows, 2);
       }
@@ -178,13 +177,14 @@ class Candidates {
 
   void add(int blocks, int rows, int resident_blocks) {
     constexpr double kCell = 900;      // cycles, mostly of waiting
-    constexpr double kExchange = 600;  // to a cluster and back
-    constexpr double kToEachBlock = 12;
-    constexpr double kPerCycle = 112;  // multiply-adds, or bytes of shared memory
+    constexpr double kExchange = 500;  // to a cluster and back
+    constexpr double kForEachBlock = 30;
+    constexpr double kForEachRow = 60;
+    constexpr double kPerCycle = 84;  // multiply-adds, or bytes of shared memory
     constexpr int64_t kSpareBytes = 2048;
     Recurrence schedule{.threads = threads_on(device_), .resident_blocks = resident_blocks};
     int64_t shared_bytes = kSpareBytes + state_bytes_;
-    int free_bytes = kKeptBytes * 256 / std::max(256,schedule.threads) / resident_blocks;
+    int free_bytes = kKeptBytes / resident_blocks;
     double cycles = kCell;
     for (const auto& [k, columns, dtype] : matrices_) {
       const int wide = bytes(compute_type(dtype));
@@ -204,7 +204,7 @@ class Candidates {
           staged + int64_t{wide} * (matrix.scratch() + matrix.k() + blocks * matrix.columns());
       const int64_t work = int64_t{matrix.chunks} * kChunk * schedule.threads * rows * wide / 4;
       cycles += static_cast<double>(resident_blocks * std::max(work, staged)) / kPerCycle + 4.0 * matrix.splits +
-                (blocks > 1 ? kExchange + kToEachBlock * blocks : 0);
+                (blocks > 1 ? kExchange + kForEachBlock * blocks + kForEachRow * rows : 0);
     }
     if (resident_blocks * shared_bytes > device_.shared_bytes_per_block) {
       return;

@@ -8,7 +8,6 @@
 #include "ir/simplify.h"
 #include "schedule/passes.h"
 #include "schedule/rounding.h"
-#include "support/knob.h"
 
 namespace jitfuse::schedule {
 namespace {
@@ -43,7 +42,6 @@ class ReductionScheduler {
         coarse_(is_coarse()),
         crowded_(is_crowded()),
         thin_(crowded_ || spreads_thinly()),
-        stencil_(is_stencil(program.graph)),
         schedule_(rows_in_memory_order(survey)) {}
 
   Reduction run() {
@@ -86,17 +84,6 @@ class ReductionScheduler {
       loaded += survey_.domain->varies({&load.offset, 1}) ? load.bytes : 0;
     }
     return !rereads_ && loaded > int64_t{4} * kUsualWords;
-  }
-
-  /// Whether several loads stream through one buffer, as those of a stencil do. All but one then
-  /// find their elements in a cache, the more so the more rows a block has.
-  bool is_stencil(const ir::Graph& graph) const {
-    constexpr int kFewestNeighbours = 3;
-    std::map<int, int> loads;
-    return !rereads_ && !crowded_ && std::ranges::any_of(survey_.loads, [&](const Access& load) {
-      return load.streams() && load.repeats == 1 &&
-             ++loads[graph[load.visit.node].buffer()] >= kFewestNeighbours;
-    });
   }
 
   /// The registers that a thread needs for its rows themselves.
@@ -162,11 +149,7 @@ class ReductionScheduler {
     }
     const int64_t each = schedule_.vector_width * std::max<int64_t>(survey_.streamed_bytes(), 1);
     const int64_t wanted =
-        std::min({int64_t{kBytesInFlight} *
-                      (heavy()    ? 2
-                       : stencil_ ? 4
-                                  : 1) /
-                      each,
+        std::min({int64_t{kBytesInFlight} * (heavy() ? 2 : 1) / each,
                   int64_t{kMostUnroll},
                   most_elements(heavy() ? kMostWords : kUsualWords) / schedule_.vector_width});
     return static_cast<int>(
@@ -241,7 +224,6 @@ class ReductionScheduler {
     s.ragged = gains_by_ragged_ends(widest_vector());
     s.vector_width = s.ragged ? widest_vector() : width_dividing(length_);
     s.cropped = s.ragged && are_rows_aligned();
-    if (stencil_ && knob("REV",0)) std::ranges::reverse(s.kept);
     const int access = s.vector_width * widest_;
     const Size positions = quotient(length_, s.vector_width);
     const int64_t count = size_class(positions, kLongestClass);
@@ -257,7 +239,7 @@ class ReductionScheduler {
     const int64_t per_thread =
         few_rows || thin_
             ? 1
-            : std::max(1, kBytesInFlight * (long_and_narrow || stencil_ ? 2 : 1) / access);
+            : std::max(1, kBytesInFlight * (long_and_narrow ? 2 : 1) / access);
     const int64_t wanted = divide_up(count, std::min<int64_t>(per_thread, kMostUnroll));
     if (rereads_) {
       for (s.reducers = power_of_two(wanted, fewest, capped(kMostThreads));
@@ -278,8 +260,7 @@ class ReductionScheduler {
       s.reducers = std::min(s.reducers, kWarp);
       s.resident_blocks = widest_ > 4 ? 2 : 3;
     }
-    s.reducers = knob("RED",s.reducers);
-    s.unroll = knob("UNR",unroll_for(count));
+    s.unroll = unroll_for(count);
     fit_steps(count, 0);
     split_across_grid(rows_, positions);
   }
@@ -353,7 +334,7 @@ class ReductionScheduler {
       s.vector_width /= 2;
     }
     const Size units = quotient(rows_, s.vector_width);
-    const int widest = knob("SLOTS",capped(widest_slots(units)));
+    const int widest = capped(widest_slots(units));
     const int slots = power_of_two(size_class(units, widest), 1, widest);
     const int64_t count = size_class(length_, kLongestClass);
     s.reducers = power_of_two(divide_up(count, thin_ ? 1 : kFewestPositions), 1, s.threads / slots);
@@ -368,7 +349,7 @@ class ReductionScheduler {
     }
     s.unroll = unroll_for(count);
     split_across_grid(units, length_);
-    if (!rereads_ && !crowded_ && !coarse_ && knob("SMALL",1) && guards_.hint(rows_ * length_) < 2 * kFewElements) {
+    if (!rereads_ && !crowded_ && !coarse_ && guards_.hint(rows_ * length_) < 2 * kFewElements) {
       spread_small_columns();
     }
   }
@@ -455,6 +436,8 @@ class ReductionScheduler {
     if (!(rereads_ && device_.block_cap) && !guards_.less(resident, 2 * groups) &&
         !guards_.less(positions, kFewestParts * least_per_part)) {
       s.span = Span::Grid;
+      // The pieces of a concatenation, as in a gated unit's gradient, mostly load the same.
+      s.side_by_side = s.columns && !rereads_ && !survey_.switched.empty();
       // Told that few blocks are resident, the compiler spends registers on loads in flight.
       s.resident_blocks = rereads_ || blocks < kResidentBlocks ? blocks : 0;
       s.parts =
@@ -486,7 +469,6 @@ class ReductionScheduler {
   bool coarse_;
   bool crowded_;
   bool thin_;
-  bool stencil_;
   Reduction schedule_;
 };
 

@@ -38,6 +38,8 @@ struct Reduction {
   /// all the same, and the few elements at both ends get accesses of their own.
   bool ragged = false;
   bool cropped = false;  ///< ragged rows all begin on a boundary, as slices of longer ones do
+  /// Groups of columns read the same memory, so those of one part run at the same time.
+  bool side_by_side = false;
   Residence residence = Residence::Nowhere;
   Span span = Span::Block;
   Size parts = 1;
