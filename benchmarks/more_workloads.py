@@ -279,6 +279,21 @@ def pass_messages(m: Maker) -> Built:
     return _gather_messages, [(m.randn(nodes, m.size(64, 8)), *ends, m.randn(edges))]
 
 
+def _attend_to_neighbours(nodes: Tensor, senders: Tensor, receivers: Tensor, scores: Tensor) -> Tensor:
+    scores = F.leaky_relu(scores[0][senders] + scores[1][receivers], 0.2)
+    zeros, places = scores.new_zeros(nodes.shape[:2]), receivers[:, None].expand_as(scores)
+    weights = (scores - zeros.scatter_reduce(0, places, scores, "amax", include_self=False)[receivers]).exp()
+    weights = weights / zeros.index_add(0, receivers, weights)[receivers]
+    return torch.zeros_like(nodes).index_add_(0, receivers, nodes[senders] * weights.unsqueeze(2))
+
+
+@workload("bandwidth")
+def neighbour_softmax(m: Maker) -> Built:
+    nodes, edges = m.size(50000, 9), m.size(1 << 20, 40)
+    ends = [m.indices(nodes, edges) for _ in range(2)]
+    return _attend_to_neighbours, [(m.randn(nodes, 4, m.size(16, 4)), *ends, m.randn(2, nodes, 4))]
+
+
 def _total_variation(v: Tensor) -> Tensor:
     here = v[:-1, :-1, :-1]
     steps = (v[1:, :-1, :-1] - here).abs() + (v[:-1, 1:, :-1] - here).abs() + (v[:-1, :-1, 1:] - here).abs()

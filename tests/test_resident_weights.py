@@ -70,7 +70,7 @@ def test_any_order_of_steps_and_any_use_of_them(times, results):
         (1, 131, torch.float32, "[block 4, row 1,"),
         (2, 72, torch.float64, "4 of 6 chunks in registers"),
         (2, 112, torch.float16, "8 of 14 chunks in registers"),
-        (1, 160, torch.bfloat16, "[block 4, row 1,"),
+        (1, 160, torch.bfloat16, "[block 8, row 1,"),
     ],
     ids=str,
 )

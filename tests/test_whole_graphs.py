@@ -1,6 +1,7 @@
 """A graph is one region, and only what runs can end a plan."""
 
 import copy
+import io
 from typing import Any
 
 import pytest
@@ -11,7 +12,7 @@ from torch.utils.checkpoint import checkpoint
 
 import jitfuse
 from gradients import leaf
-from harness import DEVICE, assert_same, counting, describe, fresh_script, make, refused, statements
+from harness import DEVICE, assert_same, counting, describe, excused, fresh_script, make, refused, statements
 
 
 def assert_one_plan(function, *arguments):
@@ -309,6 +310,40 @@ def test_a_checkpoint_repeats_cuts_reads_and_modes(reentrant):
     x = leaf(20)
     checkpoint(fresh_script(f), x, use_reentrant=reentrant).backward()
     assert_close(x.grad, torch.autograd.grad(f(x), x)[0])
+
+
+def test_a_traced_model_that_is_loaded_onto_the_device_is_one_plan():
+    def f(x):
+        return x.tanh().reshape(x.size(0) * 2, x.size(1) // 2).sum(1) + torch.arange(x.size(0) * 2, device=x.device)
+
+    saved = io.BytesIO()
+    torch.jit.save(torch.jit.trace(f, make(2, 8), check_trace=False), saved)
+    loaded = torch.jit.load(io.BytesIO(saved.getvalue()), map_location=DEVICE)
+    with counting() as counted:
+        for shape in [(3, 8), (5, 12)]:
+            assert_same(loaded, f, make(*shape))
+    assert counted["plans"] == 1
+
+
+class Folding(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("parts", torch.tensor(1))
+
+    def forward(self, x):
+        rows = self.parts * x.size(0)
+        return x.tanh().reshape(int(rows * 2), -1).sum(1)
+
+
+def test_a_size_on_the_device_is_assumed_until_it_changes():
+    model = Folding().to(DEVICE)
+    scripted = torch.jit.script(model)
+    with counting() as counted:
+        assert_same(scripted, model, make(3, 8))
+    assert (counted["plans"], counted["cuts"]) == (1, 0)
+    model.parts.data.fill_(2)
+    with excused():
+        assert_same(scripted, model, make(3, 8))
 
 
 def test_a_traced_models_size_arithmetic_runs_nothing_in_aten():

@@ -103,7 +103,6 @@ class Chainer {
   /// Joins the `members` at `place`, if the others need the first and all is well.
   bool attempt(const std::vector<size_t>& members, size_t place) {
     constexpr size_t kMostLayers = 8;  // each has code of its own
-    constexpr Limits kLimits;
     const auto needs_first = [&](size_t at) {
       return intersect(traffic_[members[0]].written, traffic_[at].read);
     };
@@ -111,38 +110,52 @@ class Chainer {
         layers(members[0]) + layers(members.back()) > kMostLayers) {
       return false;
     }
-    std::vector<Traffic> traffic = traffic_;
-    std::ranges::for_each(members, [&](size_t at) { traffic[at] = {}; });
+    // The members' traffic is taken out of the way, and comes back unless they join.
+    std::map<size_t, Traffic> own;
+    std::ranges::for_each(members, [&](size_t at) { own[at] = std::exchange(traffic_[at], {}); });
+    const bool all_move = std::ranges::all_of(members, [&](size_t at) {
+      std::swap(traffic_[at], own[at]);
+      const bool moves = can_move(traffic_, at, place);
+      std::swap(traffic_[at], own[at]);
+      return moves;
+    });
+    std::optional<Segment> joined = all_move ? join(members) : std::nullopt;
     for (const size_t at : members) {
-      traffic[at] = traffic_[at];
-      if (!can_move(traffic, at, place)) {
-        return false;
+      if (joined) {
+        segments_[at] = {};
+      } else {
+        traffic_[at] = std::move(own[at]);
       }
-      traffic[at] = {};
     }
+    if (joined) {
+      traffic_[place] = traffic_of(*joined);
+      segments_[place] = without_unused_buffers(std::move(*joined));
+    }
+    return joined.has_value();
+  }
+
+  /// Nothing unless the schedule of chains takes them.
+  std::optional<Segment> join(const std::vector<size_t>& members) {
+    constexpr Limits kLimits;
     Segment joined = segments_[members[0]];
     for (const size_t at : std::span(members).subspan(1)) {
       append(joined, segments_[at],
              [&](ir::Node node) { return joined.program.graph.add(std::move(node)); });
     }
-    drop_unread_stores(joined, traffic, given_buffers_);
+    drop_unread_stores(joined, traffic_, given_buffers_);
     Guards trial = guards_;
     if (joined.program.buffers.size() > kLimits.buffers ||
         std::cmp_greater(joined.program.graph.size(), kLimits.nodes) ||
         !fix_widths(joined.program, trial)) {
-      return false;
+      return std::nullopt;
     }
     joined.program = specialize_part(joined.program, trial);
     Guards scheduling = trial;
     if (!schedule_chain(joined.program, device_, history_, scheduling)) {
-      return false;
+      return std::nullopt;
     }
     guards_ = std::move(trial);
-    std::ranges::for_each(members, [&](size_t at) { segments_[at] = {}; });
-    traffic_ = std::move(traffic);
-    traffic_[place] = traffic_of(joined);
-    segments_[place] = without_unused_buffers(std::move(joined));
-    return true;
+    return joined;
   }
 
   /// What went from one layer to the next is then not even allocated.

@@ -45,6 +45,9 @@ class Ways {
     // Ours costs the host less, and does not stop a graph from serving other sizes.
     constexpr double kWorthOfOwn = 1;
     constexpr double kDoubt = 1.04;
+    // Past so many microseconds the library is at its best, which only an epilogue makes up for.
+    constexpr double kLong = 40;
+    constexpr double kOfLong = 0.1;
     if (way == kByLibrary) {
       return library_time(p, device_) + kWorthOfOwn +
              setting_.library_extra * std::max(factor, 1.0);
@@ -56,7 +59,8 @@ class Ways {
       more += kSumOfParts + static_cast<double>(p.batch * p.rows * p.columns) *
                                 std::max(p.element, 4) / device_.bytes_per_us;
     }
-    return kDoubt * time_of(best_tiling(p, device_), p, device_) + more;
+    const double own = time_of(best_tiling(p, device_), p, device_);
+    return kDoubt * own + more + (setting_.has_epilogue ? 0 : kOfLong * std::max(own - kLong, 0.0));
   }
 
   int64_t best(const Product& p, double factor = 1) const {

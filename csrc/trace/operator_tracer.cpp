@@ -70,6 +70,13 @@ std::vector<Traced> OperatorTracer::trace_number(const Instruction& instruction,
   constexpr int kMostReadingPlans = 3;
   const auto* made = std::get_if<TensorRef>(arguments.data());
   Traced tensor = arguments[0];
+  const bool is_computed_on_device = made != nullptr && !(*made)->on_host && !is_as_given(**made);
+  const c10::TypeKind result = instruction.schema->returns()[0].type()->kind();
+  const bool is_int = result == c10::TypeKind::IntType || result == c10::TypeKind::NumberType;
+  if (const auto size = is_computed_on_device && is_int ? size_tensors_.size_of(tensor) : std::nullopt) {
+    rehearse(instruction, values);
+    return {*size};
+  }
   if (made == nullptr || !(*made)->on_host) {
     const at::Tensor& real = values[0].toTensor();
     aten::supported_if(TensorKind::of(real).is_plain() &&

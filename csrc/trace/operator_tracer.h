@@ -34,7 +34,7 @@ class OperatorTracer {
   Guards& guards_ = recorder_.plan.guards;
   TensorTracer tensors_;
   ContainerTracer containers_{recorder_};
-  SizeTensors size_tensors_{inputs_, guards_};
+  SizeTensors size_tensors_{recorder_};
 };
 
 }  // namespace jitfuse

@@ -83,6 +83,10 @@ class PlanBuilder {
   /// without a mark.
   std::vector<Value> guesses;
   std::optional<Value> assumed;  ///< the total of those counts, which is to be 0
+  void assume_zero(Value count) {
+    guesses.push_back(count);
+    assumed = assumed ? *assumed + count : count;
+  }
   std::optional<Value> counted;  ///< what the host reads at its end
 
  private:

@@ -20,6 +20,9 @@ struct Recorder {
   /// Whether its kernels so far write only to new tensors, and draw no numbers.
   bool is_undoable() const { return !aliasing.has_written() && !effects.drawn(); }
 
+  /// Whether the plan may go on with what the host learns only while its kernels run.
+  bool may_assume() const { return !plan.experience.reads_counts && is_undoable(); }
+
   const RegionSettings& settings;
   Bytecode::Reading reading;
   PlanBuilder plan;

@@ -111,11 +111,8 @@ void TensorTracer::offer_services(Attempt& attempt, const Stack& results) {
     rehearsal.coefficients = std::bind_front(&CoefficientReader::read, &recorder_.coefficients);
   }
   if (!results.empty() && results[0].isBool() && results[0].toBool() &&
-      !recorder_.plan.experience.reads_counts && recorder_.is_undoable()) {
-    rehearsal.assume_zero = [&plan = recorder_.plan](Value count) {
-      plan.guesses.push_back(count);
-      plan.assumed = plan.assumed ? *plan.assumed + count : count;
-    };
+      recorder_.may_assume()) {
+    rehearsal.assume_zero = std::bind_front(&PlanBuilder::assume_zero, &recorder_.plan);
   }
   rehearsal.has_coefficients = recorder_.coefficients.relies_on_any();
   rehearsal.may_bypass = !recorder_.plan.experience.joins_pieces;
