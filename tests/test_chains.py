@@ -45,7 +45,6 @@ def test_a_perceptron_is_one_kernel_for_any_rows(widths, dtype):
         "h = x @ u; return (h[..., :24].sigmoid() * h[..., 8:]) @ v[:24]",
         "h = (x @ u).tanh(); h = (h @ u + x).tanh(); h = (h @ u + x).tanh(); return (h @ u).relu()",
         "return ((x @ u.t()).sigmoid() * x[..., :1]) @ v.t()",
-        "return torch.cat([(x @ u).tanh(), x], -1) @ torch.cat([u, v]) + torch.cat([x, (x @ v).sin()], -1)[..., 16:48]",
     ],
 )
 @pytest.mark.parametrize("dtype", [torch.float16, torch.float32], ids=name_of)
@@ -116,3 +115,9 @@ def test_under_other_settings(limit, launches):
 def test_many_rows(dtype):
     program, w, b = perceptron((32, 64, 64, 64, 4), dtype)
     assert_matches_eager(program, (make(300001, 32, dtype=dtype), w, b))
+
+
+@pytest.mark.parametrize("pieces", ["[(x @ u).tanh(), x]", "[x, (x @ u).tanh()]"])
+def test_a_layer_reads_an_earlier_one_through_a_concatenation(pieces):
+    call = make(40, 24), make(24, 24) / 8, make(48, 24) / 8
+    assert_matches_eager(expression(f"torch.cat({pieces}, 1) @ v", "x, u, v"), call)

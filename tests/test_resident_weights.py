@@ -125,7 +125,7 @@ def test_backward_is_a_recurrence_too():
 
 @pytest.mark.parametrize("dtype", FLOATS, ids=name_of)
 @torch.no_grad()
-def test_a_layer_takes_any_length_in_two_launches(dtype):
+def test_a_layer_takes_any_length_with_one_plan(dtype):
     model = nn.GRU(5, 6).to(DEVICE, dtype)
     compiled = torch.jit.trace(model, make(12, 3, 5, dtype=dtype), check_trace=False)
     exact = nn.GRU(5, 6).to(DEVICE, torch.float64)
@@ -136,3 +136,12 @@ def test_a_layer_takes_any_length_in_two_launches(dtype):
             got = widened(compiled(x))
             assert_close(got, exact(x.double()), rtol=0, atol=8 * torch.finfo(dtype).eps, check_dtype=False)
     assert (counted["plans"], counted["library_steps"]) == (1, 0)
+
+
+@pytest.mark.parametrize("width", [6, 130])
+@torch.no_grad()
+def test_both_directions_share_a_launch(width):
+    model, x = nn.LSTM(5, width, bidirectional=True).to(DEVICE), make(9, 2, 5)
+    compiled = torch.jit.trace(model, x, check_trace=False)
+    assert_close(compiled(x), model(x), rtol=1e-4, atol=1e-4)
+    assert [each.schedule.count("recurrence") for each in recurrences(compiled, x)] == [2]

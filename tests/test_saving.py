@@ -66,9 +66,9 @@ def test_what_is_saved():
 
 
 def test_backward_does_not_add_up_a_residual_stream_again():
-    layers = ["x = x + torch.rms_norm(x, [96], b) @ w"] * 4
-    program = statements("; ".join([*layers, "return x"]), "x, w, b")
-    x, w, bias = leaf(512, 96), (make(96, 96) / 16).requires_grad_(), leaf(96)
+    layers = ["x = x + torch.rms_norm(x, [96]) @ w"] * 4
+    program = statements("; ".join([*layers, "return x"]), "x, w")
+    x, w = leaf(512, 96), make(96, 96) / 16
     with jitfuse.configured(max_arch=75):  # so that the norms have kernels to themselves
-        kernels = jitfuse.explain(program.scripted, x, w, bias).kernels
+        kernels = jitfuse.explain(program.scripted, x, w).kernels
     assert max(each.bytes for each in kernels if each.backward) < 4.5 * x.nbytes

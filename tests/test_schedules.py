@@ -56,7 +56,7 @@ SCHEDULES = [
     (MOMENTS.format(1), (3, 140000), ["rows across the grid", "Welford<float>", "total_0, total_1, total_2"]),
     ("x.sum(0)", (40, 2052), ["columns,"]),
     ("x.abs().sum(0)", (300_007, 3), ["columns across the grid"]),
-    (MOMENTS.format(0), (2500, 264), ["columns across the grid", "Welford<float>", "total_0, total_1, total_2"]),
+    (MOMENTS.format(0), (8000, 264), ["columns across the grid", "Welford<float>", "total_0, total_1, total_2"]),
     (COLUMN_SOFTMAX, (50, 520), ["columns in registers"]),
     (COLUMN_SOFTMAX, (1500, 41), ["columns across the grid", "grid_sync"]),
     ("(x - x.mean(0)) / x.std(0), x.mean(0)", (1300, 136), ["grid_send", "grid_sync", "grid_receive"]),
@@ -133,7 +133,7 @@ def test_rows_and_columns_without_asynchronous_copies(run):
 
 @pytest.mark.parametrize(("axes", "wanted"), [([0, 1], "rows across the grid"), ([0], "columns across the grid")])
 def test_few_laborious_elements_are_spread_over_many_blocks(run, axes, wanted):
-    (source,) = run(f"x.abs().lgamma().sum({axes})", make(250, 32, dtype=F64))
+    (source,) = run(f"x.abs().lgamma().sum({axes})", make(2000, 32, dtype=F64))
     assert_kernel_has(source, wanted, "[unroll 1,", "vector 1]")
 
 

@@ -37,7 +37,9 @@ class OrderSearch {
     Order found{.cost = pairs.empty() ? 0 : HUGE_VAL};
     for (const OperandPair& pair : pairs) {
       Order order = after(pair, equation, best(after_product(equation, pair.first, pair.second)));
-      found = order.cost < found.cost ? std::move(order) : std::move(found);
+      if (order.cost < found.cost) {
+        found = std::move(order);
+      }
     }
     return found;
   }
@@ -52,11 +54,13 @@ class OrderSearch {
   }
 
   double cost(OperandPair pair, const Equation& equation) const {
-    constexpr double kToStore = 32;  // multiplications in the time that an element takes there and back
+    constexpr double kToStore =
+        32;  // multiplications in the time that an element takes there and back
     Labels both = equation.operands[pair.first];
     std::ranges::copy(equation.operands[pair.second], std::back_inserter(both));
     return elements(both) +
-           kToStore * elements(after_product(equation, pair.first, pair.second).operands[pair.first]);
+           kToStore *
+               elements(after_product(equation, pair.first, pair.second).operands[pair.first]);
   }
 
   Order after(OperandPair pair, const Equation& equation, Order rest) const {

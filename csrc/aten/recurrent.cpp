@@ -164,22 +164,24 @@ struct Network {
     // The input's sums are taken in its own order, so that it is not copied.
     Value x = operands[0];
     std::vector<std::vector<Value>> last(states());
-    std::vector<Value> sides;
-    for (int layer = 0; layer < std::ssize(all); ++layer) {
-      State state;
-      for (const Value each : first) {
-        state.push_back(widen(item(each, layer)));
+    for (int layer = 0; layer < std::ssize(all); layer += directions) {
+      // With both sums first, the directions can run side by side.
+      std::vector<Value> sides;
+      for (const Weights& own : std::span(all).subspan(layer, directions)) {
+        const Value sums = dense_layer(x, own.input, own.input_bias, guards);
+        sides.push_back(layer == 0 ? by_time(sums) : sums);
       }
-      const Value sums = dense_layer(x, all[layer].input, all[layer].input_bias, guards);
-      sides.push_back(walk(*cell, layer < directions ? by_time(sums) : sums, state, all[layer],
-                           layer % directions == 1, guards));
-      for (size_t at = 0; at < state.size(); ++at) {
-        last[at].push_back(state[at]);
+      for (int side = 0; side < directions; ++side) {
+        State state;
+        for (const Value each : first) {
+          state.push_back(widen(item(each, layer + side)));
+        }
+        sides[side] = walk(*cell, sides[side], state, all[layer + side], side == 1, guards);
+        for (size_t at = 0; at < state.size(); ++at) {
+          last[at].push_back(state[at]);
+        }
       }
-      if (std::ssize(sides) == directions) {
-        x = joined(sides, 2, sides[0].dtype(), guards);
-        sides.clear();
-      }
+      x = joined(sides, 2, sides[0].dtype(), guards);
     }
     std::vector<Value> values{by_time(x)};
     std::ranges::transform(last, std::back_inserter(values),
@@ -286,7 +288,8 @@ Traced whole_sequence(Call& call, const Cell& cell) {
     return by_library(call, network);
   }
   std::vector<Value> operands;
-  for (const auto& group : {std::vector{call.tensor(0)}, first_state(call, cell), call.tensors(2)}) {
+  for (const auto& group :
+       {std::vector{call.tensor(0)}, first_state(call, cell), call.tensors(2)}) {
     std::ranges::transform(group, std::back_inserter(operands),
                            [&](const TensorRef& each) { return operand_of(call, each); });
   }

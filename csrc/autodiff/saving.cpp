@@ -31,8 +31,8 @@ bool cannot_repeat(Op op) {
   return reduces(op) || op == Op::CumSum || op == Op::Scatter || op == Op::Library;
 }
 
-/// The sums of an older and a newer value that are themselves the older in such a sum, where a value
-/// is the newer for each library step behind it.
+/// The sums of an older and a newer value that are themselves the older in such a sum, where a
+/// value is the newer for each library step behind it.
 std::set<Id> residual_streams(const ir::Graph& graph, std::span<const Id> nodes) {
   std::unordered_map<Id, int> stages;
   std::set<Id> sums;

@@ -10,14 +10,9 @@
 #include "compile/pass_runner.h"
 #include "compile/prefetch.h"
 #include "fusion/chains.h"
-#include "fusion/components.h"
 #include "fusion/cost_model.h"
-#include "fusion/exact_sums.h"
 #include "fusion/library_layouts.h"
-#include "fusion/matmul_sums.h"
 #include "fusion/rebase.h"
-#include "fusion/rolling.h"
-#include "fusion/sorted_scatters.h"
 #include "fusion/two_way.h"
 #include "ir/precision.h"
 #include "kernel/bind_sizes.h"
@@ -29,6 +24,11 @@
 #include "kernel/vectorize.h"
 #include "schedule/rewrites.h"
 #include "support/error.h"
+#include "transforms/components.h"
+#include "transforms/exact_sums.h"
+#include "transforms/matmul_sums.h"
+#include "transforms/rolling.h"
+#include "transforms/sorted_scatters.h"
 
 namespace jitfuse::compile {
 namespace {
@@ -48,16 +48,16 @@ class Driver : Request {
   Partition partition(const Program& traced, const Arithmetic& arithmetic) const {
     Program p = pass("specialize", ir::specialize, traced, guards);
     if (calls_library(p)) {
-      p = pass("merge_matmul_sums", fusion::merge_matmul_sums, p, guards);
-      p = pass("roll_recurrences", fusion::roll_recurrences, p, device, history, guards);
+      p = pass("merge_matmul_sums", transforms::merge_matmul_sums, p, guards);
+      p = pass("roll_recurrences", transforms::roll_recurrences, p, device, history, guards);
     }
-    const bool must_split = fusion::skips_zeros(p);
-    if (!must_split && !fusion::has_shared_components(p, guards)) {
+    const bool must_split = transforms::skips_zeros(p);
+    if (!must_split && !transforms::has_shared_components(p, guards)) {
       return divide(std::move(p), arithmetic, {});
     }
     Guards trial = guards;
     Partition split = Driver({settings, hardware, history, trial})
-                          .divide(pass("split_components", fusion::split_components, p, guards),
+                          .divide(pass("split_components", transforms::split_components, p, guards),
                                   arithmetic, schedule::kLimitsOfComponents);
     if (!must_split) {
       constexpr double kClearGain = 0.85;  // the model knows nothing of strides
@@ -71,8 +71,8 @@ class Driver : Request {
   }
 
   GeneratedBundle generate(const fusion::Bundle& bundle, bool starts_early) const {
-    // A recurrence or a two-way segment has a bundle to itself.
-    auto kernels = bundle[0].is_routine()      ? lower_recurrence(bundle[0])
+    // A two-way segment has a bundle to itself.
+    auto kernels = bundle[0].is_routine()      ? lower_recurrences(bundle)
                    : bundle[0].members.empty() ? lower_bundle(bundle)
                                                : lower_two_way(bundle[0]);
     for (GeneratedKernel& each : kernels) {
@@ -104,10 +104,10 @@ class Driver : Request {
     }
     p = pass("settle_precision", ir::settle_precision, p);
     if (arithmetic.deterministic) {
-      p = pass("sum_as_integers", fusion::sum_as_integers, p, guards);
+      p = pass("sum_as_integers", transforms::sum_as_integers, p, guards);
     }
     if (limits.is_of_components) {
-      p = pass("sort_scatters", fusion::sort_scatters, p, guards);
+      p = pass("sort_scatters", transforms::sort_scatters, p, guards);
     }
     Partition plain = fuse(p, limits, guards);
     if (plain.bundles.size() > 1 && !limits.is_of_components) {
@@ -208,13 +208,27 @@ class Driver : Request {
     return {std::move(k), std::move(parts), std::move(description)};
   }
 
-  std::vector<GeneratedKernel> lower_recurrence(const fusion::Segment& segment) const {
-    ir::PlacedStep step = ir::place_step(segment.program);
-    const schedule::Schedule s{pass("schedule_recurrence", schedule::schedule_recurrence,
-                                    *segment.recurrence(), step, device, guards),
-                               schedule::choose_index_type(segment.program, guards)};
-    GeneratedKernel all = lower_together({{std::move(step.program), s, std::move(step.buffers)}});
-    all.description.bytes = fusion::bytes_moved(segment.program);
+  /// Their steps are alike, so they get one layout, and one launch.
+  std::vector<GeneratedKernel> lower_recurrences(const fusion::Bundle& bundle) const {
+    std::vector<Scheduled> parts;
+    const bool is_narrow = std::ranges::all_of(bundle, [&](const fusion::Segment& each) {
+      return schedule::choose_index_type(each.program, guards) == DType::U32;
+    });
+    int buffers = 0;
+    Size bytes;
+    for (const fusion::Segment& segment : bundle) {
+      ir::PlacedStep step = ir::place_step(segment.program);
+      const schedule::Schedule s{
+          pass("schedule_recurrence", schedule::schedule_recurrence, *segment.recurrence(), step,
+               std::ssize(bundle), device, guards),
+          is_narrow ? DType::U32 : DType::U64};
+      std::ranges::for_each(step.buffers, [&](int& each) { each += each < 0 ? 0 : buffers; });
+      buffers += static_cast<int>(segment.buffers.size());
+      bytes = bytes + fusion::bytes_moved(segment.program);
+      parts.push_back({std::move(step.program), s, std::move(step.buffers), parts.size()});
+    }
+    GeneratedKernel all = lower_together(std::move(parts));
+    all.description.bytes = bytes;
     return {std::move(all)};
   }
 

@@ -30,11 +30,15 @@ uint64_t hash_of_operations(const ir::Program& program) {
 
 /// What a bundle holds, or a segment would add to it.
 struct Load {
+  static constexpr size_t kMostSegments = 16;  // each block looks for its own in turn
+  static constexpr size_t kMostMatmuls = 8;    // and then loads its parameters
+
   size_t segments = 1;
   size_t buffers = 0;
   double instructions = 0;
   bool small = false;
   /// A matmul's code takes long to compile and much shared memory, so it joins only its like.
+  /// So does a recurrence, which counts as several.
   std::optional<uint64_t> matmul;
 
   Load operator+(const Load& other) const {
@@ -42,8 +46,6 @@ struct Load {
             small && other.small, matmul};
   }
   bool takes(const Load& other) const {
-    constexpr size_t kMostSegments = 16;  // each block looks for its own in turn
-    constexpr size_t kMostMatmuls = 8;    // and then loads its parameters
     const Load both = *this + other;
     return both.small && matmul == other.matmul &&
            both.segments <= (matmul ? kMostMatmuls : kMostSegments) &&
@@ -120,6 +122,12 @@ std::vector<Bundle> bundle(std::vector<Segment> segments, const DeviceProperties
     load.small = load.small && segment.members.empty() && !segment.is_routine();
     load.matmul =
         multiplies(segment) ? std::optional(hash_of_operations(segment.program)) : std::nullopt;
+    if (const ir::Recurrence* recurrence = segment.recurrence()) {
+      // Each leaves most of the device idle, as the two directions of a layer do.
+      load = {.segments = Load::kMostMatmuls / 2,
+              .small = true,
+              .matmul = recurrence->step->graph.hash()};
+    }
     while (at < bundles.size() && !loads[at].takes(load)) {
       ++at;
     }

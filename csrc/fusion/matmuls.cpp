@@ -57,7 +57,8 @@ std::vector<bool> read_by_math(const ir::Graph& graph) {
   std::vector<bool> read(graph.size());
   for (Id id = 0; id < graph.size(); ++id) {
     if (graph[id].op != Op::Library && graph[id].op != Op::Reindex) {
-      std::ranges::for_each(graph[id].operands, [&](Id each) { read[source_of(graph, each)] = true; });
+      std::ranges::for_each(graph[id].operands,
+                            [&](Id each) { read[source_of(graph, each)] = true; });
     }
   }
   return read;
@@ -121,7 +122,8 @@ class Chooser {
     const Value a{&graph, node.operands[0]};
     const Value b{&graph, node.operands[1]};
     const int64_t k = guards_.hint(a.shape().back());
-    const bool pays = !in_memory || (has_reader && k >= (node.dtype == DType::F64 ? kLongK : kVeryLongK)) ||
+    const bool pays = !in_memory ||
+                      (has_reader && k >= (node.dtype == DType::F64 ? kLongK : kVeryLongK)) ||
                       (node.dtype == DType::F64 && k >= kVeryLongK);
     if (!pays || (is_reduced(node.dtype) && !is_read_narrowly(b))) {
       return std::nullopt;

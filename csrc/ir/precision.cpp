@@ -23,7 +23,7 @@ bool observes(const Graph& graph, const Node& node) {
 
 Need need_of_operands(const Graph& graph, const Node& node, Need own) {
   if (node.op == Op::Library && (std::holds_alternative<Foreign>(node.library->routine.kind) ||
- std::holds_alternative<Recurrence>(node.library->routine.kind))) {
+                                 std::holds_alternative<Recurrence>(node.library->routine.kind))) {
     return Need::Eager;  // it may compare them
   }
   if (node.op == Op::Library || node.op == Op::Matmul) {

@@ -126,7 +126,8 @@ Program specialize(const Program& program, const Guards& guards) {
   for (const Store& store : program.stores) {
     written.insert(store.buffer);
   }
-  // The region of a buffer that nothing writes makes no difference, and would keep equal loads apart.
+  // The region of a buffer that nothing writes makes no difference, and would keep equal loads
+  // apart.
   return resolved(program, guards, [&](Node& node) {
     if (node.op == Op::Load && !written.contains(node.buffer())) {
       node.constant = int64_t{0};

@@ -49,7 +49,8 @@ void Evaluator::write(const ir::Store& store, const std::vector<Size>& coordinat
       layout.offset +
       dot(puts(node.op) ? locate({store.value, coordinates}, scope) : coordinates, layout.strides);
   Store statement{pointer(store.buffer, Kind::Output),
-                  place(scope.placement->address, recombine(offset)) + shifts_[store.buffer], value};
+                  place(scope.placement->address, recombine(offset)) + shifts_[store.buffer],
+                  value};
   if (puts(node.op) && node.op != Op::Put) {
     scope.block->emplace_back(Atomic{std::move(statement), node.op});
   } else {
@@ -149,8 +150,9 @@ Operand Evaluator::emit(const Visit& visit, Scope& scope) {
     case Op::Load: {
       const Name value = local("x", node.dtype);
       const Size offset = substitute(node.indices[0], visit.coordinates);
-      scope.block->emplace_back(Load{value, pointer(node.buffer(), Kind::Input),
-                                     place(scope.placement->address, offset) + shifts_[node.buffer()]});
+      scope.block->emplace_back(
+          Load{value, pointer(node.buffer(), Kind::Input),
+               place(scope.placement->address, offset) + shifts_[node.buffer()]});
       return value;
     }
     case Op::Reindex:

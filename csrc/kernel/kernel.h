@@ -273,8 +273,8 @@ struct TotalTile {
   Name totals = 0;
 };
 
-/// Multiplies the block's `row` with a matrix that its cluster holds, partly `kept` in registers and
-/// partly `staged`. All else is in shared memory. It waits for the block before and after.
+/// Multiplies the block's `row` with a matrix that its cluster holds, partly `kept` in registers
+/// and partly `staged`. All else is in shared memory. It waits for the block before and after.
 struct MultiplyResident {
   schedule::Resident matrix;
   Name product = 0;
@@ -306,10 +306,10 @@ struct If {
   bool uniform = false;  ///< all threads of a block go the same way
 };
 
-struct Statement
-    : std::variant<Compute, Define, OpaqueZero, CheckIndex, Allocate, Assign, Load, Store, Atomic,
-                   CountDown, Transfer, CopyBox, Boxes, For, Repeat, If, Accumulate, Combine,
-                   Broadcast, Collect, Scan, ClearTile, MultiplyTiles, TotalTile, MultiplyResident, Sync> {
+struct Statement : std::variant<Compute, Define, OpaqueZero, CheckIndex, Allocate, Assign, Load,
+                                Store, Atomic, CountDown, Transfer, CopyBox, Boxes, For, Repeat, If,
+                                Accumulate, Combine, Broadcast, Collect, Scan, ClearTile,
+                                MultiplyTiles, TotalTile, MultiplyResident, Sync> {
   using variant::variant;
   variant& get() { return *this; }
   const variant& get() const { return *this; }

@@ -44,8 +44,8 @@ class RecurrenceLowering {
     for (int at = 0; at < schedule_.states; ++at) {
       const ir::Store& first = program_.stores[at];
       const int64_t width = width_of(program_.stores[schedule_.states + at].value);
-      states_[first.buffer] = {width, evaluator_.array_for(first.value, "state",
-                                                           elements_of_thread(width), body)};
+      states_[first.buffer] = {
+          width, evaluator_.array_for(first.value, "state", elements_of_thread(width), body)};
     }
     take_step(steps.body);
 
@@ -185,8 +185,8 @@ class RecurrenceLowering {
       }
     }
     if (!state.shared) {
-      state.shared = kernel_.allocate_shared("state", kernel_[state.own].dtype, 2 * state.width,
-                                             kernel_.body);
+      state.shared =
+          kernel_.allocate_shared("state", kernel_[state.own].dtype, 2 * state.width, kernel_.body);
     }
     return Element{*state.shared, state.width * remainder(step_, 2) + place};
   }
@@ -275,7 +275,8 @@ class RecurrenceLowering {
     }
     set_states(schedule_.states, step_ + 1, scope);
     block.emplace_back(If{rank_, rows_, {If{wanted_row_, batch_, std::move(stores)}}});
-    if (std::ranges::any_of(states_, [](const auto& each) { return each.second.shared.has_value(); })) {
+    if (std::ranges::any_of(states_,
+                            [](const auto& each) { return each.second.shared.has_value(); })) {
       block.emplace_back(Sync{Sync::With::Block});
     }
     // What comes from memory then arrives during the product.

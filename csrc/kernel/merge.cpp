@@ -24,6 +24,7 @@ Kernel merge(std::vector<Kernel> parts) {
   Kernel whole = parts.back().sibling();
   whole.name = str(parts[0].name, "_and_", parts.size() - 1, "_more");
   whole.threads = parts[0].threads;
+  whole.cluster = parts[0].cluster;
   whole.index_type = parts[0].index_type;
   const Size block = Size::variable(whole.declare(kBlockIndex, Kind::Builtin, DType::U32), 0);
 
@@ -31,7 +32,7 @@ Kernel merge(std::vector<Kernel> parts) {
 
   for (Kernel& part : parts) {
     ensure(part.threads == whole.threads && part.index_type == whole.index_type &&
-               part.cluster == 1 && part.workspace_bytes == 0,
+               part.cluster == whole.cluster && part.workspace_bytes == 0,
            "the kernel ", part.name, " cannot share a launch");
     const Name own_block = whole.rename_block_index(str("own_block_", starts.size()));
     starts.push_back(whole.blocks.constant() ? whole.blocks

@@ -330,7 +330,8 @@ class Region : public std::enable_shared_from_this<Region> {
                      "has guessed wrong about an operator without a lowering",
                      [&] { stages_[pc].experience.cuts_foreign = true; });
             } catch (const WrongAssumption&) {
-              retire(*std::exchange(found, nullptr), "has assumed a mask without gaps, or a size that has changed",
+              retire(*std::exchange(found, nullptr),
+                     "has assumed a mask without gaps, or a size that has changed",
                      [&] { stages_[pc].experience.reads_counts = true; });
             } catch (const ChangedCoefficients&) {
               retire(*std::exchange(found, nullptr), "has built in coefficients that have changed",

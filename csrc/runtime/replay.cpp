@@ -181,7 +181,7 @@ bool Replayer::stage_moved(StreamGraphs& own, const Run& run) const {
     }
   }
   return copies == 0 || (possible && sequence_.is_launch_heavy(run.registers, target_.properties(),
-                                                                copies, bytes));
+                                                               copies, bytes));
 }
 
 void Replayer::write_key(StreamGraphs& own, const Run& run) const {

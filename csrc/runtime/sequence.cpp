@@ -100,7 +100,7 @@ Sequence::Sequence(compile::Partition whole, size_t given_buffers, ir::SizeProgr
 }
 
 bool Sequence::is_launch_heavy(std::span<const int64_t> registers, const DeviceProperties& device,
-                                size_t copies, int64_t bytes) const {
+                               size_t copies, int64_t bytes) const {
   constexpr double kLibraryStep = 16;  // microseconds
   constexpr double kCopy = 2;
   constexpr double kUneven =

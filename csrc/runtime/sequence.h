@@ -37,7 +37,7 @@ struct Sequence {
   /// Whether launching the steps one by one is modelled to take the host half as long as the
   /// device needs for them, and for so many `copies` of so many `bytes` in all.
   bool is_launch_heavy(std::span<const int64_t> registers, const DeviceProperties& device,
-                        size_t copies = 0, int64_t bytes = 0) const;
+                       size_t copies = 0, int64_t bytes = 0) const;
 
   std::deque<Step> steps;
   std::vector<BufferUse> buffers;

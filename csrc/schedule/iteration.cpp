@@ -126,9 +126,10 @@ class Annotator {
     const auto add = [&](Id id, const Shape& shape) {
       Steps steps(shape);
       steps.line("repeat for ", s.steps, " steps");
-      steps.merge_and_split(
-          ir::natural_order(shape.size()), "elements",
-          {{"row", batch_of(graph_), kBlock}, {"unroll", 0, "unrolled"}, {"thread", s.threads, kThread}});
+      steps.merge_and_split(ir::natural_order(shape.size()), "elements",
+                            {{"row", batch_of(graph_), kBlock},
+                             {"unroll", 0, "unrolled"},
+                             {"thread", s.threads, kThread}});
       all[id] = steps.text();
     };
     for (const ir::Store& store : program_.stores) {

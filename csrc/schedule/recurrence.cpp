@@ -138,8 +138,8 @@ struct Candidate {
 
 class Candidates {
  public:
-  Candidates(const ir::Recurrence& recurrence, const DeviceProperties& device)
-      : device_(device), matrices_(matrices_of(recurrence.step->graph)) {
+  Candidates(const ir::Recurrence& recurrence, const DeviceProperties& device, int64_t sharers = 1)
+      : device_(device), sharers_(sharers), matrices_(matrices_of(recurrence.step->graph)) {
     for (const ir::Store& next : std::span(recurrence.step->stores).first(recurrence.states())) {
       const ir::Buffer& state = recurrence.step->buffers[next.buffer];
       state_bytes_ += 2 * quotient(state.length, batch_of(recurrence.step->graph)).constant_term() *
@@ -203,7 +203,8 @@ class Candidates {
       shared_bytes +=
           staged + int64_t{wide} * (matrix.scratch() + matrix.k() + blocks * matrix.columns());
       const int64_t work = int64_t{matrix.chunks} * kChunk * schedule.threads * rows * wide / 4;
-      cycles += static_cast<double>(resident_blocks * std::max(work, staged)) / kPerCycle + 4.0 * matrix.splits +
+      cycles += static_cast<double>(resident_blocks * std::max(work, staged)) / kPerCycle +
+                4.0 * matrix.splits +
                 (blocks > 1 ? kExchange + kForEachBlock * blocks + kForEachRow * rows : 0);
     }
     if (resident_blocks * shared_bytes > device_.shared_bytes_per_block) {
@@ -212,12 +213,13 @@ class Candidates {
     // A cluster lies within one group of multiprocessors, so some of each group are left over.
     const int usable = blocks > 2 ? device_.multiprocessors * 7 / 8 : device_.multiprocessors;
     if (const int clusters = usable / blocks * resident_blocks; clusters > 0) {
-      all_.push_back(
-          {std::move(schedule), int64_t{clusters} * rows, cycles / device_.cycles_per_us});
+      all_.push_back({std::move(schedule), std::max<int64_t>(clusters / sharers_, 1) * rows,
+                      cycles / device_.cycles_per_us});
     }
   }
 
   const DeviceProperties& device_;
+  int64_t sharers_;
   std::vector<Matrix> matrices_;
   int64_t state_bytes_ = 0;
   std::vector<Candidate> all_;
@@ -258,15 +260,14 @@ bool gains_by_residing(const ir::Recurrence& recurrence, const DeviceProperties&
   if (candidates.empty() || loss(guards.hint(batch)) > 1) {
     return false;
   }
-  guard_batch(
-      batch, [&](int64_t other) { return loss(other) <= kTolerated; }, guards);
+  guard_batch(batch, [&](int64_t other) { return loss(other) <= kTolerated; }, guards);
   return true;
 }
 
 Recurrence schedule_recurrence(const ir::Recurrence& recurrence, const ir::PlacedStep& step,
-                               const DeviceProperties& device, Guards& guards) {
+                               int64_t sharers, const DeviceProperties& device, Guards& guards) {
   constexpr double kTolerated = 1.3;
-  const Candidates candidates(recurrence, device);
+  const Candidates candidates(recurrence, device, sharers);
   const Size batch = batch_of(recurrence.step->graph);
   const Candidate& chosen = candidates.best(guards.hint(batch));
   guard_batch(
@@ -290,9 +291,8 @@ std::ostream& operator<<(std::ostream& out, const Resident& matrix) {
 }
 
 std::ostream& operator<<(std::ostream& out, const Recurrence& recurrence) {
-  return out << "a recurrence, with weights as " << join(recurrence.matrices, "; ", [](auto each) {
-           return str(each);
-         });
+  return out << "a recurrence, with weights as "
+             << join(recurrence.matrices, "; ", [](auto each) { return str(each); });
 }
 
 }  // namespace jitfuse::schedule

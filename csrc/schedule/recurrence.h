@@ -43,14 +43,14 @@ Size batch_of(const ir::Graph& step);
 /// Whether a matrix of so many elements could stay on the chip.
 bool may_reside(int64_t elements, DType dtype, const DeviceProperties& device);
 
-/// Whether a step has constant widths, needs of its states only their own row, and is modelled to be
-/// faster with its weights on the chip than as a few kernels. If so, it guards the batch.
+/// Whether a step has constant widths, needs of its states only their own row, and is modelled to
+/// be faster with its weights on the chip than as a few kernels. If so, it guards the batch.
 bool gains_by_residing(const ir::Recurrence& recurrence, const DeviceProperties& device,
                        Guards& guards);
 
-/// For a recurrence that gains by residing.
+/// For a recurrence that gains by residing, and is one of so many `sharers` of the device.
 Recurrence schedule_recurrence(const ir::Recurrence& recurrence, const ir::PlacedStep& step,
-                               const DeviceProperties& device, Guards& guards);
+                               int64_t sharers, const DeviceProperties& device, Guards& guards);
 
 std::ostream& operator<<(std::ostream& out, const Resident& matrix);
 std::ostream& operator<<(std::ostream& out, const Recurrence& recurrence);

@@ -149,8 +149,7 @@ class ReductionScheduler {
     }
     const int64_t each = schedule_.vector_width * std::max<int64_t>(survey_.streamed_bytes(), 1);
     const int64_t wanted =
-        std::min({int64_t{kBytesInFlight} * (heavy() ? 2 : 1) / each,
-                  int64_t{kMostUnroll},
+        std::min({int64_t{kBytesInFlight} * (heavy() ? 2 : 1) / each, int64_t{kMostUnroll},
                   most_elements(heavy() ? kMostWords : kUsualWords) / schedule_.vector_width});
     return static_cast<int>(
         std::clamp<int64_t>(divide_up(count, schedule_.reducers), 1, std::max<int64_t>(wanted, 1)));
@@ -237,9 +236,7 @@ class ReductionScheduler {
     const bool long_and_narrow =
         rereads_ && widest_ <= 2 && count > kMostThreads && footprint_.kept_words == 1;
     const int64_t per_thread =
-        few_rows || thin_
-            ? 1
-            : std::max(1, kBytesInFlight * (long_and_narrow ? 2 : 1) / access);
+        few_rows || thin_ ? 1 : std::max(1, kBytesInFlight * (long_and_narrow ? 2 : 1) / access);
     const int64_t wanted = divide_up(count, std::min<int64_t>(per_thread, kMostUnroll));
     if (rereads_) {
       for (s.reducers = power_of_two(wanted, fewest, capped(kMostThreads));
@@ -360,7 +357,8 @@ class ReductionScheduler {
     constexpr double kMeeting = 3.2;  // of a grid's blocks, with the memset before them
     constexpr double kPerCycle = 80;  // instructions
     const int64_t parts = guards_.hint(s.parts);
-    const int64_t blocks = parts * divide_up(guards_.hint(rows_), int64_t{s.slots()} * s.vector_width);
+    const int64_t blocks =
+        parts * divide_up(guards_.hint(rows_), int64_t{s.slots()} * s.vector_width);
     const int64_t steps = divide_up(guards_.hint(length_), parts * s.reducers * s.unroll);
     const int64_t work = divide_up(blocks, device_.multiprocessors) * steps * s.threads * s.unroll *
                          s.vector_width * survey_.work;
@@ -516,10 +514,12 @@ std::ostream& operator<<(std::ostream& out, const Reduction& s) {
   constexpr std::array kResidences = {" in registers", " handed on in shared memory",
                                       " in shared memory", ""};
   constexpr std::array kSpans = {"", " across a cluster", " across the grid"};
-  return out << (s.cropped ? "cropped " : s.ragged ? "ragged " : "") << (s.columns ? "columns" : "rows")
-             << kResidences[static_cast<size_t>(s.residence)] << kSpans[static_cast<size_t>(s.span)]
-             << ", as [unroll " << s.unroll << ", reducer " << s.reducers << ", vector "
-             << s.vector_width << "], " << s.slots() << " to a block";
+  return out << (s.cropped  ? "cropped "
+                 : s.ragged ? "ragged "
+                            : "")
+             << (s.columns ? "columns" : "rows") << kResidences[static_cast<size_t>(s.residence)]
+             << kSpans[static_cast<size_t>(s.span)] << ", as [unroll " << s.unroll << ", reducer "
+             << s.reducers << ", vector " << s.vector_width << "], " << s.slots() << " to a block";
 }
 
 }  // namespace jitfuse::schedule

@@ -20,7 +20,8 @@ int Schedule::threads() const {
 
 bool Schedule::can_share_launch(int wanted) const {
   const auto* reduction = std::get_if<Reduction>(&loops);
-  const bool is_plain = reduction != nullptr
+  const bool is_plain =
+      reduction != nullptr
           ? reduction->span == Reduction::Span::Block && !reduction->in_shared_memory()
           : std::holds_alternative<Pointwise>(loops) || std::holds_alternative<Transpose>(loops);
   if (index_type != DType::U32 || !is_plain) {

@@ -73,7 +73,8 @@ std::vector<Traced> OperatorTracer::trace_number(const Instruction& instruction,
   const bool is_computed_on_device = made != nullptr && !(*made)->on_host && !is_as_given(**made);
   const c10::TypeKind result = instruction.schema->returns()[0].type()->kind();
   const bool is_int = result == c10::TypeKind::IntType || result == c10::TypeKind::NumberType;
-  if (const auto size = is_computed_on_device && is_int ? size_tensors_.size_of(tensor) : std::nullopt) {
+  if (const auto size =
+          is_computed_on_device && is_int ? size_tensors_.size_of(tensor) : std::nullopt) {
     rehearse(instruction, values);
     return {*size};
   }

@@ -69,7 +69,8 @@ std::unique_ptr<Plan> Recorder::finish(const std::vector<std::pair<int, Traced>>
                                        c10::Device device, device::Target* target) {
   auto made = std::make_unique<Plan>();
   if (plan.assumed) {
-    plan.add(step::ExpectNoCapture{device, "its mask to have no gaps, or its sizes to be unchanged"});
+    plan.add(
+        step::ExpectNoCapture{device, "its mask to have no gaps, or its sizes to be unchanged"});
     made->assumed = store_word(plan.program, *plan.assumed);
   }
   if (plan.counted) {

@@ -13,8 +13,7 @@ void SizeTensors::note(const Instruction& instruction, const std::vector<Traced>
     return;
   }
   if (std::optional<Known> known = compute(instruction.schema->name(), arguments)) {
-    known->elements =
-        (*tensor)->on_host ? std::nullopt : std::optional(read(**tensor, guards_).id);
+    known->elements = (*tensor)->on_host ? std::nullopt : std::optional(read(**tensor, guards_).id);
     known_.emplace(*tensor, std::move(*known));
   }
 }
@@ -117,7 +116,8 @@ auto SizeTensors::apply(const std::string& rule, const std::vector<Traced>& numb
     return std::nullopt;
   }
   const Size result = std::get<Size>((*find_scalar_rule(rule))(sizes, guards_));
-  return result.weight() <= kHeaviestSize ? std::optional(Known{result, std::move(assumptions)}) : std::nullopt;
+  return result.weight() <= kHeaviestSize ? std::optional(Known{result, std::move(assumptions)})
+                                          : std::nullopt;
 }
 
 }  // namespace jitfuse

@@ -110,8 +110,7 @@ void TensorTracer::offer_services(Attempt& attempt, const Stack& results) {
   if (!recorder_.settings.current().dense && recorder_.plan.experience.coefficient_changes < 2) {
     rehearsal.coefficients = std::bind_front(&CoefficientReader::read, &recorder_.coefficients);
   }
-  if (!results.empty() && results[0].isBool() && results[0].toBool() &&
-      recorder_.may_assume()) {
+  if (!results.empty() && results[0].isBool() && results[0].toBool() && recorder_.may_assume()) {
     rehearsal.assume_zero = std::bind_front(&PlanBuilder::assume_zero, &recorder_.plan);
   }
   rehearsal.has_coefficients = recorder_.coefficients.relies_on_any();

@@ -1,6 +1,6 @@
 // A host that knows nothing of jitfuse: it times a decoder at one length of its cache, and as the
-// cache grows. The model takes a token, a mask and the cache, and gives logits and the longer cache.
-// The second file has its first arguments, as the attribute `call`.
+// cache grows. The model takes a token, a mask and the cache, and gives logits and the longer
+// cache. The second file has its first arguments, as the attribute `call`.
 //
 //   decode decoder.pt call.pt cuda 400
 

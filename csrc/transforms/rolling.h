@@ -4,7 +4,7 @@
 #include "schedule/history.h"
 #include "support/device_properties.h"
 
-namespace jitfuse::fusion {
+namespace jitfuse::transforms {
 
 /// Makes recurrences, where their weights gain by staying on the chip. One comes of a library step
 /// that can be written as such, or of an unrolled loop whose matmuls with one weight need each
@@ -14,4 +14,4 @@ namespace jitfuse::fusion {
 ir::Program roll_recurrences(const ir::Program& program, const DeviceProperties& device,
                              const schedule::History& history, Guards& guards);
 
-}  // namespace jitfuse::fusion
+}  // namespace jitfuse::transforms

@@ -5,7 +5,7 @@
 
 #include "ir/graph.h"
 
-namespace jitfuse::fusion {
+namespace jitfuse::transforms {
 
 /// One node for each step, in the order in which they run.
 using Track = std::vector<Id>;
@@ -22,4 +22,4 @@ std::vector<Track> find_repeated_matmuls(const ir::Graph& graph);
 /// The longest run of steps around the middle one of `matmuls` that are all alike.
 std::optional<UnrolledLoop> find_loop(const ir::Graph& graph, const Track& matmuls);
 
-}  // namespace jitfuse::fusion
+}  // namespace jitfuse::transforms

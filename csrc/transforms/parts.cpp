@@ -1,4 +1,4 @@
-#include "fusion/parts.h"
+#include "transforms/parts.h"
 
 #include <algorithm>
 #include <numeric>
@@ -7,7 +7,7 @@
 #include "schedule/rounding.h"
 #include "support/error.h"
 
-namespace jitfuse::fusion {
+namespace jitfuse::transforms {
 namespace {
 
 using ir::Atom;
@@ -245,4 +245,4 @@ Value Parts::assembled() const {
   return {first.graph, first.graph->add(std::move(node))};
 }
 
-}  // namespace jitfuse::fusion
+}  // namespace jitfuse::transforms

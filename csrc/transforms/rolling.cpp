@@ -1,14 +1,14 @@
-#include "fusion/rolling.h"
+#include "transforms/rolling.h"
 
 #include <algorithm>
 
-#include "fusion/unrolled.h"
 #include "ir/recurrence.h"
 #include "ir/simplify.h"
 #include "schedule/domain.h"
 #include "schedule/recurrence.h"
+#include "transforms/unrolled.h"
 
-namespace jitfuse::fusion {
+namespace jitfuse::transforms {
 namespace {
 
 Value inserted_axis(Value x) {
@@ -23,9 +23,12 @@ Value item_of(Value sequence, int64_t at, const Shape& shape) {
   return reindex(sequence, shape, coordinates);
 }
 
-Size extent_of(const Size& total) { return total.terms().size() > 1 ? Size::opaque(total, 2) : total; }
+Size extent_of(const Size& total) {
+  return total.terms().size() > 1 ? Size::opaque(total, 2) : total;
+}
 
-/// How far the indices move from `a` to `b`, if both are views of one tensor that differ in no more.
+/// How far the indices move from `a` to `b`, if both are views of one tensor that differ in no
+/// more.
 std::optional<std::vector<Size>> shift_between(const ir::Node& a, const ir::Node& b) {
   ir::Node moved = b;
   moved.indices = a.indices;
@@ -39,7 +42,8 @@ std::optional<std::vector<Size>> shift_between(const ir::Node& a, const ir::Node
 }
 
 /// The concatenation, in which evenly spaced views of one tensor are one view.
-Value join_views(const std::vector<Value>& pieces, int axis, const std::function<Size(Size)>& extent) {
+Value join_views(const std::vector<Value>& pieces, int axis,
+                 const std::function<Size(Size)>& extent) {
   ir::Graph& graph = *pieces[0].graph;
   const auto shift_after = [&](size_t at) {
     return at + 1 < pieces.size() ? shift_between(graph[pieces[at].id], graph[pieces[at + 1].id])
@@ -96,7 +100,8 @@ class Roller {
     }
     result_.graph.set_origin(origin_of(old_[loop_.body[0][0]]).loosened());
     const std::vector<Value> results = builder_.finish(guards);
-    if (!schedule::gains_by_residing(*recurrence_of(result_.graph[results[0].id]), device, guards)) {
+    if (!schedule::gains_by_residing(*recurrence_of(result_.graph[results[0].id]), device,
+                                     guards)) {
       return std::nullopt;
     }
     for (size_t at = 0; at < given.size(); ++at) {
@@ -136,7 +141,8 @@ class Roller {
       if (const auto shift = shift_between(old_[pair[0]], old_[pair[1]])) {
         return !std::ranges::all_of(*shift, ir::is_nonnegative);
       }
-      for (size_t at = 0; differ_only_in_operands(old_[pair[0]], old_[pair[1]]) && at < old_[pair[0]].operands.size();
+      for (size_t at = 0; differ_only_in_operands(old_[pair[0]], old_[pair[1]]) &&
+                          at < old_[pair[0]].operands.size();
            ++at) {
         if (!loop_.follows[old_[pair[1]].operands[at]]) {
           tracks.push_back(operands_at(pair, at));
@@ -191,7 +197,8 @@ class Roller {
   }
 
   bool all_alike(const Track& track) const {
-    return std::ranges::all_of(track, [&](Id id) { return differ_only_in_operands(old_[id], old_[track[0]]); });
+    return std::ranges::all_of(
+        track, [&](Id id) { return differ_only_in_operands(old_[id], old_[track[0]]); });
   }
 
   static bool is_fixed(const Track& track) {
@@ -209,11 +216,11 @@ class Roller {
         })) {
       const Value lefts = stack_of(operands_at(track, 0));
       result_.graph.set_origin(origin_of(node));
-      const Value all = reshaped(
-          matmul(reshaped(lefts, {steps * node.shape[0], lefts.shape()[2]}),
-                 outside(node.operands[1]),
-                 node.operands.size() > 2 ? outside(node.operands[2]) : Value()),
-          {steps, node.shape[0], node.shape[1]});
+      const Value all =
+          reshaped(matmul(reshaped(lefts, {steps * node.shape[0], lefts.shape()[2]}),
+                          outside(node.operands[1]),
+                          node.operands.size() > 2 ? outside(node.operands[2]) : Value()),
+                   {steps, node.shape[0], node.shape[1]});
       replace(track, all);
       return all;
     }
@@ -408,11 +415,13 @@ ir::Program roll_recurrences(const ir::Program& program, const DeviceProperties&
     return call->second.empty() ? graph.add(std::move(node))
                                 : broadcast(call->second[node.result()], node.shape).id;
   });
-  rolled = calls.empty() ? std::move(rolled) : specialize(rolled, guards);
+  if (!calls.empty()) {
+    rolled = specialize(rolled, guards);
+  }
   while (auto next = roll_one(rolled, device, history, guards)) {
     rolled = std::move(*next);
   }
   return rolled;
 }
 
-}  // namespace jitfuse::fusion
+}  // namespace jitfuse::transforms

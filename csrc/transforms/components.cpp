@@ -1,14 +1,14 @@
-#include "fusion/components.h"
+#include "transforms/components.h"
 
 #include <algorithm>
 
-#include "fusion/folding.h"
-#include "fusion/parts.h"
 #include "ir/simplify.h"
 #include "schedule/domain.h"
 #include "schedule/reach.h"
+#include "transforms/folding.h"
+#include "transforms/parts.h"
 
-namespace jitfuse::fusion {
+namespace jitfuse::transforms {
 namespace {
 
 /// From so many elements on, an axis is one for threads to spread along.
@@ -448,4 +448,4 @@ ir::Program split_components(const ir::Program& program, const Guards& guards) {
   return Splitter(program, guards).run();
 }
 
-}  // namespace jitfuse::fusion
+}  // namespace jitfuse::transforms

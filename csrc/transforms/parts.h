@@ -8,7 +8,7 @@
 
 #include "ir/builder.h"
 
-namespace jitfuse::fusion {
+namespace jitfuse::transforms {
 
 /// How to divide a box, along an axis of the values that it has.
 struct Division {
@@ -75,4 +75,4 @@ class Parts {
   std::map<std::vector<int64_t>, size_t> firsts_;  ///< parts, by their starts along those
 };
 
-}  // namespace jitfuse::fusion
+}  // namespace jitfuse::transforms

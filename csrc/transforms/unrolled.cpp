@@ -1,4 +1,4 @@
-#include "fusion/unrolled.h"
+#include "transforms/unrolled.h"
 
 #include <algorithm>
 #include <deque>
@@ -6,7 +6,7 @@
 
 #include "ir/library.h"
 
-namespace jitfuse::fusion {
+namespace jitfuse::transforms {
 namespace {
 
 /// Fewer do not win back the time in which the weights come in.
@@ -53,7 +53,8 @@ std::vector<Id> successors_of(const ir::Graph& graph, const Track& matmuls,
     };
     const Id lead = next[*std::ranges::max_element(operands, {}, [&](Id o) { return levels[o]; })];
     for (const Id user : lead < 0 ? std::span<const Id>() : std::span<const Id>(users[lead])) {
-      if (!taken[user] && levels[user] == level + 1 && differ_only_in_operands(graph[id], graph[user]) &&
+      if (!taken[user] && levels[user] == level + 1 &&
+          differ_only_in_operands(graph[id], graph[user]) &&
           std::ranges::equal(operands, graph[user].operands, follows)) {
         taken[next[id] = user] = true;
         break;
@@ -144,4 +145,4 @@ std::optional<UnrolledLoop> find_loop(const ir::Graph& graph, const Track& matmu
   return loop;
 }
 
-}  // namespace jitfuse::fusion
+}  // namespace jitfuse::transforms

@@ -1,11 +1,11 @@
-#include "fusion/folding.h"
+#include "transforms/folding.h"
 
 #include <algorithm>
 #include <cmath>
 
-#include "fusion/parts.h"
+#include "transforms/parts.h"
 
-namespace jitfuse::fusion {
+namespace jitfuse::transforms {
 
 bool Folder::is_zero(Id id, ir::Zero kind) const { return graph_[source_of(graph_, id)].has(kind); }
 
@@ -119,4 +119,4 @@ Value Folder::reduced(Total total) {
   return result;
 }
 
-}  // namespace jitfuse::fusion
+}  // namespace jitfuse::transforms

@@ -1,11 +1,11 @@
-#include "fusion/matmul_sums.h"
+#include "transforms/matmul_sums.h"
 
 #include <algorithm>
 #include <utility>
 
 #include "ir/library.h"
 
-namespace jitfuse::fusion {
+namespace jitfuse::transforms {
 namespace {
 
 class SumMerger {
@@ -116,4 +116,4 @@ ir::Program merge_matmul_sums(const ir::Program& program, const Guards& guards) 
   return SumMerger(program, guards).run();
 }
 
-}  // namespace jitfuse::fusion
+}  // namespace jitfuse::transforms

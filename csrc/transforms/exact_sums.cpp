@@ -1,4 +1,4 @@
-#include "fusion/exact_sums.h"
+#include "transforms/exact_sums.h"
 
 #include <algorithm>
 #include <cmath>
@@ -7,7 +7,7 @@
 #include "ir/simplify.h"
 #include "support/error.h"
 
-namespace jitfuse::fusion {
+namespace jitfuse::transforms {
 namespace {
 
 // Exponents that no finite number has.
@@ -92,4 +92,4 @@ ir::Program sum_as_integers(const ir::Program& program, Guards& guards) {
   });
 }
 
-}  // namespace jitfuse::fusion
+}  // namespace jitfuse::transforms

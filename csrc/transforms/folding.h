@@ -4,7 +4,7 @@
 
 #include "ir/builder.h"
 
-namespace jitfuse::fusion {
+namespace jitfuse::transforms {
 
 /// Adds arithmetic to a graph, less what the zeros that jitfuse itself has put there make needless.
 /// It also adds the terms of sums before it reduces them, so that there are fewer reductions:
@@ -44,4 +44,4 @@ class Folder {
   std::unordered_map<Id, Total> totals_;
 };
 
-}  // namespace jitfuse::fusion
+}  // namespace jitfuse::transforms

@@ -1,10 +1,10 @@
-#include "fusion/sorted_scatters.h"
+#include "transforms/sorted_scatters.h"
 
 #include <map>
 
 #include "ir/indexing.h"
 
-namespace jitfuse::fusion {
+namespace jitfuse::transforms {
 namespace {
 
 /// Whether it adds row by row: `target[index, :] += source`.
@@ -56,4 +56,4 @@ ir::Program sort_scatters(const ir::Program& program, Guards& guards) {
   });
 }
 
-}  // namespace jitfuse::fusion
+}  // namespace jitfuse::transforms

@@ -2,7 +2,7 @@
 
 #include "ir/program.h"
 
-namespace jitfuse::fusion {
+namespace jitfuse::transforms {
 
 /// Whether a contraction has left out zeros, which only `split_components` takes advantage of.
 bool skips_zeros(const ir::Program& program);
@@ -20,4 +20,4 @@ bool has_shared_components(const ir::Program& program, const Guards& guards);
 /// tensor in memory gets an Assembly of them.
 ir::Program split_components(const ir::Program& program, const Guards& guards);
 
-}  // namespace jitfuse::fusion
+}  // namespace jitfuse::transforms
