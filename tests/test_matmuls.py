@@ -66,14 +66,20 @@ EQUATIONS = [
     ("ni,nij,nj->n", [(9, 3), (9, 3, 4), (9, 4)]),
     ("ij,jk,->ik", [(4, 1), (3, 5), ()]),
     ("ij,j->i", [(4, 0), (0,)]),
-    ("ab,cd,bc,da->a", [(20, 30), (25, 18), (30, 25), (18, 20)]),
-    ("ab,de,bc,ef,cd,fg,g->a", [(5, 18), (3, 4), (18, 2), (4, 17), (2, 3), (17, 2), (2,)]),
 ]
 
 
 @pytest.mark.parametrize(("equation", "shapes"), EQUATIONS, ids=[row[0] for row in EQUATIONS])
 def test_einsum(equation, shapes):
     sweep(functional(f"torch.einsum({equation!r}, xs)", "xs: list[Tensor]"), (list(shaped(*shapes)),))
+
+
+@pytest.mark.parametrize("equation", ["ab,cd,bc,da->a", "ab,de,bc,ef,cd,fg,g->a"])
+def test_einsum_of_many_operands_in_no_order(equation):
+    sizes = dict(zip("abcdefg", (20, 18, 2, 25, 4, 17, 3), strict=True))
+    operands = [make(*(sizes[label] for label in each), dtype=torch.float64) for each in equation[:-3].split(",")]
+    program = functional(f"torch.einsum({equation!r}, xs)", "xs: list[Tensor]")
+    assert_same(program.scripted, program.eager, operands)
 
 
 def test_einsum_takes_the_cheap_order():

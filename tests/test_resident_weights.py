@@ -7,7 +7,7 @@ from torch.testing import assert_close
 
 import jitfuse
 from gradients import assert_gradients_match_eager
-from harness import DEVICE, FLOATS, Program, assert_same, counting, make, name_of, widened
+from harness import DEVICE, FLOATS, Program, assert_effects_match_eager, assert_same, counting, make, name_of, widened
 
 LSTM = "i, f, g, o = gates.chunk(4, 1); c = f.sigmoid() * c + i.sigmoid() * g.tanh(); h = o.sigmoid() * c.tanh()"
 CELLS = {
@@ -56,6 +56,7 @@ def test_an_unrolled_loop_is_rolled_up(cell):
         ("range(xs.size(0) - 1, -1, -1)", "torch.stack(outputs[::-1], 1)"),
         ("range(0, xs.size(0), 2)", "torch.cat(outputs), h"),
         ("[3, 1, 4, 1, 5, 9, 2, 6]", "outputs[2], c.sum()"),
+        ("range(6)", "h - h.sum(0)"),  # which fixes the batch after the loop is rolled
     ],
 )
 def test_any_order_of_steps_and_any_use_of_them(times, results):
@@ -101,9 +102,9 @@ def test_special_values_stay_in_their_row_and_column():
     assert_same(program.scripted, program.eager, xs, h, c, w[:, :19], b, launches=1)
 
 
-@pytest.mark.parametrize("cell", ["h = (h @ w)[:, :18].tanh() - h.mean(0)", "h = (h @ w)[:, :18].tanh().roll(1, 0)"])
-def test_rows_that_need_each_other_stay_unrolled(cell):
-    program, call = loop(cell), call_of(6, 4, 18)
+@pytest.mark.parametrize("other", ["h.mean(0)", "h.roll(1, 0)", "torch.cat([h[1:], c[:1]])"])
+def test_rows_that_need_each_other_stay_unrolled(other):
+    program, call = loop(f"h = (h @ w)[:, :18].tanh() - {other}"), call_of(6, 4, 18)
     assert_same(program.scripted, program.eager, *call)
     assert recurrences(program.scripted, *call) == []
 
@@ -114,6 +115,22 @@ def test_other_batches_need_no_new_kernel():
         for batch in (3, 7, 2):
             assert_same(program.scripted, program.eager, *call_of(6, batch, 17), launches=1)
     assert counted["plans"] == counted["kernels_compiled"] + counted["cache_hits"] == 1
+
+
+def test_a_state_may_be_written_back():
+    program = loop("h.copy_((x + h @ w)[:, :18].tanh()); xs[t, :, :18] = h", results="c * 2")
+    call = call_of(6, 3, 18)
+    assert_effects_match_eager(program, call, launches=None)
+    assert len(recurrences(program.scripted, *call)) == 1
+
+
+def test_each_step_draws_its_own_mask():
+    program, call = loop("h = torch.dropout((x + h @ w)[:, :18].sigmoid(), 0.5, True)"), call_of(6, 3, 18)
+    xs, h, _, w, _ = call
+    got = program.scripted(*call)[0]
+    assert_close(got, (xs + torch.cat([h[None], got[:-1]]) @ w)[..., :18].sigmoid() * 2 * (got != 0))
+    assert len((got != 0).flatten(1).unique(dim=0)) == 6
+    assert len(recurrences(program.scripted, *call)) == 1
 
 
 def test_backward_is_a_recurrence_too():
@@ -143,5 +160,6 @@ def test_a_layer_takes_any_length_with_one_plan(dtype):
 def test_both_directions_share_a_launch(width):
     model, x = nn.LSTM(5, width, bidirectional=True).to(DEVICE), make(9, 2, 5)
     compiled = torch.jit.trace(model, x, check_trace=False)
-    assert_close(compiled(x), model(x), rtol=1e-4, atol=1e-4)
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        assert_close(compiled(x), model(x), rtol=1e-4, atol=1e-4)
     assert [each.schedule.count("recurrence") for each in recurrences(compiled, x)] == [2]

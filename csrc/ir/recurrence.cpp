@@ -100,7 +100,10 @@ PlacedStep place_step(const Program& kernel) {
     const bool is_state = recurrence.roles[at] == Recurrence::Role::State;
     homes.push_back(is_state ? add_buffer(step.buffers[at], -1, 0) : -1);
     if (is_state) {
-      program.stores.push_back({operands.back().id, homes.back(), natural_order(shape.size())});
+      // The step may have other names for its sizes than the kernel has by now.
+      const Store& next = step.stores[program.stores.size()];
+      const Value first = broadcast(operands.back(), step.graph[next.value].shape);
+      program.stores.push_back({first.id, homes.back(), next.order});
     }
   }
 

@@ -67,7 +67,7 @@ class RecurrenceLowering {
   using Work = std::function<void(const Visit&, const Size&, int)>;
 
   int64_t width_of(Id id) const {
-    return quotient(product(graph_[id].shape), batch_).constant_term();
+    return quotient(product(graph_[id].shape), batch_).constant().value();
   }
   int elements_of_thread(int64_t width) const {
     return static_cast<int>(schedule::divide_up(width, kernel_.threads));
@@ -107,7 +107,7 @@ class RecurrenceLowering {
     const Size number = width * unrolled.variable();
     std::array within{remainder(quotient(number, kSide), kSide), remainder(number, kSide)};
     std::swap(within[along], within[1]);
-    const Size chunk = quotient(number, kSide * kSide);
+    const Size chunk = quotient(number, int64_t{kSide} * kSide);
     const Size split = quotient(builder_.thread, matrix.groups);
     const Size group = matrix.groups * rank_ + remainder(builder_.thread, matrix.groups);
     const std::vector start{kSide * (matrix.splits * (first + chunk) + split) + within[0],

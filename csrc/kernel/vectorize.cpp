@@ -112,9 +112,8 @@ void load_before_checks(const Kernel& kernel, Block& block) {
       later.insert(check->result);
     } else if (const auto* define = std::get_if<Define>(&*at)) {
       later.insert(define->result);
-    } else if (const auto* zero = std::get_if<OpaqueZero>(&*at)) {
-      later.insert(zero->result);
-    } else if (std::holds_alternative<Combine>(*at)) {
+    } else if (load == nullptr && !std::holds_alternative<Compute>(*at) &&
+               !std::holds_alternative<Allocate>(*at) && !std::holds_alternative<Transfer>(*at)) {
       break;
     }
   }

@@ -104,6 +104,9 @@ class RowWalk {
       } else if (node.op == Op::Load && role_of(node) == ir::Recurrence::Role::State) {
         is_possible = is_in_row(substitute(node.indices[0], visit.coordinates),
                                 recurrence_.step->buffers[node.buffer()].length);
+      } else if (node.op == Op::Concat && batch_ != 1 &&
+                 visit.coordinates[node.axis()].mentions(*row_.atom())) {
+        is_possible = false;  // a piece may read the rows beside its own
       } else {
         std::ranges::move(operands_of(graph_, visit), std::back_inserter(pending));
       }

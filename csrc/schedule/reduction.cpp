@@ -346,7 +346,8 @@ class ReductionScheduler {
     }
     s.unroll = unroll_for(count);
     split_across_grid(units, length_);
-    if (!rereads_ && !crowded_ && !coarse_ && guards_.hint(rows_ * length_) < 2 * kFewElements) {
+    if (!rereads_ && !crowded_ && !coarse_ && !history_.exhausted &&
+        guards_.hint(rows_ * length_) < 2 * kFewElements) {
       spread_small_columns();
     }
   }

@@ -13,8 +13,8 @@
 
 namespace {
 
-/// The microseconds for each of so many `tokens`.
-double decode(torch::jit::Module& model, std::vector<c10::IValue> call, int tokens, bool grows) {
+/// The microseconds for each of so many `tokens`. It leaves the `call` that would come next.
+double decode(torch::jit::Module& model, std::vector<c10::IValue>& call, int tokens, bool grows) {
   const int64_t prompt = call[1].toTensor().size(1);
   const at::Tensor mask = at::ones({1, prompt + tokens}, call[1].toTensor().options());
   mask.cpu();  // waits for the device
@@ -28,6 +28,7 @@ double decode(torch::jit::Module& model, std::vector<c10::IValue> call, int toke
       std::copy(results->elements().begin() + 1, results->elements().end(), call.begin() + 2);
     }
   }
+  call[1] = mask.narrow(1, 0, prompt + (grows ? tokens : 0));
   logits.cpu();
   const std::chrono::duration<double, std::micro> time = std::chrono::steady_clock::now() - start;
   return time.count() / tokens;
@@ -47,11 +48,14 @@ int main(int count, char** arguments) try {
   const at::NoGradGuard serving;
   torch::jit::Module model = torch::jit::load(arguments[1], device);
   const auto call = torch::jit::load(arguments[2], device).attr("call").toListRef().vec();
-  for (const char* round : {"warm-up", "timed"}) {
-    for (const bool grows : {false, true}) {
-      std::cout << round << (grows ? ", growing: " : ", at one length: ")
-                << decode(model, call, std::stoi(arguments[4]), grows) << " us\n";
-    }
+  const int tokens = std::stoi(arguments[4]);
+  for (const char* round : {"warm-up", "first", "second", "third"}) {
+    std::vector<c10::IValue> from_start = call;
+    std::vector<c10::IValue> halfway = call;
+    const double growing = decode(model, from_start, tokens, true);
+    decode(model, halfway, tokens / 2, true);
+    std::cout << round << ": " << growing << " us as the cache grows, and "
+              << decode(model, halfway, tokens, false) << " at its middle length\n";
   }
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';
