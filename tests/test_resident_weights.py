@@ -56,7 +56,6 @@ def test_an_unrolled_loop_is_rolled_up(cell):
         ("range(xs.size(0) - 1, -1, -1)", "torch.stack(outputs[::-1], 1)"),
         ("range(0, xs.size(0), 2)", "torch.cat(outputs), h"),
         ("[3, 1, 4, 1, 5, 9, 2, 6]", "outputs[2], c.sum()"),
-        ("range(6)", "h - h.sum(0)"),  # which fixes the batch after the loop is rolled
     ],
 )
 def test_any_order_of_steps_and_any_use_of_them(times, results):

@@ -45,7 +45,8 @@ class Ways {
     // Ours costs the host less, and does not stop a graph from serving other sizes.
     constexpr double kWorthOfOwn = 1;
     constexpr double kDoubt = 1.04;
-    // Past so many microseconds the library is at its best, which only an epilogue makes up for.
+    // Past so many microseconds of aligned halves, only an epilogue makes up for the library's
+    // lead.
     constexpr double kLong = 40;
     constexpr double kOfLong = 0.1;
     if (way == kByLibrary) {
@@ -55,12 +56,15 @@ class Ways {
     double more = setting_.own_extra;
     if (way != kWhole) {
       const int64_t parts = schedule::divide_up(p.k, way);
-      p = {p.cores, p.element, p.batch * parts, p.rows, p.columns, way, false, p.factors};
+      p = {p.cores, p.element, p.batch * parts, p.rows, p.columns,
+           way,     false,     p.factors,       0,      p.is_outer};
       more += kSumOfParts + static_cast<double>(p.batch * p.rows * p.columns) *
                                 std::max(p.element, 4) / device_.bytes_per_us;
     }
+    const bool is_at_its_best = p.element == 2 && p.factors[0].boxed && p.factors[1].boxed;
     const double own = time_of(best_tiling(p, device_), p, device_);
-    return kDoubt * own + more + (setting_.has_epilogue ? 0 : kOfLong * std::max(own - kLong, 0.0));
+    return kDoubt * own + more +
+           (setting_.has_epilogue || !is_at_its_best ? 0 : kOfLong * std::max(own - kLong, 0.0));
   }
 
   int64_t best(const Product& p, double factor = 1) const {
@@ -107,6 +111,7 @@ std::optional<Value> own_matmul(Value a, Value b, const Setting& setting,
   Shape shape = a.shape();
   const int last = static_cast<int>(shape.size()) - 1;
   const Size k = std::exchange(shape.back(), b.shape().back());
+  const auto [left, left_is_k_major] = factor_of(a, last, guards);
   const auto [right, right_is_k_major] = factor_of(b, last - 1, guards);
   const Product p{.cores = schedule::cores_for(a.dtype(), setting.tf32),
                   .element = bytes(a.dtype()),
@@ -116,8 +121,9 @@ std::optional<Value> own_matmul(Value a, Value b, const Setting& setting,
                   .k = guards.hint(k),
                   .joins_batch = schedule::gains_by_joining(graph[a.id], right_is_k_major,
                                                             guards.hint(shape[last])),
-                  .factors = {factor_of(a, last, guards).first, right},
-                  .work = setting.has_epilogue ? kUsualEpilogue : 0};
+                  .factors = {left, right},
+                  .work = setting.has_epilogue ? kUsualEpilogue : 0,
+                  .is_outer = !left_is_k_major && !right_is_k_major};
   const Ways ways(setting, device);
   const int64_t way = ways.best(p);
   schedule::guard_while([&](double factor) { return ways.serves(way, p.scaled(factor), factor); },

@@ -16,11 +16,8 @@ double narrowness(const Product& p) {
   return narrowness(std::min(p.factors[0].access, p.factors[1].access));
 }
 
-/// How much longer we take to copy an operand in such accesses. Under 4 bytes none is asynchronous,
-/// which shows in a loop of more than two steps.
-double copy_factor(int access, int64_t k) {
-  return std::sqrt(narrowness(access)) * (access < 4 && k > int64_t{2} * kUnit ? 2 : 1);
-}
+/// Accesses of under 4 bytes are not asynchronous, which shows in a loop of more than two steps.
+double waiting(const Product& p) { return narrowness(p) > 4 && p.k > int64_t{2} * kUnit ? 2 : 1; }
 
 double area_of(const Tile& tile) { return tile.rows * tile.columns / double{kUnit * kUnit}; }
 
@@ -48,7 +45,7 @@ double time_on_warps(const Tile& tile, const Product& p, const DeviceProperties&
   const double plain_rate = kPlainRate * (p.k > kUnit && p.k % kUnit != 0 ? kOfRagged : 1);
   const double rate = (tile.cores == Tile::Cores::Plain ? plain_rate : kTensorRate) / p.element;
   const double loaded = static_cast<double>(p.k * (tile.rows + tile.columns) * p.element) *
-                        copy_factor(std::min(p.factors[0].access, p.factors[1].access), p.k);
+                        std::sqrt(narrowness(p)) * waiting(p);
   const double one = loaded / kBytesToOne + kRing + kStores * area_of(tile) +
                      static_cast<double>(p.k * tile.rows * tile.columns) / rate;
   return kStart +
@@ -73,10 +70,11 @@ double time_on_warpgroups(const Tiling& tiling, const Product& p, const DevicePr
   double feed = 0;
   for (int side = 0; side < 2; ++side) {
     const auto [access, boxed, windows] = p.factors[side];
-    feed +=
-        (side == 0 ? tile.rows : tile.columns) / double{kUnit} *
-        (boxed && halves ? rates.box : rates.copy * copy_factor(access, p.k) * (windows ? 2 : 1));
+    feed += (side == 0 ? tile.rows : tile.columns) / double{kUnit} *
+            (boxed && halves ? rates.box
+                             : rates.copy * std::sqrt(narrowness(access)) * (windows ? 2 : 1));
   }
+  feed *= p.is_outer ? waiting(p) : 1;
   const double product =
       rates.product * area_of(tile) * (tile.cores == Tile::Cores::Tf32 ? kOfOneProduct : 1);
   const auto steps = static_cast<double>(divide_up(p.k, tile.k));

@@ -24,7 +24,8 @@ struct Product {
   int64_t k = 1;
   bool joins_batch = false;
   std::array<Factor, 2> factors;
-  double work = 0;  ///< the instructions that follow for each result
+  double work = 0;        ///< the instructions that follow for each result
+  bool is_outer = false;  ///< neither operand has K innermost, as in a weight's gradient
 
   int64_t blocks(const Tile& tile) const;
   /// With `factor` times the matrices, or the rows if there is one matrix.
