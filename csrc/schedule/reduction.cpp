@@ -356,7 +356,8 @@ class ReductionScheduler {
   double latency_of(const Reduction& s) const {
     constexpr double kStep = 0.45;
     constexpr double kMeeting = 3.2;  // of a grid's blocks, with the memset before them
-    constexpr double kPerCycle = 80;  // instructions
+    // The instructions of a multiprocessor. Like the times above, they do not follow the clock.
+    constexpr double kPerMicrosecond = 136e3;
     const int64_t parts = guards_.hint(s.parts);
     const int64_t blocks =
         parts * divide_up(guards_.hint(rows_), int64_t{s.slots()} * s.vector_width);
@@ -364,7 +365,7 @@ class ReductionScheduler {
     const int64_t work = divide_up(blocks, device_.multiprocessors) * steps * s.threads * s.unroll *
                          s.vector_width * survey_.work;
     return kStep * static_cast<double>(steps) + (parts > 1 ? kMeeting : 0) +
-           static_cast<double>(work) / (kPerCycle * device_.cycles_per_us);
+           static_cast<double>(work) / kPerMicrosecond;
   }
 
   /// Blocks with a sector or two of each line may fill the device without having to meet.
