@@ -251,7 +251,7 @@ class Driver : Request {
       return {lower_together({choose(std::move(parts[0]))})};
     }
     const auto work = [&](const Scheduled& part) {
-      return guards.hint(schedule::multiplications(part.program.graph));
+      return guards.hint(ir::multiplications(part.program.graph));
     };
     const int64_t total =
         std::transform_reduce(parts.begin(), parts.end(), int64_t{0}, std::plus(), work);

@@ -128,6 +128,12 @@ Value concat(std::span<const Value> pieces, int axis, const std::function<Size(S
   return add(*pieces[0].graph, std::move(node));
 }
 
+Value concat(std::span<const Value> pieces, int axis) {
+  return concat(pieces, axis, [](const Size& total) {
+    return total.terms().size() > 1 ? Size::opaque(total, 2) : total;
+  });
+}
+
 Value reduce(Op op, Value x, std::span<const int> axes) {
   if (is_complex(x.dtype()) && op == Op::Sum) {
     return on_parts(x, [&](Value part) { return reduce(op, part, axes); });

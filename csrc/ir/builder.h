@@ -35,6 +35,8 @@ Value reshaped(Value x, const Shape& shape);
 Value broadcast(Value x, const Shape& shape);
 /// `extent_of` gives the sum of some pieces' extents in the form that extents have.
 Value concat(std::span<const Value> pieces, int axis, const std::function<Size(Size)>& extent_of);
+/// The same for a pass, which guards nothing: a sum of unlike extents is opaque.
+Value concat(std::span<const Value> pieces, int axis);
 
 /// Sum, Prod, Amax, Amin or Deviation over `axes`, which stay with size 1. Over no elements the
 /// result is the identity: 0, 1, or the lowest or highest value.

@@ -81,6 +81,16 @@ Gradients pull_back_library(const Node& node, const Pullback& pullback) {
   return is_matmul(node) ? of_product(pullback) : of_convolution(node, pullback);
 }
 
+Size multiplications(const Graph& graph) {
+  Size total;
+  for (Id id = 0; id < graph.size(); ++id) {
+    if (graph[id].op == Op::Matmul) {
+      total = total + product(graph[id].shape) * part_of_k(graph, graph[id]);
+    }
+  }
+  return total;
+}
+
 Size multiplications(const Graph& graph, const Node& node) {
   const Routine& routine = node.library->routine;
   const auto shape = [&](size_t at) -> const Shape& { return graph[node.operands[at]].shape; };
@@ -98,14 +108,7 @@ Size multiplications(const Graph& graph, const Node& node) {
         return 2 * product(shape(0)) * shape(routine.backward ? 4 : 1)[2];
       },
       [](const Recurrence& recurrence) {
-        const Graph& step = recurrence.step->graph;
-        Size each;
-        for (Id id = 0; id < step.size(); ++id) {
-          if (step[id].op == Op::Matmul) {
-            each = each + product(step[id].shape) * part_of_k(step, step[id]);
-          }
-        }
-        return recurrence.steps * each;
+        return recurrence.steps * multiplications(recurrence.step->graph);
       },
       [](const Foreign& /*unknown*/) { return Size(0); });
 }

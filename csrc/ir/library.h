@@ -26,6 +26,9 @@ Value matmul(Value a, Value b, Value bias = {});
 /// operand is a matmul, and those of a convolution and of its backward are each other.
 Gradients pull_back_library(const Node& node, const Pullback& pullback);
 
+/// The multiply-adds of all the matmuls of our own in a graph.
+Size multiplications(const Graph& graph);
+
 /// The multiply-adds of a step, roughly.
 Size multiplications(const Graph& graph, const Node& node);
 

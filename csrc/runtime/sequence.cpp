@@ -43,7 +43,7 @@ Size work_of(const fusion::Segment& segment) {
   const ir::Graph& graph = segment.program.graph;
   if (fusion::multiplies(segment)) {
     const bool is_double = graph[schedule::matmuls_of(graph)[0]].dtype == DType::F64;
-    return quotient(schedule::multiplications(graph), is_double ? kOnPlainCores : kOnTensorCores);
+    return quotient(ir::multiplications(graph), is_double ? kOnPlainCores : kOnTensorCores);
   }
   const ir::Node& result = graph[segment.program.stores[0].value];
   return !segment.is_routine()

@@ -271,14 +271,6 @@ std::vector<Id> matmuls_of(const ir::Graph& graph) {
   return ids;
 }
 
-Size multiplications(const ir::Graph& graph) {
-  Size total;
-  for (const Id id : matmuls_of(graph)) {
-    total = total + product(graph[id].shape) * part_of_k(graph, graph[id]);
-  }
-  return total;
-}
-
 const char* matmul_refusal(const Cohort& guest, bool depends) {
   return guest.domain || !depends ? "a matmul shares its kernel only with pointwise uses of it"
                                   : nullptr;

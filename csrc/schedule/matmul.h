@@ -96,9 +96,6 @@ Bordered without_border(const ir::Graph& graph, Id operand, int axis);
 /// A kernel has one, unless it is a chain.
 std::vector<Id> matmuls_of(const ir::Graph& graph);
 
-/// The multiply-adds of those.
-Size multiplications(const ir::Graph& graph);
-
 /// If either has a matmul: why a `guest` cannot join a kernel that it perhaps `depends` on.
 const char* matmul_refusal(const Cohort& guest, bool depends);
 

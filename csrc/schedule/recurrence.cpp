@@ -1,11 +1,10 @@
 #include "schedule/recurrence.h"
 
 #include <algorithm>
-#include <cmath>
 #include <ostream>
 
 #include "ir/simplify.h"
-#include "schedule/matmul_cost.h"
+#include "schedule/matmul.h"
 #include "schedule/reach.h"
 #include "schedule/rounding.h"
 #include "schedule/survey.h"

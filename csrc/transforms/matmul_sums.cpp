@@ -86,10 +86,7 @@ class SumMerger {
       return std::nullopt;
     }
     graph.set_origin(origin_of(sum).loosened());
-    const auto extent = [](const Size& size) {
-      return size.terms().size() > 1 ? Size::opaque(size, 2) : size;
-    };
-    Value total = widen(matmul(transposed(concat(lefts, 0, extent)), concat(rights, 0, extent)));
+    Value total = widen(matmul(transposed(concat(lefts, 0)), concat(rights, 0)));
     for (const Value other : others) {
       total = total + other;
     }

@@ -23,10 +23,6 @@ Value item_of(Value sequence, int64_t at, const Shape& shape) {
   return reindex(sequence, shape, coordinates);
 }
 
-Size extent_of(const Size& total) {
-  return total.terms().size() > 1 ? Size::opaque(total, 2) : total;
-}
-
 /// How far the indices move from `a` to `b`, if both are views of one tensor that differ in no
 /// more.
 std::optional<std::vector<Size>> shift_between(const ir::Node& a, const ir::Node& b) {
@@ -42,8 +38,7 @@ std::optional<std::vector<Size>> shift_between(const ir::Node& a, const ir::Node
 }
 
 /// The concatenation, in which evenly spaced views of one tensor are one view.
-Value join_views(const std::vector<Value>& pieces, int axis,
-                 const std::function<Size(Size)>& extent) {
+Value join_views(const std::vector<Value>& pieces, int axis) {
   ir::Graph& graph = *pieces[0].graph;
   const auto shift_after = [&](size_t at) {
     return at + 1 < pieces.size() ? shift_between(graph[pieces[at].id], graph[pieces[at + 1].id])
@@ -68,7 +63,7 @@ Value join_views(const std::vector<Value>& pieces, int axis,
     }
     joined.push_back({&graph, graph.add(std::move(view))});
   }
-  return concat(joined, axis, extent);
+  return concat(joined, axis);
 }
 
 /// Builds the program again, with a recurrence in the place of an unrolled loop.
@@ -171,7 +166,7 @@ class Roller {
       std::vector<Value> pieces;
       collect_pieces(id, node.axis(), pieces);
       result_.graph.set_origin(origin_of(node));
-      return broadcast(join_views(pieces, node.axis(), extent_of), node.shape).id;
+      return broadcast(join_views(pieces, node.axis()), node.shape).id;
     }
     for (Id& operand : node.operands) {
       operand = copies_[operand];
@@ -229,7 +224,7 @@ class Roller {
     for (size_t step = 0; step < track.size(); ++step) {
       pieces[time_of(step, track)] = inserted_axis(outside(track[step]));
     }
-    return join_views(pieces, 0, extent_of);
+    return join_views(pieces, 0);
   }
 
   static bool suits_step(const ir::Node& node) {
@@ -376,8 +371,9 @@ std::optional<ir::Program> roll_one(const ir::Program& program, const DeviceProp
 }
 
 /// The results of a library step as recurrences, or none unless all of those gain.
-std::vector<Value> written_out(ir::Graph& graph, const ir::Node& call, const ir::Rewriting& write,
-                               const DeviceProperties& device, Guards& guards) {
+std::vector<Value> as_recurrences(ir::Graph& graph, const ir::Node& call,
+                                  const ir::Rewriting& write, const DeviceProperties& device,
+                                  Guards& guards) {
   std::vector<Value> operands;
   for (const Id id : call.operands) {
     operands.push_back({&graph, id});
@@ -410,7 +406,7 @@ ir::Program roll_recurrences(const ir::Program& program, const DeviceProperties&
     }
     const auto [call, is_new] = calls.try_emplace({foreign->as_recurrences.get(), node.operands});
     if (is_new) {
-      call->second = written_out(graph, node, *foreign->as_recurrences, device, guards);
+      call->second = as_recurrences(graph, node, *foreign->as_recurrences, device, guards);
     }
     return call->second.empty() ? graph.add(std::move(node))
                                 : broadcast(call->second[node.result()], node.shape).id;
