@@ -54,7 +54,8 @@ add_custom_command(
 
 # Everything but the bindings. It links no Python. Headers and templates take most of the compiler's
 # time, so each folder is one translation unit, and the private names of its files must differ.
-set(folders support ir autodiff schedule transforms fusion kernel codegen device compile runtime)
+set(folders support ir autodiff schedule transforms fusion kernel lowering codegen device compile
+            runtime)
 if(NOT JITFUSE_SANITIZE)
   list(APPEND folders eager bytecode plan backward trace inspect region torchscript)
 endif()

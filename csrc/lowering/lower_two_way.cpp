@@ -1,6 +1,6 @@
 #include "ir/simplify.h"
-#include "kernel/sweeper.h"
 #include "kernel/teams.h"
+#include "lowering/sweeper.h"
 
 namespace jitfuse::kernel {
 namespace {

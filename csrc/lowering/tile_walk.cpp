@@ -1,4 +1,4 @@
-#include "kernel/tile_walk.h"
+#include "lowering/tile_walk.h"
 
 #include <algorithm>
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernel/evaluator.h"
+#include "lowering/evaluator.h"
 #include "schedule/schedule.h"
 
 namespace jitfuse::kernel {

@@ -1,4 +1,4 @@
-#include "kernel/evaluator.h"
+#include "lowering/evaluator.h"
 
 #include <algorithm>
 

@@ -1,8 +1,8 @@
 #include <algorithm>
 
 #include "ir/simplify.h"
-#include "kernel/lowering.h"
 #include "kernel/teams.h"
+#include "lowering/lowering.h"
 #include "schedule/rounding.h"
 #include "schedule/survey.h"
 

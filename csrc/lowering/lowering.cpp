@@ -1,4 +1,4 @@
-#include "kernel/lowering.h"
+#include "lowering/lowering.h"
 
 #include <algorithm>
 

@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "ir/simplify.h"
-#include "kernel/tile_product.h"
+#include "lowering/tile_product.h"
 #include "schedule/domain.h"
 
 namespace jitfuse::kernel {

@@ -1,4 +1,4 @@
-#include "kernel/tile_product.h"
+#include "lowering/tile_product.h"
 
 #include <algorithm>
 #include <cmath>

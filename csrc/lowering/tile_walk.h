@@ -3,7 +3,7 @@
 
 #include <climits>
 
-#include "kernel/lowering.h"
+#include "lowering/lowering.h"
 
 namespace jitfuse::kernel {
 

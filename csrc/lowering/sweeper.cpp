@@ -1,4 +1,4 @@
-#include "kernel/sweeper.h"
+#include "lowering/sweeper.h"
 
 #include "ir/simplify.h"
 #include "support/device_properties.h"

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernel/lowering.h"
+#include "lowering/lowering.h"
 #include "schedule/passes.h"
 
 namespace jitfuse::kernel {

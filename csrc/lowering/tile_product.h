@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernel/tile_walk.h"
+#include "lowering/tile_walk.h"
 
 namespace jitfuse::kernel {
 

@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "ir/simplify.h"
-#include "kernel/lowering.h"
+#include "lowering/lowering.h"
 
 namespace jitfuse::kernel {
 namespace {

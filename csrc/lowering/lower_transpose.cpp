@@ -1,5 +1,5 @@
 #include "ir/simplify.h"
-#include "kernel/lowering.h"
+#include "lowering/lowering.h"
 
 namespace jitfuse::kernel {
 namespace {
