@@ -57,7 +57,8 @@ struct Rehearsal {
   /// Null for any other tensor. The function is empty if the plan must rely on none.
   std::function<const Coefficients*(const TensorRef&)> coefficients;
   bool has_coefficients = false;  ///< the plan relies on some already
-  bool may_bypass = false;        ///< as in `Memory::bypassed`
+  /// The marks that a reader has gone past, as in `Memory::bypassed`. Null if none may.
+  std::set<Id>* bypassed = nullptr;
 };
 
 /// One call of an operator, as its lowering sees it. Arguments are numbered as in the schema.

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "aten/contraction_order.h"
+#include "aten/distinct_rows.h"
 #include "aten/networks.h"
 #include "aten/statistics.h"
 #include "ir/library.h"
@@ -238,7 +239,12 @@ bool multiplies_matrices(std::span<const Factor> factors, const std::set<int>& s
       rows[left ? 0 : 1] *= guards.hint(extent);
     }
   }
-  return std::min(rows[0], rows[1]) >= kFewestRows && rows[0] * rows[1] >= kFewestResults;
+  // Written out, both gradients are sums that compute what they add again, which is slow in
+  // doubles.
+  const bool is_costly = factors[0].value.dtype() == DType::F64 && is_active(factors[0].value) &&
+                         is_active(factors[1].value);
+  return std::min(rows[0], rows[1]) >= kFewestRows &&
+         rows[0] * rows[1] >= (is_costly ? kFewestResults / 16 : kFewestResults);
 }
 
 }  // namespace
@@ -366,11 +372,16 @@ Value contract(Call& call, const Equation& equation, std::span<const TensorRef> 
   for (size_t at = 0; at < tensors.size(); ++at) {
     factors.push_back({elements(tensors[at]), equation.operands[at]});
   }
+  const bool is_precise = call.dtype() == DType::F32 || call.dtype() == DType::F64;
+  if (const auto product =
+          is_precise ? contract_distinct_rows(call, equation, factors, extents) : std::nullopt) {
+    return bias ? *product + broadcast(elements(bias), product->shape()) : *product;
+  }
   if (bias) {
     return contract_dense(equation, factors, std::move(extents), guards,
                           Factor{elements(bias), {equation.result.back()}});
   }
-  if (call.dtype() != DType::F32 && call.dtype() != DType::F64) {
+  if (!is_precise) {
     return contract_dense(equation, factors, std::move(extents), guards);
   }
   return contract_in_network(call, equation, factors, tensors, extents);

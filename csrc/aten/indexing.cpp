@@ -1,5 +1,6 @@
 // Operators that read at positions which a tensor gives.
 
+#include "aten/distinct_rows.h"
 #include "aten/reshaping.h"
 #include "aten/subscripts.h"
 #include "aten/table.h"
@@ -12,7 +13,7 @@ Traced selected(Call& call, Value x, const Selection& selection, const Shape& sh
   if (call.observed().empty()) {
     return call.fresh(x.like(int64_t{0}), shape);
   }
-  const Value result = gather(x, selection.coordinates);
+  const Value result = gather_distinct(call, x, selection.coordinates);
   return call.fresh(shape.empty() && !selection.shape.empty() ? reindex(result, {}, {0}) : result,
                     shape);
 }

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "aten/patchwork.h"
 #include "aten/traced.h"
@@ -116,6 +117,13 @@ std::vector<ir::Store> store_given(Memory& memory, Guards& guards);
 /// Whether it comes from an operator of the plan that passes gradients.
 inline bool has_history(const Tensor& tensor) {
   return tensor.memory && tensor.memory->differentiable && !tensor.detached && !tensor.is_new_leaf;
+}
+
+/// Whether a gradient with respect to it would miss a reader, given the `marks` that one has
+/// passed.
+inline bool is_bypassed(const Tensor& tensor, const std::set<Id>& marks) {
+  return tensor.memory->bypassed ||
+         (tensor.mark.after == tensor.memory->writes && marks.contains(tensor.mark.value.id));
 }
 
 }  // namespace jitfuse::aten

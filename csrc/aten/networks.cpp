@@ -36,7 +36,7 @@ std::optional<Labels> labels_in_memory(const Tensor& tensor, const Labels& label
 
 Network::Operand operand_of(const Factor& factor, const TensorRef& tensor, const Call& call) {
   const std::shared_ptr<const Network>& source = tensor->memory->network;
-  if (!source || !call.rehearsal().may_bypass ||
+  if (!source || call.rehearsal().bypassed == nullptr ||
       source->operands[0].factor.value.dtype() != factor.value.dtype()) {
     return {factor, tensor};
   }

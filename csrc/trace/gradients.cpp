@@ -22,7 +22,7 @@ bool mark_leaving(Recorder& recorder, Outputs::Memo& memo) {
   }
   for (const Leaving& each : leaving) {
     // What has read its pieces would be missing from a gradient with respect to it.
-    if (has_history(*each.tensor) && each.tensor->memory->bypassed) {
+    if (has_history(*each.tensor) && is_bypassed(*each.tensor, recorder.plan.bypassed)) {
       recorder.plan.experience.joins_pieces = true;
       return false;
     }

@@ -124,7 +124,7 @@ class GradientTracer {
   std::vector<Id> marks_of(const std::vector<TensorRef>& tensors) {
     return c10::fmap(tensors, [&](const TensorRef& tensor) {
       supported_if(tensor->memory->differentiable && !tensor->detached, instruction_.obstacle);
-      supported_if(!tensor->memory->bypassed, "a tensor has been written and read in pieces");
+      supported_if(!is_bypassed(*tensor, plan_.bypassed), "a tensor has been read in pieces");
       return read(*tensor, plan_.guards).id;
     });
   }

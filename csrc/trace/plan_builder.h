@@ -17,7 +17,7 @@ struct Experience {
   int reading_plans = 0;                         ///< whose guards read from the device
   int coefficient_changes = 0;                   ///< after a few, they are data like any other
   /// Views read through the whole of their tensor, however many pieces it was written in, and
-  /// contractions take no operand apart into its factors.
+  /// contractions and gathers take no operand apart.
   bool joins_pieces = false;
   /// A scatter into an argument begins a plan, which writes no more to that. Otherwise it may work
   /// on a copy, and store the elements that it does not update too.
@@ -78,6 +78,7 @@ class PlanBuilder {
   Guards guards;
   schedule::History history;
   std::set<Id> savers;           ///< the marks of operators for which eager saves tensors
+  std::set<Id> bypassed;         ///< marks that a reader has gone past
   bool has_read_device = false;  ///< in a guard
   /// Results whose sizes are guessed, and counts that are. With any, the plan must be able to stop
   /// without a mark.

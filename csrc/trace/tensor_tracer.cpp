@@ -114,7 +114,7 @@ void TensorTracer::offer_services(Attempt& attempt, const Stack& results) {
     rehearsal.assume_zero = std::bind_front(&PlanBuilder::assume_zero, &recorder_.plan);
   }
   rehearsal.has_coefficients = recorder_.coefficients.relies_on_any();
-  rehearsal.may_bypass = !recorder_.plan.experience.joins_pieces;
+  rehearsal.bypassed = recorder_.plan.experience.joins_pieces ? nullptr : &recorder_.plan.bypassed;
 }
 
 ir::Foreign TensorTracer::as_step(const Attempt& attempt, std::optional<ir::SizeArgument> size) {
