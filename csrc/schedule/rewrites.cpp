@@ -38,6 +38,31 @@ bool is_cropped(const Domain& domain, std::span<const int> order, std::span<cons
          });
 }
 
+/// Whether something is loaded both at a point and at the next one along `axis`.
+bool reads_neighbours(const ir::Graph& graph, std::span<const Access> loads, int axis) {
+  return std::ranges::any_of(loads, [&](const Access& load) {
+    return load.strides[axis] > 0 && std::ranges::any_of(loads, [&](const Access& other) {
+             return graph[other.visit.node].buffer() == graph[load.visit.node].buffer() &&
+                    other.start == load.start + load.strides[axis];
+           });
+  });
+}
+
+/// The sums of two slices at a time along `axis`, which then load once what they share. An odd
+/// last slice goes with zeros. More at a time are no faster.
+Value add_pairs(Value x, int axis, Guards& guards) {
+  Shape shape = x.shape();
+  const Size extent = shape[axis];
+  shape[axis] = guards.extent(ceil_quotient(extent, 2));
+  std::vector<Size> at = axes_of(shape);
+  const Size due = 2 * at[axis];
+  at[axis] = minimum(due, extent - 2);
+  const Value is_alone = index_value(*x.graph, shape, due - at[axis]) > 0;
+  const Value first = where(is_alone, 0, reindex(x, shape, at));
+  at[axis] = at[axis] + 1;
+  return first + reindex(x, shape, at);
+}
+
 /// The axes that are better reduced before the others, if any are.
 std::vector<int> first_stage(const Domain& domain, std::span<const Access> loads,
                              const Guards& guards) {
@@ -60,21 +85,26 @@ std::vector<int> first_stage(const Domain& domain, std::span<const Access> loads
 
 }  // namespace
 
-ir::Program split_interleaved_reductions(const ir::Program& program, const Guards& guards) {
+ir::Program split_interleaved_reductions(const ir::Program& program, Guards& guards) {
   return transform(program, [&](ir::Graph& graph, Id /*old*/, ir::Node node) {
     if (!reduces(node.op) || reduced_axes(graph, node).size() < 2) {
       return graph.add(std::move(node));
     }
     const Domain domain = domain_of(graph, node);
-    const std::vector<int> sooner =
-        first_stage(domain, loads_of(graph, node.operands[0], guards), guards);
+    const std::vector<Access> loads = loads_of(graph, node.operands[0], guards);
+    const std::vector<int> sooner = first_stage(domain, loads, guards);
     if (sooner.empty()) {
       return graph.add(std::move(node));
     }
     std::vector<int> later = domain.reduced;
     std::erase_if(later, [&](int axis) { return std::ranges::count(sooner, axis) > 0; });
     graph.set_origin(origin_of(node));
-    const Value x{&graph, node.operands[0]};
+    Value x{&graph, node.operands[0]};
+    if (const int axis = memory_order(domain.shape, loads)[0];
+        node.op == Op::Sum && domain.rows() == 1 && reads_neighbours(graph, loads, axis) &&
+        guards.less(2, domain.shape[axis])) {
+      x = add_pairs(x, axis, guards);
+    }
     const Value first = reduce(node.op, x, sooner);
     if (node.op != Op::Deviation) {
       return reduce(node.op, first, later).id;

@@ -13,7 +13,8 @@ namespace jitfuse::schedule {
 ///   sum(x[n, hw, g, c], {hw, c})   =>   sum(sum(x, {hw}), {c})
 ///
 /// It also splits a sum over all of a cropped volume, whose rows can then have wide accesses.
-ir::Program split_interleaved_reductions(const ir::Program& program, const Guards& guards);
+/// If that reads neighbouring planes, a thread takes two.
+ir::Program split_interleaved_reductions(const ir::Program& program, Guards& guards);
 
 /// Splits the running sum of a few long rows into chunks, so that many blocks can work on it.
 ///

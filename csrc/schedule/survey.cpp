@@ -41,7 +41,8 @@ Access describe(const ir::Node& load, const Visit& visit, const Shape& shape,
       access.repeats *= guards.hint((*variable)->bound);
     }
   }
-  access.aligned = offset_at(access.offset, {}, guards) * access.bytes % kWidestAccess == 0;
+  access.start = offset_at(access.offset, {}, guards);
+  access.aligned = access.start * access.bytes % kWidestAccess == 0;
   return access;
 }
 

@@ -16,6 +16,7 @@ struct Access {
   int bytes = 0;
   std::vector<int64_t> strides;  ///< how far one step along each axis moves it, without the sign
   int64_t repeats = 1;           ///< how many points read each of its elements
+  int64_t start = 0;             ///< the offset of its first element
   bool aligned = false;          ///< its first element is on a 16-byte boundary of the buffer
 
   /// Whether it reads about as many elements as there are points.
