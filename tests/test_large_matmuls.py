@@ -153,8 +153,9 @@ def test_a_tile_runs_on_into_the_next_image(side, layout, dtype):
 def test_a_convolution_reads_its_windows_where_they_lie(options, shape, window, dtype, layout):
     x, w = (small(*each, dtype=dtype).to(memory_format=layout) for each in (shape, (48, shape[1], *window)))
     x[0, 0, 0, 0], x[-1, -1, -1, -1] = torch.inf, torch.nan
-    program = expression(f"torch.conv2d(x.sin(), w, b, {options}).relu()", "x, w, b")
-    assert "copy_async<" in check(program, (x, w, make(48, dtype=dtype)), launches=None)
+    program = expression(f"torch.conv2d(x.sin(), w, b, {options}).tanh()", "x, w, b")
+    copy = "copy_windows<" if shape[1] == 64 else "copy_async<"
+    assert copy in check(program, (x, w, make(48, dtype=dtype)), launches=None)
 
 
 @pytest.mark.gpu
@@ -172,3 +173,49 @@ def test_a_result_that_waits_for_another_matmul_is_stored_in_16_bits():
     x, v, w = (small(*shape, dtype=torch.float16) for shape in [(1500, 64), (64, 200), (64, 200)])
     scripted = assert_matches_eager(expression("((x @ v).sin() + x @ w).relu()", "x, v, w"), (x, v, w), launches=2)
     assert not any("Output<float>" in each.source for each in jitfuse.explain(scripted, x, v, w).kernels)
+
+
+@pytest.mark.parametrize(
+    ("text", "shape", "window"),
+    [
+        ("conv2d(x, w, None, 1, 1)", (9, 64, 13, 15), (3, 3)),
+        ("conv2d(x, w, None, [2, 3], [3, 0], [2, 1])", (5, 64, 41, 50), (2, 3)),
+        ("conv2d(x[:, 64:, 1:], w[:, 64:], None, 2, [0, 2])", (1, 192, 180, 61), (1, 2)),
+        ("conv2d(x, w, None, 1, 1)", (40, 64, 1, 50), (3, 1)),
+        ("conv1d(x.squeeze(2), w.squeeze(2), None, 2, 7, 3)", (6, 64, 1, 1001), (1, 5)),
+    ],
+)
+def test_the_copy_engine_gathers_windows(text, shape, window):
+    shapes = shape, (72, shape[1], *window)
+    x, w = (small(*each, dtype=torch.float16).to(memory_format=torch.channels_last) for each in shapes)
+    x[0, -1, -1, 0], x[-1, -1, -1, -1] = torch.inf, torch.nan
+    assert "copy_windows<" in check(expression(f"torch.{text}.tanh()", "x, w"), (x, w), launches=None)
+
+
+def test_a_last_part_of_k_gathers_no_more_windows():
+    shapes = (2, 832, 8, 8), (72, 832, 3, 3)
+    x, w = (small(*each, dtype=torch.bfloat16).to(memory_format=torch.channels_last) for each in shapes)
+    x[1, 5, 7, 7] = torch.inf
+    assert "copy_windows<" in check(expression("torch.conv2d(x, w).tanh()", "x, w"), (x, w), launches=2)
+
+
+def test_windows_of_other_images_compile_nothing():
+    program = expression("torch.conv2d(x, w, None, 1, 1).tanh()", "x, w")
+    w, *images = (
+        small(*shape, dtype=torch.float16).to(memory_format=torch.channels_last)
+        for shape in [(64, 64, 3, 3), (8, 64, 21, 23), (9, 64, 19, 25), (5, 64, 27, 29)]
+    )
+    assert "copy_windows<" in check(program, (images[0], w), (images[1], w))
+    with counting() as counted:
+        assert_matches_eager(program, (images[2], w))
+    assert counted["plans"] == counted["kernels_compiled"] == 0
+
+
+@pytest.mark.parametrize("text", ["x @ y", "x.t() @ y", "x @ y.t()", "x.sin().t() @ y.cos().t()"])
+def test_odd_lines_are_aligned_for_the_copy_engine(text):
+    x, y = small(599, 601, dtype=torch.float16), small(601, 603, dtype=torch.float16)
+    x = x.t().contiguous() if text.startswith(("x.t", "x.sin")) else x
+    y = y.t().contiguous() if text.endswith(".t()") else y
+    x[-1, -1], y[-1, -1] = torch.inf, torch.nan  # copies of these fill the gaps
+    source = check(expression(f"({text}).relu()", "x, y"), (x, y), launches=None)
+    assert source.count("copy_box<") >= 2

@@ -216,6 +216,20 @@ def test_cropped_rows_keep_their_wide_loads(run):
     assert_kernel_has(run("x[:, :-3].logsumexp(1), x[:, :-3].sum(1)", make(300, 4096))[0], "cropped", "load<float, 4>")
 
 
+def test_a_sum_over_neighbouring_planes_loads_each_once(run):
+    x = make(68, 512, 512)
+    x[0, 0, -1] = torch.nan  # which is cropped
+    source = run("(x[1:, :, :-1] - x[:-1, :, :-1]).abs().sum()", x, launches=2)[0]
+    assert source[source.index("// Operators") :].count("load<float, 4>") == 3  # for two differences
+
+
+@pytest.mark.parametrize("length", [200, 1001])
+def test_the_variance_of_many_columns_takes_a_step_at_a_time(run, length):
+    x = make(length, 256, dtype=torch.float16)
+    x[:, 0], x[:, 1], x[0, 2], x[0, 3], x[-1, 4], x[-1, 5] = 3, x[:, 1] + 1000, 6e4, torch.inf, torch.nan, -3e4
+    assert_kernel_has(run("x.float().var(0)", x)[0], "ShortWelford<float> partial")
+
+
 def test_a_few_columns_fill_the_device_without_meeting(run):
     (source,) = run("torch.erf(x).sum(0)", make(333, 1023, dtype=BF16))
     assert "grid_reduce" not in source[source.index("// Operators") :]

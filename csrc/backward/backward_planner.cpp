@@ -190,7 +190,7 @@ class BackwardPlanner {
     try {
       if (!program.stores.empty() && !request_.by_aten) {
         kernels = compile::partition(
-            program, {LibrarySettings::current(forward_.device).tf32, request_.deterministic},
+            program, {LibrarySettings::current(forward_.device).allowed, request_.deterministic},
             {settings, forward_.target->properties(), history_, guards_});
       }
     } catch (const Failure& failure) {

@@ -56,7 +56,7 @@ Reproducer reproducer_of(const py::function& save) {
               "arguments"_a = c10::fmap(incident.arguments, converted),
               "writes"_a = incident.writes, "grad_mode"_a = incident.grad_mode,
               "gradients"_a = c10::fmap(incident.gradients, converted), "order"_a = incident.order,
-              "tf32"_a = LibrarySettings::current(c10::kCPU).tf32.matmuls);
+              "tf32"_a = LibrarySettings::current(c10::kCPU).allowed.tf32.matmuls);
     });
   };
 }

@@ -83,7 +83,7 @@ class Printer {
   }
 
   std::string parameter(kernel::Name parameter) const {
-    const auto& [spelling, kind, dtype, reduction, in_double, aliased] = kernel_[parameter];
+    const auto& [spelling, kind, dtype, reduction, intake, aliased] = kernel_[parameter];
     switch (kind) {
       case Kind::Input:
         return str(aliased ? "Aliased<" : "Input<", type(dtype), "> ", spelling);
@@ -171,13 +171,14 @@ class Printer {
   }
 
   void print(const kernel::Allocate& s) {
-    const auto& [spelling, kind, dtype, reduction, in_double, aliased] = kernel_[s.result];
+    const auto& [spelling, kind, dtype, reduction, intake, aliased] = kernel_[s.result];
     if (kind == Kind::Shared) {
       line(type(dtype), "* const ", spelling, " = (", type(dtype), "*)shared_memory(",
            index(s.offset), ");");
     } else if (kind == Kind::Accumulator) {
-      line(in_double ? "LongSum" : info(reduction).floating, "<", type(dtype), "> ", spelling, "[",
-           s.count, "];");
+      constexpr std::array kPrefixes = {"", "Long", "Short"};
+      line(kPrefixes[static_cast<size_t>(intake)], info(reduction).floating, "<", type(dtype), "> ",
+           spelling, "[", s.count, "];");
     } else {
       line(type(dtype), " ", spelling, s.count > 0 ? str("[", s.count, "];") : ";");
     }
@@ -233,9 +234,9 @@ class Printer {
   }
 
   void print(const kernel::CopyBox& s) {
-    line("copy_box<", s.bytes, ">(", address(s.array, s.array_index), ", ", name(s.map), ", ",
-         address(s.barriers, s.barrier), ", ",
-         join(s.corner, ", ", [&](const Size& each) { return index(each); }), ");");
+    line(s.corner.size() > 3 ? "copy_windows<" : "copy_box<", s.bytes, ">(",
+         address(s.array, s.array_index), ", ", name(s.map), ", ", address(s.barriers, s.barrier),
+         ", ", join(s.corner, ", ", [&](const Size& each) { return index(each); }), ");");
   }
 
   void print(const kernel::Boxes& s) {
@@ -251,7 +252,8 @@ class Printer {
     const std::string test = str(index(s.left), " < ", index(s.right));
     if (s.left == 0 && s.right == 1) {
       line(target, merges ? ".merge(" : ".add(", operand(s.value), merges ? at : "", ");");
-    } else if (kernel_[s.accumulator].reduction == Op::SumExp) {
+    } else if (kernel_[s.accumulator].reduction == Op::SumExp ||
+               kernel_[s.accumulator].intake == kernel::Declaration::Intake::Step) {
       line(target, ".add(", operand(s.value), ", ", test, ");");  // a weight needs no branch
     } else {
       line("if (", test, ") ", target, ".add(", operand(s.value), ");");
@@ -297,7 +299,7 @@ class Printer {
   }
 
   static std::string tile(const schedule::Tile& t) {
-    constexpr std::array kCores = {"plain", "f16", "bf16", "tf32"};
+    constexpr std::array kCores = {"plain", "f16", "bf16", "tf32", "f64"};
     if (t.is_layer()) {
       return str("Layer<Cores::", kCores[static_cast<size_t>(t.cores)], ", ", t.columns, ", ", t.k,
                  ", ", join(t.used), t.k_major[1] ? ", true>" : ", false>");

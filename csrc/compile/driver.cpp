@@ -97,7 +97,7 @@ class Driver : Request {
   Partition divide(Program p, const Arithmetic& arithmetic, const schedule::Limits& limits) const {
     if (calls_library(p)) {
       p = pass("store_results_directly", fusion::store_results_directly, std::move(p));
-      p = pass("take_small_matmuls", fusion::take_small_matmuls, p, device, arithmetic.tf32,
+      p = pass("take_small_matmuls", fusion::take_small_matmuls, p, device, arithmetic.libraries,
                guards);
       p = pass("specialize", ir::specialize, p, guards);
       p = pass("lay_out_factors", fusion::lay_out_factors, p, guards);

@@ -7,7 +7,7 @@ namespace jitfuse::compile {
 
 /// What PyTorch's settings allow and demand.
 struct Arithmetic {
-  fusion::Tf32 tf32;
+  fusion::Libraries libraries;
   bool deterministic = false;
 };
 

@@ -99,24 +99,46 @@ std::optional<int> GpuFunction::registers() const {
   return result == CUDA_SUCCESS ? std::optional(count) : std::nullopt;
 }
 
+namespace {
+
+void encode(CUtensorMap& to, const TensorMap& map, uint64_t buffer) {
+  constexpr cuuint64_t kElement = 2;
+  constexpr cuuint32_t kLine = 64;
+  void* const address = std::bit_cast<void*>(buffer + kElement * map.offset);
+  std::array<cuuint64_t, 4> extents{};
+  std::array<cuuint64_t, 3> strides{};
+  std::ranges::copy(map.extents, extents.begin());
+  std::ranges::transform(map.strides, strides.begin(), [](auto each) { return kElement * each; });
+  if (map.steps[0] == 0) {
+    check(driver().cuTensorMapEncodeTiled(
+              &to, CU_TENSOR_MAP_DATA_TYPE_UINT16, 3, address, extents.data(), strides.data(),
+              std::array<cuuint32_t, 3>{kLine, map.lines, 1}.data(),
+              std::array<cuuint32_t, 3>{1, 1, 1}.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
+              CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+              CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
+          "cuTensorMapEncodeTiled");
+    return;
+  }
+  const std::array<cuuint32_t, 4> steps{1, map.steps[0], map.steps[1], 1};
+  check(driver().cuTensorMapEncodeIm2col(
+            &to, CU_TENSOR_MAP_DATA_TYPE_UINT16, 4, address, extents.data(), strides.data(),
+            std::array<int, 2>{map.first[0], map.first[1]}.data(),
+            std::array<int, 2>{map.last[0], map.last[1]}.data(), kLine, map.lines, steps.data(),
+            CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+            CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
+        "cuTensorMapEncodeIm2col");
+}
+
+}  // namespace
+
 ArgumentPointers::ArgumentPointers(const Launch& launch, std::span<const Argument> arguments) {
   for (size_t at = 0; at < arguments.size(); ++at) {
     pointers_[at] = const_cast<Argument*>(&arguments[at]);
   }
   for (size_t at = 0; at < maps_.size() && launch.maps[at].lines > 0; ++at) {
-    constexpr cuuint64_t kElement = 2;
-    const auto& [argument, lines, offset, extents, strides] = launch.maps[at];
-    check(driver().cuTensorMapEncodeTiled(
-              &maps_[at], CU_TENSOR_MAP_DATA_TYPE_UINT16, extents.size(),
-              std::bit_cast<void*>(arguments[argument][0] + kElement * offset),
-              std::array<cuuint64_t, 3>{extents[0], extents[1], extents[2]}.data(),
-              std::array{kElement * strides[0], kElement * strides[1]}.data(),
-              std::array<cuuint32_t, 3>{64, lines, 1}.data(),
-              std::array<cuuint32_t, 3>{1, 1, 1}.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
-              CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-              CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
-          "cuTensorMapEncodeTiled");
-    pointers_[argument] = &maps_[at];
+    const TensorMap& map = launch.maps[at];
+    encode(maps_[at], map, arguments[map.argument][0]);
+    pointers_[map.argument] = &maps_[at];
   }
 }
 

@@ -30,6 +30,7 @@ struct Driver {
   JITFUSE_IMPORT(cuFuncGetAttribute);
   JITFUSE_IMPORT(cuFuncSetAttribute);
   JITFUSE_IMPORT(cuTensorMapEncodeTiled);
+  JITFUSE_IMPORT(cuTensorMapEncodeIm2col);
   JITFUSE_IMPORT(cuMemsetD8Async);
   JITFUSE_IMPORT(cuStreamCreate);
   JITFUSE_IMPORT(cuStreamGetCtx);

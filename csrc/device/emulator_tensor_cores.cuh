@@ -26,7 +26,7 @@ void load_matrices(unsigned* to, const void* row) {
   });
 }
 
-enum class Cores { plain, f16, bf16, tf32 };
+enum class Cores { plain, f16, bf16, tf32, f64 };
 
 inline unsigned to_tf32(unsigned bits) {
   return (bits >> 23 & 0xff) == 0xff ? bits : (bits + 0x1000) & ~0x1fffu;
@@ -53,6 +53,21 @@ void mma(float* sums, const unsigned* rows, unsigned front, unsigned back) {
         sums[i] +=
             dot_of_words<Kind>(((const unsigned*)all[lane / 4 * 4 + k % 4])[i / 2 + k / 4 * 2],
                                ((const unsigned*)all[column * 4 + k % 4])[4 + k / 4]);
+      }
+    }
+  });
+}
+
+template <Cores Kind>
+void mma(double* sums, const unsigned* rows, unsigned front, unsigned back) {
+  const unsigned words[6] = {rows[0], rows[1], rows[2], rows[3], front, back};
+  double own[3];
+  memcpy(own, words, sizeof own);
+  share_in_warp(own, [&](const void* const* all, unsigned lane) {
+    for (unsigned i = 0; i < 4; ++i) {
+      for (unsigned k = 0; k < 4; ++k) {
+        sums[i] += ((const double*)all[lane / 4 * 4 + k])[i / 2] *
+                   ((const double*)all[(lane % 4 * 2 + i % 2) * 4 + k])[2];
       }
     }
   });
@@ -165,7 +180,8 @@ void wait_for_products(float*) {
 
 /// The twin of `TensorMap` in target.h.
 struct MapLayout {
-  unsigned argument, lines, offset, extents[3], strides[2];
+  unsigned argument, lines, offset, extents[4], strides[3];
+  short first[2], last[2], steps[2];
 };
 
 struct TensorMap {
@@ -191,28 +207,58 @@ inline void expect_boxes(unsigned long long* barrier, unsigned count) {
   *(Arrivals*)barrier = {(unsigned short)count, 0, 0};
 }
 
-/// It happens at once, so that a copy into a stage that is still being read shows.
-template <int Bytes>
-void copy_box(void* to, const TensorMap& map, unsigned long long* barrier, unsigned x, unsigned y,
-              unsigned z) {
-  const auto& [argument, lines, offset, extents, strides] = map.layout;
-  if (shared_address(to) % 1024 != 0 || Bytes != 128 * lines ||
-      (strides[0] | strides[1]) % 8 != 0) {
-    running->fault("a misaligned box", argument, offset);
+/// It happens at once, so that a copy into a stage that is still being read shows. `locate` gives
+/// the coordinates of each line in turn, but for the first.
+template <int Bytes, class Locate>
+void copy_lines(void* to, const TensorMap& map, unsigned long long* barrier, unsigned first,
+                Locate locate) {
+  const MapLayout& layout = map.layout;
+  if (shared_address(to) % 1024 != 0 || Bytes != 128 * layout.lines ||
+      (layout.strides[0] | layout.strides[1] | layout.strides[2]) % 8 != 0) {
+    running->fault("a misaligned box", layout.argument, layout.offset);
   }
-  (map.buffer + offset).span(8);
-  for (unsigned at = 0; at < 64 * lines; ++at) {
-    const unsigned long long column = x + at % 64, line = y + at / 64;
-    ((unsigned short*)to)[at ^ (at >> 3 & 0x38)] =
-        column < extents[0] && line < extents[1] && z < extents[2]
-            ? map.buffer[offset + column + line * strides[0] + 1ull * z * strides[1]]
-            : 0;
+  (map.buffer + layout.offset).span(8);
+  for (unsigned line = 0; line < layout.lines; ++line) {
+    unsigned place[3] = {};
+    locate(place);
+    unsigned long long start = layout.offset;
+    bool inside = true;
+    for (unsigned axis = 0; axis < 3; ++axis) {
+      start += 1ull * place[axis] * layout.strides[axis];
+      inside = inside && place[axis] < layout.extents[axis + 1];
+    }
+    for (unsigned at = 64 * line, column = first; at < 64 * line + 64; ++at, ++column) {
+      ((unsigned short*)to)[at ^ (at >> 3 & 0x38)] =
+          inside && column < layout.extents[0] ? map.buffer[start + column] : 0;
+    }
   }
   Arrivals& arrivals = *(Arrivals*)barrier;
   ++progress;
   if (++arrivals.arrived == arrivals.expected) {
     arrivals = {arrivals.expected, 0, arrivals.phase + 1};
   }
+}
+
+template <int Bytes>
+void copy_box(void* to, const TensorMap& map, unsigned long long* barrier, unsigned x, unsigned y,
+              unsigned z) {
+  copy_lines<Bytes>(to, map, barrier, x, [&](unsigned* place) { place[0] = y++, place[1] = z; });
+}
+
+template <int Bytes>
+void copy_windows(void* to, const TensorMap& map, unsigned long long* barrier, unsigned channel,
+                  int x, int y, unsigned image, unsigned short right, unsigned short down) {
+  const MapLayout& layout = map.layout;
+  const auto wraps = [&](int& at, int axis) {
+    const bool is_past =
+        (at += layout.steps[axis]) >= (int)layout.extents[axis + 1] + layout.last[axis];
+    at = is_past ? layout.first[axis] : at;
+    return is_past;
+  };
+  copy_lines<Bytes>(to, map, barrier, channel, [&](unsigned* place) {
+    place[0] = x + right, place[1] = y + down, place[2] = image;
+    image += wraps(x, 0) && wraps(y, 1);
+  });
 }
 
 inline void wait_for_boxes(unsigned long long* barrier, unsigned parity) {

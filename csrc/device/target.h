@@ -32,8 +32,13 @@ struct TensorMap {
   uint32_t argument = 0;
   uint32_t lines = 0;  ///< 0 if there is no such tensor
   uint32_t offset = 0;
-  std::array<uint32_t, 3> extents{};
-  std::array<uint32_t, 2> strides{};
+  std::array<uint32_t, 4> extents{1, 1, 1, 1};
+  std::array<uint32_t, 3> strides{};
+  /// With `steps` it has images, and each line is from another window. Those begin from `first`
+  /// behind an image's first element to `last` behind its last.
+  std::array<int16_t, 2> first{};
+  std::array<int16_t, 2> last{};
+  std::array<uint16_t, 2> steps{};
 
   bool operator==(const TensorMap&) const = default;
 };

@@ -6,6 +6,8 @@
 #include <ATen/ops/addmm.h>
 #include <ATen/ops/convolution.h>
 #include <ATen/ops/convolution_backward.h>
+#include <ATen/ops/cudnn_convolution_add_relu.h>
+#include <ATen/ops/cudnn_convolution_relu.h>
 #include <ATen/ops/empty_permuted.h>
 #include <c10/util/env.h>
 
@@ -23,6 +25,19 @@ at::Tensor multiply(const Tensors& in) {
 
 at::Tensor convolve(const ir::Convolution& c, const Tensors& in) {
   const auto bias = in.size() > 2 ? std::optional(in[2].flatten()) : std::nullopt;
+  if (c.rectifies && in[0].is_cuda()) {
+    return in.size() > 3 ? at::cudnn_convolution_add_relu(in[0], in[1], in[3], 1, bias, c.stride,
+                                                          c.padding, c.dilation, c.groups)
+                         : at::cudnn_convolution_relu(in[0], in[1], bias, c.stride, c.padding,
+                                                      c.dilation, c.groups);
+  }
+  if (c.rectifies) {  // as they do, it rounds once
+    const auto wide = [&](size_t at) { return in[at].to(at::kFloat); };
+    const at::Tensor total =
+        at::convolution(wide(0), wide(1), wide(2).flatten(), c.stride, c.padding, c.dilation, false,
+                        c.output_padding, c.groups);
+    return (in.size() > 3 ? total.add(in[3]) : total).relu().to(in[0].scalar_type());
+  }
   if (c.cudnn) {
     const auto [benchmark, deterministic, enabled, tf32] = *c.cudnn;
     return at::_convolution(in[0], in[1], bias, c.stride, c.padding, c.dilation, c.transposed,
@@ -103,9 +118,11 @@ LibrarySettings LibrarySettings::current(c10::Device device) {
            context.float32Precision(at::Float32Backend::CUDA, op) == at::Float32Precision::TF32;
   };
   // Convolutions allow TF32 by default, which those on the CPU ignore.
-  LibrarySettings settings{{allows(at::Float32Op::MATMUL), device.is_cuda() &&
-                                                               context.userEnabledCuDNN() &&
-                                                               allows(at::Float32Op::CONV)}};
+  const bool has_cudnn = context.userEnabledCuDNN();
+  LibrarySettings settings{{.tf32 = {allows(at::Float32Op::MATMUL),
+                                     device.is_cuda() && has_cudnn && allows(at::Float32Op::CONV)},
+                            .fused_forms = has_cudnn && !context.deterministicCuDNN() &&
+                                           !context.deterministicAlgorithms()}};
   const auto note = [&](auto... values) {
     ((settings.others = mix(settings.others, static_cast<uint64_t>(values))), ...);
   };

@@ -23,7 +23,7 @@ Stack with_tensors(Stack values, const std::function<at::Tensor()>& next);
 
 /// PyTorch's settings that choose among the libraries' kernels. A graph has recorded one choice.
 struct LibrarySettings {
-  fusion::Tf32 tf32;
+  fusion::Libraries allowed;
   uint64_t others = 0;  ///< a hash
 
   static LibrarySettings current(c10::Device device);

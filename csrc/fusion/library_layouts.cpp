@@ -28,6 +28,9 @@ std::vector<std::vector<int>> orders_of(const ir::Node& result) {
   return orders;
 }
 
+/// As `stored_in` makes them.
+bool is_copy(const ir::Node& node) { return node.op == Op::Assembly && node.operands.size() == 1; }
+
 class Pinner {
  public:
   explicit Pinner(const ir::Program& program) : graph_(program.graph) {
@@ -113,7 +116,8 @@ ir::Program lay_out_factors(const ir::Program& program, const Guards& guards) {
   for (Id id = 0; id < old.size(); ++id) {
     for (size_t side = 0; old[id].op == Op::Matmul && side < 2; ++side) {
       const ir::Node& view = old[old[id].operands[side]];
-      if (view.op != Op::Reindex || old[view.operands[0]].op == Op::Library) {
+      if (view.op != Op::Reindex || old[view.operands[0]].op == Op::Library ||
+          is_copy(old[view.operands[0]])) {
         continue;
       }
       const std::vector<Size> axes = axes_of(view.shape);
@@ -143,6 +147,17 @@ ir::Program lay_out_factors(const ir::Program& program, const Guards& guards) {
     }
     return graph.add(std::move(node));
   });
+}
+
+Value stored_in(Value x, std::vector<int> order) {
+  ir::Origin origin = origin_of((*x.graph)[x.id]).loosened();
+  origin.order = std::move(order);
+  return {x.graph, x.graph->add({.op = Op::Assembly,
+                                 .dtype = x.dtype(),
+                                 .shape = x.shape(),
+                                 .operands = {x.id},
+                                 .indices = axes_of(x.shape()),
+                                 .origin = std::make_shared<const ir::Origin>(std::move(origin))})};
 }
 
 Pins pin_library_values(const ir::Program& program) {

@@ -3,6 +3,7 @@
 
 #include <map>
 
+#include "ir/builder.h"
 #include "ir/program.h"
 
 namespace jitfuse::fusion {
@@ -24,5 +25,8 @@ using Pins = std::map<Id, std::vector<int>>;
 ///
 ///   matmul(transpose(exp(x)), flip(w))   =>   exp(x), flip(w), and the matmul
 Pins pin_library_values(const ir::Program& program);
+
+/// A copy of `x` in memory, which is dense in `order`.
+Value stored_in(Value x, std::vector<int> order);
 
 }  // namespace jitfuse::fusion

@@ -6,6 +6,7 @@
 
 #include "fusion/chains.h"
 #include "fusion/cost_model.h"
+#include "fusion/fused_forms.h"
 #include "fusion/matmul_choice.h"
 #include "fusion/vector_norms.h"
 #include "fusion/windows.h"
@@ -87,8 +88,8 @@ class Chooser {
       : device_(device), tf32_(tf32), guards_(guards) {}
 
   /// The step's result in its compute type, unless the library is faster.
-  std::optional<Value> own(ir::Graph& graph, const ir::Node& node, bool has_epilogue) {
-    const Setting setting{.tf32 = tf32_.matmuls, .has_epilogue = has_epilogue};
+  std::optional<Value> own(ir::Graph& graph, const ir::Node& node, Setting setting) {
+    setting.tf32 = tf32_.matmuls;
     if (node.operands.size() < 2) {
       return std::nullopt;
     }
@@ -111,8 +112,8 @@ class Chooser {
     return with_bias(is_matmul(node) ? multiply(a, b, setting) : std::nullopt, node);
   }
 
-  /// With a bias, ATen takes kernels of cuBLASLt that are up to 1.8 times slower in float32, in
-  /// float64 and at odd widths. A kernel of ours that reads the result adds it for nothing, or for
+  /// With a bias, ATen takes kernels of cuBLASLt that are up to 1.8 times slower in float32 and
+  /// float64. A kernel of ours that reads the result adds it for nothing, or for
   /// one more write if the sum is needed `in_memory` too.
   std::optional<Value> with_own_bias(ir::Graph& graph, ir::Node node, bool in_memory,
                                      bool has_reader) {
@@ -125,7 +126,7 @@ class Chooser {
     const bool pays = !in_memory ||
                       (has_reader && k >= (node.dtype == DType::F64 ? kLongK : kVeryLongK)) ||
                       (node.dtype == DType::F64 && k >= kVeryLongK);
-    if (!pays || (is_reduced(node.dtype) && !is_read_narrowly(b))) {
+    if (!pays || is_reduced(node.dtype)) {
       return std::nullopt;
     }
     return with_bias(widen(matmul(a, b)), node);
@@ -195,16 +196,6 @@ class Chooser {
     return reshaped({&graph, result}, node.shape);
   }
 
-  /// Whether it is in the caller's memory, in lines that no wide access divides.
-  bool is_read_narrowly(Value x) const {
-    const ir::Node& node = (*x.graph)[x.id];
-    const auto layout =
-        node.op == Op::Load ? ir::strided(node.indices[0], node.shape) : std::nullopt;
-    const auto along = layout ? std::ranges::find(layout->strides, 1) - layout->strides.begin() : 0;
-    return layout && along < std::ssize(node.shape) &&
-           guards_.hint(node.shape[along]) * bytes(node.dtype) % kWidestAccess != 0;
-  }
-
   /// With few channels to a group, each result is a short sum, as in pooling. That takes more
   /// instructions than cuDNN's kernels, so it pays while they are fewer than a launch is worth.
   std::optional<Value> as_stencil(const ir::Convolution& convolution, Value x, Value weight,
@@ -241,13 +232,15 @@ class Chooser {
     };
     const Shape window = weight.shape();
     setting.tf32 = tf32_.convolutions && (!convolution.cudnn || convolution.cudnn->back());
+    const bool is_wide = guards_.hint(window[1]) * bytes(x.dtype()) % kWidestAccess == 0;
     std::optional<Value> total;
     if (all_are(convolution.stride, 1) && all_are(convolution.padding, 0) &&
         product(std::span(window).subspan(1)) == window[1]) {
       total = multiply_windows(weight, x, shape, setting);
     } else if (!device_.has_async_copies()) {
       return std::nullopt;
-    } else if (has_few_windows(x.dtype(), window, shape)) {
+    } else if (!(is_wide && has_channels_last(x, guards_) && has_channels_last(weight, guards_)) &&
+               has_few_windows(x.dtype(), window, shape)) {
       Shape all = window;
       all[0] = shape[0];
       all.insert(all.end(), shape.begin() + 2, shape.end());
@@ -296,17 +289,27 @@ class Chooser {
         has_channels_last(weight, guards_) ? 0 : passing(weight.shape(), x.dtype());
     const double of_input = has_channels_last(x, guards_) ? 0 : passing(x.shape(), x.dtype());
     setting.own_extra = of_weight + (is_given ? of_input : 0);
-    setting.library_extra =
-        kConvolving + of_weight + (of_input > 0 ? of_input + passing(shape, x.dtype()) : 0);
-    const auto [matrix, windows] = as_factors(convolution, x, weight, shape, guards_);
+    // cuDNN also takes a microsecond more for so many multiply-adds on each multiprocessor.
+    constexpr double kSliding = 12e6;
+    const auto multiplications =
+        static_cast<double>(guards_.hint(product(shape)) *
+                            (guards_.hint(product(weight.shape())) / guards_.hint(shape[1])));
+    setting.library_extra = kConvolving + multiplications / (kSliding * device_.multiprocessors) +
+                            of_weight + (of_input > 0 ? of_input + passing(shape, x.dtype()) : 0);
+    const Value input = with_channels_last(x, guards_);
+    const auto [matrix, windows] = as_factors(convolution, input, weight, shape, guards_);
+    const int64_t channels = guards_.pin(weight.shape()[1]);
+    const int64_t width = guards_.pin(weight.shape().back());
+    const int64_t places = guards_.pin(matrix.shape().back()) / channels;
+    if (device_.has_warpgroups && is_reduced(x.dtype()) &&
+        !schedule::slides_of(convolution, channels, places, width).empty()) {
+      setting.windows = {input, convolution, width};
+    }
     return multiply(matrix, windows, setting);
   }
 
-  /// The microseconds of a kernel that reads and writes such a tensor.
   double passing(const Shape& shape, DType dtype) const {
-    constexpr double kLaunch = 2.3;
-    return kLaunch + CostModel(device_).moving(
-                         static_cast<double>(2 * guards_.hint(product(shape)) * bytes(dtype)));
+    return CostModel(device_).passing(guards_.hint(product(shape)) * bytes(dtype));
   }
 
   /// The microseconds by which cuDNN takes longer than cuBLAS.
@@ -320,18 +323,22 @@ class Chooser {
 }  // namespace
 
 ir::Program take_small_matmuls(const ir::Program& program, const DeviceProperties& device,
-                               Tf32 tf32, Guards& guards) {
-  Chooser chooser(device, tf32, guards);
+                               const Libraries& libraries, Guards& guards) {
+  Chooser chooser(device, libraries.tf32, guards);
   const std::vector<bool> in_memory = needed_in_memory(program);
   const std::vector<bool> flows = flows_on(program.graph, in_memory);
   const std::vector<bool> is_read = read_by_math(program.graph);
+  FusedForms forms(program, in_memory, libraries, device, guards);
   return transform(program, [&](ir::Graph& graph, Id old, ir::Node node) {
-    auto total = node.op == Op::Library ? chooser.own(graph, node, flows[old] && !in_memory[old])
-                                        : std::nullopt;
+    const Setting setting{.has_epilogue = flows[old] && !in_memory[old],
+                          .library_has_epilogue = forms.serves(old)};
+    auto total = node.op == Op::Library ? chooser.own(graph, node, setting) : std::nullopt;
     if (!total && is_matmul(node) && node.operands.size() > 2) {
       total = chooser.with_own_bias(graph, node, in_memory[old], is_read[old]);
     }
-    return total ? narrow(*total, node.dtype).id : graph.add(std::move(node));
+    return forms
+        .copy(old, total ? narrow(*total, node.dtype) : Value{&graph, graph.add(std::move(node))})
+        .id;
   });
 }
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "ir/program.h"
+#include "fusion/library_layouts.h"
 #include "ir/simplify.h"
 
 namespace jitfuse::fusion {
@@ -37,23 +37,6 @@ std::vector<int> channels_last(size_t rank) {
   return order;
 }
 
-/// `x` in memory with its channels innermost, where it will not lie so anyway.
-Value with_channels_last(Value x, const Guards& guards) {
-  ir::Graph& graph = *x.graph;
-  const ir::Node node = graph[x.id];
-  if (has_channels_last(x, guards)) {
-    return x;
-  }
-  ir::Origin origin = origin_of(node).loosened();
-  origin.order = channels_last(node.shape.size());
-  return {&graph, graph.add({.op = Op::Assembly,
-                             .dtype = node.dtype,
-                             .shape = node.shape,
-                             .operands = {x.id},
-                             .indices = axes_of(node.shape),
-                             .origin = std::make_shared<const ir::Origin>(std::move(origin))})};
-}
-
 }  // namespace
 
 bool has_channels_last(Value x, const Guards& guards) {
@@ -63,6 +46,10 @@ bool has_channels_last(Value x, const Guards& guards) {
     return layout && guards.hint(layout->strides[1]) == 1;
   }
   return node.op != Op::Reindex && preferred_order(node) == channels_last(node.shape.size());
+}
+
+Value with_channels_last(Value x, const Guards& guards) {
+  return has_channels_last(x, guards) ? x : stored_in(x, channels_last(x.shape().size()));
 }
 
 Value windows_of(Value x, const ir::Convolution& convolution, const Shape& shape,
@@ -90,8 +77,8 @@ std::pair<Value, Value> as_factors(const ir::Convolution& convolution, Value x, 
   const Shape right{result[0], k, product(result, places)};
   const std::vector<Size> offset = unravel(axes_of(right)[1], window, inner);
   const std::vector<Size> place = unravel(axes_of(right)[2], result, places);
-  return {matrix, read_windows(with_channels_last(x, guards), convolution, right, offset[1],
-                               std::span(place).subspan(2), std::span(offset).subspan(2))};
+  return {matrix, read_windows(x, convolution, right, offset[1], std::span(place).subspan(2),
+                               std::span(offset).subspan(2))};
 }
 
 }  // namespace jitfuse::fusion

@@ -79,7 +79,8 @@ using Attribute = std::variant<std::monostate, BufferNumber, AxisNumber, AxisBit
 ///             `indices`, K has `indices[1]` parts of length `indices[0]`, the last perhaps
 ///             shorter, and the result is [batch * part, m, n]. With four operands it is attention:
 ///             the first stands for softmax(first + `constant` * third @ fourth), or for zeros in
-///             a row that is all -inf.
+///             a row that is all -inf. With three, the second is the windows of the third for the
+///             convolution in `library`, and a window's last axis has `constant` elements.
 ///   CumSum    running sums along its `axis`
 ///   Bits      of a float32, as a uint32
 ///   Complex   joins two parts, which Real and Imag take out again
@@ -170,6 +171,10 @@ inline bool has_order(const Node& node) {
 }
 
 inline bool attends(const Node& matmul) { return matmul.operands.size() == 4; }
+inline bool convolves(const Node& matmul) { return matmul.operands.size() == 3; }
+
+/// How many of its operands a Matmul multiplies.
+inline int factors_of(const Node& matmul) { return attends(matmul) ? 4 : 2; }
 
 /// The part of K that a Matmul's block goes through, which is all of it unless it is split.
 inline Size part_of_k(const Graph& graph, const Node& matmul) {

@@ -92,6 +92,15 @@ bool is_private_product(const Graph& graph, const std::vector<Uses>& uses, Id id
 
 }  // namespace
 
+std::vector<bool> observed_roundings(const Program& program) {
+  const std::vector<Uses> uses = uses_of(program);
+  std::vector<bool> observed(uses.size());
+  for (Id id = 0; id < program.graph.size(); ++id) {
+    observed[id] = uses[id].need == Need::Eager && is_reduced(program.graph[id].dtype);
+  }
+  return observed;
+}
+
 Program settle_precision(const Program& program) {
   const std::vector<Uses> uses = uses_of(program);
   return transform(program, [&](Graph& graph, Id id, Node node) {

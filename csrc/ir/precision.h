@@ -19,4 +19,7 @@ namespace jitfuse::ir {
 /// float32 and float64 operators are left alone, so that they give eager's bits.
 Program settle_precision(const Program& program);
 
+/// For each node, whether it has 16 bits and has to round as in eager.
+std::vector<bool> observed_roundings(const Program& program);
+
 }  // namespace jitfuse::ir

@@ -15,7 +15,7 @@ void print(std::ostream& out, const Node& node, const std::string& operands) {
     out << ' ' << to_string(node.constant, node.dtype);
   } else if (holds_alternative<BufferNumber>(node.attribute)) {
     out << " b" << node.buffer();
-  } else if (node.library) {
+  } else if (node.op == Op::Library && node.library) {
     out << ' ' << name_of(node.library->routine) << '.' << node.result();
   }
   out << (node.operands.empty() ? "" : operands);

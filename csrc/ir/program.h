@@ -58,6 +58,11 @@ inline Region region_of(const Node& load) {
 Layout layout_of(const Graph& graph, const Store& store);
 /// The layout that puts the elements of `shape` at `offset`, if strides that are not negative can.
 std::optional<Layout> strided(const Size& offset, const Shape& shape);
+
+/// That of a Load, if it is strided.
+inline std::optional<Layout> layout_of(const Node& node) {
+  return node.op == Op::Load ? strided(node.indices[0], node.shape) : std::nullopt;
+}
 /// The element of the buffer that each element of a value that is no Put goes to.
 Size offset_of(const Graph& graph, const Store& store);
 

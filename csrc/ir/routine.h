@@ -27,6 +27,7 @@ struct Matmul {
 };
 
 /// Forward takes an input, a weight, and perhaps a bias of their rank, which passes no gradient.
+/// If it `rectifies` it has a bias, may add a fourth operand, and ends with a ReLU.
 /// Backward takes a gradient before the first two, and gives theirs.
 struct Convolution {
   std::vector<int64_t> stride;
@@ -37,6 +38,7 @@ struct Convolution {
   int64_t groups = 1;
   /// A traced model has its own cuDNN settings: benchmark, deterministic, enabled, and TF32.
   std::optional<std::array<bool, 4>> cudnn;
+  bool rectifies = false;
 
   bool operator==(const Convolution&) const = default;
 };

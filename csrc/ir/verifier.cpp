@@ -220,8 +220,9 @@ Fault check(const Graph& graph, const Node& node) {
     case Op::Library:
       return check_library(graph, node);
     case Op::Matmul:
-      return node.operands.size() == 2 || attends(node) ? check_matmul(graph, node)
-                                                        : "the wrong number of operands";
+      return node.operands.size() == 2 || attends(node) || (convolves(node) && node.library)
+                 ? check_matmul(graph, node)
+                 : "the wrong number of operands";
     case Op::CumSum:
       return check_along_axes(graph, node);
     default:

@@ -165,16 +165,16 @@ class Simulation {
       const int size = bytes(kernel_[s.operands[side]].dtype);
       const int each = kWidestAccess / size;
       const bool along = s.tile.k_major[side];
-      const bool by_word = !plain && !along && size == kWord;
-      note(s.operands[side], /*writes=*/false, by_word ? kWord : kWidestAccess, [&](int thread) {
+      const bool by_element = !plain && (size > kWord || (!along && size == kWord));
+      note(s.operands[side], /*writes=*/false, by_element ? size : kWidestAccess, [&](int thread) {
         const int lane = thread % kWarp;
         const int across = s.tile.columns / 4;
         const int group = side == 0 ? thread / across % (s.tile.rows / 4) : thread % across;
         const auto [outer, term] =
-            plain     ? std::pair(along ? group : 4 * group, thread / s.tile.team() * each)
-            : by_word ? std::pair(lane / 4, lane % 4)
-            : along   ? std::pair(lane % 16, lane / 16 * each)
-                      : std::pair(lane & 8, lane / 16 * 8 + lane % 8);
+            plain        ? std::pair(along ? group : 4 * group, thread / s.tile.team() * each)
+            : by_element ? std::pair(lane / 4, lane % 4)
+            : along      ? std::pair(lane % 16, lane / 16 * each)
+                         : std::pair(lane & 8, lane / 16 * 8 + lane % 8);
         return in_panel(s.tile, side, size, outer, term);
       });
     }

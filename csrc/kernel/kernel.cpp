@@ -75,8 +75,9 @@ std::vector<Size*> indices_of(Statement& statement) {
         return all;
       },
       [](CopyBox& s) {
-        auto& [x, y, z] = s.corner;
-        return Indices{&s.array_index, &x, &y, &z, &s.barrier};
+        Indices all{&s.array_index, &s.barrier};
+        std::ranges::for_each(s.corner, [&](Size& each) { all.push_back(&each); });
+        return all;
       },
       [](Boxes& s) { return Indices{&s.barrier, &s.value}; },
       [](If& s) { return Indices{&s.left, &s.right}; },

@@ -31,11 +31,17 @@ struct Declaration {
     Map,          ///< a parameter: an input as the copy engine takes it
     Workspace,    ///< a parameter: global memory through which blocks exchange partial results
   };
+  /// How much an Accumulator takes in.
+  enum class Intake : uint8_t {
+    Usual,
+    Long,  ///< a sum of float32 values that keeps more digits than they have
+    Step,  ///< a Deviation of a few unrolled values, of which those that count come first
+  };
   std::string spelling;
   Kind kind = Kind::Value;
   DType dtype = DType::F32;
   Op reduction = Op::Sum;
-  bool in_double = false;  ///< a sum of float32 values that keeps more digits than they have
+  Intake intake = Intake::Usual;
   /// An Input or Output whose buffer the kernel both reads and writes, or writes only in part.
   bool aliased = false;
 
@@ -143,7 +149,7 @@ struct CopyBox {
   Name array = 0;
   Size array_index;
   Name map = 0;
-  std::array<Size, 3> corner;
+  std::vector<Size> corner;  ///< for images, followed by a place in the window
   int bytes = 0;
   Name barriers = 0;
   Size barrier;

@@ -11,7 +11,7 @@ namespace jitfuse::kernel {
 
 int64_t record_bytes(const Kernel& kernel, const std::vector<Name>& accumulators) {
   const auto field = [&](Name name) {
-    return kernel[name].in_double ? 8 : bytes(kernel[name].dtype);
+    return kernel[name].intake == Declaration::Intake::Long ? 8 : bytes(kernel[name].dtype);
   };
   int64_t alignment = 4;
   for (const Name name : accumulators) {

@@ -178,18 +178,26 @@ void Sweeper::sweep(Sweep& sweep, const schedule::Pass& pass, const std::vector<
 }
 
 /// Sums go through accumulators of their own in each step, which keeps their rounding errors small.
+/// A deviation then takes fewer instructions and no branches. But unless the compiler knows how
+/// many registers it may use, it then has fewer loads in flight.
 void Sweeper::sweep_in_steps(const schedule::Pass& pass, const std::vector<Name>& totals) {
+  using Intake = Declaration::Intake;
+  constexpr int kWorthAMerge = 4;  // values
   Repeat steps{*step_, steps_};
   std::vector<Name> partials = totals;
   For merge = builder_.loop(For::Over::Vector, own_rows_);
   for (size_t at = 0; at < totals.size(); ++at) {
     const Op op = kernel_[totals[at]].reduction;
-    if ((op == Op::Sum || op == Op::SumExp) && is_floating(kernel_[totals[at]].dtype)) {
+    const bool deviates = op == Op::Deviation && schedule_.resident_blocks > 0 &&
+                          schedule_.unroll * schedule_.vector_width / own_rows_ >= kWorthAMerge;
+    if ((op == Op::Sum || op == Op::SumExp || deviates) && is_floating(kernel_[totals[at]].dtype)) {
       partials[at] =
           builder_.evaluator.accumulators(pass.reductions[at], "partial", own_rows_, steps.body);
       merge.body.emplace_back(Accumulate{totals[at], merge.variable(), partials[at]});
-      kernel_.declarations[totals[at]].in_double =
-          op == Op::Sum && schedule_.span != schedule::Reduction::Span::Block;
+      kernel_.declarations[partials[at]].intake = deviates ? Intake::Step : Intake::Usual;
+      if (op == Op::Sum && schedule_.span != schedule::Reduction::Span::Block) {
+        kernel_.declarations[totals[at]].intake = Intake::Long;
+      }
     }
   }
   sweep(middle_, pass, partials, steps.body);

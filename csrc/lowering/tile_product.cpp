@@ -25,7 +25,7 @@ class TileProduct {
 
   Name run() {
     constexpr std::array kNames = {"left", "right", "queries", "keys"};
-    for (int side = 0; side < std::ssize(node_.operands); ++side) {
+    for (int side = 0; side < factors_of(node_); ++side) {
       stages_.push_back(kernel_.allocate_shared(kNames[side], graph_[node_.operands[0]].dtype,
                                                 stages_of(side) * stage_length(side),
                                                 kernel_.body));
@@ -108,21 +108,38 @@ class TileProduct {
     const schedule::Boxed& tensor = *schedule_.feeds[side].boxed;
     const bool k_major = tile_.k_major[side];
     const int lines = k_major ? own.length : tile_.k;
-    const Name map = builder_.evaluator.map_of(node_.operands[side]);
+    const Name map = builder_.evaluator.map_of(node_.operands[tensor.slides.empty() ? side : 2]);
     kernel_.maps.push_back({map, lines, tensor});
     const Size stage = remainder(step, schedule_.stages);
     const Size k = place_.first_k + tile_.k * step;
     for (int first = 0; first < own.length; first += lines) {
       const Size outer = own.length * own.tile + first;
-      block.emplace_back(CopyBox{
-          stages_[side],
-          stage * stage_length(side) + int64_t{kLine} * first,
-          map,
-          {k_major ? k : outer, k_major ? outer : k, tensor.extents[2] == 1 ? 0 : place_.matrix},
-          2 * kLine * lines,
-          *barriers_,
-          stage});
+      const std::vector corner{k_major ? k : outer, k_major ? outer : k,
+                               tensor.extents[2] == 1 ? 0 : place_.matrix};
+      block.emplace_back(CopyBox{stages_[side], stage * stage_length(side) + int64_t{kLine} * first,
+                                 map, tensor.slides.empty() ? corner : in_images(tensor, k, outer),
+                                 2 * kLine * lines, *barriers_, stage});
     }
+  }
+
+  /// Where the window of a `column` begins, and which of its elements `k` is. What is past the end
+  /// of K is past the last channel, and so 0.
+  std::vector<Size> in_images(const schedule::Boxed& images, const Size& k,
+                              const Size& column) const {
+    const auto& [across, down] = std::tie(images.slides[0], images.slides[1]);
+    const Size& channels = images.extents[0];
+    const Size& places = place_.sides[1].extent;
+    const Size width = builder_.unique(
+        quotient(images.extents[1] + (across.padding + across.overhang() - 1), across.stride) + 1,
+        1);
+    const Size place = remainder(column, places);
+    const Size element = quotient(remainder(k, k_), channels);
+    return {remainder(k, channels) + channels * quotient(k, k_),
+            across.stride * remainder(place, width) - across.padding,
+            down.stride * quotient(place, width) - down.padding,
+            place_.matrix + quotient(column, places),
+            across.dilation * remainder(element, across.length),
+            down.dilation * quotient(element, across.length)};
   }
 
   /// The rows or columns of an operand, and its K. Attention's scores go through its keys.
@@ -151,6 +168,7 @@ class TileProduct {
   }
 
   /// Rows and columns past the end repeat the last, and what is past the end of K adds nothing.
+  /// Asynchronous copies of one address take turns, so a plain matmul has zeros in their place.
   void feed(int side, const Size& step, Block& block) {
     const auto [own, inner] = sides_of(side, step);
     const int vector_width = schedule_.feeds[side].vector_width;
@@ -195,6 +213,10 @@ class TileProduct {
       }
       if (overruns) {
         copy.conditions.emplace_back(k, inner.extent);
+      }
+      if (!attends(node_) && !tile_.is_layer() && own.may_overrun()) {
+        copy.conditions.push_back(k_major ? own.has_run(turn.line, 1)
+                                          : own.has_run(turn.within, vector_width));
       }
     } else {
       For zeros = turn.vector;

@@ -8,8 +8,13 @@ namespace jitfuse::kernel {
 
 Side::Run Side::run(const Size& number, int width) const {
   const Size runs = quotient(extent, width);
-  const Size at = minimum(length / width * tile + number, matrices * runs - 1);
+  const auto [wanted, all] = has_run(number, width);
+  const Size at = minimum(wanted, all - 1);
   return matrices == 1 ? Run{0, width * at} : Run{quotient(at, runs), width * remainder(at, runs)};
+}
+
+std::pair<Size, Size> Side::has_run(const Size& number, int width) const {
+  return {length / width * tile + number, matrices * quotient(extent, width)};
 }
 
 Placement place_in_matrix(const Shape& shape, const Size& batch, const Size& row,

@@ -22,6 +22,9 @@ struct Side {
 
   /// Run `number` of the tile, where each has `width` elements. Past the end it is the last.
   Run run(const Size& number, int width) const;
+  /// The first is less than the second unless that run is past the end.
+  std::pair<Size, Size> has_run(const Size& number, int width) const;
+  bool may_overrun() const { return remainder(matrices * extent, length) != 0; }
 };
 
 /// A block's part of the result.

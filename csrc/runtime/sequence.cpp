@@ -23,8 +23,7 @@ LibraryStep describe(const fusion::Segment& segment, ir::SizeProgram& sizes) {
   LibraryStep step{first.library->routine};
   for (const Id id : first.operands) {
     const ir::Node& load = graph[id];
-    const auto layout =
-        load.op == Op::Load ? ir::strided(load.indices[0], load.shape) : std::nullopt;
+    const auto layout = layout_of(load);
     ensure(layout.has_value(), "an operand of a library step is no view of memory");
     step.operands.push_back(tensor(load.buffer(), load, layout.value()));
   }

@@ -89,12 +89,15 @@ Variant::Call Variant::describe(const compile::GeneratedKernel& generated,
   }
   for (const auto& [name, lines, tensor] : kernel.maps) {
     const auto parameter = std::ranges::find(kernel.parameters, name, &kernel::Parameter::name);
-    call.fixed.maps.at(call.maps.size()) = {
+    device::TensorMap& fixed = call.fixed.maps.at(call.maps.size()) = {
         static_cast<uint32_t>(parameter - kernel.parameters.begin()), static_cast<uint32_t>(lines)};
-    Map& map = call.maps.emplace_back(Map{sizes_.compute(tensor.offset)});
-    const auto compute = [&](const Size& size) { return sizes_.compute(size); };
-    std::ranges::transform(tensor.extents, map.extents.begin(), compute);
-    std::ranges::transform(tensor.strides, map.strides.begin(), compute);
+    for (size_t axis = 0; axis < tensor.slides.size(); ++axis) {
+      fixed.first[axis] = static_cast<int16_t>(-tensor.slides[axis].padding);
+      fixed.last[axis] = static_cast<int16_t>(tensor.slides[axis].overhang());
+      fixed.steps[axis] = static_cast<uint16_t>(tensor.slides[axis].stride);
+    }
+    call.maps.push_back({sizes_.compute(tensor.offset), sizes_.compute(tensor.extents),
+                         sizes_.compute(tensor.strides)});
   }
   return call;
 }

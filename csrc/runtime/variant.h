@@ -64,8 +64,8 @@ class Variant : Noncopyable {
 
   struct Map {
     Register offset;
-    std::array<Register, 3> extents;
-    std::array<Register, 2> strides;
+    std::vector<Register> extents;
+    std::vector<Register> strides;
   };
 
   struct Call {

@@ -43,13 +43,14 @@ std::optional<Cone> cone_behind(const ir::Graph& graph, Visit start, const std::
   return cone;
 }
 
-Tile tile_of_layer(const ir::Node& node, DType dtype, int64_t columns, int64_t k, int threads) {
+Tile tile_of_layer(const ir::Node& node, DType dtype, int64_t columns, int64_t k, int threads,
+                   const DeviceProperties& device) {
   constexpr int kFragment = 16;
   const int grain = bytes(dtype) == 2 ? kFragment : kFragment / 2;
   const auto padded = [&](int64_t size) {
     return static_cast<int>(divide_up(size, grain) * grain);
   };
-  return {.cores = cores_for(dtype, node.has(ir::Rounding::Tf32)),
+  return {.cores = cores_for(dtype, node.has(ir::Rounding::Tf32), device),
           .rows = threads / kWarp * kFragment,
           .columns = power_of_two(columns, kFragment, 1 << 20),
           .k = power_of_two(k, kFragment, 1 << 20),
@@ -92,7 +93,7 @@ std::optional<Chain> schedule_chain(const ir::Program& program, const DeviceProp
         !cone_behind(graph, {node.operands[1], axes_of(graph[node.operands[1]].shape)}, {})) {
       return std::nullopt;
     }
-    const Tile tile = tile_of_layer(node, left.dtype, columns, k, chain.threads);
+    const Tile tile = tile_of_layer(node, left.dtype, columns, k, chain.threads, device);
     shared_bytes += !staged.insert(node.operands[1]).second
                         ? 0
                         : int64_t{tile.columns} * tile.k * bytes(left.dtype);

@@ -45,7 +45,7 @@ class MatmulScheduler {
 
   TiledMatmul run() {
     // Attention's bias seldom lies in memory as it is, and its length keeps changing.
-    for (int side = attends(node_) ? 1 : 0; side < std::ssize(node_.operands); ++side) {
+    for (int side = attends(node_) ? 1 : 0; side < factors_of(node_); ++side) {
       choose_feed(side);
     }
     if (attends(node_)) {
@@ -70,7 +70,7 @@ class MatmulScheduler {
   /// One kernel serves all lengths.
   void choose_for_attention() {
     constexpr int kFragment = 16;
-    Tile& tile = schedule_.tile = {cores_for(dtype_, /*tf32=*/false)};
+    Tile& tile = schedule_.tile = {cores_for(dtype_, /*tf32=*/false, device_)};
     tile.rows = std::min(kLargest, device_.max_threads / kWarp * kFragment);
     tile.columns = power_of_two(sizes_.back(), kFragment, 1 << 20);
     tile.depth =
@@ -80,13 +80,18 @@ class MatmulScheduler {
   }
 
   void choose_tile() {
+    schedule_.joins_batch = node_.indices.empty() &&
+                            gains_by_joining(graph_[node_.operands[0]], k_major_[1], sizes_.back());
+    if (device_.has_warpgroups && device_.copies_boxes && is_reduced(dtype_) &&
+        choose_index_type(program_, guards_) == DType::U32) {
+      boxes_ = {as_matrices(0), convolves(node_) ? as_images() : as_matrices(1)};
+    }
     const Product product = describe();
     const Tiling tiling = best_tiling(product, device_, coarse_);
     if (!history_.exhausted) {
       guard_size_class(tiling, product);
     }
     const Tile& tile = schedule_.tile = tiling.tile;
-    schedule_.joins_batch = product.joins_batch;
     if (!tile.by_warpgroups) {
       choose_stages(product.blocks(tile));
       return;
@@ -100,30 +105,23 @@ class MatmulScheduler {
         !product.joins_batch &&
         (coarse_ ? !history_.may_fix(node_.shape[row_axis_]) : product.rows >= product.columns);
     for (int side = 0; side < 2 && tile.is_read_by_cores(); ++side) {
-      schedule_.feeds[side].boxed = product.factors[side].boxed ? as_boxes(side) : std::nullopt;
+      schedule_.feeds[side].boxed = boxes_[side];
     }
   }
 
   Product describe() const {
-    Product product{.cores = cores_for(dtype_, node_.has(ir::Rounding::Tf32)),
+    Product product{.cores = cores_for(dtype_, node_.has(ir::Rounding::Tf32), device_),
                     .element = bytes(dtype_),
                     .batch = row_axis_ > 0 ? sizes_[0] : 1,
                     .rows = sizes_[row_axis_],
                     .columns = sizes_.back(),
-                    .k = k_};
-    product.joins_batch = node_.indices.empty() &&
-                          gains_by_joining(graph_[node_.operands[0]], k_major_[1], product.columns);
+                    .k = k_,
+                    .joins_batch = schedule_.joins_batch};
     for (int side = 0; side < 2; ++side) {
       const TiledMatmul::Feed& feed = schedule_.feeds[side];
-      const ir::Node& operand = graph_[node_.operands[side]];
-      const int access = feed.vector_width * bytes(dtype_);
-      const bool is_strided =
-          operand.op == Op::Load && ir::strided(operand.indices[0], operand.shape);
-      product.factors[side] = {access,
-                               device_.copies_boxes && feed.asynchronous &&
-                                   access == kWidestAccess && is_strided &&
-                                   (side == 0 || !product.joins_batch || k_major_[1]),
-                               side == 1 && feed.asynchronous && !is_strided};
+      product.factors[side] = {
+          feed.vector_width * bytes(dtype_), boxes_[side].has_value(),
+          side == 1 && feed.asynchronous && !layout_of(graph_[node_.operands[side]])};
     }
     for (Id id = id_ + 1; id < graph_.size(); ++id) {
       product.work += work_of(graph_[id]);
@@ -188,37 +186,80 @@ class MatmulScheduler {
     }
     constexpr int kNarrowestCopy = 4;
     const ir::Node& load = graph_[without_border(graph_, node_.operands[side], axis).inner];
-    const int access = width * bytes(dtype_);
-    if (access < kNarrowestCopy || load.op != Op::Load || !device_.has_async_copies()) {
+    if (width * bytes(dtype_) < kNarrowestCopy || load.op != Op::Load ||
+        !device_.has_async_copies()) {
       return;
     }
-    const auto start =
-        width == 1 ? load.indices[0] : at_runs(load.indices[0], operand.shape, axis, width, 1);
-    feed.asynchronous =
-        start &&
-        guards_.divisible(program_.buffers[load.buffer()].address + *start * bytes(dtype_), access);
+    const auto can_copy = [&](int count) {
+      const auto start =
+          count == 1 ? load.indices[0] : at_runs(load.indices[0], operand.shape, axis, count, 1);
+      return start &&
+             guards_.divisible(program_.buffers[load.buffer()].address + *start * bytes(dtype_),
+                               int64_t{count} * bytes(dtype_));
+    };
+    feed.asynchronous = can_copy(width);
+    if (!feed.asynchronous && bytes(dtype_) >= kNarrowestCopy && layout_of(load)) {
+      feed = {.vector_width = 1, .asynchronous = can_copy(1)};  // as a slice of odd lines
+    }
+  }
+
+  /// `boxed`, if all its lines are aligned. Sizes that rule that out add no guards.
+  std::optional<Boxed> if_aligned(const ir::Node& load, const Size& innermost, Boxed boxed) {
+    std::vector<Size> steps{program_.buffers[load.buffer()].address + boxed.offset * bytes(dtype_)};
+    for (const Size& stride : boxed.strides) {
+      steps.push_back(stride * bytes(dtype_));
+    }
+    const auto all = [&](const auto& test) { return std::ranges::all_of(steps, test); };
+    const bool suits =
+        innermost == 1 &&
+        all([&](const Size& each) { return guards_.hint(each) % kWidestAccess == 0; }) &&
+        all([&](const Size& each) { return guards_.divisible(each, kWidestAccess); }) &&
+        std::ranges::all_of(boxed.strides, [&](const Size& each) { return guards_.less(0, each); });
+    return suits ? std::optional(std::move(boxed)) : std::nullopt;
   }
 
   /// Where the batch is joined, the lines of one matrix must continue those of the last.
-  std::optional<Boxed> as_boxes(int side) {
+  std::optional<Boxed> as_matrices(int side) {
     const ir::Node& load = graph_[node_.operands[side]];
+    const auto layout = layout_of(load);
+    const bool joins = side == 1 && schedule_.joins_batch;
+    if (!layout || (joins && !k_major_[1])) {
+      return std::nullopt;
+    }
     const auto [outer, inner] = axes_of_operand(side);
     const auto [along, across] = k_major_[side] ? std::pair(inner, outer) : std::pair(outer, inner);
-    const ir::Layout layout = ir::strided(load.indices[0], load.shape).value();
-    const Size& stride = layout.strides[across];
-    const Size matrix = load.shape.size() > 2 ? layout.strides[0] : 0;
-    const bool joins = side == 1 && schedule_.joins_batch;
-    Boxed boxed{layout.offset, {load.shape[along], load.shape[across], 1}, {stride, stride}};
+    const Size& stride = layout->strides[across];
+    const Size matrix = load.shape.size() > 2 ? layout->strides[0] : 0;
+    Boxed boxed{layout->offset, {load.shape[along], load.shape[across], 1}, {stride, stride}};
     if (joins) {
       boxed.extents[1] = boxed.extents[1] * load.shape[0];
     } else if (matrix != 0) {
       boxed.extents[2] = load.shape[0];
       boxed.strides[1] = matrix;
     }
-    const bool suits = choose_index_type(program_, guards_) == DType::U32 &&
-                       guards_.less(0, stride) && guards_.less(0, boxed.strides[1]) &&
-                       (!joins || guards_.equal(matrix, stride * load.shape[across]));
-    return suits ? std::optional(boxed) : std::nullopt;
+    return !joins || guards_.equal(matrix, stride * load.shape[across])
+               ? if_aligned(load, layout->strides[along], std::move(boxed))
+               : std::nullopt;
+  }
+
+  /// An axis that an image lacks, or along which it has one element, is given a pixel's stride.
+  std::optional<Boxed> as_images() {
+    const ir::Node& load = graph_[node_.operands[2]];
+    const auto layout = layout_of(load);
+    if (!layout || !k_major_[1]) {
+      return std::nullopt;
+    }
+    const Size& channels = load.shape[1];
+    Boxed boxed{layout->offset, {channels}};
+    for (const int axis : load.shape.size() > 3 ? std::array{3, 2, 0} : std::array{2, -1, 0}) {
+      boxed.extents.push_back(axis < 0 ? 1 : load.shape[axis]);
+      boxed.strides.push_back(boxed.extents.back() == 1 ? channels : layout->strides[axis]);
+    }
+    const int64_t count = guards_.pin(channels);
+    boxed.slides = slides_of(std::get<ir::Convolution>(node_.library->routine.kind), count,
+                             guards_.pin(graph_[node_.operands[0]].shape.back()) / count,
+                             std::get<int64_t>(node_.constant));
+    return if_aligned(load, layout->strides[1], std::move(boxed));
   }
 
   void choose_stores() {
@@ -259,11 +300,36 @@ class MatmulScheduler {
   std::vector<int64_t> sizes_;
   int64_t k_;
   std::array<bool, 4> k_major_{true, true, true, true};
+  std::array<std::optional<Boxed>, 2> boxes_;
   /// Its sizes keep changing, so it picks among few tiles, whose kernels may well exist already.
   bool coarse_;
 };
 
 }  // namespace
+
+std::vector<Slide> slides_of(const ir::Convolution& convolution, int64_t channels, int64_t places,
+                             int64_t width) {
+  constexpr int kLine = 64;  // channels
+  constexpr int kLongestStride = 8;
+  constexpr int kFarthest = 127;  // from a corner of the image or of the window
+  const size_t axes = convolution.stride.size();
+  if (axes > 2 || channels % kLine != 0) {
+    return {};
+  }
+  std::vector<Slide> slides(2);
+  for (size_t at = 0; at < axes; ++at) {
+    const size_t axis = axes - 1 - at;
+    const int64_t length = at == 0 ? width : places / width;
+    const int64_t dilation = length > 1 ? convolution.dilation[axis] : 1;
+    if (convolution.stride[axis] > kLongestStride ||
+        std::max(convolution.padding[axis], (length - 1) * dilation) > kFarthest) {
+      return {};
+    }
+    slides[at] = {static_cast<int>(length), static_cast<int>(convolution.stride[axis]),
+                  static_cast<int>(convolution.padding[axis]), static_cast<int>(dilation)};
+  }
+  return slides;
+}
 
 std::vector<Id> matmuls_of(const ir::Graph& graph) {
   std::vector<Id> ids = ir::natural_order(graph.size());

@@ -14,7 +14,7 @@ namespace jitfuse::schedule {
 /// The part of a matmul that one block computes, and how its threads share the work.
 struct Tile {
   /// Plain cores give each thread 4 by 4 sums, and tensor cores each warp up to 32 by 32.
-  enum class Cores : uint8_t { Plain, Half, BFloat16, Tf32 };
+  enum class Cores : uint8_t { Plain, Half, BFloat16, Tf32, Double };
 
   Cores cores = Cores::Plain;
   int rows = 16;
@@ -49,12 +49,30 @@ struct Tile {
   bool is_read_by_cores() const { return by_warpgroups && parts() == 0; }
 };
 
-/// An operand as the copy engine takes it: along memory, across that, and along the batch.
+/// How a window moves along one axis of an image.
+struct Slide {
+  int length = 1;
+  int stride = 1;
+  int padding = 0;
+  int dilation = 1;
+
+  /// From the image's last element to the last at which a window begins.
+  int overhang() const { return padding - (length - 1) * dilation; }
+};
+
+/// An operand as the copy engine takes it, with the innermost axis first. That is a batch of
+/// matrices, or one of images whose windows it gathers.
 struct Boxed {
   Size offset;
-  std::array<Size, 3> extents;
-  std::array<Size, 2> strides;
+  Shape extents;
+  std::vector<Size> strides;  ///< but for the first, which is 1
+  std::vector<Slide> slides;  ///< along an image's rows, and across them
 };
+
+/// Empty unless the copy engine can gather the windows of a `convolution` of so many `channels`,
+/// which have so many `places`, and `width` along their last axis.
+std::vector<Slide> slides_of(const ir::Convolution& convolution, int64_t channels, int64_t places,
+                             int64_t width);
 
 /// How a kernel covers a matmul and the pointwise work around it. A block brings its operands
 /// through a ring of stages in shared memory, leaves the totals there, and stores from those.

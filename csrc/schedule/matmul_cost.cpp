@@ -41,13 +41,16 @@ double time_on_warps(const Tile& tile, const Product& p, const DeviceProperties&
   constexpr double kStores = 1.8;
   constexpr double kPlainRate = 520e3;  // multiply-adds times bytes
   constexpr double kTensorRate = 4e6;
-  constexpr double kOfRagged = 0.4;  // on plain cores, if K ends within a later step
-  const double plain_rate = kPlainRate * (p.k > kUnit && p.k % kUnit != 0 ? kOfRagged : 1);
-  const double rate = (tile.cores == Tile::Cores::Plain ? plain_rate : kTensorRate) / p.element;
+  constexpr double kDoubleRate = 0.85e6;
+  const double rate = (tile.cores == Tile::Cores::Plain    ? kPlainRate
+                       : tile.cores == Tile::Cores::Double ? kDoubleRate
+                                                           : kTensorRate) /
+                      p.element;
   const double loaded = static_cast<double>(p.k * (tile.rows + tile.columns) * p.element) *
                         std::sqrt(narrowness(p)) * waiting(p);
+  const int64_t terms = p.is_exact() && p.k > kUnit ? divide_up(p.k, kUnit) * kUnit : p.k;
   const double one = loaded / kBytesToOne + kRing + kStores * area_of(tile) +
-                     static_cast<double>(p.k * tile.rows * tile.columns) / rate;
+                     static_cast<double>(terms * tile.rows * tile.columns) / rate;
   return kStart +
          std::max({one * static_cast<double>(divide_up(p.blocks(tile), device.multiprocessors)),
                    loaded * static_cast<double>(p.blocks(tile)) /
@@ -60,10 +63,10 @@ double time_on_warpgroups(const Tiling& tiling, const Product& p, const DevicePr
   struct Rates {
     double start, fill, wait, product, box, copy, store, instruction;
   };
-  constexpr Rates kOfHalves{0.95, 1.4, 0.08, 0.035, 0.09, 0.14, 0.42, 0.0086};
-  constexpr Rates kOfFloats{1.1, 1.2, 0.32, 0.16, 0, 0.2, 0.78, 0.0062};
+  constexpr Rates kOfHalves{0.95, 1.4, 0.12, 0.07, 0.075, 0.14, 0.42, 0.0086};
+  constexpr Rates kOfFloats{1.1, 1.2, 0.64, 0.16, 0, 0.2, 0.78, 0.0062};
   constexpr double kOfOneProduct = 0.6;
-  constexpr double kWithLag = 0.3;
+  constexpr double kUnhidden = 0.05;  // of the shorter of memory's time and the cores'
   const Tile& tile = tiling.tile;
   const bool halves = tile.is_read_by_cores();
   const Rates& rates = halves ? kOfHalves : kOfFloats;
@@ -72,29 +75,37 @@ double time_on_warpgroups(const Tiling& tiling, const Product& p, const DevicePr
     const auto [access, boxed, windows] = p.factors[side];
     feed += (side == 0 ? tile.rows : tile.columns) / double{kUnit} *
             (boxed && halves ? rates.box
-                             : rates.copy * std::sqrt(narrowness(access)) * (windows ? 2 : 1));
+                             : rates.copy * std::sqrt(narrowness(access)) * (windows ? 2 : 1) *
+                                   (p.is_outer ? waiting(p) : 1));
   }
-  feed *= p.is_outer ? waiting(p) : 1;
   const double product =
       rates.product * area_of(tile) * (tile.cores == Tile::Cores::Tf32 ? kOfOneProduct : 1);
   const auto steps = static_cast<double>(divide_up(p.k, tile.k));
   const double busy = steps * (halves ? std::max(product, feed) : product + feed) +
                       area_of(tile) * (rates.store + rates.instruction * p.work);
-  const double alone = rates.fill + busy + steps * rates.wait * (tile.lag > 0 ? kWithLag : 1);
+  const int ahead = halves ? tiling.stages - 1 - tile.lag : 2;
+  const double alone = rates.fill + busy + steps * rates.wait / ahead;
   const int64_t blocks = divide_up(p.blocks(tile), device.multiprocessors);
-  return rates.start +
-         std::max({static_cast<double>(divide_up(blocks, tiling.resident_blocks)) * alone,
-                   rates.fill + static_cast<double>(blocks) * busy, memory_time(p, device)});
+  const auto [shorter, longer] =
+      std::minmax({std::max(static_cast<double>(divide_up(blocks, tiling.resident_blocks)) * alone,
+                            rates.fill + static_cast<double>(blocks) * busy),
+                   memory_time(p, device)});
+  return rates.start + longer + (halves ? kUnhidden * shorter : 0);
 }
 
 std::vector<Tiling> tilings_for(const Product& p, const DeviceProperties& device, bool coarse) {
+  constexpr int kFragment = 16;
   std::vector<Tiling> all;
-  const int smallest = p.cores == Tile::Cores::Plain ? 8 : 16;
+  constexpr int kLongK = 512;  // so that more blocks gain more than tensor cores do
+  const bool may_be_plain =
+      p.cores == Tile::Cores::Plain || (p.cores == Tile::Cores::Double && p.k > kLongK);
   const bool has_groups = device.has_warpgroups && p.element <= 4;
-  for (int rows = smallest; rows <= kUnit; rows *= 2) {
-    for (int columns = smallest; columns <= kUnit; columns *= 2) {
-      if (const Tile tile{p.cores, rows, columns};
-          tile.team() <= device.max_threads && (!coarse || rows == columns)) {
+  for (int rows = kFragment / 2; rows <= kUnit; rows *= 2) {
+    for (int columns = kFragment / 2; columns <= kUnit; columns *= 2) {
+      const bool fills_cores = std::min(rows, columns) >= kFragment;
+      const Tile tile{fills_cores ? p.cores : Tile::Cores::Plain, rows, columns};
+      if ((fills_cores || may_be_plain) && tile.team() <= device.max_threads &&
+          (!coarse || rows == columns)) {
         all.push_back({tile});
       }
     }
@@ -120,7 +131,8 @@ std::vector<Tiling> tilings_for(const Product& p, const DeviceProperties& device
     add(64, 64, 6, 1, 2);
     add(128, 128, 3, p.factors[0].boxed && p.factors[1].boxed ? 1 : 0, 2);
     if (!coarse) {
-      add(64, 128, 3, 0, 3);
+      const bool is_boxed = p.factors[0].boxed && p.factors[1].boxed;
+      add(64, 128, is_boxed ? 2 : 3, 0, is_boxed ? 4 : 3);
       add(128, 64, 3, 0, 3);
       add(128, 128, 6, 1, 1);
       add(256, 128, 4, 1, 1);
@@ -143,7 +155,10 @@ Product Product::scaled(double factor) const {
   return other;
 }
 
-Tile::Cores cores_for(DType dtype, bool tf32) {
+Tile::Cores cores_for(DType dtype, bool tf32, const DeviceProperties& device) {
+  if (dtype == DType::F64) {  // elsewhere tensor cores gain little
+    return device.architecture == 90 ? Tile::Cores::Double : Tile::Cores::Plain;
+  }
   return dtype == DType::F16    ? Tile::Cores::Half
          : dtype == DType::BF16 ? Tile::Cores::BFloat16
          : tf32                 ? Tile::Cores::Tf32
@@ -176,7 +191,7 @@ double library_time(const Product& p, const DeviceProperties& device) {
   constexpr int64_t kStoresAsK = 20;  // on plain cores
   constexpr double kNextKernel = 1.3;
   constexpr double kOfLongRows = 0.6;  // of our time to read them: it keeps more loads in flight
-  const bool is_plain = p.cores == Tile::Cores::Plain;
+  const bool is_plain = p.is_exact();
   const Rates& rates = p.element == 2   ? kOfHalves
                        : p.element == 8 ? kOfDoubles
                        : is_plain       ? kOfFloats

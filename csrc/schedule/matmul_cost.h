@@ -1,5 +1,5 @@
-// The modelled time of a matmul, in microseconds. The rates are fitted to an H100, over 90 shapes
-// in each of which all tiles and the library were timed. The choices take 4% longer than the best.
+// The modelled time of a matmul, in microseconds. The rates are fitted to an H100, over shapes in
+// each of which all tiles and the library were timed. benchmarks/products.py tests the choices.
 #pragma once
 
 #include <functional>
@@ -27,12 +27,14 @@ struct Product {
   double work = 0;        ///< the instructions that follow for each result
   bool is_outer = false;  ///< neither operand has K innermost, as in a weight's gradient
 
+  /// Whether plain cores would give the same products.
+  bool is_exact() const { return cores == Tile::Cores::Plain || cores == Tile::Cores::Double; }
   int64_t blocks(const Tile& tile) const;
   /// With `factor` times the matrices, or the rows if there is one matrix.
   Product scaled(double factor) const;
 };
 
-Tile::Cores cores_for(DType dtype, bool tf32);
+Tile::Cores cores_for(DType dtype, bool tf32, const DeviceProperties& device);
 
 /// A tile, and for one of warpgroups its ring.
 struct Tiling {

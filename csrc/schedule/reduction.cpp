@@ -39,6 +39,9 @@ class ReductionScheduler {
         widest_(widest_type(program, survey)),
         footprint_(footprint_of(program, *survey.domain, guards)),
         rereads_(footprint_.passes > 1),
+        deviates_(
+            std::ranges::any_of(ir::natural_order(program.graph.size()),
+                                [&](Id id) { return program.graph[id].op == Op::Deviation; })),
         coarse_(is_coarse()),
         crowded_(is_crowded()),
         thin_(crowded_ || spreads_thinly()),
@@ -346,6 +349,10 @@ class ReductionScheduler {
     }
     s.unroll = unroll_for(count);
     split_across_grid(units, length_);
+    if (deviates_ && heavy() && !rereads_ && s.span == Span::Block) {
+      const bool is_lean = words_of_rows() < kUsualWords && survey_.work < kLaborious / 2;
+      s.resident_blocks = is_lean ? kResidentBlocks - 1 : kResidentBlocks / 2;
+    }
     if (!rereads_ && !crowded_ && !coarse_ && !history_.exhausted &&
         guards_.hint(rows_ * length_) < 2 * kFewElements) {
       spread_small_columns();
@@ -466,6 +473,7 @@ class ReductionScheduler {
   int widest_;
   Footprint footprint_;
   bool rereads_;
+  bool deviates_;
   bool coarse_;
   bool crowded_;
   bool thin_;

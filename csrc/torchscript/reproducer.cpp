@@ -33,14 +33,14 @@ jit::Module module_for(jit::Graph& region, const Incident& incident, const Setti
   for (const at::Tensor& gradient : incident.gradients) {
     gradients.push_back(gradient.defined() ? std::optional(gradient) : std::nullopt);
   }
-  for (const auto& [name, value] :
-       std::map<std::string, IValue>{{"settings", variables_of(settings, state())},
-                                     {"arguments", std::ssize(arguments)},
-                                     {"writes", incident.writes},
-                                     {"grad_mode", incident.grad_mode},
-                                     {"gradients", gradients},
-                                     {"order", incident.order},
-                                     {"tf32", LibrarySettings::current(c10::kCPU).tf32.matmuls}}) {
+  for (const auto& [name, value] : std::map<std::string, IValue>{
+           {"settings", variables_of(settings, state())},
+           {"arguments", std::ssize(arguments)},
+           {"writes", incident.writes},
+           {"grad_mode", incident.grad_mode},
+           {"gradients", gradients},
+           {"order", incident.order},
+           {"tf32", LibrarySettings::current(c10::kCPU).allowed.tf32.matmuls}}) {
     module.register_attribute(name, value.type(), value);
   }
   return module;

@@ -100,7 +100,7 @@ std::unique_ptr<Plan> Recorder::finish(const std::vector<std::pair<int, Traced>>
   if (!plan.program.stores.empty()) {
     ensure(target != nullptr, "a plan has kernels but no device");
     kernels = compile::partition(
-        plan.program, {LibrarySettings::current(device).tf32, plan.mode.deterministic},
+        plan.program, {LibrarySettings::current(device).allowed, plan.mode.deterministic},
         {settings.current(), target->properties(), plan.history, plan.guards});
     if (scatters_into_copy(*kernels, aliasing) &&
         !std::exchange(plan.experience.isolates_scatters, true)) {

@@ -100,6 +100,20 @@ struct Welford {
   __device__ T result() const { return squares; }
 };
 
+/// ShortWelford: for unrolled values, of which those that count come first. The compiler knows how
+/// many it has seen, so it needs neither a division nor a branch.
+template <class T>
+struct ShortWelford : Welford<T> {
+  int seen = 0;
+  __device__ void add(T x, bool counts = true) {
+    this->first = ++seen == 1 ? x : this->first;
+    this->count = counts ? seen : this->count;
+    const T distance = counts ? x - this->first - this->mean : 0;
+    this->mean = this->plus_product(this->mean, distance, T(1) / seen);
+    this->squares = this->plus_product(this->squares, distance * (T(seen - 1) / seen), distance);
+  }
+};
+
 /// SumOfExponentials: the sum of exp(x - top), which is scaled down whenever `top` rises.
 template <class T>
 struct SumOfExponentials {

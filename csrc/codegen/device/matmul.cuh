@@ -38,7 +38,13 @@ struct Panel {
     const unsigned lane = threadIdx.x % 32;
     const unsigned half = (Right ? lane / 16 : lane / 8 % 2) * 8,
                    chunk = Right ? lane / 8 % 2 : lane / 16;
-    if constexpr (KMajor) {
+    if constexpr (sizeof(T) == 8) {
+#pragma unroll
+      for (unsigned i = 0; i < 2; ++i) {
+        const T element = *at(outer + i * 8 + lane / 4, k + lane % 4);
+        memcpy(to + 2 * i, &element, 8);
+      }
+    } else if constexpr (KMajor) {
       load_matrices<false>(to, at(outer + half + lane % 8, k + chunk * each));
     } else if constexpr (sizeof(T) == 2) {
       load_matrices<true>(to, at(outer + half, k + chunk * 8 + lane % 8));

@@ -18,7 +18,7 @@ __device__ inline void load_matrices(unsigned* to, const void* row) {
 }
 
 /// Cores, to_tf32, mma: a warp adds the product of 16 rows and 8 columns, 32 bytes deep, to `sums`.
-enum class Cores { plain, f16, bf16, tf32 };
+enum class Cores { plain, f16, bf16, tf32, f64 };
 __device__ inline unsigned to_tf32(unsigned bits) {
   asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(__uint_as_float(bits)));
   return bits;
@@ -37,6 +37,14 @@ __device__ inline void mma(float* sums, const unsigned* rows, unsigned front, un
   } else {
     JITFUSE_MMA("m16n8k8.row.col.f32.tf32.tf32");
   }
+}
+template <Cores Kind>
+__device__ inline void mma(double* sums, const unsigned* rows, unsigned front, unsigned back) {
+  asm("{ .reg .f64 a, b, c; mov.b64 a, {%4, %5}; mov.b64 b, {%6, %7}; mov.b64 c, {%8, %9};"
+      "mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 {%0, %1, %2, %3}, {a, b}, {c}, "
+      "{%0, %1, %2, %3}; }"
+      : "+d"(sums[0]), "+d"(sums[1]), "+d"(sums[2]), "+d"(sums[3])
+      : "r"(rows[0]), "r"(rows[1]), "r"(rows[2]), "r"(rows[3]), "r"(front), "r"(back));
 }
 
 /// release_to_warpgroups: after the next barrier they see what this thread wrote to shared memory.
@@ -124,6 +132,21 @@ __device__ inline void wait_for_boxes(unsigned long long* barrier, unsigned pari
       "{ .reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1; @!done "
       "bra again; }" ::"r"(shared_address(barrier)),
       "r"(parity)
+      : "memory");
+}
+
+/// copy_windows: the same for one element, at `right` and `down`, of each of some windows. The
+// first begins at `x` and `y` of an `image`, and the others follow as the map's slides say.
+template <int Bytes>
+__device__ inline void copy_windows(void* to, const TensorMap& map, unsigned long long* barrier,
+                                    unsigned channel, int x, int y, unsigned image,
+                                    unsigned short right, unsigned short down) {
+  asm volatile(
+      "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%2], %9;"
+      "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes [%0], "
+      "[%1, {%3, %4, %5, %6}], [%2], {%7, %8};" ::"r"(shared_address(to)),
+      "l"(&map), "r"(shared_address(barrier)), "r"(channel), "r"(x), "r"(y), "r"(image), "h"(right),
+      "h"(down), "n"(Bytes)
       : "memory");
 }
 
