@@ -223,9 +223,9 @@ def test_a_sum_over_neighbouring_planes_loads_each_once(run):
     assert source[source.index("// Operators") :].count("load<float, 4>") == 3  # for two differences
 
 
-@pytest.mark.parametrize("length", [200, 1001])
-def test_the_variance_of_many_columns_takes_a_step_at_a_time(run, length):
-    x = make(length, 256, dtype=torch.float16)
+@pytest.mark.parametrize("shape", [(201, 12800), (9001, 256)])
+def test_the_variance_of_many_columns_takes_a_step_at_a_time(run, shape):
+    x = make(*shape, dtype=torch.float16)
     x[:, 0], x[:, 1], x[0, 2], x[0, 3], x[-1, 4], x[-1, 5] = 3, x[:, 1] + 1000, 6e4, torch.inf, torch.nan, -3e4
     assert_kernel_has(run("x.float().var(0)", x)[0], "ShortWelford<float> partial")
 
