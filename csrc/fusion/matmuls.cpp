@@ -291,9 +291,8 @@ class Chooser {
     setting.own_extra = of_weight + (is_given ? of_input : 0);
     // cuDNN also takes a microsecond more for so many multiply-adds on each multiprocessor.
     constexpr double kSliding = 12e6;
-    const auto multiplications =
-        static_cast<double>(guards_.hint(product(shape)) *
-                            (guards_.hint(product(weight.shape())) / guards_.hint(shape[1])));
+    const int64_t k = guards_.hint(product(weight.shape())) / guards_.hint(shape[1]);
+    const auto multiplications = static_cast<double>(guards_.hint(product(shape)) * k);
     setting.library_extra = kConvolving + multiplications / (kSliding * device_.multiprocessors) +
                             of_weight + (of_input > 0 ? of_input + passing(shape, x.dtype()) : 0);
     const Value input = with_channels_last(x, guards_);

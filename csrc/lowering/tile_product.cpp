@@ -167,8 +167,9 @@ class TileProduct {
     return sums;
   }
 
-  /// Rows and columns past the end repeat the last, and what is past the end of K adds nothing.
-  /// Asynchronous copies of one address take turns, so a plain matmul has zeros in their place.
+  /// What is past the end of K adds nothing. Rows and columns past the end are not used. They
+  /// repeat the last, or are zeros if copied, because asynchronous copies of one address take
+  /// turns.
   void feed(int side, const Size& step, Block& block) {
     const auto [own, inner] = sides_of(side, step);
     const int vector_width = schedule_.feeds[side].vector_width;
@@ -214,7 +215,7 @@ class TileProduct {
       if (overruns) {
         copy.conditions.emplace_back(k, inner.extent);
       }
-      if (!attends(node_) && !tile_.is_layer() && own.may_overrun()) {
+      if (own.may_overrun()) {
         copy.conditions.push_back(k_major ? own.has_run(turn.line, 1)
                                           : own.has_run(turn.within, vector_width));
       }
