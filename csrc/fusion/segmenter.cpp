@@ -199,9 +199,10 @@ class Segmenter {
     const double added = unshared_instructions(host, guest);
     // A tile has too few threads for much work, and could take only some of its components.
     constexpr double kLongestEpilogue = 64;
+    const int scale = graph_[guest.first().store.value].dtype == DType::F64 ? 3 : 1;  // of work_of
     const bool is_too_large = host.instructions + added > limits_.instructions ||
                               (limits_.is_of_components && host.domain && host.domain->is_matmul &&
-                               guest.instructions > kLongestEpilogue);
+                               guest.instructions > scale * kLongestEpilogue);
     if (const char* reason = depends && guest.first().copies ? "one copies the other's result"
                              : is_too_large                  ? "the kernel would be too large"
                                                              : refusal(host, guest, depends)) {
