@@ -112,6 +112,13 @@ def test_other_widths_of_padding_compile_nothing(mode):
         assert_close(*(torch.autograd.grad(f(*call).sum(), call[0]) for f in (program.scripted, program.eager)))
 
 
+@pytest.mark.parametrize("widths", [(1, 2, 0, 3), (0, 1, 2, 0)])
+def test_padding_that_adds_nothing_keeps_the_order_of_the_axes(widths):
+    program = expression("torch.constant_pad_nd(x.t(), [n, -1], 2.0)", "x, n: int")
+    for n in widths:
+        assert_same(program.scripted, program.eager, make(6, 4), n)
+
+
 @pytest.mark.parametrize("mode", ["nearest", "bilinear"])
 def test_other_scale_factors_make_no_plan(mode):
     program = expression(f"torch.nn.functional.interpolate(x, scale_factor=s, mode={mode!r})", "x, s: float")

@@ -71,8 +71,15 @@ BorderedRead bordered(const Padding& padding) {
 Traced pad_constant(Call& call, size_t fill_at) {
   const Padding padding = padding_of(call);
   const Value fill = call.has(fill_at) ? call.checked(fill_at) : widen(padding.x).like(int64_t{0});
+  Size added;
   for (const Margin& margin : padding.margins) {
     call.guards().less(margin.kept(), 0);
+    for (const Width& width : {margin.before, margin.after}) {
+      added = added + (width.adds ? width.size : 0);
+    }
+  }
+  if (!std::ranges::is_sorted(call.tensor(0)->observed.order())) {
+    call.guards().less(0, added);  // if nothing is added, ATen keeps the order of the axes
   }
   if (call.tensor(0)->observed.empty()) {
     return call.fresh(broadcast(fill, padding.shape));
