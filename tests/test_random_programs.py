@@ -9,8 +9,7 @@ import pytest
 import torch
 
 import jitfuse
-from harness import unfused
-from programs.checking import difference, outcome, script, shrink
+from programs.checking import difference, script, shrink
 from programs.derivatives import differentiable_sketch, gradient_difference, inner_difference
 from programs.generator import Sketch, contracting_sketch, random_sketch, with_work
 
@@ -23,9 +22,7 @@ def test_random_program(seed):
     if difference(sketch):
         smallest = shrink(sketch, difference)
         pytest.fail(f"{smallest}{difference(smallest)}", pytrace=False)
-    with unfused():  # TorchScript refuses a few programs that Python takes, such as a mask on a tensor without axes
-        facts, _ = outcome(script(sketch.source()), sketch.calls[0])
-    assert jitfuse.counters()["plans"] > 0 or "error" in facts
+    assert jitfuse.counters()["plans"] > 0
 
 
 @pytest.mark.cuts  # ATen writes to the views through which gradients flow
