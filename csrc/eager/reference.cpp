@@ -237,15 +237,7 @@ class Reference {
  private:
   void compute() {
     const std::vector<bool> live = live_nodes(program_);
-    std::vector<int> uses(graph_.size());
-    for (const ir::Store& store : program_.stores) {
-      ++uses[store.value];
-    }
-    for (Id id = 0; id < graph_.size(); ++id) {
-      for (const Id operand : graph_[id].operands) {
-        uses[operand] += live[id] ? 1 : 0;
-      }
-    }
+    std::vector<int> uses = count_uses(program_);
     values_.resize(graph_.size());
     for (Id id = 0; id < graph_.size(); ++id) {
       if (!live[id]) {

@@ -17,7 +17,10 @@ class CostModel {
   double moving(double bytes) const { return bytes / device_.bytes_per_us; }
 
   /// A kernel among others of a graph, which reads and writes so many `bytes`.
-  double passing(int64_t bytes) const { return 2.3 + moving(2 * static_cast<double>(bytes)); }
+  double passing(int64_t bytes) const {
+    constexpr double kLaunchInGraph = 2.3;
+    return kLaunchInGraph + moving(2 * static_cast<double>(bytes));
+  }
 
   /// Evaluating `instructions` at `points` points, beyond what hides behind memory accesses.
   double computing(double points, double instructions) const;

@@ -8,20 +8,6 @@
 namespace jitfuse::fusion {
 namespace {
 
-std::vector<int> count_uses(const ir::Program& program) {
-  const std::vector<bool> live = live_nodes(program);
-  std::vector<int> uses(live.size());
-  for (Id id = 0; id < program.graph.size(); ++id) {
-    for (const Id operand : program.graph[id].operands) {
-      uses[operand] += live[id] ? 1 : 0;
-    }
-  }
-  for (const ir::Store& store : program.stores) {
-    ++uses[store.value];
-  }
-  return uses;
-}
-
 /// What is added up for the ReLU that gives `result`. Nothing else needs the partial sums.
 std::vector<Id> terms_before_relu(const ir::Graph& graph, Id result, const std::vector<int>& uses) {
   const Id last = graph[result].op == Op::Narrow ? graph[result].operands[0] : result;
@@ -84,10 +70,12 @@ bool has_forms(const ir::Graph& graph, const ir::Node& node, const Libraries& li
 FusedForms::FusedForms(const ir::Program& program, const std::vector<bool>& in_memory,
                        const Libraries& libraries, const DeviceProperties& device, Guards& guards)
     : copies_(program.graph.size()) {
-  if (!libraries.fused_forms || !device.has_warpgroups) {
+  const ir::Graph& graph = program.graph;
+  const auto has_form = [&](Id id) { return has_forms(graph, graph[id], libraries, guards); };
+  if (!libraries.fused_forms || !device.has_warpgroups ||
+      std::ranges::none_of(ir::natural_order(graph.size()), has_form)) {
     return;
   }
-  const ir::Graph& graph = program.graph;
   const std::vector<int> uses = count_uses(program);
   const std::vector<bool> is_observed = ir::observed_roundings(program);
   for (Id id = 0; id < graph.size(); ++id) {
@@ -101,7 +89,7 @@ FusedForms::FusedForms(const ir::Program& program, const std::vector<bool>& in_m
     };
     const auto convolution = take([&](Id each) {
       return uses[each] == 1 && !is_observed[each] && graph[each].dtype == result.dtype &&
-             has_forms(graph, graph[each], libraries, guards);
+             has_form(each);
     });
     if (!convolution) {
       continue;
@@ -134,7 +122,6 @@ Value FusedForms::copy(Id old, Value plain) {
     return plain;
   }
   const auto& [convolution, bias, addend] = found->second;
-  const auto operand = [&](Id id) { return narrow({&graph, copies_[id]}, plain.dtype()); };
   ir::Node step = graph[copies_[convolution]];
   if (bias) {
     const Shape channels{1, step.shape[1], 1, 1};
@@ -142,7 +129,7 @@ Value FusedForms::copy(Id old, Value plain) {
     step.operands.push_back(narrow(each, plain.dtype()).id);
   }
   if (addend) {
-    step.operands.push_back(operand(*addend).id);
+    step.operands.push_back(narrow({&graph, copies_[*addend]}, plain.dtype()).id);
   }
   ir::LibraryResult fused = *step.library;
   std::get<ir::Convolution>(fused.routine.kind).rectifies = true;

@@ -70,7 +70,7 @@ class Pinner {
 
   void pin_operand(Id id, const ir::Node& step) {
     const ir::Node& node = graph_[id];
-    if (node.op == Op::Load && ir::strided(node.indices[0], node.shape)) {
+    if (layout_of(node)) {
       return;
     }
     if (node.op == Op::Reindex && source_of(graph_, id) == node.operands[0] &&

@@ -24,28 +24,42 @@ struct Reading {
   std::optional<double> aligning;
 };
 
-/// What is computed is stored in a way that suits.
-Reading reading_of(Value x, int k_axis, const DeviceProperties& device, const Guards& guards) {
-  const ir::Graph& graph = *x.graph;
-  const ir::Node node = graph[x.id];
-  const auto layout = layout_of(node);
-  const auto access = [&](const Size& elements) {
-    return static_cast<int>(
-        std::gcd<int64_t>(guards.hint(elements) * bytes(node.dtype), kWidestAccess));
-  };
-  const int rows = static_cast<int>(node.shape.size()) - 2;
-  const int other = 2 * rows + 1 - k_axis;
+/// The bytes of the widest access that divides so many `elements` of `x`.
+int access_of(Value x, const Size& elements, const Guards& guards) {
+  return static_cast<int>(
+      std::gcd<int64_t>(guards.hint(elements) * bytes(x.dtype()), kWidestAccess));
+}
+
+/// Which of its last two axes is innermost in memory. What is computed is stored in a way that
+/// suits.
+int innermost_of(Value x, int k_axis, const Guards& guards) {
+  const Shape shape = x.shape();
+  const int other = 2 * static_cast<int>(shape.size()) - 3 - k_axis;
+  if (const auto layout = layout_of((*x.graph)[x.id])) {
+    return guards.hint(layout->strides[other]) == 1 ? other : k_axis;
+  }
+  const auto access = [&](int axis) { return access_of(x, shape[axis], guards); };
   // A small one may be stored across its natural order, which its kernel would pay for if large.
   constexpr int64_t kMostToTurn = 1 << 18;
-  const int natural = rows + (graph[transposed(x).id].op == Op::Reindex ? 1 : 0);
-  const bool is_free = !is_reduced(node.dtype) || guards.hint(product(node.shape)) <= kMostToTurn;
-  const int along = layout ? (guards.hint(layout->strides[other]) == 1 ? other : k_axis)
-                    : !is_free && rows == 0 && access(node.shape[natural]) < kWidestAccess ? natural
-                    : access(node.shape[k_axis]) >= access(node.shape[other])              ? k_axis
-                                                                                           : other;
-  const int of_lines =
-      layout ? std::min(access(layout->strides[2 * rows + 1 - along]), access(layout->offset))
-             : access(node.shape[along]);
+  if (shape.size() == 2 && is_reduced(x.dtype()) && guards.hint(product(shape)) > kMostToTurn) {
+    const Id turned = transposed(x).id;
+    const int natural = (*x.graph)[turned].op == Op::Reindex ? 1 : 0;
+    if (access(natural) < kWidestAccess) {
+      return natural;
+    }
+  }
+  return access(k_axis) >= access(other) ? k_axis : other;
+}
+
+Reading reading_of(Value x, int k_axis, const DeviceProperties& device, const Guards& guards) {
+  const int along = innermost_of(x, k_axis, guards);
+  const ir::Graph& graph = *x.graph;
+  const ir::Node& node = graph[x.id];
+  const auto layout = layout_of(node);
+  const auto access = [&](const Size& elements) { return access_of(x, elements, guards); };
+  const int across = 2 * static_cast<int>(node.shape.size()) - 3 - along;
+  const int of_lines = layout ? std::min(access(layout->strides[across]), access(layout->offset))
+                              : access(node.shape[along]);
   const bool windows = !schedule::without_border(graph, x.id, k_axis).excess.empty();
   const bool may_align =
       of_lines < kWidestAccess && !windows && is_reduced(node.dtype) && device.has_warpgroups;
@@ -132,8 +146,10 @@ class Ways {
     for (int64_t length = ir::kShortestPartOfK; kFewestParts * length <= p.k; length *= 2) {
       ways.push_back({.is_own = true, .part = length});
     }
-    for (size_t at = ways.size(); --at > 0 && (readings_[0].aligning || readings_[1].aligning);) {
-      ways.push_back({.is_own = true, .aligns = true, .part = ways[at].part});
+    if (readings_[0].aligning || readings_[1].aligning) {
+      for (size_t at = ways.size() - 1; at > 0; --at) {
+        ways.push_back({.is_own = true, .aligns = true, .part = ways[at].part});
+      }
     }
     return std::ranges::min(ways, {}, [&](const Way& way) { return time(way, p, factor); });
   }

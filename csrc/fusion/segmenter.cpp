@@ -9,6 +9,7 @@
 #include "schedule/domain.h"
 #include "schedule/reach.h"
 #include "schedule/schedule.h"
+#include "schedule/survey.h"
 #include "support/error.h"
 
 namespace jitfuse::fusion {
@@ -199,7 +200,8 @@ class Segmenter {
     const double added = unshared_instructions(host, guest);
     // A tile has too few threads for much work, and could take only some of its components.
     constexpr double kLongestEpilogue = 64;
-    const int scale = graph_[guest.first().store.value].dtype == DType::F64 ? 3 : 1;  // of work_of
+    const bool is_double = graph_[guest.first().store.value].dtype == DType::F64;
+    const int scale = is_double ? schedule::slowness_of(DType::F64) : 1;
     const bool is_too_large = host.instructions + added > limits_.instructions ||
                               (limits_.is_of_components && host.domain && host.domain->is_matmul &&
                                guest.instructions > scale * kLongestEpilogue);

@@ -72,6 +72,20 @@ std::vector<bool> live_nodes(const Program& program) {
   return live;
 }
 
+std::vector<int> count_uses(const Program& program) {
+  const std::vector<bool> live = live_nodes(program);
+  std::vector<int> uses(live.size());
+  for (Id id = 0; id < program.graph.size(); ++id) {
+    for (const Id operand : program.graph[id].operands) {
+      uses[operand] += live[id] ? 1 : 0;
+    }
+  }
+  for (const Store& store : program.stores) {
+    ++uses[store.value];
+  }
+  return uses;
+}
+
 Program transform(const Program& program, const std::function<Id(Graph&, Id, Node)>& copy) {
   Program result{{}, program.buffers, program.stores};
   const std::vector<bool> live = live_nodes(program);

@@ -75,6 +75,9 @@ bool calls_library(const Program& program);
 /// For each node, whether a store needs it.
 std::vector<bool> live_nodes(const Program& program);
 
+/// For each node, how many stores and operands of live nodes it is.
+std::vector<int> count_uses(const Program& program);
+
 /// Copies what the stores need. `copy` gets each node's old id, and the node with new operands.
 Program transform(const Program& program, const std::function<Id(Graph&, Id, Node)>& copy);
 

@@ -128,10 +128,10 @@ std::vector<Tiling> tilings_for(const Product& p, const DeviceProperties& device
       add(128, 128, 4, 0, 1);
     }
   } else if (has_groups) {
+    const bool is_boxed = p.factors[0].boxed && p.factors[1].boxed;
     add(64, 64, 6, 1, 2);
-    add(128, 128, 3, p.factors[0].boxed && p.factors[1].boxed ? 1 : 0, 2);
+    add(128, 128, 3, is_boxed ? 1 : 0, 2);
     if (!coarse) {
-      const bool is_boxed = p.factors[0].boxed && p.factors[1].boxed;
       add(64, 128, is_boxed ? 2 : 3, 0, is_boxed ? 4 : 3);
       add(128, 64, 3, 0, 3);
       add(128, 128, 6, 1, 1);

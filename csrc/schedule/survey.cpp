@@ -73,7 +73,7 @@ int64_t Survey::streamed_bytes() const {
   return total;
 }
 
-int work_of(const ir::Node& node) { return info(node.op).cost * (bytes(node.dtype) == 8 ? 3 : 1); }
+int work_of(const ir::Node& node) { return info(node.op).cost * slowness_of(node.dtype); }
 
 Survey survey(const ir::Program& program, const Guards& guards) {
   const ir::Graph& graph = program.graph;

@@ -40,6 +40,9 @@ struct Survey {
 /// With so much `work` to a point, wide accesses gain less than more threads do.
 constexpr int kLaborious = 96;
 
+/// The time of an instruction on `dtype`, in those on float32.
+inline int slowness_of(DType dtype) { return bytes(dtype) == 8 ? 3 : 1; }
+
 /// The time that one element of `node` takes, in float32 instructions.
 int work_of(const ir::Node& node);
 
